@@ -1,0 +1,67 @@
+import { Code } from "@connectrpc/connect";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+
+const usualCode: Record<ErrorReason, Code> = {
+  [ErrorReason.UNSPECIFIED]: Code.Internal,
+  [ErrorReason.INVALID_SPEC]: Code.InvalidArgument,
+  [ErrorReason.TEMPLATE_NOT_FOUND]: Code.NotFound,
+  [ErrorReason.BUNDLE_MISMATCH]: Code.FailedPrecondition,
+  [ErrorReason.CPU_CLASS_MISMATCH]: Code.FailedPrecondition,
+  [ErrorReason.CAPABILITY_MISSING]: Code.FailedPrecondition,
+  [ErrorReason.CONCURRENT_OPERATION]: Code.FailedPrecondition,
+  [ErrorReason.GUEST_UNREACHABLE]: Code.Unavailable,
+  [ErrorReason.HOOK_TIMEOUT]: Code.DeadlineExceeded,
+  [ErrorReason.RESOURCES_EXHAUSTED]: Code.ResourceExhausted,
+  [ErrorReason.SNAPSHOT_INVALIDATED]: Code.FailedPrecondition,
+  [ErrorReason.SUBSTRATE_UNAVAILABLE]: Code.Unavailable,
+  [ErrorReason.CURSOR_TOO_OLD]: Code.FailedPrecondition,
+  [ErrorReason.SNAPSHOT_NAME_CONFLICT]: Code.AlreadyExists,
+};
+
+export interface BaristaErrorOptions {
+  /** The gRPC status. The default is the one that usually goes with the reason. */
+  code?: Code;
+  cause?: unknown;
+}
+
+/** The one error class. Its message names the cause and the next step; code tests its reason. */
+export class BaristaError extends Error {
+  override readonly name = "BaristaError";
+  readonly reason: ErrorReason;
+  readonly code: Code;
+
+  constructor(reason: ErrorReason, message: string, options: BaristaErrorOptions = {}) {
+    super(message, { cause: options.cause });
+    this.reason = reason;
+    this.code = options.code ?? usualCode[reason];
+  }
+
+  /** Turns whatever was caught into a BaristaError. */
+  static from(caught: unknown): BaristaError {
+    if (caught instanceof BaristaError) return caught;
+    const message = messageOf(caught);
+    // Programs that the node drives report a full disk only in words.
+    if (/no space left on device|disk is full|disk quota exceeded/i.test(message)) {
+      const advice = `${message}. Free some space on the node's disk and try again.`;
+      return new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, advice, { cause: caught });
+    }
+    return new BaristaError(ErrorReason.UNSPECIFIED, message, { cause: caught });
+  }
+}
+
+export function invalid(message: string): BaristaError {
+  return new BaristaError(ErrorReason.INVALID_SPEC, message);
+}
+
+export function notFound(message: string): BaristaError {
+  return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.NotFound });
+}
+
+export function messageOf(caught: unknown): string {
+  return caught instanceof Error ? caught.message : String(caught);
+}
+
+/** Whether a failed system call failed with one of these codes, such as `ENOENT`. */
+export function hasErrno(caught: unknown, ...codes: string[]): boolean {
+  return caught instanceof Error && "code" in caught && codes.includes(String(caught.code));
+}

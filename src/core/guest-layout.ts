@@ -1,0 +1,12 @@
+/** Where a sandbox sees the guest half of its bundle, read-only. */
+export const GUEST_BUNDLE_DIR = "/.barista";
+
+/** Where a sandbox sees the folder that holds its Bootstrap message, read-only. */
+export const GUEST_BOOT_DIR = "/.barista-boot";
+export const BOOTSTRAP_FILE = "bootstrap";
+
+export const GUEST_PORT = 7071;
+export const TOKEN_HEADER = "barista-instance-token";
+
+/** The name under which an instance reaches the host ports that it was allowed. */
+export const HOST_NAME = "host.barista.internal";
