@@ -1,0 +1,31 @@
+import { ConnectError } from "@connectrpc/connect";
+import {
+  ErrorDetailSchema,
+  ErrorReason,
+  ErrorReasonSchema,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { BaristaError } from "./errors.js";
+
+export const REASON_TRAILER = "barista-reason";
+
+/** The status that carries an error. Its reason goes in the message, a trailer and the details. */
+export function toConnectError(caught: unknown): ConnectError {
+  if (caught instanceof ConnectError) return caught;
+  const error = BaristaError.from(caught);
+  const { reason, message, code } = error;
+  if (reason === ErrorReason.UNSPECIFIED) return new ConnectError(message, code, {}, [], error);
+  const { name } = ErrorReasonSchema.value[reason];
+  const detail = { desc: ErrorDetailSchema, value: { reason, message } };
+  return new ConnectError(`${name}: ${message}`, code, { [REASON_TRAILER]: name }, [detail], error);
+}
+
+/** The error that a status carries. Other implementations send the trailer without the details. */
+export function fromConnectError(caught: unknown): BaristaError {
+  if (!(caught instanceof ConnectError)) return BaristaError.from(caught);
+  const [detail] = caught.findDetails(ErrorDetailSchema);
+  const trailer = caught.metadata.get(REASON_TRAILER);
+  const named = ErrorReasonSchema.values.find(({ name }) => name === trailer);
+  const reason = detail?.reason ?? named?.number ?? ErrorReason.UNSPECIFIED;
+  const message = detail?.message ?? caught.rawMessage.replace(/^ERROR_REASON_\w+: /, "");
+  return new BaristaError(reason, message, { code: caught.code, cause: caught });
+}
