@@ -1,0 +1,134 @@
+import { createHash } from "node:crypto";
+import { mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import { z } from "zod";
+import { invalid } from "../core/errors.js";
+import { type ImageSource, withAbsolutePath } from "../core/image-source.js";
+import { remove } from "../host/files.js";
+import { ARCH } from "../host/machine.js";
+import { type ImageConfig, ociConfigSchema, toImageConfig } from "./image-config.js";
+import { wrongDigest, wrongPlatform } from "./pull-errors.js";
+import { transfer } from "./transfer.js";
+
+const OUR_PLATFORM = `linux/${ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")}`;
+const LOOPBACK = /^(localhost|127(\.\d{1,3}){3})(:\d+)?$/;
+
+const platformSchema = z.object({ os: z.string(), architecture: z.string() });
+const indexSchema = z.object({
+  manifests: z.array(z.object({ platform: platformSchema.optional() })),
+});
+
+export interface FetchContext {
+  /** An empty folder for everything that is written. The caller removes it. */
+  workDir: string;
+  signal: AbortSignal;
+  stallMs: number;
+  onProgress(text: string): void;
+}
+
+/** The digest of a source's manifest or index. It fails if that is not `wanted`. */
+export async function resolveDigest(
+  source: ImageSource,
+  wanted: string | undefined,
+  context: FetchContext,
+): Promise<string> {
+  const flags = allowsPlainHttp(source) ? ["--tls-verify=false"] : [];
+  const args = ["inspect", "--raw", ...flags, locate(source, wanted)];
+  const manifest = await skopeo(args, context, () => `Looking up ${source.name}`);
+  const digest = `sha256:${createHash("sha256").update(manifest).digest("hex")}`;
+  if (wanted && digest !== wanted) throw wrongDigest(source, digest, wanted);
+
+  // An entry without a platform may suit any, and "unknown" marks an attestation.
+  const platforms = parseJson(indexSchema, manifest)
+    ?.manifests.map(({ platform }) => (platform ? nameOf(platform) : OUR_PLATFORM))
+    .filter((name) => !name.includes("unknown"));
+  if (platforms && !platforms.includes(OUR_PLATFORM)) {
+    throw wrongPlatform(source, [...new Set(platforms)], OUR_PLATFORM);
+  }
+  return digest;
+}
+
+/** Fetches the image with this digest and unpacks it into the new folder `rootfs`. */
+export async function fetchImage(
+  source: ImageSource,
+  digest: string,
+  rootfs: string,
+  context: FetchContext,
+): Promise<ImageConfig> {
+  const layout = join(context.workDir, "layout");
+  await mkdir(layout);
+  const fetching = (bytes: number) => `Fetching ${source.name}: ${mebibytes(bytes)}`;
+  const flags = [
+    "--quiet",
+    "--remove-signatures",
+    "--retry-times=2",
+    // umoci 0.4 reads neither zstd nor Docker's manifests, so skopeo converts both on the way.
+    "--format=oci",
+    "--dest-compress-format=gzip",
+    "--dest-compress-level=1",
+    ...(allowsPlainHttp(source) ? ["--src-tls-verify=false"] : []),
+  ];
+  await skopeo(["copy", ...flags, locate(source, digest), "oci:layout:image"], context, fetching);
+  // A local form cannot be copied by digest, and may have been rebuilt meanwhile.
+  if (source.kind === "local") await resolveDigest(source, digest, context);
+
+  const configText = await skopeo(["inspect", "--config", "oci:layout:image"], context);
+  const config = parseJson(ociConfigSchema, configText);
+  if (!config) throw invalid(`${source.name} has no valid image configuration. Build it again.`);
+  if (nameOf(config) !== OUR_PLATFORM) throw wrongPlatform(source, [nameOf(config)], OUR_PLATFORM);
+
+  const unpacking = (bytes: number) => `Unpacking ${source.name}: ${mebibytes(bytes)}`;
+  await withProgress(
+    "umoci",
+    ["raw", "unpack", "--image=layout:image", rootfs],
+    context,
+    unpacking,
+  );
+  await remove(layout);
+  return toImageConfig(config);
+}
+
+function locate(source: ImageSource, digest: string | undefined): string {
+  if (source.kind === "local") return withAbsolutePath(source.name, process.cwd());
+  return `docker://${digest ? `${source.repository}@${digest}` : source.name}`;
+}
+
+function allowsPlainHttp(source: ImageSource): boolean {
+  return source.kind === "registry" && LOOPBACK.test(source.registry);
+}
+
+type Describe = (writtenBytes: number) => string;
+
+function skopeo(args: string[], context: FetchContext, describe?: Describe): Promise<Buffer> {
+  // Trust comes from the digest, as in Docker, so the host needs no signature policy.
+  const flags = ["--insecure-policy", `--tmpdir=${context.workDir}`];
+  return withProgress("skopeo", [...flags, ...args], context, describe);
+}
+
+/** The programs run inside the work folder, because an image's path cannot hold a colon. */
+function withProgress(
+  program: string,
+  args: string[],
+  { workDir, signal, stallMs, onProgress }: FetchContext,
+  describe?: Describe,
+): Promise<Buffer> {
+  const onTick = (bytes: number) => describe && onProgress(describe(bytes));
+  onTick(0);
+  return transfer(program, args, { cwd: workDir, signal, stallMs, onTick });
+}
+
+function parseJson<T>(schema: z.ZodType<T>, text: Buffer): T | undefined {
+  try {
+    return schema.parse(JSON.parse(text.toString()));
+  } catch {
+    return undefined;
+  }
+}
+
+function nameOf(platform: z.infer<typeof platformSchema>): string {
+  return `${platform.os}/${platform.architecture}`;
+}
+
+function mebibytes(bytes: number): string {
+  return `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}

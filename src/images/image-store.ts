@@ -1,0 +1,167 @@
+import { mkdir, mkdtemp, rename, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { BaristaError, hasErrno, invalid } from "../core/errors.js";
+import { type ImageSource, isDigest, parseImageSource } from "../core/image-source.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  namesIn,
+  readIfPresent,
+  remove,
+  renameDurably,
+  syncPath,
+  unlessMissing,
+} from "../host/files.js";
+import { run } from "../host/programs.js";
+import { type FetchContext, fetchImage, resolveDigest } from "./fetch-image.js";
+import type { ImageConfig } from "./image-config.js";
+import { explainPullFailure, wrongDigest } from "./pull-errors.js";
+import { SharedWork, type Watcher } from "./shared-work.js";
+
+const FORMAT_VERSION = 1;
+const METADATA_FILE = "image.json";
+const UNFINISHED_PREFIX = "unfinished-";
+const DISK_TIMEOUT_MS = 600_000;
+
+export interface StoredImage {
+  digest: string;
+  /** The path of the unpacked files. Nothing may write there. */
+  rootfs: string;
+  /** The space that the files take on disk. */
+  sizeBytes: number;
+  config: ImageConfig;
+}
+
+export interface PullOptions extends Watcher {
+  /** The pull gives exactly this content, or fails. Empty or absent means whatever the name has. */
+  digest?: string;
+}
+
+interface Metadata extends Pick<StoredImage, "sizeBytes" | "config"> {
+  formatVersion: number;
+}
+
+/** Unpacked images, in one folder for each digest. A folder is either complete or absent. */
+export class ImageStore {
+  readonly #dir: string;
+  readonly #stallMs: number;
+  readonly #pulls = new SharedWork<StoredImage>();
+
+  /** A pull fails when it has moved no data for `stallMs`. The default is two minutes. */
+  constructor(dir: string, stallMs = 120_000) {
+    this.#dir = resolve(dir);
+    this.#stallMs = stallMs;
+  }
+
+  /** Makes an image present. With a digest that is present already, the source is not consulted. */
+  async pull(image: string, options: PullOptions): Promise<StoredImage> {
+    const source = parseImageSource(image);
+    const wanted = wantedDigest(source, options.digest);
+    const present = wanted && (await this.get(wanted));
+    if (present) return present;
+    try {
+      const digest = await this.#inWorkDir(options, (context) =>
+        resolveDigest(source, wanted, context),
+      );
+      return await this.#pulls.join(
+        digest,
+        options,
+        async (all) =>
+          (await this.get(digest)) ??
+          this.#inWorkDir(all, (context) => this.#add(source, digest, context)),
+      );
+    } catch (error) {
+      throw explainPullFailure(source, error);
+    }
+  }
+
+  async get(digest: string): Promise<StoredImage | undefined> {
+    if (!isDigest(digest)) return undefined;
+    const folder = this.#folderOf(digest);
+    const text = await readIfPresent(join(folder, METADATA_FILE));
+    if (text === undefined) return undefined;
+    const { formatVersion, sizeBytes, config }: Metadata = JSON.parse(text);
+    if (formatVersion !== FORMAT_VERSION) {
+      throw new BaristaError(
+        ErrorReason.CAPABILITY_MISSING,
+        `The image in ${folder} has format ${formatVersion}, and this version of Barista reads ` +
+          `format ${FORMAT_VERSION}. Upgrade Barista.`,
+      );
+    }
+    return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config };
+  }
+
+  async list(): Promise<StoredImage[]> {
+    const names = (await namesIn(this.#dir)).sort();
+    const images = await Promise.all(names.map((name) => this.get(name.replace("-", ":"))));
+    return images.filter((image) => image !== undefined);
+  }
+
+  /** Removes an image, if it is there. The caller knows that no instance uses it. */
+  async remove(digest: string): Promise<void> {
+    if (!isDigest(digest)) return;
+    const bin = await this.#newWorkDir();
+    // The name goes first, so that a crash cannot leave half an image under it.
+    await unlessMissing(rename(this.#folderOf(digest), join(bin, "image")));
+    await syncPath(this.#dir);
+    await remove(bin);
+  }
+
+  /** Removes what a crash left of pulls and removals. Call it before starting either. */
+  async clearUnfinished(): Promise<void> {
+    for (const name of await namesIn(this.#dir)) {
+      if (name.startsWith(UNFINISHED_PREFIX)) await remove(join(this.#dir, name));
+    }
+  }
+
+  async #add(source: ImageSource, digest: string, context: FetchContext): Promise<StoredImage> {
+    const draft = join(context.workDir, "image");
+    await mkdir(draft, { mode: 0o700 });
+    const config = await fetchImage(source, digest, join(draft, "rootfs"), context);
+
+    context.onProgress(`Saving ${source.name}`);
+    const limits = { signal: context.signal, timeoutMs: DISK_TIMEOUT_MS };
+    const sizeBytes = Number.parseInt(await run("du", ["-sB1", draft], limits), 10);
+    const metadata: Metadata = { formatVersion: FORMAT_VERSION, sizeBytes, config };
+    await writeFile(join(draft, METADATA_FILE), JSON.stringify(metadata));
+    await run("sync", ["--file-system", draft], limits);
+
+    const folder = this.#folderOf(digest);
+    await renameDurably(draft, folder).catch((error) => {
+      // A pull that was aborted in its last moment has put the same content there.
+      if (!hasErrno(error, "ENOTEMPTY")) throw error;
+    });
+    return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config };
+  }
+
+  async #inWorkDir<T>(watcher: Watcher, work: (context: FetchContext) => Promise<T>): Promise<T> {
+    const workDir = await this.#newWorkDir();
+    try {
+      const onProgress = (text: string) => watcher.onProgress(text);
+      return await work({ workDir, stallMs: this.#stallMs, signal: watcher.signal, onProgress });
+    } finally {
+      await remove(workDir);
+    }
+  }
+
+  async #newWorkDir(): Promise<string> {
+    // Images hold setuid programs, which the host's other users must not reach.
+    await mkdir(this.#dir, { recursive: true, mode: 0o700 });
+    return mkdtemp(join(this.#dir, UNFINISHED_PREFIX));
+  }
+
+  /** A colon would split the path in overlayfs's list of layers. */
+  #folderOf(digest: string): string {
+    return join(this.#dir, digest.replace(":", "-"));
+  }
+}
+
+function wantedDigest(source: ImageSource, given: string | undefined): string | undefined {
+  if (given && !isDigest(given)) {
+    throw invalid(
+      `"${given}" is not a digest. Give "sha256:" and 64 lower-case hexadecimal digits.`,
+    );
+  }
+  const inName = source.kind === "registry" ? source.digest : undefined;
+  if (given && inName && given !== inName) throw wrongDigest(source, inName, given);
+  return given || inName;
+}

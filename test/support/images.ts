@@ -1,0 +1,70 @@
+import { createHash } from "node:crypto";
+import { existsSync, readFileSync, statSync } from "node:fs";
+import { chmod, copyFile, mkdir, mkdtemp, rename, symlink, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { hasErrno } from "../../src/core/errors.js";
+import { remove } from "../../src/host/files.js";
+import { run } from "../../src/host/programs.js";
+import { addHostNode, makeImage } from "../../src/images/make-image.js";
+
+const BUSYBOX = "/bin/busybox";
+const CACHE_DIR = join(tmpdir(), `barista-test-images-${process.getuid?.()}`);
+const RECIPES = [import.meta.url, new URL("../../src/images/make-image.ts", import.meta.url)];
+const CONFIG = { cmd: ["sleep", "infinity"], env: { PATH: "/usr/bin:/bin" } };
+
+/** An image with every busybox applet, and the users `root` and `app` (1000). It only sleeps. */
+export function busyboxImage(): Promise<string> {
+  return cachedImage("busybox", [BUSYBOX], addBusybox);
+}
+
+/** The busybox image with the Node.js that runs the tests. */
+export function nodeImage(): Promise<string> {
+  return cachedImage("node", [BUSYBOX, process.execPath], async (rootfs) => {
+    await addBusybox(rootfs);
+    await addHostNode(rootfs);
+  });
+}
+
+export async function addBusybox(rootfs: string): Promise<void> {
+  for (const dir of ["bin", "etc", "root", "home/app", "tmp"]) {
+    await mkdir(join(rootfs, dir), { recursive: true });
+  }
+  await chmod(join(rootfs, "tmp"), 0o1777);
+  await run("chown", ["1000:1000", join(rootfs, "home/app")]);
+  await copyFile(BUSYBOX, join(rootfs, "bin/busybox"));
+  for (const applet of (await run(BUSYBOX, ["--list"])).trim().split("\n")) {
+    if (applet !== "busybox") await symlink("busybox", join(rootfs, "bin", applet));
+  }
+  await writeFile(
+    join(rootfs, "etc/passwd"),
+    "root:x:0:0:root:/root:/bin/sh\napp:x:1000:1000:app:/home/app:/bin/sh\n",
+  );
+  await writeFile(join(rootfs, "etc/group"), "root:x:0:\napp:x:1000:\n");
+}
+
+/** Two workers may both make an image. The first to rename its copy into place wins. */
+async function cachedImage(
+  name: string,
+  programs: string[],
+  fill: (rootfs: string) => Promise<void>,
+): Promise<string> {
+  const key = createHash("sha256");
+  for (const recipe of RECIPES) key.update(readFileSync(new URL(recipe)));
+  for (const path of programs) key.update(`${path} ${statSync(path).mtimeMs}\n`);
+  const layout = join(CACHE_DIR, `${name}-${key.digest("hex").slice(0, 16)}`);
+
+  if (!existsSync(layout)) {
+    await mkdir(CACHE_DIR, { recursive: true, mode: 0o700 });
+    const draft = await mkdtemp(`${layout}.draft-`);
+    try {
+      await makeImage(draft, "latest", fill, CONFIG);
+      await rename(draft, layout);
+    } catch (error) {
+      if (!hasErrno(error, "ENOTEMPTY")) throw error;
+    } finally {
+      await remove(draft);
+    }
+  }
+  return `oci:${layout}:latest`;
+}
