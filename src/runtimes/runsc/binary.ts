@@ -12,8 +12,11 @@ export const RUNSC_INSTALL_DIR = "/usr/local/lib/barista/runsc";
 /** The oldest release that Barista can pause and resume on. */
 export const OLDEST_RUNSC_RELEASE = 20240729;
 
+/** The first release whose saved images can be trusted as they are. */
+export const CURRENT_RUNSC_RELEASE = 20260330;
+
 /** Newer releases start helper programs from a folder of this name beside runsc. */
-export const RUNSC_HELPERS_DIR = "gvisor-bin";
+const RUNSC_HELPERS_DIR = "gvisor-bin";
 
 export interface RunscBinary {
   path: string;

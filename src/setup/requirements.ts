@@ -1,0 +1,37 @@
+import { existsSync } from "node:fs";
+import { findProgram } from "../host/programs.js";
+
+/** Something that a host must have. */
+export interface Requirement {
+  name: string;
+  debianPackage: string;
+  /** Its path on this host, if it is installed. */
+  find(): string | undefined;
+}
+
+const CERTIFICATE_BUNDLES = [
+  "/etc/ssl/certs/ca-certificates.crt",
+  "/etc/pki/tls/certs/ca-bundle.crt",
+  "/etc/ssl/ca-bundle.pem",
+];
+
+export function program(name: string, debianPackage = name): Requirement {
+  return { name, debianPackage, find: () => findProgram(name) };
+}
+
+/** Everything but runsc, which has an installer of its own. */
+export const REQUIREMENTS: Requirement[] = [
+  program("skopeo"),
+  program("umoci"),
+  program("nft", "nftables"),
+  program("ip", "iproute2"),
+  program("tini-static", "tini"),
+  program("mkfs.ext4", "e2fsprogs"),
+  ...["flock", "nsenter", "setpriv", "unshare"].map((name) => program(name, "util-linux")),
+  ...["losetup", "mount"].map((name) => program(name, "mount")),
+  {
+    name: "CA certificates",
+    debianPackage: "ca-certificates",
+    find: () => CERTIFICATE_BUNDLES.find((path) => existsSync(path)),
+  },
+];
