@@ -1,0 +1,83 @@
+import { readFile } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { basename, dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { BOOTSTRAP_FILE, GUEST_BOOT_DIR, GUEST_BUNDLE_DIR } from "../core/guest-layout.js";
+import { sharedLibrariesOf } from "../host/libraries.js";
+import { findProgram, missingProgram } from "../host/programs.js";
+import type { BundleFiles } from "./bundle-file.js";
+
+const COMMAND_FILE = "command.json";
+const LOADER_PRELOAD_LIST = "/etc/ld.so.preload";
+
+const NODE_FLAGS = ["--max-semi-space-size=1", "--v8-pool-size=1"];
+
+/** What a sandbox runs as PID 1. This is its whole environment: the image's has no part in it. */
+export interface GuestCommand {
+  argv: string[];
+  env: Record<string, string>;
+}
+
+/** The half of a bundle that a sandbox sees: the agent, and all that it needs from this host. */
+export async function guestFiles(): Promise<BundleFiles> {
+  const tini = findProgram("tini-static");
+  if (!tini) throw missingProgram("tini-static");
+  const koffi = koffiAddon();
+  const [forNode, forKoffi] = await Promise.all([
+    sharedLibrariesOf(process.execPath),
+    sharedLibrariesOf(koffi),
+  ]);
+  // Where both need a library, Node.js has loaded its own choice first.
+  const libraries = Object.fromEntries(
+    [...forKoffi.libraries, ...forNode.libraries].map((path) => [`lib/${basename(path)}`, path]),
+  );
+  const files: BundleFiles = {
+    "agent.cjs": fileURLToPath(new URL("../../dist/bundled/agent.cjs", import.meta.url)),
+    "koffi.node": koffi,
+    "bin/tini": tini,
+    "bin/node": process.execPath,
+    // No option keeps the loader from reading the image's list of libraries to preload.
+    "bin/loader": {
+      source: forNode.loader,
+      replace: { [LOADER_PRELOAD_LIST]: movedIntoBundle(LOADER_PRELOAD_LIST) },
+    },
+    ...libraries,
+    "openssl.cnf": Buffer.alloc(0),
+    [COMMAND_FILE]: Buffer.from(JSON.stringify(commandFor(Object.keys(libraries)))),
+  };
+  return Object.fromEntries(Object.entries(files).map(([path, file]) => [`guest/${path}`, file]));
+}
+
+/** The command is stored in the bundle, because its flags suit that bundle's Node.js. */
+export async function guestCommand(bundlePath: string): Promise<GuestCommand> {
+  return JSON.parse(await readFile(join(bundlePath, "guest", COMMAND_FILE), "utf8"));
+}
+
+function commandFor(libraries: string[]): GuestCommand {
+  const inBundle = (path: string) => `${GUEST_BUNDLE_DIR}/${path}`;
+  // A search path built into a file could lead into the image. The empty name is the program's.
+  const noSearchPaths = ["--inhibit-rpath", ["", ...libraries.map(inBundle)].join(":")];
+  return {
+    argv: [
+      ...[inBundle("bin/tini"), "--"],
+      ...[inBundle("bin/loader"), "--inhibit-cache", "--library-path", inBundle("lib")],
+      ...noSearchPaths,
+      ...[inBundle("bin/node"), ...NODE_FLAGS],
+      ...[inBundle("agent.cjs"), `${GUEST_BOOT_DIR}/${BOOTSTRAP_FILE}`],
+    ],
+    env: { OPENSSL_CONF: inBundle("openssl.cnf"), TZ: "UTC", UV_USE_IO_URING: "0" },
+  };
+}
+
+/** A path of the same length inside the bundle, which can take this one's place in a program. */
+function movedIntoBundle(path: string): string {
+  const prefix = `${GUEST_BUNDLE_DIR}/_`;
+  return prefix + path.slice(prefix.length).replaceAll("/", "_");
+}
+
+/** The addon is a dependency of koffi's, so it is resolved from there. */
+function koffiAddon(): string {
+  const fromKoffi = createRequire(createRequire(import.meta.url).resolve("koffi"));
+  const entry = fromKoffi.resolve(`@koromix/koffi-linux-${process.arch}`);
+  return join(dirname(entry), `linux_${process.arch}`, "koffi.node");
+}

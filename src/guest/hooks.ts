@@ -1,0 +1,52 @@
+import { create } from "@bufbuild/protobuf";
+import { Code, ConnectError } from "@connectrpc/connect";
+import {
+  type Bootstrap,
+  type Hook,
+  HookKind,
+  type RunHookRequest,
+  type RunHookResponse,
+  RunHookResponseSchema,
+} from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { runToEnd } from "./run-to-end.js";
+
+const DEFAULT_TIMEOUT_MS = 30_000;
+const MAX_QUEUED = 16;
+
+/** Runs hooks one at a time. A run goes on to its end even if its caller goes away. */
+export class Hooks {
+  readonly #instance: Bootstrap;
+  readonly #lastRuns = new Map<HookKind, { runId: string; result: Promise<RunHookResponse> }>();
+  #queue: Promise<unknown> = Promise.resolve();
+  #queued = 0;
+
+  constructor(instance: Bootstrap) {
+    this.#instance = instance;
+  }
+
+  async run({ kind, runId, env, timeoutMs }: RunHookRequest): Promise<RunHookResponse> {
+    const hook = this.#hookOf(kind);
+    if (!hook?.cmd.length) return create(RunHookResponseSchema);
+    const last = this.#lastRuns.get(kind);
+    if (runId && last?.runId === runId) return last.result;
+    if (this.#queued >= MAX_QUEUED) {
+      const message = `${MAX_QUEUED} hooks are waiting to run. Try again when they have ended.`;
+      throw new ConnectError(message, Code.ResourceExhausted);
+    }
+    const limitMs = timeoutMs || hook.timeoutMs || DEFAULT_TIMEOUT_MS;
+    const result = this.#queue.then(() =>
+      runToEnd(this.#instance, { cmd: hook.cmd, env }, limitMs),
+    );
+    this.#queued++;
+    this.#queue = result.finally(() => this.#queued--);
+    this.#lastRuns.set(kind, { runId, result });
+    return result;
+  }
+
+  #hookOf(kind: HookKind): Hook | undefined {
+    if (kind === HookKind.PRE_SNAPSHOT) return this.#instance.preSnapshot;
+    if (kind === HookKind.POST_RESTORE) return this.#instance.postRestore;
+    const message = `There is no hook of kind ${kind}. Ask for PRE_SNAPSHOT or POST_RESTORE.`;
+    throw new ConnectError(message, Code.InvalidArgument);
+  }
+}

@@ -1,0 +1,29 @@
+// The agent inside a sandbox. Its one argument is the path of a Bootstrap message.
+import { readFileSync } from "node:fs";
+import { fromBinary } from "@bufbuild/protobuf";
+import { BootstrapSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { hideInheritedDescriptors } from "./descriptors.js";
+import { hostProcess } from "./hosted-process.js";
+import { prepareRoot } from "./prepare-root.js";
+import { serve } from "./server.js";
+import { guestService } from "./service.js";
+
+const instance = fromBinary(BootstrapSchema, readFileSync(process.argv[2] ?? ""));
+
+// The sandbox ends with the agent, so a `pkill node` inside it must not end the agent. SIGUSR1 would
+// open Node's debugger.
+process.title = "barista-agent";
+for (const signal of ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"]) {
+  process.on(signal, () => {});
+}
+process.umask(0o022);
+hideInheritedDescriptors();
+
+prepareRoot(instance);
+const workload = hostProcess(instance, { cmd: instance.startCmd, stdio: "merged" });
+
+// An agent that cannot listen is of no use and crashes. After that, no fault is worth the workload.
+void serve(instance, guestService(instance, workload)).then(() => {
+  process.stderr.on("error", () => {});
+  process.on("uncaughtException", (error) => console.error(error));
+});

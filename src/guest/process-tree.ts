@@ -1,0 +1,69 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { constants } from "node:os";
+
+/** How often a kill looks again for processes that were forked while it worked. */
+const MAX_KILL_ROUNDS = 8;
+
+interface ProcessInfo {
+  pid: number;
+  parent: number;
+  group: number;
+  session: number;
+}
+
+/** Signals, once each, the members of a session and all that descends from them. */
+export function signalTree(leader: number, leaderExited: boolean, signal: number): void {
+  const sessions = new Set([leader]);
+  const signalled = new Set<number>();
+  const rounds = signal === constants.signals.SIGKILL ? MAX_KILL_ROUNDS : 1;
+  for (let round = 0; round < rounds; round++) {
+    const all = listProcesses();
+    // The kernel gives out the leader's id again only when its session is empty.
+    if (leaderExited && all.some(({ pid }) => pid === leader)) return;
+    const fresh = treeOf(sessions, all).filter(({ pid }) => !signalled.has(pid));
+    if (fresh.length === 0) return;
+    // A signal to a whole group cannot be outrun by a fork, and no group spans two sessions.
+    for (const group of new Set(fresh.map((it) => it.group))) sendSignal(-group, signal);
+    for (const { pid } of fresh) signalled.add(pid);
+  }
+}
+
+/** Signals a process, or a group if the id is negative. One that is gone needs no signal. */
+export function sendSignal(pid: number, signal: number): void {
+  try {
+    process.kill(pid, signal);
+  } catch {}
+}
+
+/** Adds to `sessions` those that descendants have started, and returns the members of them all. */
+function treeOf(sessions: Set<number>, all: ProcessInfo[]): ProcessInfo[] {
+  for (;;) {
+    const members = all.filter(({ session }) => sessions.has(session));
+    const pids = new Set(members.map(({ pid }) => pid));
+    const strays = all.filter(({ pid, parent }) => pids.has(parent) && !pids.has(pid));
+    if (strays.length === 0) return members;
+    for (const { session } of strays) sessions.add(session);
+  }
+}
+
+function listProcesses(): ProcessInfo[] {
+  return readdirSync("/proc")
+    .filter((name) => /^\d+$/.test(name))
+    .flatMap((name) => {
+      try {
+        // The name in brackets may itself hold spaces and brackets.
+        const stat = readFileSync(`/proc/${name}/stat`, "utf8");
+        const [, parent, group, session] = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+        // A process that is being torn down reports no group.
+        if (!(Number(group) > 1 && Number(session) > 1)) return [];
+        return {
+          pid: +name,
+          parent: Number(parent),
+          group: Number(group),
+          session: Number(session),
+        };
+      } catch {
+        return [];
+      }
+    });
+}

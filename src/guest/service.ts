@@ -1,0 +1,40 @@
+import { type Timestamp, timestampNow } from "@bufbuild/protobuf/wkt";
+import type { ServiceImpl } from "@connectrpc/connect";
+import type { Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { exec } from "./exec.js";
+import { Hooks } from "./hooks.js";
+import type { HostedProcess } from "./hosted-process.js";
+import { ProcessTable } from "./process-table.js";
+import { Readiness } from "./readiness.js";
+import { runRestoreDuties } from "./restore-duties.js";
+import { stopWorkload, watchWorkload } from "./workload.js";
+
+export type GuestService = Partial<ServiceImpl<typeof GuestAgent>>;
+
+export function guestService(instance: Bootstrap, workload: HostedProcess): GuestService {
+  const table = new ProcessTable(instance);
+  const hooks = new Hooks(instance);
+  const readiness = new Readiness(instance);
+  let lastUserActivity: Timestamp | undefined;
+  const noteUserActivity = () => {
+    lastUserActivity = timestampNow();
+  };
+
+  return {
+    async health({ runReadyCmd }) {
+      if (runReadyCmd) await readiness.probe();
+      const { startError } = workload.child;
+      const guestTime = timestampNow();
+      return { alive: true, ...readiness.verdict, lastUserActivity, guestTime, startError };
+    },
+    exec: (frames, { signal }) => exec(table, frames, signal, noteUserActivity),
+    signalProcess({ processId, signal }) {
+      table.signal(processId, signal);
+      return {};
+    },
+    watchWorkload: ({ offset }, { signal }) => watchWorkload(workload, offset, signal),
+    stopWorkload: async ({ graceMs }) => ({ exit: await stopWorkload(workload, graceMs) }),
+    runHook: (request) => hooks.run(request),
+    runRestoreDuties: (request) => runRestoreDuties(request, instance.hostEntropyAndClock),
+  };
+}

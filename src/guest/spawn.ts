@@ -1,0 +1,103 @@
+import { accessSync, constants, statSync } from "node:fs";
+import { resolve } from "node:path";
+import { hasErrno } from "../core/errors.js";
+import { asUser } from "./credentials.js";
+import type { Launch } from "./launch.js";
+import { libc } from "./libc.js";
+
+const POSIX_SPAWN_SETSIGDEF = 0x04;
+const POSIX_SPAWN_SETSIGMASK = 0x08;
+const POSIX_SPAWN_SETSID = 0x80;
+/** More than the size of any of the C library's opaque spawn structures. */
+const OPAQUE_BYTES = 512;
+
+// The mask starts out empty. Every signal is reset, because Node.js ignores some, such as SIGPIPE.
+const attributes = Buffer.alloc(OPAQUE_BYTES);
+libc.initAttributes(attributes);
+libc.setDefaultSignals(attributes, Buffer.alloc(OPAQUE_BYTES, 0xff));
+libc.setFlags(attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+
+/** Stdin as a descriptor or a path. A terminal's path becomes the controlling terminal. */
+export type ChildEnds = readonly [stdin: number | string, stdout: number, stderr: number];
+
+/** Something that a command needs does not exist, which a shell reports as 127. */
+export class MissingError extends Error {}
+
+/** Starts a program as the leader of a new session, and returns its process id. */
+export function spawn(launch: Launch, [stdin, stdout, stderr]: ChildEnds): number {
+  const env = Object.entries(launch.env).map(([name, value]) => `${name}=${value}`);
+  const pid = new Int32Array(1);
+  const actions = Buffer.alloc(OPAQUE_BYTES);
+  libc.initActions(actions);
+  try {
+    if (typeof stdin === "string") libc.addOpen(actions, 0, stdin, constants.O_RDWR, 0);
+    else libc.addDup2(actions, stdin, 0);
+    libc.addDup2(actions, stdout, 1);
+    libc.addDup2(actions, stderr, 2);
+    libc.addChdir(actions, launch.workdir);
+    asUser(launch.user, () => {
+      checkWorkdir(launch.workdir);
+      const program = findProgram(launch);
+      try {
+        libc.spawn(pid, program, actions, attributes, [...launch.argv, null], [...env, null]);
+      } catch (error) {
+        throw explained(error, program);
+      }
+    });
+    return pid[0] ?? 0;
+  } finally {
+    libc.destroyActions(actions);
+  }
+}
+
+function checkWorkdir(workdir: string): void {
+  if (!statSync(workdir, { throwIfNoEntry: false })?.isDirectory()) {
+    throw new MissingError(`there is no working directory ${workdir}. Create it or name another`);
+  }
+  if (!isExecutable(workdir)) {
+    throw new Error(`its user may not enter the working directory ${workdir}. Name another`);
+  }
+}
+
+/** Searches the command's own PATH. A file that cannot run is chosen only if no other can. */
+function findProgram({ argv: [name], env, workdir }: Launch): string {
+  if (!name) throw new MissingError("no program was named. Give a command");
+  const searched = !name.includes("/");
+  let unusable: string | undefined;
+  for (const dir of searched ? (env.PATH ?? "").split(":") : [""]) {
+    const path = resolve(workdir, dir, name);
+    try {
+      const stat = statSync(path, { throwIfNoEntry: false });
+      if (stat?.isFile() && isExecutable(path)) return path;
+      if (stat?.isFile() || (stat && !searched)) unusable ??= path;
+    } catch {
+      // A folder that the user cannot search is passed over, as a shell does.
+      if (!searched) unusable = path;
+    }
+  }
+  if (unusable) throw new Error(`${unusable} is not executable. Check its permissions`);
+  const where = searched ? `in PATH (${env.PATH})` : `at ${resolve(workdir, name)}`;
+  throw new MissingError(`no such program ${where}. Check its name, or install it in the image`);
+}
+
+function isExecutable(path: string): boolean {
+  try {
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** The kernel's words mislead here: the program itself was just found. */
+function explained(error: unknown, program: string): unknown {
+  if (hasErrno(error, "ENOENT")) {
+    return new MissingError(
+      `the interpreter or loader that ${program} names does not exist. Check its "#!" line, which must not end in CRLF, or the C library that it was built for`,
+    );
+  }
+  if (hasErrno(error, "ENOEXEC")) {
+    return new Error(`${program} is not a program for this machine. A script needs a "#!" line`);
+  }
+  return error;
+}
