@@ -101,7 +101,7 @@ type Describe = (writtenBytes: number) => string;
 
 function skopeo(args: string[], context: FetchContext, describe?: Describe): Promise<Buffer> {
   // Trust comes from the digest, as in Docker, so the host needs no signature policy.
-  const flags = ["--insecure-policy", `--tmpdir=${context.workDir}`];
+  const flags = ["--insecure-policy", "--tmpdir=."];
   return withProgress("skopeo", [...flags, ...args], context, describe);
 }
 

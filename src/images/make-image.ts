@@ -69,12 +69,14 @@ export async function addHostNode(rootfs: string): Promise<void> {
   for (const library of libraries) {
     await copyInto(rootfs, library, join(libraryDir, basename(library)));
   }
-  for (const path of externalBuiltIns()) await copyInto(rootfs, path, path);
+  for (const dir of builtInPackages()) {
+    await cp(dir, join(rootfs, dir), { recursive: true, dereference: true });
+  }
 }
 
-/** Debian builds Node.js to read some of its built-in modules from files. */
-function externalBuiltIns(): string[] {
-  return JSON.stringify(process.config).match(/\/usr\/share\/nodejs\/[^"]+/g) ?? [];
+/** Debian builds Node.js to read some of its built-in modules from these folders. */
+function builtInPackages(): Set<string> {
+  return new Set(JSON.stringify(process.config).match(/\/usr\/share\/nodejs\/[^/"]+/g));
 }
 
 async function copyInto(rootfs: string, hostPath: string, imagePath: string): Promise<void> {

@@ -18,10 +18,9 @@ export function explainPullFailure(source: ImageSource, caught: unknown): unknow
   const failure = (reason: ErrorReason, cause: string, advice: string, code?: Code) =>
     new BaristaError(reason, `${cause}. ${advice} (${caught.message})`, { code, cause: caught });
   // The words of the image's own name say nothing about the failure.
-  const said = caught.message.replaceAll(
-    source.kind === "local" ? source.name : source.repository,
-    "",
-  );
+  const said = caught.message
+    .replaceAll(source.name, "")
+    .replace(/reading manifest \S+ in \S+|docker:\/\/\S+/g, "");
 
   if (source.kind === "local" && MISSING_LOCALLY.test(said)) {
     return failure(

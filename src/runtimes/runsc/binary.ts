@@ -67,7 +67,7 @@ export async function inspectRunsc(givenPath: string): Promise<RunscBinary> {
   }
   // runsc prints this help on stderr and then fails, so the text arrives in the error.
   const help = await run(path, ["restore", "--help"]).catch(messageOf);
-  return { path, version, release, backgroundRestore: /^\s*--?background\b/m.test(help), files };
+  return { path, version, release, backgroundRestore: /\s--?background\s*$/m.test(help), files };
 }
 
 /** The date in a version of runsc or of its Debian package, or 0 if it has none. */
