@@ -7,7 +7,7 @@ const NOBODY = 65534;
 const quietly = { fromDistribution: true, say() {} };
 
 afterEach(() => {
-  process.seteuid?.(0);
+  vi.restoreAllMocks();
   vi.unstubAllEnvs();
 });
 
@@ -26,7 +26,8 @@ test("a host that is set up passes every check, and setup installs nothing on it
 });
 
 test("without root, setup and the checks say to use sudo", async () => {
-  process.seteuid?.(NOBODY);
+  // Debian's Node.js does not let a process change its user.
+  vi.spyOn(process, "geteuid").mockReturnValue(NOBODY);
   await expect(setup(quietly)).rejects.toThrow("sudo barista setup");
   expect(await failedChecks()).toContainEqual({
     ok: false,
