@@ -1,11 +1,15 @@
 #!/usr/bin/env node
-import { Command } from "commander";
-import { messageOf } from "../core/errors.js";
-import { addHostVerbs } from "./verbs/host.js";
+import { reportFailure } from "./failure.js";
+import { createProgram } from "./program.js";
 
-const program = new Command("barista");
-addHostVerbs(program);
-await program.parseAsync().catch((error) => {
-  console.error(`barista: ${messageOf(error)}`);
-  process.exit(1);
-});
+const { program, flags } = createProgram();
+
+// A reader that goes away, as `head` does, must not crash a verb or cut its clean-up short.
+process.stdout.on("error", () => {});
+process.stderr.on("error", () => {});
+
+try {
+  await program.parseAsync();
+} catch (caught) {
+  process.exitCode = reportFailure(caught, flags.json);
+}

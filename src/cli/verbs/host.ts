@@ -1,19 +1,92 @@
+// These verbs load their code when they run, so that the client verbs load nothing of the server.
 import type { Command } from "commander";
-import { DEFAULT_SOCKET } from "../../core/address.js";
+import { DEFAULT_SOCKET, parseAddress } from "../../core/address.js";
+import { messageOf } from "../../core/errors.js";
+import type { Context } from "../context.js";
+import { exitCodeFor, UsageError } from "../failure.js";
+import { table } from "../text.js";
+import { each } from "../values.js";
 
-const collect = (value: string, earlier: string[] = []) => [...earlier, value];
+const say = (line: string) => void process.stdout.write(`${line}\n`);
 
-export function addHostVerbs(program: Command): void {
+export function addHostVerbs(program: Command, context: Context): void {
+  program
+    .command("setup")
+    .description("install the programs that a node needs")
+    .option("--from-distribution", "ask only apt, and not gVisor's own download site")
+    .action(async ({ fromDistribution = false }: { fromDistribution?: boolean }) => {
+      const { setup } = await import("../../setup/setup.js");
+      await setup({ fromDistribution, say });
+    });
+
+  program
+    .command("doctor")
+    .description("check the host, with a real pause and resume, and name the fix for each failure")
+    .action(async () => {
+      const { doctor } = await import("../../demo/launch.js");
+      await untilInterrupted(async (signal) => {
+        const checks = await doctor(signal);
+        const rows = checks.map(({ ok, check, detail }) => [ok ? "ok" : "FAILED", check, detail]);
+        context.print(checks, table(rows));
+        if (checks.some(({ ok }) => !ok)) process.exitCode = 1;
+      });
+    });
+
+  program
+    .command("demo")
+    .description("pause and resume an agent in mid-conversation, on a temporary node")
+    .action(async () => {
+      requireRoot("demo");
+      const { demo } = await import("../../demo/launch.js");
+      await untilInterrupted((signal) => demo(say, signal));
+    });
+
   program
     .command("serve")
+    .description("run the node")
     .option("--data-dir <dir>", "where the node keeps everything", "/var/lib/barista")
-    .option("--listen <address>", "PATH or HOST:PORT", collect)
+    .option(
+      "--listen <address>",
+      `PATH or HOST:PORT; may be repeated (default: ${DEFAULT_SOCKET})`,
+      each(checkedAddress),
+    )
     .option("--allow-anonymous", "ask no token of callers on loopback", false)
-    .option("--runsc <path>", "the runsc program")
-    .option("--subnet <cidr>", "the range of the instances' addresses")
-    .option("--dns <address>", "a name server for instances", collect)
+    .option("--runsc <path>", "the runsc program (default: $BARISTA_RUNSC, or the installed one)")
+    .option("--subnet <cidr>", "the range from which instances get their addresses")
+    .option("--dns <address>", "a name server for instances; may be repeated", each(String))
     .action(async (flags) => {
+      requireRoot("serve");
       const { serve } = await import("../../node/serve.js");
-      await serve({ ...flags, listen: flags.listen ?? [DEFAULT_SOCKET], dns: flags.dns ?? [] });
+      const { dataDir, listen = [DEFAULT_SOCKET], allowAnonymous, runsc, subnet, dns = [] } = flags;
+      await serve({ dataDir, listen, allowAnonymous, runsc, subnet, dns });
     });
+}
+
+function checkedAddress(text: string): string {
+  try {
+    parseAddress(text);
+    return text;
+  } catch (caught) {
+    throw new UsageError(messageOf(caught));
+  }
+}
+
+function requireRoot(verb: string): void {
+  if (process.geteuid?.() === 0) return;
+  throw new Error(`Sandboxes need root. Run "sudo barista ${verb}".`);
+}
+
+/** Lets `work` clean up after Ctrl-C, and then gives the exit code that the signal would have. */
+async function untilInterrupted(work: (signal: AbortSignal) => Promise<void>): Promise<void> {
+  const interrupted = new AbortController();
+  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
+    process.on(name, () => {
+      process.stderr.write("Interrupted. Cleaning up...\n");
+      process.exitCode = exitCodeFor(name);
+      interrupted.abort();
+    });
+  }
+  await work(interrupted.signal).catch((caught) => {
+    if (caught !== interrupted.signal.reason) throw caught;
+  });
 }

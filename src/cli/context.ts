@@ -1,0 +1,71 @@
+import { readFileSync } from "node:fs";
+import { messageOf } from "../core/errors.js";
+import type { Barista, InstanceHandle, Operation, OperationOptions } from "../sdk/index.js";
+import { UsageError } from "./failure.js";
+import { operationJson } from "./json.js";
+import { Progress } from "./progress.js";
+
+export interface GlobalFlags {
+  node?: string;
+  tokenFile?: string;
+  json: boolean;
+}
+
+/** What the verbs share: the way to the node, and the way to report. */
+export class Context {
+  constructor(private readonly flags: GlobalFlags) {}
+
+  async client(): Promise<Barista> {
+    const { Barista } = await import("../sdk/index.js");
+    const { node, tokenFile } = this.flags;
+    try {
+      return new Barista({
+        node,
+        token: tokenFile === undefined ? undefined : readToken(tokenFile),
+      });
+    } catch (caught) {
+      throw new UsageError(messageOf(caught));
+    }
+  }
+
+  async instance(idOrName: string): Promise<InstanceHandle> {
+    return (await this.client()).connect(idOrName);
+  }
+
+  /** Prints a result on stdout: as one line of JSON under `--json`, and otherwise as text. */
+  print(json: unknown, text: string): void {
+    const line = this.flags.json ? JSON.stringify(json) : text;
+    if (line) process.stdout.write(`${line}\n`);
+  }
+
+  /**
+   * Shows the progress of the operations that `work` submits. Then it prints the text that `work`
+   * returns, or under `--json` the last operation, also one that failed.
+   */
+  async follow(work: (options: OperationOptions) => Promise<string>): Promise<void> {
+    const progress = new Progress(process.stderr, this.flags.json);
+    let last: Operation | undefined;
+    const onProgress = (operation: Operation) => {
+      last = operation;
+      progress.show(operation);
+    };
+    try {
+      const text = await work({ onProgress }).finally(() => progress.clear());
+      this.print(last && operationJson(last), text);
+    } catch (caught) {
+      if (last?.error) this.print(operationJson(last), "");
+      throw caught;
+    }
+  }
+}
+
+function readToken(file: string): string {
+  let token: string;
+  try {
+    token = readFileSync(file, "utf8").trim();
+  } catch (caught) {
+    throw new Error(`The token cannot be read from ${file} (${messageOf(caught)}).`);
+  }
+  if (!token) throw new Error(`${file} is empty. The token is in the node's DATA_DIR/token.`);
+  return token;
+}

@@ -1,0 +1,38 @@
+import { constants } from "node:os";
+import { Code } from "@connectrpc/connect";
+import { CommanderError } from "commander";
+import { BaristaError } from "../core/errors.js";
+import { ErrorReason, ErrorReasonSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { enumName } from "./json.js";
+import { printable } from "./text.js";
+
+const EXIT_USAGE = 2;
+const EXIT_CODES: Partial<Record<ErrorReason, number>> = {
+  [ErrorReason.CAPABILITY_MISSING]: 3,
+  [ErrorReason.CONCURRENT_OPERATION]: 4,
+  [ErrorReason.SUBSTRATE_UNAVAILABLE]: 5,
+  [ErrorReason.INVALID_SPEC]: 6,
+  [ErrorReason.TEMPLATE_NOT_FOUND]: 6,
+};
+
+/** A command line that is wrong in a way that the parser cannot see. */
+export class UsageError extends Error {}
+
+/** Says on stderr what went wrong, and gives the exit code for it. */
+export function reportFailure(caught: unknown, json: boolean): number {
+  // The parser has printed its own message, or the help that was asked for.
+  if (caught instanceof CommanderError) return caught.exitCode && EXIT_USAGE;
+  if (caught instanceof UsageError) {
+    process.stderr.write(`error: ${caught.message}\n`);
+    return EXIT_USAGE;
+  }
+  const { message, reason, code } = BaristaError.from(caught);
+  const refusal = { error: message, reason: enumName(ErrorReasonSchema, reason), code: Code[code] };
+  process.stderr.write(`${json ? JSON.stringify(refusal) : `error: ${printable(message)}`}\n`);
+  return EXIT_CODES[reason] ?? 1;
+}
+
+/** The exit code by which a shell tells that a signal ended a program. */
+export function exitCodeFor(signal: NodeJS.Signals): number {
+  return 128 + constants.signals[signal];
+}

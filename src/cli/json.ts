@@ -1,0 +1,124 @@
+// The shapes that `--json` prints. Scripts rely on them, so a key may be added but never changed.
+import type { DescEnum } from "@bufbuild/protobuf";
+import type { Timestamp } from "@bufbuild/protobuf/wkt";
+import {
+  EgressModeSchema,
+  ErrorReasonSchema,
+  type Event,
+  EventTypeSchema,
+  type Instance,
+  InstanceStateSchema,
+  type NodeInfo,
+  type Operation,
+  OperationStateSchema,
+  type Resources,
+  type RuntimeCapabilities,
+  RuntimeCapabilitiesSchema,
+  type StopReason,
+  SubstrateHealthSchema,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+
+/** The full name of an enum value, or its number if only a newer node knows it. */
+export function enumName(schema: DescEnum, value: number): string {
+  return schema.value[value]?.name ?? String(value);
+}
+
+export function operationJson(operation: Operation) {
+  const { error, image } = operation;
+  return {
+    instance_id: operation.instanceId,
+    op_id: operation.opId,
+    kind: operation.kind,
+    state: enumName(OperationStateSchema, operation.state),
+    reason: error ? enumName(ErrorReasonSchema, error.reason) : null,
+    message: error?.message ?? null,
+    degraded: operation.degraded,
+    froze_workload: operation.frozeWorkload,
+    digest: image?.digest ?? null,
+    steps: operation.steps.map(({ name, done, durationMs }) => ({
+      name,
+      done,
+      duration_ms: durationMs,
+    })),
+  };
+}
+
+export function instanceJson(instance: Instance) {
+  const { spec } = instance;
+  const egress = spec?.egress;
+  return {
+    instance_id: spec?.instanceId,
+    state: enumName(InstanceStateSchema, instance.state),
+    ready: instance.ready,
+    runtime: instance.runtime,
+    latest_snapshot_id: instance.latestSnapshotId,
+    ttl_deadline: epochSeconds(instance.ttlDeadline),
+    // The contract has no wake alarm, but scripts expect the key.
+    wake_at: null,
+    stop_reason: stopReasonJson(instance.stopReason),
+    egress: egress
+      ? { mediated: egress.mediated, mode: enumName(EgressModeSchema, egress.mode) }
+      : null,
+    name: instance.policy?.name ?? "",
+    image: spec?.template?.oci?.image,
+    digest: spec?.template?.oci?.digest,
+    labels: spec?.labels,
+    resources: resourcesJson(instance.resources),
+    address: instance.network?.address ?? null,
+    failed_op_id: instance.failedOpId,
+    created_at: epochSeconds(instance.createdAt),
+  };
+}
+
+export function eventJson(event: Event) {
+  return {
+    cursor: Number(event.cursor),
+    type: enumName(EventTypeSchema, event.type),
+    instance_id: event.instanceId,
+    op_id: event.opId,
+    state: enumName(InstanceStateSchema, event.state),
+    message: event.message,
+    stop_reason: stopReasonJson(event.stopReason),
+    at: epochSeconds(event.at),
+  };
+}
+
+export function nodeJson(node: NodeInfo) {
+  return {
+    node_id: node.nodeId,
+    arch: node.arch,
+    cpu_class: node.cpuClass,
+    agent_version: node.agentVersion,
+    total_resources: resourcesJson(node.totalResources),
+    allocatable_resources: resourcesJson(node.allocatableResources),
+    runtimes: node.runtimes.map((runtime) => ({
+      name: runtime.name,
+      version: runtime.version,
+      health: enumName(SubstrateHealthSchema, runtime.health),
+      health_detail: runtime.healthDetail,
+      capabilities: capabilitiesJson(runtime.capabilities),
+    })),
+  };
+}
+
+export function capabilitiesJson(capabilities: RuntimeCapabilities | undefined) {
+  const values = new Map(Object.entries(capabilities ?? {}));
+  return Object.fromEntries(
+    RuntimeCapabilitiesSchema.fields.map(({ name, localName }) => [name, !!values.get(localName)]),
+  );
+}
+
+function resourcesJson(resources: Resources | undefined) {
+  if (!resources) return null;
+  const { vcpu, memMib, diskMib } = resources;
+  return { vcpu, mem_mib: Number(memMib), disk_mib: Number(diskMib) };
+}
+
+function stopReasonJson(reason: StopReason | undefined) {
+  if (!reason) return null;
+  return { requested: reason.requested, exit_code: reason.exitCode ?? null, detail: reason.detail };
+}
+
+function epochSeconds(time: Timestamp | undefined): number | null {
+  return time ? Number(time.seconds) : null;
+}

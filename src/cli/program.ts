@@ -1,0 +1,50 @@
+import { createRequire } from "node:module";
+import { Command } from "commander";
+import { DEFAULT_SOCKET } from "../core/address.js";
+import { Context, type GlobalFlags } from "./context.js";
+import { addCommandVerbs } from "./verbs/commands.js";
+import { addCreateVerbs } from "./verbs/create.js";
+import { addHostVerbs } from "./verbs/host.js";
+import { addImageVerbs } from "./verbs/images.js";
+import { addInspectVerbs } from "./verbs/inspect.js";
+import { addLifecycleVerbs } from "./verbs/lifecycle.js";
+
+const { version, description } = createRequire(import.meta.url)("../../package.json");
+
+export function createProgram(): { program: Command; flags: GlobalFlags } {
+  const flags: GlobalFlags = { json: false };
+  const context = new Context(flags);
+  const program = new Command("barista")
+    .description(description)
+    .version(version)
+    .enablePositionalOptions()
+    .configureHelp({ subcommandTerm: (verb) => verb.name() })
+    .showHelpAfterError("Add --help to see the usage.")
+    .exitOverride();
+
+  addHostVerbs(program.commandsGroup("The host:"), context);
+  addImageVerbs(program.commandsGroup("Images:"), context);
+  addCreateVerbs(program.commandsGroup("Instances:"), context);
+  addLifecycleVerbs(program, context);
+  addCommandVerbs(program.commandsGroup("Inside an instance:"), context);
+  addInspectVerbs(program.commandsGroup("Looking around:"), context);
+  program.helpCommand(true);
+  addGlobalOptions(program, flags);
+  return { program, flags };
+}
+
+/**
+ * Every verb declares the global options itself. Were only the program to declare them, it would
+ * also take them from among the arguments of a command that is meant for an instance.
+ */
+function addGlobalOptions(command: Command, flags: GlobalFlags): void {
+  command
+    .optionsGroup("Global options:")
+    .option("--node <address>", `PATH or HOST:PORT (default: $BARISTA_NODE, or ${DEFAULT_SOCKET})`)
+    .option("--token-file <file>", "holds the token that TCP needs (default: $BARISTA_TOKEN)")
+    .option("--json", "print JSON")
+    .on("option:node", (node) => Object.assign(flags, { node }))
+    .on("option:token-file", (tokenFile) => Object.assign(flags, { tokenFile }))
+    .on("option:json", () => Object.assign(flags, { json: true }));
+  for (const verb of command.commands) addGlobalOptions(verb, flags);
+}

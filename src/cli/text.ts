@@ -1,0 +1,136 @@
+// What the verbs print for people.
+import { type Timestamp, timestampDate } from "@bufbuild/protobuf/wkt";
+import {
+  type Event,
+  EventType,
+  type Instance,
+  InstanceState,
+  type NodeInfo,
+  type Operation,
+  OperationState,
+  type Resources,
+  type StopReason,
+  SubstrateHealth,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { capabilitiesJson } from "./json.js";
+
+/** Text from the node may quote a guest, which must not get to control the user's terminal. */
+export function printable(text: string): string {
+  return text.replace(/\r\n/g, "\n").replace(/(?![\n\t])\p{Cc}/gu, "?");
+}
+
+export function instanceTable(instances: Instance[]): string {
+  const rows = instances.map((instance) => [
+    instance.spec?.instanceId ?? "",
+    instance.policy?.name || "-",
+    InstanceState[instance.state],
+    instance.ready ? "yes" : "no",
+    instance.runtime,
+    instance.spec?.template?.oci?.image ?? "",
+  ]);
+  return table([["ID", "NAME", "STATE", "READY", "RUNTIME", "IMAGE"], ...rows]);
+}
+
+export function instanceText(instance: Instance): string {
+  const { spec } = instance;
+  const labels = Object.entries(spec?.labels ?? {}).map((pair) => pair.join("="));
+  return fields([
+    ["id", spec?.instanceId],
+    ["name", instance.policy?.name],
+    ["state", InstanceState[instance.state]],
+    ["ready", instance.ready ? "yes" : "no"],
+    ["stopped", stopReasonText(instance.stopReason)],
+    ["failed in", instance.failedOpId && `operation ${instance.failedOpId}`],
+    ["image", spec?.template?.oci?.image],
+    ["digest", spec?.template?.oci?.digest],
+    ["runtime", instance.runtime],
+    ["resources", resourcesText(instance.resources)],
+    ["address", instance.network?.address],
+    ["labels", labels.join(", ")],
+    ["snapshot", instance.latestSnapshotId],
+    ["created", timeText(instance.createdAt)],
+  ]);
+}
+
+export function operationText(operation: Operation): string {
+  const steps = operation.steps.map(({ name, done, durationMs }): Field => {
+    const pending = name === operation.currentStep ? "begun" : "not begun";
+    return [`  ${name}`, done ? durationText(durationMs) : pending];
+  });
+  return fields([
+    ["id", operation.opId],
+    ["kind", operation.kind],
+    ["instance", operation.instanceId],
+    ["digest", operation.image?.digest],
+    ["state", OperationState[operation.state]],
+    ["error", operation.error?.message],
+    ["degraded", operation.degraded],
+    ["created", timeText(operation.createdAt)],
+    ["steps", String(steps.length)],
+    ...steps,
+  ]);
+}
+
+export function eventText(event: Event): string {
+  const { cursor, at, instanceId, type, state, message, stopReason } = event;
+  const what = [state ? InstanceState[state] : "", message, stopReasonText(stopReason)];
+  const words = [String(cursor), timeText(at), instanceId || "-", EventType[type], ...what];
+  return printable(words.filter(Boolean).join(" ")).replaceAll("\n", " ");
+}
+
+export function nodeText(node: NodeInfo): string {
+  const runtimes = node.runtimes.flatMap((runtime): Field[] => {
+    const capabilities = Object.entries(capabilitiesJson(runtime.capabilities));
+    const health = [SubstrateHealth[runtime.health], runtime.healthDetail];
+    return [
+      ["runtime", runtime.name],
+      ["  version", runtime.version],
+      ["  health", health.filter(Boolean).join(": ")],
+      ["  can do", capabilities.flatMap(([name, has]) => (has ? name : [])).join(", ")],
+    ];
+  });
+  return fields([
+    ["id", node.nodeId],
+    ["version", node.agentVersion],
+    ["arch", node.arch],
+    ["cpu class", node.cpuClass],
+    ["total", resourcesText(node.totalResources)],
+    ["allocatable", resourcesText(node.allocatableResources)],
+    ...runtimes,
+  ]);
+}
+
+export function durationText(durationMs: number): string {
+  return durationMs < 1000 ? `${Math.round(durationMs)} ms` : `${(durationMs / 1000).toFixed(1)} s`;
+}
+
+type Field = [label: string, value: string | undefined];
+
+/** Labels and values in two columns. A field without a value is left out. */
+function fields(all: Field[]): string {
+  return table(all.flatMap(([label, value]) => (value ? [[label, value]] : [])));
+}
+
+export function table(rows: string[][]): string {
+  const widths: number[] = [];
+  for (const row of rows) {
+    for (const [at, cell] of row.entries()) widths[at] = Math.max(widths[at] ?? 0, cell.length);
+  }
+  const pad = (cell: string, at: number) => cell.padEnd(widths[at] ?? 0);
+  return printable(rows.map((row) => row.map(pad).join("  ").trimEnd()).join("\n"));
+}
+
+function stopReasonText(reason: StopReason | undefined): string | undefined {
+  if (!reason) return undefined;
+  const code = reason.exitCode === undefined ? "" : `exit code ${reason.exitCode}`;
+  return [reason.requested ? "on request" : "", code, reason.detail].filter(Boolean).join(", ");
+}
+
+function resourcesText(resources: Resources | undefined): string | undefined {
+  if (!resources) return undefined;
+  return `${resources.vcpu} vCPU, ${resources.memMib} MiB of memory, ${resources.diskMib} MiB of disk`;
+}
+
+function timeText(time: Timestamp | undefined): string | undefined {
+  return time && timestampDate(time).toISOString();
+}

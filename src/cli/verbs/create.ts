@@ -1,0 +1,82 @@
+import type { Command } from "commander";
+import type { CreateOptions } from "../../sdk/index.js";
+import type { Context } from "../context.js";
+import { UsageError } from "../failure.js";
+import { trailingCommand } from "../trailing-command.js";
+import { each, pair, variable, wholeNumber } from "../values.js";
+
+/** Most flags have the name of the SDK's option. These are the others. */
+interface CreateFlags extends Omit<CreateOptions, "entrypoint"> {
+  image?: string;
+  entrypoint?: string;
+  label?: Record<string, string>;
+  allowHost?: number[];
+}
+
+const IMAGE = "a reference such as python:3.12, a name from pull --as, or oci:DIR:TAG";
+const COMMAND = "in place of the image's CMD";
+
+export function addCreateVerbs(program: Command, context: Context): void {
+  const run = withSpecOptions(program.command("run"))
+    .description("pull, create and start an instance, wait until it is ready, and print its id")
+    .argument("<image>", IMAGE)
+    .argument("[command...]", COMMAND)
+    .action(async (image: string, words: string[]) => {
+      const spec = createOptions(trailingCommand(run, words), run.opts());
+      const barista = await context.client();
+      await context.follow(
+        async (options) => (await barista.run(image, { ...spec, ...options })).id,
+      );
+    });
+
+  const create = withSpecOptions(program.command("create"))
+    .description("prepare an instance without starting it, and print its id")
+    .argument("[image]", IMAGE)
+    .argument("[command...]", COMMAND)
+    .option("--image <image>", "in place of the argument")
+    .option("--digest <digest>", "the image's sha256: digest, which saves the pull")
+    .option("--instance-id <ulid>", "the id to give it")
+    .action(async (first: string | undefined, _words, flags: CreateFlags) => {
+      const image = flags.image ?? first;
+      if (image === undefined) throw new UsageError("Name an image, as in: barista create IMAGE");
+      const command = flags.image ? create.args : trailingCommand(create, create.args.slice(1));
+      const spec = createOptions(command, create.opts());
+      const barista = await context.client();
+      await context.follow(
+        async (options) => (await barista.create(image, { ...spec, ...options })).id,
+      );
+    });
+}
+
+function withSpecOptions(verb: Command): Command {
+  return verb
+    .passThroughOptions()
+    .option("--name <name>", "a name that serves wherever the id does")
+    .option("--label <key=value>", "a label; may be repeated", pair)
+    .option("-e, --env <key[=value]>", "a variable; KEY alone passes it on from here", variable)
+    .option("-w, --workdir <dir>", "the working folder")
+    .option("-u, --user <user[:group]>", "by name or number")
+    .option("--entrypoint <program>", "in place of the image's ENTRYPOINT; empty for none")
+    .option("--vcpu <count>", "processors", wholeNumber(0))
+    .option("--mem-mib <mib>", "memory", wholeNumber(0))
+    .option("--disk-mib <mib>", "space for what it writes", wholeNumber(0))
+    .option("--runtime <name>", "the runtime (default: the first that can serve it)")
+    .option("--require-hardware-isolation", "refuse a runtime that shares the host's kernel")
+    .option("--ready-cmd <line>", "the instance is ready while this shell line exits 0")
+    .option("--pre-snapshot-cmd <line>", "a shell line to run before its memory is saved")
+    .option("--post-restore-cmd <line>", "a shell line to run when it goes on after that")
+    .option(
+      "--allow-host <port>",
+      "open this loopback port to it as host.barista.internal:PORT; may be repeated",
+      each(wholeNumber(1, 65535)),
+    );
+}
+
+function createOptions(command: string[], flags: CreateFlags): CreateOptions {
+  const { entrypoint, label, allowHost, ...same } = flags;
+  const options = { ...same, labels: label, allowHostPorts: allowHost };
+  if (entrypoint === undefined) return { ...options, command };
+  const whole = entrypoint ? [entrypoint, ...command] : command;
+  if (whole.length === 0) throw new UsageError("With an empty --entrypoint, give a command.");
+  return { ...options, entrypoint: whole.slice(0, 1), command: whole.slice(1) };
+}

@@ -1,0 +1,198 @@
+// A scripted server stands in for the node here, to do what a sound node never would.
+import { once } from "node:events";
+import { mkdtemp, rm } from "node:fs/promises";
+import { createServer, type ServerHttp2Session } from "node:http2";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
+import type { ServiceImpl } from "@connectrpc/connect";
+import { connectNodeAdapter } from "@connectrpc/connect-node";
+import { expect, onTestFinished, test } from "vitest";
+import { BaristaError } from "../core/errors.js";
+import { toConnectError } from "../core/wire-errors.js";
+import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { Barista, Code, ErrorReason, InstanceState, OperationState } from "./index.js";
+
+const DIGEST = `sha256:${"a".repeat(64)}`;
+const MIB = Buffer.alloc(1 << 20);
+const queued = () => ({ opId: "OP", kind: "pause", state: OperationState.QUEUED });
+const done = () => ({ state: OperationState.DONE, instanceId: "ID" });
+const exit = (code: number) => ({ frame: { case: "exit", value: { code } } }) as const;
+const stdout = (value: Uint8Array) => ({ frame: { case: "stdout", value } }) as const;
+
+async function scripted(script: Partial<ServiceImpl<typeof NodeAgent>>, token = "") {
+  const dir = await mkdtemp(join(tmpdir(), "barista-sdk-"));
+  const node = join(dir, "node.sock");
+  const getInstance = () => ({ spec: { instanceId: "ID" }, state: InstanceState.RUNNING });
+  const server = createServer(
+    connectNodeAdapter({ routes: (to) => to.service(NodeAgent, { getInstance, ...script }) }),
+  );
+  const sessions: ServerHttp2Session[] = [];
+  await once(server.on("session", (session) => sessions.push(session)).listen(node), "listening");
+  const hangUp = () => {
+    for (const session of sessions) session.destroy();
+  };
+  onTestFinished(async () => {
+    hangUp();
+    server.close();
+    await rm(dir, { recursive: true });
+  });
+  const barista = new Barista({ node, token });
+  return { barista, instance: await barista.connect("box"), hangUp };
+}
+
+test("the token goes out as a bearer token, without its line ending", async () => {
+  const { barista } = await scripted(
+    { getNodeInfo: (_, call) => ({ nodeId: String(call.requestHeader.get("authorization")) }) },
+    "secret\r\n",
+  );
+  expect((await barista.info()).nodeId).toBe("Bearer secret");
+});
+
+test("a malformed token is refused without being quoted", () => {
+  expect(() => new Barista({ token: "sec\nret" })).toThrow(/^The token is not one word/);
+});
+
+test("a refusal arrives with its reason, code and message", async () => {
+  const busy = new BaristaError(ErrorReason.CONCURRENT_OPERATION, "Busy: é.");
+  const { instance } = await scripted({
+    pauseInstance: () => Promise.reject(toConnectError(busy)),
+  });
+  const { reason, code, message } = busy;
+  await expect(instance.pause()).rejects.toMatchObject({ reason, code, message });
+});
+
+test("an operation is followed to its failure, which is thrown", async () => {
+  const error = { reason: ErrorReason.RESOURCES_EXHAUSTED, message: "The disk is full." };
+  const { instance } = await scripted({
+    pauseInstance: queued,
+    async *watchOperation() {
+      yield { state: OperationState.RUNNING };
+      yield { state: OperationState.FAILED, error };
+    },
+  });
+  const seen: string[] = [];
+  const pause = instance.pause({ onProgress: ({ state }) => seen.push(OperationState[state]) });
+  await expect(pause).rejects.toMatchObject(error);
+  expect(seen).toEqual(["QUEUED", "RUNNING", "FAILED"]);
+});
+
+test("a node that goes away during an operation leaves the caller its id", async () => {
+  const { instance, hangUp } = await scripted({
+    pauseInstance: queued,
+    async *watchOperation(_, call) {
+      yield { ...queued(), state: OperationState.RUNNING };
+      await once(call.signal, "abort");
+    },
+  });
+  const pause = instance.pause({
+    onProgress: ({ state }) => state === OperationState.RUNNING && hangUp(),
+  });
+  await expect(pause).rejects.toThrow("barista operation OP");
+});
+
+test("a signal ends the wait for an operation", async () => {
+  const stop = new AbortController();
+  const { instance } = await scripted({
+    pauseInstance: queued,
+    async *watchOperation(_, call) {
+      stop.abort();
+      await once(call.signal, "abort");
+      yield done();
+    },
+  });
+  const pause = instance.pause({ signal: stop.signal });
+  await expect(pause).rejects.toMatchObject({ name: "BaristaError", code: Code.Canceled });
+});
+
+test("a create repeated with the caller's key is the same request; without one it is not", async () => {
+  const requests: unknown[] = [];
+  const { barista } = await scripted({
+    createInstance: (request) => {
+      requests.push(request);
+      return done();
+    },
+  });
+  for (const idempotencyKey of ["key", "key", undefined, undefined]) {
+    await barista.create(`app@${DIGEST}`, { idempotencyKey });
+  }
+  expect(requests[0]).toEqual(requests[1]);
+  expect(requests[2]).not.toEqual(requests[3]);
+});
+
+test("an instance that stays unready is given up on", async () => {
+  const { instance } = await scripted({
+    async *watchEvents(_, call) {
+      yield {};
+      await once(call.signal, "abort");
+    },
+  });
+  const wait = instance.waitUntilReady({ readyTimeoutMs: 50 });
+  await expect(wait).rejects.toMatchObject({ code: Code.DeadlineExceeded });
+});
+
+test("leaving a loop over events ends the subscription", async () => {
+  let ended: Promise<unknown> | undefined;
+  const { barista } = await scripted({
+    async *watchEvents(_, call) {
+      ended = once(call.signal, "abort");
+      yield { cursor: 7n };
+      await ended;
+    },
+  });
+  for await (const { cursor } of await barista.events()) {
+    expect(cursor).toBe(7n);
+    break;
+  }
+  await ended;
+});
+
+test("a command whose stream ends without an exit status has failed", async () => {
+  const { instance } = await scripted({
+    async *exec() {
+      yield stdout(Buffer.from("half"));
+    },
+  });
+  await expect(instance.exec(["true"])).rejects.toThrow("without an exit status");
+});
+
+test("a command that prints too much for exec is ended", async () => {
+  const { instance } = await scripted({
+    async *exec(_, call) {
+      while (!call.signal.aborted) yield stdout(MIB);
+    },
+  });
+  const flood = instance.exec(["yes"], { maxOutputBytes: 3 << 20 });
+  await expect(flood).rejects.toMatchObject({ reason: ErrorReason.RESOURCES_EXHAUSTED });
+});
+
+test("output that nobody reads holds the command up, and none of it is lost", async () => {
+  let sentMib = 0;
+  const { instance } = await scripted({
+    async *exec() {
+      for (; sentMib < 32; sentMib++) yield stdout(MIB);
+      yield exit(0);
+    },
+  });
+  const command = await instance.spawn(["yes"]);
+  await setTimeout(1000);
+  expect(sentMib).toBeLessThan(8);
+  expect((await text(command.stdout)).length).toBe(32 << 20);
+  expect((await command.wait()).code).toBe(0);
+});
+
+test("input that nobody reads holds the writer up, but not the command's end", async () => {
+  const { instance } = await scripted({
+    async *exec() {
+      await setTimeout(1000);
+      yield exit(3);
+    },
+  });
+  const command = await instance.spawn(["sleep", "1"]);
+  let takenMib = 0;
+  for (let mib = 0; mib < 32; mib++) command.stdin.write(MIB, (error) => error ?? takenMib++);
+  expect((await command.wait()).code).toBe(3);
+  expect(takenMib).toBeLessThan(8);
+  expect(command.stdin.destroyed).toBe(true);
+});

@@ -1,0 +1,147 @@
+import { create } from "@bufbuild/protobuf";
+import { DEFAULT_SOCKET } from "../core/address.js";
+import { BaristaError, invalid } from "../core/errors.js";
+import { withAbsolutePath } from "../core/image-source.js";
+import {
+  type Event,
+  type Instance,
+  InstanceState,
+  InstanceStateSchema,
+  type NodeInfo,
+  type OciImageRef,
+  OciImageRefSchema,
+  type Operation,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { type CallOptions, Connection } from "./connection.js";
+import { type CreateOptions, instanceSpec } from "./create-options.js";
+import { type EventOptions, subscribe } from "./events.js";
+import { InstanceHandle } from "./instance-handle.js";
+import { forPart, type OperationOptions, perform } from "./operations.js";
+import { isReady, neverReady, type ReadyOptions, readyOrAtRest } from "./readiness.js";
+
+export interface BaristaOptions {
+  /** A socket path or HOST:PORT. The default is `BARISTA_NODE`, or else /run/barista/node.sock. */
+  node?: string;
+  /** The node's token, which TCP needs. The default is `BARISTA_TOKEN`. */
+  token?: string;
+}
+
+export interface PullOptions extends OperationOptions {
+  /** A further name for the image. A name that is in use moves to this image. */
+  name?: string;
+  /** Fetches only an image that the node does not know yet. The default is false. */
+  ifMissing?: boolean;
+}
+
+export interface RunOptions extends CreateOptions, ReadyOptions {}
+
+export interface ListOptions extends CallOptions {
+  /** The default is every state but DESTROYED. An empty list means every state. */
+  states?: InstanceState[];
+  /** Every pair must match. */
+  labels?: Record<string, string>;
+}
+
+const NOT_DESTROYED = InstanceStateSchema.values
+  .map(({ number }) => number)
+  .filter((state) => state !== InstanceState.UNSPECIFIED && state !== InstanceState.DESTROYED);
+
+/** A client of one node. Every failure is a BaristaError. An idle client lets the process exit. */
+export class Barista {
+  readonly #connection: Connection;
+
+  constructor(options: BaristaOptions = {}) {
+    const node = options.node ?? (process.env.BARISTA_NODE || DEFAULT_SOCKET);
+    this.#connection = new Connection(node, (options.token ?? process.env.BARISTA_TOKEN)?.trim());
+  }
+
+  /** The node's identity, runtimes and resources. */
+  info({ signal }: CallOptions = {}): Promise<NodeInfo> {
+    return this.#connection.call(this.#connection.rpc.getNodeInfo({}, { signal }));
+  }
+
+  /** Fetches an image from a registry, or from a local form such as `oci:DIR:TAG`. */
+  async pull(image: string, options: PullOptions = {}): Promise<OciImageRef> {
+    const { name, ifMissing } = options;
+    const request = { image: withAbsolutePath(image, process.cwd()), name, ifMissing };
+    const operation = await perform(this.#connection, options, (idempotencyKey, call) =>
+      this.#connection.rpc.pullImage({ ...request, idempotencyKey }, call),
+    );
+    return create(OciImageRefSchema, operation.image);
+  }
+
+  /** Prepares an instance, pulling its image if the node lacks it. Nothing runs until `start`. */
+  async create(image: string, options: CreateOptions = {}): Promise<InstanceHandle> {
+    const spec = instanceSpec(options);
+    const oci =
+      pinned(image, options.digest) ??
+      (await this.pull(image, { ...forPart(options, "pull"), ifMissing: true }));
+    const request = {
+      spec: { ...spec, template: { oci } },
+      policy: { name: options.name },
+      requireHardwareIsolation: options.requireHardwareIsolation,
+    };
+    const { instanceId } = await perform(this.#connection, options, (idempotencyKey, call) =>
+      this.#connection.rpc.createInstance({ ...request, idempotencyKey }, call),
+    );
+    return new InstanceHandle(this.#connection, instanceId);
+  }
+
+  /**
+   * Creates an instance, starts it, and waits until it is ready or its workload has ended with 0.
+   * An instance that fails to get there is kept, and the error gives its id.
+   */
+  async run(image: string, options: RunOptions = {}): Promise<InstanceHandle> {
+    const handle = await this.create(image, options);
+    try {
+      await handle.start(forPart(options, "start"));
+      const instance = await readyOrAtRest(this.#connection, handle.id, options);
+      const finished = instance.stopReason?.exitCode === 0 && !instance.stopReason.requested;
+      if (!isReady(instance) && !finished) throw neverReady(instance);
+      return handle;
+    } catch (caught) {
+      const { reason, message, code, cause } = BaristaError.from(caught);
+      const kept = `${message}\nThe instance is kept. Remove it with "barista destroy ${handle.id}".`;
+      throw new BaristaError(reason, kept, { code, cause });
+    }
+  }
+
+  /** Finds an instance by its id or its name, and leaves it in the state that it is in. */
+  async connect(instance: string, options: CallOptions = {}): Promise<InstanceHandle> {
+    const { spec } = await new InstanceHandle(this.#connection, instance).get(options);
+    return new InstanceHandle(this.#connection, spec?.instanceId ?? instance);
+  }
+
+  async list({ states = NOT_DESTROYED, labels, signal }: ListOptions = {}): Promise<Instance[]> {
+    const reply = this.#connection.rpc.listInstances({ states, labelSelector: labels }, { signal });
+    return (await this.#connection.call(reply)).instances;
+  }
+
+  /**
+   * Subscribes to the node's events. Nothing that happens after this has resolved is missed. The
+   * subscription lasts until the loop over it is left or the signal is aborted.
+   */
+  events(options: EventOptions = {}): Promise<AsyncIterableIterator<Event>> {
+    return subscribe(this.#connection, options);
+  }
+
+  /** An operation as it stands now, whoever submitted it. */
+  operation(opId: string, { signal }: CallOptions = {}): Promise<Operation> {
+    return this.#connection.call(this.#connection.rpc.getOperation({ opId }, { signal }));
+  }
+
+  /** Drops the connection, and with it every call in flight. A later call dials again. */
+  close(): void {
+    this.#connection.close();
+  }
+}
+
+/** The reference to an image whose digest the caller knows, which therefore needs no pull. */
+function pinned(text: string, given: string | undefined): OciImageRef | undefined {
+  const [, image = text, digest = given] = /^(.+)@(sha256:[\da-f]{64})$/.exec(text) ?? [];
+  if (digest === undefined) return undefined;
+  if (given && given !== digest) {
+    throw invalid(`The image ${text} and the digest ${given} disagree. Give only one digest.`);
+  }
+  return create(OciImageRefSchema, { image: withAbsolutePath(image, process.cwd()), digest });
+}

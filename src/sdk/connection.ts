@@ -1,0 +1,89 @@
+import { connect } from "node:net";
+import { type Client, Code, createClient, type Interceptor } from "@connectrpc/connect";
+import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { type Address, formatAddress, parseAddress } from "../core/address.js";
+import { BaristaError, hasErrno, invalid } from "../core/errors.js";
+import { fromConnectError } from "../core/wire-errors.js";
+import { ErrorReason, NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
+
+const MAX_REPLY_BYTES = 64 << 20;
+
+export interface CallOptions {
+  /** Ends the call with a BaristaError whose code is `Canceled`. */
+  signal?: AbortSignal;
+}
+
+/** The link to one node. It dials when it is needed, and holds the process only during a call. */
+export class Connection {
+  readonly rpc: Client<typeof NodeAgent>;
+  readonly #address: Address;
+  readonly #sessions: Http2SessionManager;
+
+  constructor(node: string, token: string | undefined) {
+    const address = parseAddress(node);
+    const baseUrl = `http://${"path" in address ? "localhost" : formatAddress(address)}`;
+    this.#address = address;
+    this.#sessions = new Http2SessionManager(baseUrl, undefined, {
+      createConnection: () => connect({ ...address, noDelay: true }),
+    });
+    const transport = createGrpcTransport({
+      baseUrl,
+      sessionManager: this.#sessions,
+      readMaxBytes: MAX_REPLY_BYTES,
+      // Compressing a command's streams costs more than sending them.
+      acceptCompression: [],
+      interceptors: token ? [bearer(token)] : [],
+    });
+    this.rpc = createClient(NodeAgent, transport);
+  }
+
+  /** Waits for a call, and turns its failure into a BaristaError. */
+  async call<T>(reply: Promise<T>): Promise<T> {
+    try {
+      return await reply;
+    } catch (caught) {
+      throw this.explain(caught);
+    }
+  }
+
+  /** Passes on the node's own refusals, and says what to do about a node that is out of reach. */
+  explain(caught: unknown): BaristaError {
+    const error = fromConnectError(caught);
+    const advice = adviceFor(rootCause(caught), formatAddress(this.#address));
+    if (!advice || error.code === Code.Canceled) return error;
+    return new BaristaError(ErrorReason.UNSPECIFIED, advice.message, { ...advice, cause: caught });
+  }
+
+  close(): void {
+    this.#sessions.abort();
+  }
+}
+
+function bearer(token: string): Interceptor {
+  // The error for an invalid header would quote the token.
+  if (!/^[!-~]+$/.test(token)) throw invalid("The token is not one word of printable ASCII.");
+  return (next) => (request) => {
+    request.header.set("authorization", `Bearer ${token}`);
+    return next(request);
+  };
+}
+
+function rootCause(caught: unknown): unknown {
+  return caught instanceof Error && caught.cause ? rootCause(caught.cause) : caught;
+}
+
+function adviceFor(cause: unknown, node: string): { message: string; code: Code } | undefined {
+  if (hasErrno(cause, "ENOENT", "ENOTDIR", "ECONNREFUSED")) {
+    const message = `No node is running at ${node}. Start one with "sudo barista serve", or name another with --node or BARISTA_NODE.`;
+    return { message, code: Code.Unavailable };
+  }
+  if (hasErrno(cause, "EACCES", "EPERM")) {
+    const message = `This user may not open ${node}. Run this with sudo, or reach the node over TCP with its token.`;
+    return { message, code: Code.PermissionDenied };
+  }
+  if (cause instanceof Error && "code" in cause && typeof cause.code === "string") {
+    const message = `The connection to ${node} failed (${cause.message}). Check the address, and that a node is running there.`;
+    return { message, code: Code.Unavailable };
+  }
+  return undefined;
+}

@@ -1,0 +1,37 @@
+// The whole public surface of `barista/sdk`.
+export { Code } from "@connectrpc/connect";
+export { BaristaError } from "../core/errors.js";
+export {
+  ErrorReason,
+  type Event,
+  EventType,
+  type ExitStatus,
+  type Instance,
+  InstanceState,
+  type NodeInfo,
+  type OciImageRef,
+  type Operation,
+  OperationState,
+  SubstrateHealth,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+export {
+  Barista,
+  type BaristaOptions,
+  type ListOptions,
+  type PullOptions,
+  type RunOptions,
+} from "./barista.js";
+export type { CommandHandle, SpawnOptions, TerminalSize } from "./command-handle.js";
+export type { CommandLine } from "./command-line.js";
+export type { CallOptions } from "./connection.js";
+export type { CreateOptions } from "./create-options.js";
+export type { EventOptions } from "./events.js";
+export type { ExecOptions, ExecResult } from "./exec.js";
+export type {
+  InstanceHandle,
+  PauseOptions,
+  ResumeOptions,
+  StopOptions,
+} from "./instance-handle.js";
+export type { OperationOptions } from "./operations.js";
+export type { ReadyOptions } from "./readiness.js";
