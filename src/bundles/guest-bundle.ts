@@ -27,21 +27,28 @@ export async function guestFiles(): Promise<BundleFiles> {
     sharedLibrariesOf(process.execPath),
     sharedLibrariesOf(koffi),
   ]);
+  const builtIns = externalBuiltIns();
+  const replace = Object.fromEntries(builtIns.map((path) => [path, movedIntoBundle(path)]));
+  const relocated = (source: string) => (builtIns.length > 0 ? { source, replace } : source);
   // Where both need a library, Node.js has loaded its own choice first.
   const libraries = Object.fromEntries(
-    [...forKoffi.libraries, ...forNode.libraries].map((path) => [`lib/${basename(path)}`, path]),
+    [...forKoffi.libraries, ...forNode.libraries].map((path) => [
+      `lib/${basename(path)}`,
+      basename(path).startsWith("libnode.") ? relocated(path) : path,
+    ]),
   );
   const files: BundleFiles = {
     "agent.cjs": fileURLToPath(new URL("../../dist/bundled/agent.cjs", import.meta.url)),
     "koffi.node": koffi,
     "bin/tini": tini,
-    "bin/node": process.execPath,
+    "bin/node": relocated(process.execPath),
     // No option keeps the loader from reading the image's list of libraries to preload.
     "bin/loader": {
       source: forNode.loader,
       replace: { [LOADER_PRELOAD_LIST]: movedIntoBundle(LOADER_PRELOAD_LIST) },
     },
     ...libraries,
+    ...Object.fromEntries(builtIns.map((path) => [basename(movedIntoBundle(path)), path])),
     "openssl.cnf": Buffer.alloc(0),
     [COMMAND_FILE]: Buffer.from(JSON.stringify(commandFor(Object.keys(libraries)))),
   };
@@ -67,6 +74,15 @@ function commandFor(libraries: string[]): GuestCommand {
     ],
     env: { OPENSSL_CONF: inBundle("openssl.cnf"), TZ: "UTC", UV_USE_IO_URING: "0" },
   };
+}
+
+/**
+ * Parts of Node.js that a distribution's build reads from fixed paths, and aborts without. The image
+ * has none of them, or has another version's, so the copy is made to look in the bundle.
+ */
+function externalBuiltIns(): string[] {
+  const defines: string[] = process.config.target_defaults.defines ?? [];
+  return defines.flatMap((define) => /^NODE_SHARED_BUILTIN_\w+=(\/.+)/.exec(define)?.[1] ?? []);
 }
 
 /** A path of the same length inside the bundle, which can take this one's place in a program. */

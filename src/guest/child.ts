@@ -1,4 +1,5 @@
 import { closeSync } from "node:fs";
+import { constants } from "node:os";
 import { create } from "@bufbuild/protobuf";
 import { messageOf } from "../core/errors.js";
 import {
@@ -10,10 +11,10 @@ import {
 import { Sink, Source } from "./descriptors.js";
 import { type Command, planLaunch } from "./launch.js";
 import type { Channel } from "./output-buffer.js";
-import { sendSignal, signalTree } from "./process-tree.js";
+import { sendSignal, signalSession, signalTree } from "./process-tree.js";
 import { onExit } from "./reaper.js";
 import { MissingError, spawn } from "./spawn.js";
-import { resizeTerminal, type Stdio, type StdioKind, withStdio } from "./stdio.js";
+import { knowsForeground, resizeTerminal, type Stdio, type StdioKind, withStdio } from "./stdio.js";
 import { afterRunningFor } from "./ticks.js";
 
 /** How long output is awaited after the exit, from descendants that still hold the pipe. */
@@ -78,7 +79,10 @@ export class Child {
   }
 
   resize(size: TermSize): void {
-    if (this.#master !== undefined) resizeTerminal(this.#master, size);
+    if (this.#master === undefined || this.#pid === undefined) return;
+    resizeTerminal(this.#master, size);
+    // Older releases of gVisor record the size and tell nobody.
+    if (!knowsForeground(this.#master)) signalSession(this.#pid, constants.signals.SIGWINCH);
   }
 
   pauseOutput(): void {

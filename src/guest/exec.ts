@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import { Code, ConnectError } from "@connectrpc/connect";
+import { invalid } from "../core/errors.js";
 import type { ExecFrame, ExecFrameSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import type { Child } from "./child.js";
 import type { ProcessTable } from "./process-table.js";
@@ -15,7 +15,7 @@ export async function* exec(
   const frames = requests[Symbol.asyncIterator]();
   const first: IteratorResult<ExecFrame, undefined> = await frames.next();
   if (first.value?.frame.case !== "start") {
-    throw new ConnectError("The first frame of an Exec must be `start`.", Code.InvalidArgument);
+    throw invalid("The first frame of an Exec must be `start`.");
   }
   const start = first.value.frame.value;
   const { child, output } = table.start(start);
@@ -44,7 +44,7 @@ async function forwardInput(
   for (let next = await frames.next(); !next.done; next = await frames.next()) {
     const { frame } = next.value;
     if (frame.case === "start") {
-      throw new ConnectError("An Exec takes only one `start` frame.", Code.InvalidArgument);
+      throw invalid("An Exec takes only one `start` frame.");
     }
     if (frame.case === "resize") child.resize(frame.value);
     if (frame.case === "stdin") {

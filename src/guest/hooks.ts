@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
-import { Code, ConnectError } from "@connectrpc/connect";
+import { Code } from "@connectrpc/connect";
+import { invalid } from "../core/errors.js";
 import {
   type Bootstrap,
   type Hook,
@@ -8,6 +9,7 @@ import {
   type RunHookResponse,
   RunHookResponseSchema,
 } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { statusError } from "./grpc.js";
 import { runToEnd } from "./run-to-end.js";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
@@ -31,7 +33,7 @@ export class Hooks {
     if (runId && last?.runId === runId) return last.result;
     if (this.#queued >= MAX_QUEUED) {
       const message = `${MAX_QUEUED} hooks are waiting to run. Try again when they have ended.`;
-      throw new ConnectError(message, Code.ResourceExhausted);
+      throw statusError(Code.ResourceExhausted, message);
     }
     const limitMs = timeoutMs || hook.timeoutMs || DEFAULT_TIMEOUT_MS;
     const result = this.#queue.then(() =>
@@ -47,6 +49,6 @@ export class Hooks {
     if (kind === HookKind.PRE_SNAPSHOT) return this.#instance.preSnapshot;
     if (kind === HookKind.POST_RESTORE) return this.#instance.postRestore;
     const message = `There is no hook of kind ${kind}. Ask for PRE_SNAPSHOT or POST_RESTORE.`;
-    throw new ConnectError(message, Code.InvalidArgument);
+    throw invalid(message);
   }
 }

@@ -1,5 +1,7 @@
-import { Code, ConnectError } from "@connectrpc/connect";
+import { Code } from "@connectrpc/connect";
+import { invalid } from "../core/errors.js";
 import type { Bootstrap, ExecStart } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { statusError } from "./grpc.js";
 import { type HostedProcess, hostProcess } from "./hosted-process.js";
 
 const MAX_RUNNING = 1024;
@@ -25,14 +27,11 @@ export class ProcessTable {
     checkId(processId);
     const id = processId || Symbol("unnamed");
     if (this.#processes.has(id)) {
-      throw new ConnectError(
-        `Process id "${processId}" is taken. Use another.`,
-        Code.AlreadyExists,
-      );
+      throw statusError(Code.AlreadyExists, `Process id "${processId}" is taken. Use another.`);
     }
     if (this.#processes.size - this.#finished.length >= MAX_RUNNING) {
       const message = `${MAX_RUNNING} commands are running already. End some, and try again.`;
-      throw new ConnectError(message, Code.ResourceExhausted);
+      throw statusError(Code.ResourceExhausted, message);
     }
     const stdio = pty ? "pty" : "pipes";
     const hosted = hostProcess(this.#instance, { cmd, env, workdir, user, stdio, termSize });
@@ -54,7 +53,7 @@ export class ProcessTable {
     checkId(id);
     if (signal < 0 || signal > MAX_SIGNAL) {
       const message = `There is no signal ${signal}. Give a number up to ${MAX_SIGNAL}.`;
-      throw new ConnectError(message, Code.InvalidArgument);
+      throw invalid(message);
     }
     const hosted = this.#processes.get(id);
     if (hosted) hosted.child.signalTree(signal);
@@ -65,6 +64,6 @@ export class ProcessTable {
 function checkId(id: string): void {
   if (id.length > MAX_ID_LENGTH) {
     const message = `The process id has ${id.length} characters. Use at most ${MAX_ID_LENGTH}.`;
-    throw new ConnectError(message, Code.InvalidArgument);
+    throw invalid(message);
   }
 }

@@ -28,6 +28,11 @@ export function signalTree(leader: number, leaderExited: boolean, signal: number
   }
 }
 
+/** Signals the members of a session, but not the descendants that have left it. */
+export function signalSession(leader: number, signal: number): void {
+  for (const { pid, session } of listProcesses()) if (session === leader) sendSignal(pid, signal);
+}
+
 /** Signals a process, or a group if the id is negative. One that is gone needs no signal. */
 export function sendSignal(pid: number, signal: number): void {
   try {

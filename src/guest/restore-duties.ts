@@ -1,8 +1,7 @@
 import { closeSync, constants, openSync, writeFileSync } from "node:fs";
 import { create } from "@bufbuild/protobuf";
 import { type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
-import { Code, ConnectError } from "@connectrpc/connect";
-import { messageOf } from "../core/errors.js";
+import { invalid, messageOf } from "../core/errors.js";
 import {
   type RestoreDutiesRequest,
   type RestoreDutiesResponse,
@@ -21,7 +20,7 @@ export function runRestoreDuties(
 ): RestoreDutiesResponse {
   if (entropy.length === 0) {
     const message = "The request has no entropy. Send fresh random bytes with every restore.";
-    throw new ConnectError(message, Code.InvalidArgument);
+    throw invalid(message);
   }
   const report = create(RestoreDutiesResponseSchema);
   const failures: string[] = [];

@@ -1,14 +1,12 @@
 import { timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
-import { createServer, type Http2ServerRequest, type Http2Session } from "node:http2";
+import { createServer, type Http2Session, type IncomingHttpHeaders } from "node:http2";
 import { Code } from "@connectrpc/connect";
-import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
 import { type Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { refuseCall, serveCall, statusError, type UntypedHandler } from "./grpc.js";
 import type { GuestService } from "./service.js";
 
-/** A chunk of 1 MiB, and room for the message around it. */
-const MAX_MESSAGE_BYTES = (1 << 20) + 1024;
 const STREAM_WINDOW_BYTES = 1 << 20;
 const CONNECTION_WINDOW_BYTES = 16 << 20;
 /** Node.js refuses new streams while a connection's queued data is beyond this. */
@@ -16,22 +14,25 @@ const MAX_CONNECTION_MEMORY_MB = 256;
 
 /** Serves gRPC over cleartext HTTP/2 to callers that have the token. Resolves once it listens. */
 export async function serve({ token, port }: Bootstrap, service: GuestService): Promise<void> {
-  const handle = connectNodeAdapter({
-    routes: (router) => router.service(GuestAgent, service),
-    connect: false,
-    grpcWeb: false,
-    acceptCompression: [],
-    readMaxBytes: MAX_MESSAGE_BYTES,
-  });
   const server = createServer({
     settings: { initialWindowSize: STREAM_WINDOW_BYTES },
     maxSessionMemory: MAX_CONNECTION_MEMORY_MB,
   });
-  server.on("request", (request, response) => {
-    // Node.js caches the date with a timer.
-    response.sendDate = false;
-    if (hasToken(request, token)) handle(request, response);
-    else refuse(request);
+  server.on("stream", (stream, headers) => {
+    // A broken stream is an everyday event, and its call learns of it from "close".
+    stream.on("error", () => {});
+    if (!hasToken(headers, token)) {
+      const message = `The instance's token is wrong or missing. Send it in ${TOKEN_HEADER}.`;
+      return refuseCall(stream, statusError(Code.Unauthenticated, message));
+    }
+    const path = headers[":path"];
+    const method = GuestAgent.methods.find(
+      ({ name }) => path === `/${GuestAgent.typeName}/${name}`,
+    );
+    const handler = method && service[method.localName as keyof GuestService];
+    if (handler) return serveCall(stream, method, handler as UntypedHandler);
+    const message = `This instance's agent does not serve ${path}. A stop and a start update it.`;
+    refuseCall(stream, statusError(Code.Unimplemented, message));
   });
 
   const sessions = new Set<Http2Session>();
@@ -49,18 +50,8 @@ export async function serve({ token, port }: Bootstrap, service: GuestService): 
   server.on("error", (error) => console.error(`Cannot accept a connection: ${error.message}`));
 }
 
-function hasToken(request: Http2ServerRequest, token: string): boolean {
-  const given = Buffer.from(String(request.headers[TOKEN_HEADER] ?? ""));
+function hasToken(headers: IncomingHttpHeaders, token: string): boolean {
+  const given = Buffer.from(String(headers[TOKEN_HEADER] ?? ""));
   const wanted = Buffer.from(token);
   return wanted.length > 0 && given.length === wanted.length && timingSafeEqual(given, wanted);
-}
-
-/** Answers before any of the request's body is read. */
-function refuse({ stream }: Http2ServerRequest): void {
-  const headers = {
-    "content-type": "application/grpc",
-    "grpc-status": Code.Unauthenticated,
-    "grpc-message": `The instance's token is wrong or missing. Send it in ${TOKEN_HEADER}.`,
-  };
-  stream.respond(headers, { endStream: true });
 }

@@ -1,7 +1,7 @@
 import { type Timestamp, timestampNow } from "@bufbuild/protobuf/wkt";
-import type { ServiceImpl } from "@connectrpc/connect";
 import type { Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { exec } from "./exec.js";
+import type { Handler } from "./grpc.js";
 import { Hooks } from "./hooks.js";
 import type { HostedProcess } from "./hosted-process.js";
 import { ProcessTable } from "./process-table.js";
@@ -9,7 +9,8 @@ import { Readiness } from "./readiness.js";
 import { runRestoreDuties } from "./restore-duties.js";
 import { stopWorkload, watchWorkload } from "./workload.js";
 
-export type GuestService = Partial<ServiceImpl<typeof GuestAgent>>;
+type Methods = typeof GuestAgent.method;
+export type GuestService = { [Name in keyof Methods]?: Handler<Methods[Name]> };
 
 export function guestService(instance: Bootstrap, workload: HostedProcess): GuestService {
   const table = new ProcessTable(instance);
@@ -27,12 +28,12 @@ export function guestService(instance: Bootstrap, workload: HostedProcess): Gues
       const guestTime = timestampNow();
       return { alive: true, ...readiness.verdict, lastUserActivity, guestTime, startError };
     },
-    exec: (frames, { signal }) => exec(table, frames, signal, noteUserActivity),
+    exec: (frames, closed) => exec(table, frames, closed, noteUserActivity),
     signalProcess({ processId, signal }) {
       table.signal(processId, signal);
       return {};
     },
-    watchWorkload: ({ offset }, { signal }) => watchWorkload(workload, offset, signal),
+    watchWorkload: ({ offset }, closed) => watchWorkload(workload, offset, closed),
     stopWorkload: async ({ graceMs }) => ({ exit: await stopWorkload(workload, graceMs) }),
     runHook: (request) => hooks.run(request),
     runRestoreDuties: (request) => runRestoreDuties(request, instance.hostEntropyAndClock),

@@ -7,6 +7,7 @@ import type { User } from "./users.js";
 
 const O_CLOEXEC = 0x80000;
 const F_DUPFD_CLOEXEC = 1030;
+const TIOCGPGRP = 0x540f;
 const TIOCSWINSZ = 0x5414;
 const TIOCGPTN = 0x80045430;
 const TIOCSPTLCK = 0x40045431;
@@ -51,6 +52,16 @@ export function resizeTerminal(master: number, size?: TermSize): void {
   const rows = Math.min(size?.rows || 24, 0xffff);
   const cols = Math.min(size?.cols || 80, 0xffff);
   libc.ioctl(master, TIOCSWINSZ, Uint16Array.of(rows, cols, 0, 0));
+}
+
+/** Whether the kernel tells the master which process group is in the foreground. gVisor does not. */
+export function knowsForeground(master: number): boolean {
+  try {
+    libc.ioctl(master, TIOCGPGRP, new Int32Array(1));
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 type Track = (fd: number) => number;
