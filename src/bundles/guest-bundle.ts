@@ -10,6 +10,10 @@ import type { BundleFiles } from "./bundle-file.js";
 const COMMAND_FILE = "command.json";
 const LOADER_PRELOAD_LIST = "/etc/ld.so.preload";
 
+/**
+ * A small young generation and one V8 thread keep the agent's share of a memory image down.
+ * `--jitless` would save 1 MiB more while idle, but it slows output and saves nothing after use.
+ */
 const NODE_FLAGS = ["--max-semi-space-size=1", "--v8-pool-size=1"];
 
 /** What a sandbox runs as PID 1. This is its whole environment: the image's has no part in it. */

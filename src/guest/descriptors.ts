@@ -1,26 +1,13 @@
-import { closeSync, constants, readdirSync, readSync, writeSync } from "node:fs";
+import { closeSync, constants, readSync, writeSync } from "node:fs";
 import { hasErrno } from "../core/errors.js";
 import { libc, type PollHandle, poll } from "./libc.js";
 
-const F_SETFD = 2;
-const FD_CLOEXEC = 1;
 const F_SETFL = 4;
 const READ_BYTES = 64 << 10;
 /** The most that a pipe can be made to hold without privilege. */
 const MAX_PIPE_BYTES = 1 << 20;
 
 const scratch = Buffer.allocUnsafeSlow(READ_BYTES);
-
-/** Keeps the descriptors that the agent inherited from its commands. Its own are already marked. */
-export function hideInheritedDescriptors(): void {
-  for (const fd of readdirSync("/proc/self/fd").map(Number)) {
-    try {
-      if (fd > 2) libc.fcntl(fd, F_SETFD, FD_CLOEXEC);
-    } catch {
-      // The listing includes the descriptor that it was read through, which is now closed.
-    }
-  }
-}
 
 /** The agent's end of a command's output. It closes itself when the last writer has gone. */
 export class Source {

@@ -2,7 +2,6 @@
 import { readFileSync } from "node:fs";
 import { fromBinary } from "@bufbuild/protobuf";
 import { BootstrapSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import { hideInheritedDescriptors } from "./descriptors.js";
 import { hostProcess } from "./hosted-process.js";
 import { prepareRoot } from "./prepare-root.js";
 import { serve } from "./server.js";
@@ -17,7 +16,6 @@ for (const signal of ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGU
   process.on(signal, () => {});
 }
 process.umask(0o022);
-hideInheritedDescriptors();
 
 prepareRoot(instance);
 const workload = hostProcess(instance, { cmd: instance.startCmd, stdio: "merged" });

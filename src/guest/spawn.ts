@@ -8,6 +8,8 @@ import { libc } from "./libc.js";
 const POSIX_SPAWN_SETSIGDEF = 0x04;
 const POSIX_SPAWN_SETSIGMASK = 0x08;
 const POSIX_SPAWN_SETSID = 0x80;
+const SYS_CLOSE_RANGE = 436;
+const CLOSE_RANGE_CLOEXEC = 4;
 /** More than the size of any of the C library's opaque spawn structures. */
 const OPAQUE_BYTES = 512;
 
@@ -28,6 +30,7 @@ export function spawn(launch: Launch, [stdin, stdout, stderr]: ChildEnds): numbe
   const env = Object.entries(launch.env).map(([name, value]) => `${name}=${value}`);
   const pid = new Int32Array(1);
   const actions = Buffer.alloc(OPAQUE_BYTES);
+  hideDescriptors();
   libc.initActions(actions);
   try {
     if (typeof stdin === "string") libc.addOpen(actions, 0, stdin, constants.O_RDWR, 0);
@@ -47,6 +50,15 @@ export function spawn(launch: Launch, [stdin, stdout, stderr]: ChildEnds): numbe
     return pid[0] ?? 0;
   } finally {
     libc.destroyActions(actions);
+  }
+}
+
+/** The agent's own are marked close-on-exec, but not those it inherited or that OpenSSL opens. */
+function hideDescriptors(): void {
+  try {
+    libc.syscall(SYS_CLOSE_RANGE, 3, 0xffffffff, CLOSE_RANGE_CLOEXEC);
+  } catch {
+    // Linux before 5.11 lacks the call. A stray /dev/urandom is no reason to refuse a command.
   }
 }
 

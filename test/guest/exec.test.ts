@@ -178,26 +178,36 @@ describe("a signal", () => {
 });
 
 describe("a stream", () => {
-  test("that breaks leaves its command running, unblocked and with stdin open", async () => {
-    const { guest, port, dir, read } = await startAgent();
+  /** Stands between a client and the agent, so that a test can break their connection. */
+  async function startProxy(port: number) {
     const sockets: Socket[] = [];
     const proxy = createServer((near) => {
       const far = connect(port, "127.0.0.1");
       sockets.push(near, far);
       near.pipe(far).pipe(near);
+      for (const socket of sockets) socket.on("error", () => {});
     }).listen(0, "127.0.0.1");
     onTestFinished(() => void proxy.close());
     await once(proxy, "listening");
-    const cmd = sh(`echo up; until [ -e go ]; do sleep 0.05; done
-      head -c 30000000 /dev/zero; timeout 1 cat; echo $? > status`);
-    const command = open(clientOf((proxy.address() as AddressInfo).port), { cmd });
-    await eventually(() => expect(command.seen.stdout).toBe("up\n"));
-    for (const socket of sockets) socket.resetAndDestroy();
-    await expect(command.result).rejects.toThrow();
-    await writeFile(join(dir, "go"), "");
-    await eventually(async () => expect(await read("status")).toBe("124\n"));
-    expect((await guest.health({})).alive).toBe(true);
-  });
+    return { sockets, client: clientOf((proxy.address() as AddressInfo).port) };
+  }
+
+  test.for(["resetAndDestroy", "destroy"] as const)(
+    "that breaks by %s leaves its command running, unblocked and with stdin open",
+    async (breakBy) => {
+      const { guest, port, dir, read } = await startAgent();
+      const { sockets, client } = await startProxy(port);
+      const cmd = sh(`echo up; until [ -e go ]; do sleep 0.05; done
+        head -c 30000000 /dev/zero; timeout 1 cat; echo $? > status`);
+      const command = open(client, { cmd });
+      await eventually(() => expect(command.seen.stdout).toBe("up\n"));
+      for (const socket of sockets) socket[breakBy]();
+      await expect(command.result).rejects.toThrow();
+      await writeFile(join(dir, "go"), "");
+      await eventually(async () => expect(await read("status")).toBe("124\n"));
+      expect((await guest.health({})).alive).toBe(true);
+    },
+  );
 
   test("must have one start frame, first, and the server's frames do nothing", async () => {
     const { guest } = await startAgent();
