@@ -10,6 +10,8 @@ const POSIX_SPAWN_SETSIGMASK = 0x08;
 const POSIX_SPAWN_SETSID = 0x80;
 const SYS_CLOSE_RANGE = 436;
 const CLOSE_RANGE_CLOEXEC = 4;
+/** Older releases of gVisor take any higher number as negative, and then do nothing. */
+const LAST_FD = 2 ** 31 - 1;
 /** More than the size of any of the C library's opaque spawn structures. */
 const OPAQUE_BYTES = 512;
 
@@ -56,7 +58,7 @@ export function spawn(launch: Launch, [stdin, stdout, stderr]: ChildEnds): numbe
 /** The agent's own are marked close-on-exec, but not those it inherited or that OpenSSL opens. */
 function hideDescriptors(): void {
   try {
-    libc.syscall(SYS_CLOSE_RANGE, 3, 0xffffffff, CLOSE_RANGE_CLOEXEC);
+    libc.syscall(SYS_CLOSE_RANGE, 3, LAST_FD, CLOSE_RANGE_CLOEXEC);
   } catch {
     // Linux before 5.11 lacks the call. A stray /dev/urandom is no reason to refuse a command.
   }
