@@ -34,6 +34,11 @@ export function isDigest(text: string): boolean {
   return /^sha256:[0-9a-f]{64}$/.test(text);
 }
 
+/** Whether the text names an image on the node's own host. Any text may be asked about. */
+export function isLocalForm(text: string): boolean {
+  return FILE_FORM.test(text.trim()) || text.trim().startsWith(DAEMON_PREFIX);
+}
+
 /** Reads a registry reference as Docker does, or one of skopeo's local forms. */
 export function parseImageSource(typed: string): ImageSource {
   const text = typed.trim();

@@ -59,6 +59,8 @@ export function addHostVerbs(program: Command, context: Context): void {
       const { serve } = await import("../../node/serve.js");
       const { dataDir, listen = [DEFAULT_SOCKET], allowAnonymous, runsc, subnet, dns = [] } = flags;
       await serve({ dataDir, listen, allowAnonymous, runsc, subnet, dns });
+      // Open streams and unfinished operations would keep the process alive.
+      process.exit(0);
     });
 }
 

@@ -1,0 +1,36 @@
+import { Code, ConnectError } from "@connectrpc/connect";
+import type { GuestChannel } from "../channel/guest-channel.js";
+import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
+import { BaristaError } from "../core/errors.js";
+import { wrongState } from "../core/states.js";
+import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Services } from "../operations/services.js";
+
+/** The statuses with which a guest turns down a request, as opposed to failing to answer. */
+const REFUSALS = [
+  Code.InvalidArgument,
+  Code.NotFound,
+  Code.PermissionDenied,
+  Code.FailedPrecondition,
+  Code.ResourceExhausted,
+];
+
+/** The channel to a running instance's guest. */
+export function reachGuest(services: Services, idOrName: string, action: string): GuestChannel {
+  const record = services.journal.read.instance(idOrName);
+  if (record.instance.state === InstanceState.RUNNING) return services.sandboxes.channelTo(record);
+  throw wrongState(record.instance, action, ErrorReason.GUEST_UNREACHABLE);
+}
+
+/** What to tell a client whose call failed in the guest. Nothing of the guest's passes unchecked. */
+export function guestFailure(channel: GuestChannel, caught: unknown): BaristaError {
+  if (channel.closed.aborted) {
+    const message = "The stream was cut, because the instance was paused, captured or stopped.";
+    return new BaristaError(ErrorReason.GUEST_UNREACHABLE, message);
+  }
+  if (caught instanceof ConnectError && REFUSALS.includes(caught.code)) {
+    const message = quoteGuest(caught.rawMessage);
+    return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: caught.code });
+  }
+  return guestUnreachable(caught);
+}

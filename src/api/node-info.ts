@@ -1,0 +1,32 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { messageOf } from "../core/errors.js";
+import { type NodeInfoSchema, SubstrateHealth } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Services } from "../operations/services.js";
+import type { Runtime } from "../runtimes/runtime.js";
+
+export interface Identity {
+  nodeId: string;
+  agentVersion: string;
+}
+
+export async function nodeInfo(
+  identity: Identity,
+  { host, sandboxes }: Services,
+): Promise<MessageInitShape<typeof NodeInfoSchema>> {
+  return {
+    ...identity,
+    arch: host.arch,
+    cpuClass: host.cpuClass,
+    runtimes: await Promise.all(sandboxes.runtimes.map(describe)),
+    totalResources: { vcpu: host.cpus },
+  };
+}
+
+async function describe(runtime: Runtime) {
+  const health = await runtime.probe().then(
+    (healthDetail) => ({ health: SubstrateHealth.HEALTHY, healthDetail }),
+    (error) => ({ health: SubstrateHealth.UNREACHABLE, healthDetail: messageOf(error) }),
+  );
+  const { name, capabilities, bundleRef } = runtime;
+  return { name, capabilities, version: bundleRef, ...health };
+}

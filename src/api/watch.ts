@@ -1,0 +1,51 @@
+import { EventEmitter, once } from "node:events";
+import { hasEnded } from "../core/states.js";
+import type { Event, Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Journal } from "../journal/journal.js";
+
+const EVENT_PAGE = 256;
+
+/**
+ * The events after a cursor, without end. They are always read from the journal, so a slow reader
+ * costs no memory and misses nothing.
+ */
+export async function* watchEvents(
+  journal: Journal,
+  after: bigint,
+  instanceId: string,
+  signal: AbortSignal,
+): AsyncGenerator<Event> {
+  let cursor = after;
+  for (;;) {
+    const page = journal.read.eventsAfter(cursor, instanceId, EVENT_PAGE);
+    if (page.length === 0) await once(journal, "event", { signal });
+    cursor = page.at(-1)?.cursor ?? cursor;
+    yield* page;
+  }
+}
+
+/** The operation as it is, and after each change. A slow reader skips to the latest. */
+export async function* watchOperation(
+  journal: Journal,
+  opId: string,
+  signal: AbortSignal,
+): AsyncGenerator<Operation> {
+  let latest = journal.read.operation(opId).operation;
+  const changes = new EventEmitter();
+  const update = (operation: Operation) => {
+    if (operation.opId !== latest.opId) return;
+    latest = operation;
+    changes.emit("change");
+  };
+  journal.on("operation", update);
+  try {
+    for (;;) {
+      const sent = latest;
+      yield sent;
+      if (hasEnded(sent)) return;
+      if (latest === sent) await once(changes, "change", { signal });
+    }
+  } finally {
+    journal.off("operation", update);
+  }
+}

@@ -1,0 +1,109 @@
+import { type ClientHttp2Session, connect } from "node:http2";
+import type { Duplex } from "node:stream";
+import { setTimeout } from "node:timers/promises";
+import { type Client, createClient, type Interceptor } from "@connectrpc/connect";
+import { createGrpcTransport } from "@connectrpc/connect-node";
+import { withDeadline } from "../core/deadline.js";
+import { BaristaError, hasErrno, messageOf } from "../core/errors.js";
+import { TOKEN_HEADER } from "../core/guest-layout.js";
+import { GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+
+/** The guest is untrusted, so this is all that one reply can make the node hold. */
+const MAX_REPLY_BYTES = 1 << 20;
+const WINDOW_BYTES = 1 << 20;
+const CONNECT_TIMEOUT_MS = 20_000;
+
+export type GuestClient = Client<typeof GuestAgent>;
+
+export interface GuestChannel {
+  readonly client: GuestClient;
+  /** Aborted once the channel is closed. */
+  readonly closed: AbortSignal;
+  /** Breaks every stream on the channel, and refuses further calls. */
+  close(): void;
+}
+
+export interface GuestEndpoint {
+  token: string;
+  connect(signal: AbortSignal): Promise<Duplex>;
+  isAlive(): Promise<boolean>;
+}
+
+/** One HTTP/2 connection to a guest agent. It is made on first use, and again if it breaks. */
+export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
+  const closing = new AbortController();
+  let current: Promise<ClientHttp2Session> | undefined;
+
+  async function session(): Promise<ClientHttp2Session> {
+    closing.signal.throwIfAborted();
+    current ??= withDeadline(CONNECT_TIMEOUT_MS, closing.signal, (signal) =>
+      dial(endpoint, signal),
+    ).then(
+      (socket) => startSession(socket).once("close", forget),
+      (error) => {
+        forget();
+        throw error;
+      },
+    );
+    return current;
+  }
+  function forget(): void {
+    current = undefined;
+  }
+
+  const withToken: Interceptor = (next) => (request) => {
+    request.header.set(TOKEN_HEADER, endpoint.token);
+    return next(request);
+  };
+  const transport = createGrpcTransport({
+    baseUrl: "http://guest",
+    interceptors: [withToken],
+    readMaxBytes: MAX_REPLY_BYTES,
+    acceptCompression: [],
+    sessionManager: {
+      authority: "http://guest",
+      request: async (method, path, headers, options) =>
+        (await session()).request({ ...headers, ":method": method, ":path": path }, options),
+      notifyResponseByteRead() {},
+    },
+  });
+
+  return {
+    client: createClient(GuestAgent, transport),
+    closed: closing.signal,
+    close() {
+      closing.abort(unreachable("The channel to the guest was closed."));
+      current?.then((open) => open.destroy(closing.signal.reason), forget);
+    },
+  };
+}
+
+function startSession(socket: Duplex): ClientHttp2Session {
+  const session = connect("http://guest", {
+    createConnection: () => socket,
+    settings: { initialWindowSize: WINDOW_BYTES, enablePush: false },
+  });
+  session.once("connect", () => session.setLocalWindowSize(16 * WINDOW_BYTES));
+  // Each stream on the session reports the failure to its own caller.
+  return session.on("error", () => {});
+}
+
+/** A guest that has just booted refuses connections until its agent listens. */
+async function dial(endpoint: GuestEndpoint, signal: AbortSignal): Promise<Duplex> {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await endpoint.connect(signal);
+    } catch (error) {
+      if (!(await endpoint.isAlive())) throw unreachable("The sandbox has ended.");
+      if (signal.aborted || !hasErrno(error, "ECONNREFUSED")) {
+        throw unreachable(`The guest agent does not answer (${messageOf(error)}).`);
+      }
+      await setTimeout(Math.min(3 + attempt / 10, 100));
+    }
+  }
+}
+
+function unreachable(message: string): BaristaError {
+  return new BaristaError(ErrorReason.GUEST_UNREACHABLE, message);
+}

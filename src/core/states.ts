@@ -1,0 +1,47 @@
+import { Code } from "@connectrpc/connect";
+import {
+  ErrorReason,
+  type Instance,
+  type Operation,
+  OperationState,
+  InstanceState as State,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { BaristaError } from "./errors.js";
+
+/** The state machine: where each verb may begin, and the state that it passes through. */
+const transitions = {
+  start: { from: [State.CREATED, State.STOPPED, State.FAILED], through: State.STARTING },
+  stop: { from: [State.RUNNING, State.FAILED], through: State.STOPPING },
+  pause: { from: [State.RUNNING], through: State.PAUSING },
+  resume: { from: [State.PAUSED], through: State.RESUMING },
+} satisfies Record<string, { from: State[]; through: State }>;
+
+export type Transition = keyof typeof transitions;
+
+const nextStep: Partial<Record<State, string>> = {
+  [State.CREATED]: " Start it first.",
+  [State.STOPPED]: " Start it first.",
+  [State.PAUSED]: " Resume it first.",
+  [State.FAILED]: " Start it again, or destroy it.",
+};
+
+/** The state that the verb puts the instance in. It throws if the verb is not legal now. */
+export function beginTransition(instance: Instance, verb: Transition): State {
+  const { from, through } = transitions[verb];
+  if ((from as State[]).includes(instance.state)) return through;
+  throw wrongState(instance, verb, ErrorReason.INVALID_SPEC);
+}
+
+export function wrongState(instance: Instance, action: string, reason: ErrorReason): BaristaError {
+  const advice = nextStep[instance.state] ?? "";
+  const message = `Cannot ${action} ${displayName(instance)}: it is ${State[instance.state]}.${advice}`;
+  return new BaristaError(reason, message, { code: Code.FailedPrecondition });
+}
+
+export function displayName(instance: Instance): string {
+  return `instance ${instance.policy?.name || instance.spec?.instanceId}`;
+}
+
+export function hasEnded(operation: Operation): boolean {
+  return operation.state === OperationState.DONE || operation.state === OperationState.FAILED;
+}

@@ -1,0 +1,116 @@
+import { create, equals, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
+import { timestampFromMs, timestampMs } from "@bufbuild/protobuf/wkt";
+import {
+  InstanceRecordSchema,
+  OperationRecordSchema,
+  SnapshotRecordSchema,
+} from "../gen/barista/journal/v1/journal_pb.js";
+import {
+  type Event,
+  EventSchema,
+  InstanceState,
+  NetworkPolicySchema,
+  type OciImageRef,
+  type Operation,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Queries } from "./queries.js";
+import { type InstanceRecord, idOf, type OperationRecord, type SnapshotRecord } from "./records.js";
+import type { Write } from "./writer.js";
+
+/**
+ * Collects changes that are then stored together or not at all. No other transaction runs
+ * meanwhile, so what `read` shows stays true, though it does not show this transaction's changes.
+ */
+export class Transaction {
+  readonly events: Event[] = [];
+  readonly operations: Operation[] = [];
+  readonly #writes: Write[] = [];
+  readonly #edited = new Map<string, InstanceRecord>();
+
+  constructor(
+    readonly read: Queries,
+    readonly nowMs: number,
+  ) {}
+
+  addInstance(record: InstanceRecord): void {
+    this.#edited.set(idOf(record), record);
+  }
+
+  /** The instance's record, to be changed in place. */
+  edit(instanceId: string): InstanceRecord {
+    const record = this.#edited.get(instanceId) ?? this.read.instance(instanceId);
+    this.#edited.set(instanceId, record);
+    return record;
+  }
+
+  /** Stores an operation. The idempotency key is given when it is first stored. */
+  putOperation(record: OperationRecord, key?: string): void {
+    const { opId, instanceId, finishedAt } = record.operation;
+    this.operations.push(record.operation);
+    this.#writes.push([
+      `INSERT INTO operations VALUES (?, ?, ?, ?, ?) ON CONFLICT (id)
+       DO UPDATE SET finished_ms = excluded.finished_ms, record = excluded.record`,
+      opId,
+      key ?? null,
+      instanceId || null,
+      finishedAt ? timestampMs(finishedAt) : null,
+      toBinary(OperationRecordSchema, record),
+    ]);
+  }
+
+  putSnapshot(record: SnapshotRecord): void {
+    const { snapshotId, instanceId } = record.snapshot;
+    const bytes = toBinary(SnapshotRecordSchema, record);
+    this.#writes.push(["REPLACE INTO snapshots VALUES (?, ?, ?)", snapshotId, instanceId, bytes]);
+  }
+
+  deleteSnapshot(snapshotId: string): void {
+    this.#writes.push(["DELETE FROM snapshots WHERE id = ?", snapshotId]);
+  }
+
+  nameImage(name: string, { image, digest }: OciImageRef): void {
+    this.#writes.push(["REPLACE INTO image_names VALUES (?, ?, ?)", name, image, digest]);
+  }
+
+  putSetting(name: string, value: string): void {
+    this.#writes.push(["REPLACE INTO settings VALUES (?, ?)", name, value]);
+  }
+
+  emit(content: MessageInitShape<typeof EventSchema>): void {
+    const event = create(EventSchema, content);
+    event.cursor = (this.events.at(-1)?.cursor ?? this.read.lastCursor()) + 1n;
+    event.at = timestampFromMs(this.nowMs);
+    this.events.push(event);
+    this.#writes.push([
+      "INSERT INTO events VALUES (?, ?, ?, ?)",
+      event.cursor,
+      event.instanceId,
+      this.nowMs,
+      toBinary(EventSchema, event),
+    ]);
+  }
+
+  /** All that has to be written. */
+  writes(): Write[] {
+    const instances = [...this.#edited].map(([id, record]): Write => {
+      const { state, policy, spec } = record.instance;
+      const hasOpenings =
+        !!spec.network && !equals(NetworkPolicySchema, spec.network, create(NetworkPolicySchema));
+      record.instance.updatedAt = timestampFromMs(this.nowMs);
+      // A destroyed instance gives up its name and its address.
+      const alive = state !== InstanceState.DESTROYED;
+      return [
+        `INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+         state = excluded.state, name = excluded.name, address = excluded.address,
+         has_openings = excluded.has_openings, record = excluded.record`,
+        id,
+        state,
+        (alive && policy?.name) || null,
+        (alive && record.address) || null,
+        Number(alive && state !== InstanceState.DESTROYING && hasOpenings),
+        toBinary(InstanceRecordSchema, record),
+      ];
+    });
+    return [...instances, ...this.#writes];
+  }
+}

@@ -1,0 +1,126 @@
+import { createHash } from "node:crypto";
+import { writeFile } from "node:fs/promises";
+import pLimit from "p-limit";
+import { messageOf } from "../core/errors.js";
+import { HOST_NAME } from "../core/guest-layout.js";
+import { run } from "../host/programs.js";
+import { type Grant, renderFirewall } from "./firewall.js";
+import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
+
+// Each link has two ends and nothing else on it, so all links can use the same pair.
+const HOST_MAC = "02:ba:00:00:00:01";
+const GUEST_MAC = "02:ba:00:00:00:02";
+
+/** Scripts for `ip -batch` that join a sandbox's network namespace to the host's. */
+export interface LinkPlan {
+  /** Runs first, in the host's namespace, with the sandbox's namespace open as descriptor 4. */
+  host: string;
+  /** Runs in the sandbox's namespace. */
+  guest: string;
+}
+
+/** The node's network: one routed link for each sandbox, behind one nftables table. */
+export class Network {
+  readonly table: string;
+  readonly linkPrefix: string;
+  readonly #inTurn = pLimit(1);
+  #applied = "";
+
+  constructor(
+    nodeId: string,
+    readonly subnet: Subnet,
+    private readonly resolvers: string[],
+  ) {
+    this.table = `barista_${nodeId}`;
+    // A link's name has room for 15 characters, too few for the node's id.
+    this.linkPrefix = `bar${createHash("sha256").update(nodeId).digest("hex").slice(0, 8)}`;
+  }
+
+  async up(): Promise<void> {
+    const addresses = this.#nodeAddresses().map((address) => `address replace ${address} dev lo`);
+    // The route keeps packets for a paused instance from leaving by the default route.
+    await ip([...addresses, `route replace unreachable ${this.subnet.cidr}`]);
+    await writeFile("/proc/sys/net/ipv4/ip_forward", "1");
+  }
+
+  /** Removes what `up` and `allow` made. Only a node with no sandboxes may do this. */
+  async down(): Promise<void> {
+    const addresses = this.#nodeAddresses().map((address) => `address delete ${address} dev lo`);
+    await ip([...addresses, `route delete unreachable ${this.subnet.cidr}`]);
+    await run("nft", ["delete", "table", "inet", this.table]);
+  }
+
+  /** Puts the walls in place, with exactly these openings. They are read when it is their turn. */
+  allow(grants: () => Grant[]): Promise<void> {
+    return this.#inTurn(async () => {
+      const { table, linkPrefix, subnet, resolvers } = this;
+      const script = renderFirewall({ table, linkPrefix, subnet, resolvers, grants: grants() });
+      if (script !== this.#applied) await run("nft", ["-f", "-"], { input: script });
+      this.#applied = script;
+    });
+  }
+
+  linkName(address: string): string {
+    const [, , high, low] = address.split(".").map(Number);
+    return this.linkPrefix + Buffer.of(high ?? 0, low ?? 0).toString("hex");
+  }
+
+  planLink(address: string): LinkPlan {
+    const link = this.linkName(address);
+    const { gateway } = this.subnet;
+    const peer = `peer name eth0 address ${GUEST_MAC} netns /proc/self/fd/4`;
+    // Fixed neighbours spare the first packet after a resume an ARP exchange.
+    return {
+      host: lines([
+        `link add ${link} address ${HOST_MAC} type veth ${peer}`,
+        `link set ${link} addrgenmode none`,
+        `link set ${link} up`,
+        `route replace ${address} dev ${link} src ${gateway}`,
+        `neighbour replace ${address} lladdr ${GUEST_MAC} dev ${link}`,
+      ]),
+      guest: lines([
+        "link set lo up",
+        "link set eth0 addrgenmode none",
+        `address add ${address}/32 dev eth0`,
+        "link set eth0 up",
+        `route add ${gateway} dev eth0`,
+        `route add default via ${gateway}`,
+        `neighbour replace ${gateway} lladdr ${HOST_MAC} dev eth0`,
+      ]),
+    };
+  }
+
+  /** Lets the firewall redirect a link's packets to the host's loopback. */
+  finishLink(address: string): Promise<void> {
+    return writeFile(`/proc/sys/net/ipv4/conf/${this.linkName(address)}/route_localnet`, "1");
+  }
+
+  /** A link also goes with its namespace, but only some time later, when a resume may need its name. */
+  async removeLink(link: string): Promise<void> {
+    await ip([`link delete ${link}`]).catch((error) => {
+      if (!/Cannot find device|No such device/.test(messageOf(error))) throw error;
+    });
+  }
+
+  /** The files that tell a guest its name and where to look up others. */
+  guestFiles(hostname: string, address: string): Record<string, string> {
+    const resolvers = this.#nodeAddresses().slice(0, this.resolvers.length);
+    return {
+      "/etc/hostname": lines([hostname]),
+      "/etc/resolv.conf": lines(resolvers.map((resolver) => `nameserver ${resolver}`)),
+      "/etc/hosts": lines([
+        "127.0.0.1 localhost",
+        "::1 localhost",
+        `${address} ${hostname}`,
+        `${this.subnet.gateway} ${HOST_NAME}`,
+      ]),
+    };
+  }
+
+  #nodeAddresses(): string[] {
+    return Array.from({ length: NODE_ADDRESSES }, (_, n) => this.subnet.address(n + 1));
+  }
+}
+
+const lines = (list: string[]) => list.map((line) => `${line}\n`).join("");
+const ip = (commands: string[]) => run("ip", ["-batch", "-"], { input: lines(commands) });

@@ -1,0 +1,70 @@
+import { randomInt } from "node:crypto";
+import { BlockList, isIPv4 } from "node:net";
+import { BaristaError, invalid } from "../core/errors.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { run } from "../host/programs.js";
+
+/** The first addresses are the node's: the gateway, and one more for each further resolver. */
+export const NODE_ADDRESSES = 3;
+
+/** A range of IPv4 addresses, from which each instance has one. */
+export class Subnet {
+  readonly #base: number;
+  readonly #size: number;
+
+  constructor(readonly cidr: string) {
+    const [address = "", prefix = ""] = cidr.split("/");
+    this.#base = address.split(".").reduce((sum, part) => sum * 256 + Number(part), 0);
+    this.#size = 2 ** (32 - Number(prefix));
+    if (!isIPv4(address) || !/^(1[6-9]|2[0-8])$/.test(prefix) || this.#base % this.#size !== 0) {
+      throw invalid(`"${cidr}" is not an IPv4 network from /16 to /28, such as 198.18.0.0/19.`);
+    }
+  }
+
+  /** Takes a part of the range that is set aside for benchmarks, and that no route here overlaps. */
+  static async choose(): Promise<Subnet> {
+    const routes: { dst: string }[] = JSON.parse(await run("ip", ["-4", "-json", "route"]));
+    const routed = routes.map(({ dst }) => dst).filter((dst) => /^198\.1[89]\./.test(dst));
+    const free = Array.from(
+      { length: 16 },
+      (_, n) => `198.${18 + (n >> 3)}.${(n % 8) * 32}.0/19`,
+    ).filter((cidr) => !routed.some((route) => overlap(cidr, route)));
+    // A random choice keeps clear of nodes that are not running just now, most of the time.
+    const cidr = free[randomInt(free.length || 1)];
+    if (cidr) return new Subnet(cidr);
+    throw invalid("This host already routes 198.18.0.0/15. Give a free range with --subnet.");
+  }
+
+  get gateway(): string {
+    return this.address(1);
+  }
+
+  address(index: number): string {
+    const value = this.#base + index;
+    return [24, 16, 8, 0].map((shift) => (value >>> shift) & 255).join(".");
+  }
+
+  /** A free address. The search starts anywhere, so that a fresh instance rarely follows an old one. */
+  allocate(isTaken: (address: string) => boolean): string {
+    const count = this.#size - NODE_ADDRESSES - 2;
+    const start = randomInt(count);
+    for (let n = 0; n < count; n++) {
+      const address = this.address(NODE_ADDRESSES + 1 + ((start + n) % count));
+      if (!isTaken(address)) return address;
+    }
+    throw new BaristaError(
+      ErrorReason.RESOURCES_EXHAUSTED,
+      `All ${count} addresses of ${this.cidr} are in use. Destroy some instances.`,
+    );
+  }
+}
+
+function overlap(a: string, b: string): boolean {
+  const holds = (outer: string, inner: string) => {
+    const [address = "", prefix = "32"] = outer.split("/");
+    const list = new BlockList();
+    list.addSubnet(address, Number(prefix));
+    return list.check(inner.split("/")[0] ?? "");
+  };
+  return holds(a, b) || holds(b, a);
+}

@@ -1,0 +1,83 @@
+import { once } from "node:events";
+import { createRequire } from "node:module";
+import { setTimeout } from "node:timers/promises";
+import type { ConnectRouter } from "@connectrpc/connect";
+import { destination, pino } from "pino";
+import { nodeService } from "../api/node-service.js";
+import { type Access, connectionHandler } from "../api/server.js";
+import { type Address, DEFAULT_SOCKET, formatAddress, parseAddress } from "../core/address.js";
+import { invalid } from "../core/errors.js";
+import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { Engine } from "../operations/engine.js";
+import { allVerbs } from "../operations/verbs/index.js";
+import { supervise } from "../policy/supervisor.js";
+import { assemble, type NodeOptions } from "./assemble.js";
+import { DataDir } from "./data-dir.js";
+import { isLoopback, type Listener, listen } from "./listen.js";
+
+/** How long a node that is told to stop lets operations finish. The next node takes up the rest. */
+const SHUTDOWN_GRACE_MS = 20_000;
+
+export interface ServeOptions extends NodeOptions {
+  dataDir: string;
+  /** Socket paths and HOST:PORT addresses. The default is DEFAULT_SOCKET. */
+  listen: string[];
+  /** Serves TCP on loopback without a token. */
+  allowAnonymous: boolean;
+}
+
+/** Runs a node until SIGTERM or SIGINT. Its sandboxes run on. */
+export async function serve(options: ServeOptions): Promise<void> {
+  const addresses = (options.listen.length > 0 ? options.listen : [DEFAULT_SOCKET]).map(
+    parseAddress,
+  );
+  addresses.forEach(checkAddress);
+  const stopRequested = Promise.race([once(process, "SIGTERM"), once(process, "SIGINT")]);
+  const log = pino({ level: process.env.BARISTA_LOG_LEVEL ?? "info", base: null }, destination(2));
+  // What a sandbox is given must be readable in it. The data directory is what keeps others out.
+  process.umask(0o022);
+
+  const dataDir = await DataDir.claim(options.dataDir);
+  const { nodeId, services, close } = await assemble(dataDir, options, log);
+  const engine = new Engine(services, allVerbs);
+  const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
+  const service = nodeService({ nodeId, agentVersion: version }, services, engine);
+  const routes = (router: ConnectRouter) => router.service(NodeAgent, service);
+
+  const listeners: Listener[] = [];
+  const supervision = new AbortController();
+  try {
+    engine.recover();
+    supervise(services, engine, supervision.signal);
+    for (const address of addresses) {
+      const access = await accessTo(address, options, dataDir);
+      listeners.push(await listen(address, connectionHandler(routes, access)));
+    }
+    for (const { address } of listeners) console.log(`LISTENING ${address}`);
+    log.info({ nodeId, dataDir: dataDir.path }, "node started");
+    await stopRequested;
+  } finally {
+    for (const { server } of listeners) server.close();
+    supervision.abort();
+    await Promise.race([engine.idle(), setTimeout(SHUTDOWN_GRACE_MS)]);
+    await close();
+    dataDir.release();
+  }
+  log.info("node stopped");
+}
+
+function checkAddress(address: Address): void {
+  if ("path" in address || isLoopback(address.host)) return;
+  throw invalid(
+    `${formatAddress(address)} is beyond loopback, where the token would travel in the clear. Listen on 127.0.0.1.`,
+  );
+}
+
+async function accessTo(
+  address: Address,
+  options: ServeOptions,
+  dataDir: DataDir,
+): Promise<Access> {
+  if ("path" in address) return "socket";
+  return options.allowAnonymous ? "anonymous" : { token: await dataDir.token() };
+}

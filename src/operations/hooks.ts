@@ -1,0 +1,47 @@
+import { create } from "@bufbuild/protobuf";
+import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
+import { type Hook, HookKind } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { type HookOutcome, HookOutcomeSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Run } from "./run.js";
+
+const DEFAULT_TIMEOUT_MS = 30_000;
+/** The guest enforces a hook's timeout. This is how much longer the node waits for it to say so. */
+const REPLY_MARGIN_MS = 5000;
+
+/** Why the workload goes on. A post-restore hook reads it in BARISTA_CAUSE. */
+export type Cause = "resume" | "failed-pause";
+
+export async function runPreSnapshotHook(run: Run): Promise<void> {
+  const hook = run.record.bootstrap?.preSnapshot;
+  run.notes.preSnapshotHook = await runHook(run, HookKind.PRE_SNAPSHOT, hook, run.operation.kind);
+}
+
+export async function runPostRestoreHook(run: Run, cause: Cause): Promise<void> {
+  await runHook(run, HookKind.POST_RESTORE, run.record.bootstrap?.postRestore, cause);
+}
+
+/** A hook never fails its operation. The outcome is unset if the guest did not answer. */
+async function runHook(
+  run: Run,
+  kind: HookKind,
+  hook: Hook | undefined,
+  cause: string,
+): Promise<HookOutcome | undefined> {
+  if (!hook?.cmd.length) return create(HookOutcomeSchema);
+  const name = `${HookKind[kind].toLowerCase()}_cmd`;
+  const timeoutMs = hook.timeoutMs || DEFAULT_TIMEOUT_MS;
+  const env = { BARISTA_CAUSE: cause, BARISTA_INSTANCE_ID: run.instanceId };
+  try {
+    const { ran, timedOut, exitCode, stderrTail } = await run.guest.runHook(
+      { kind, timeoutMs, env, runId: run.operation.opId },
+      { signal: run.signal, timeoutMs: timeoutMs + REPLY_MARGIN_MS },
+    );
+    const said = quoteGuest(stderrTail) && ` (${quoteGuest(stderrTail)})`;
+    if (timedOut) run.degrade(`HOOK_TIMEOUT: ${name} was killed after ${timeoutMs} ms${said}`);
+    else if (exitCode !== 0) run.degrade(`${name} exited with ${exitCode}${said}`);
+    return create(HookOutcomeSchema, { ran, timedOut, exitCode });
+  } catch (error) {
+    run.degrade(`${name} may not have run: ${guestUnreachable(error).message}`);
+    return undefined;
+  }
+}

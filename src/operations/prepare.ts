@@ -1,0 +1,74 @@
+import { randomBytes } from "node:crypto";
+import { create } from "@bufbuild/protobuf";
+import { invalid } from "../core/errors.js";
+import { GUEST_PORT } from "../core/guest-layout.js";
+import { required } from "../core/required.js";
+import { type Bootstrap, BootstrapSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { type InstanceSpec, ProcessSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { StoredImage } from "../images/image-store.js";
+import { sandboxOf } from "./sandboxes.js";
+import type { Services } from "./services.js";
+import type { Step } from "./verb.js";
+
+// The steps of a create. A start repeats them, which retries a create that failed and otherwise
+// finds nothing to do.
+
+export const fetchImage: Step = {
+  name: "fetch-image",
+  async run(run) {
+    const { bootstrap, instance } = run.record;
+    if (bootstrap) return;
+    const { images } = run.services;
+    const { image, digest } = required(instance.spec.template?.oci, "an instance's image");
+    const { config } =
+      (await images.get(digest)) ??
+      (await images.pull(image, { digest, signal: run.signal, onProgress: run.showProgress }));
+    const resolved = resolveBootstrap(instance.spec, config);
+    run.store((tx) => {
+      tx.edit(run.instanceId).bootstrap = resolved;
+    });
+  },
+};
+
+export const provision: Step = {
+  name: "provision",
+  async run(run) {
+    const making = run.runtime.create(sandboxOf(run.record), run.signal);
+    await Promise.all([making, updateFirewall(run.services)]);
+  },
+};
+
+/** Makes the firewall's openings those of the instances that exist. */
+export function updateFirewall({ network, journal }: Services): Promise<void> {
+  return network.allow(() =>
+    journal.read
+      .instancesWithOpenings()
+      .flatMap(({ address, instance: { spec } }) =>
+        spec.network ? { address, policy: spec.network } : [],
+      ),
+  );
+}
+
+/** Lays the spec over the image's configuration, as Docker does. */
+function resolveBootstrap(spec: InstanceSpec, image: StoredImage["config"]): Bootstrap {
+  const { process = create(ProcessSchema), hooks } = spec;
+  const startCmd = process.startCmd.length
+    ? [...process.startCmd, ...process.args]
+    : [...image.entrypoint, ...(process.args.length ? process.args : image.cmd)];
+  if (startCmd.length === 0) {
+    throw invalid(
+      "The image has no ENTRYPOINT or CMD. Give a command, as in: IMAGE -- sleep 1000.",
+    );
+  }
+  return create(BootstrapSchema, {
+    token: randomBytes(32).toString("hex"),
+    port: GUEST_PORT,
+    startCmd,
+    readyCmd: process.readyCmd,
+    env: { ...image.env, ...process.env },
+    workdir: process.workdir || image.workdir,
+    user: process.user || image.user,
+    preSnapshot: { cmd: hooks?.preSnapshotCmd, timeoutMs: hooks?.preSnapshotTimeoutMs },
+    postRestore: { cmd: hooks?.postRestoreCmd, timeoutMs: hooks?.postRestoreTimeoutMs },
+  });
+}

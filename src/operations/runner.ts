@@ -1,0 +1,179 @@
+import { create, fromBinary, type Message } from "@bufbuild/protobuf";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { BaristaError } from "../core/errors.js";
+import { required } from "../core/required.js";
+import { hasEnded } from "../core/states.js";
+import {
+  ErrorDetailSchema,
+  ErrorReason,
+  EventType,
+  InstanceState,
+  OperationState,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { OperationRecord } from "../journal/records.js";
+import type { Transaction } from "../journal/transaction.js";
+import { Run } from "./run.js";
+import type { Services } from "./services.js";
+import { enter } from "./transitions.js";
+import type { Verb } from "./verb.js";
+
+const JOURNAL_RETRY_MS = 1000;
+
+/** Takes one operation from its last durable step to DONE or FAILED. */
+export class Runner {
+  /** Resolves once the operation acts on its instance no more. */
+  readonly settled: Promise<void>;
+  /** Resolves once it has tidied up as well. */
+  readonly ended: Promise<void>;
+  readonly #cancelled = new AbortController();
+  readonly #run: Run<Message>;
+
+  constructor(
+    private readonly services: Services,
+    private readonly verb: Verb,
+    record: OperationRecord,
+    how: "accepted" | "interrupted",
+    /** The instance's previous operation. If it is still at work, this one has cancelled it. */
+    previous: Runner | undefined,
+  ) {
+    const request = fromBinary(verb.request, record.request);
+    this.#run = new Run(services, record, request, this.#cancelled.signal);
+    if (previous) previous.#cancelled.abort(new Error("The operation was cancelled."));
+    this.settled = Promise.resolve(previous?.settled).then(() => this.#drive(how));
+    this.ended = this.settled.then(async () => {
+      await Promise.all([
+        previous?.ended,
+        ...this.#run.afterwards.map((tidy) => this.#attempt(tidy)),
+      ]);
+    });
+  }
+
+  async #drive(how: "accepted" | "interrupted"): Promise<void> {
+    const { failure, operation } = this.#run.stored;
+    try {
+      if (failure) throw new BaristaError(failure.reason, failure.message);
+      if (how === "interrupted" && this.#isReversible()) throw interrupted(operation.kind);
+      for (const planned of operation.steps.filter(({ done }) => !done)) {
+        this.#run.signal.throwIfAborted();
+        await this.#runStep(planned.name);
+      }
+    } catch (error) {
+      if (!this.#run.signal.aborted) await this.#fail(BaristaError.from(error));
+    }
+  }
+
+  async #runStep(name: string): Promise<void> {
+    const run = this.#run;
+    const step = this.verb.steps.find((defined) => defined.name === name);
+    const started = performance.now();
+    await required(step, `the step ${name} of ${this.verb.kind}`).run(run);
+    const durationMs = performance.now() - started;
+
+    await this.#commit(this.#isReversible() ? "once" : "until stored", (tx, record) => {
+      const { steps } = record.operation;
+      Object.assign(
+        required(
+          steps.find(({ done }) => !done),
+          "a step",
+        ),
+        { done: true, durationMs },
+      );
+      if (steps.some(({ done }) => !done)) return beginStep(tx, record);
+      this.verb.finish(run, tx);
+      endOperation(tx, record);
+    });
+  }
+
+  async #fail(error: BaristaError): Promise<void> {
+    const run = this.#run;
+    const { opId, kind, instanceId } = run.operation;
+    this.services.log.warn({ opId, kind, instanceId, error: error.message }, "operation failed");
+    run.changes = [];
+    run.stored.failure = create(ErrorDetailSchema, {
+      reason: error.reason,
+      message: error.message,
+    });
+    // A workload must not stay frozen because the journal is full, so the undoing does not wait.
+    await this.#attempt(() => this.#commit("once", () => {}));
+
+    await this.verb.undo(run, error).catch((caught) => {
+      run.degrade(`cleaning up failed too: ${BaristaError.from(caught).message}`);
+      run.changes = instanceId ? [(tx) => enter(tx, run.operation, InstanceState.FAILED)] : [];
+    });
+    await this.#commit("until stored", endOperation);
+  }
+
+  /** Stores the operation with all that its step collected. A cancelled one stores nothing more. */
+  async #commit(
+    effort: "once" | "until stored",
+    advance: (tx: Transaction, record: OperationRecord) => void,
+  ): Promise<void> {
+    const run = this.#run;
+    const { journal, clock, log } = this.services;
+    const change = (tx: Transaction) => {
+      if (hasEnded(tx.read.operation(run.operation.opId).operation)) return undefined;
+      // The run's own record changes only if the commit succeeds.
+      const record = structuredClone(run.stored);
+      for (const event of run.events) tx.emit(event);
+      for (const stored of run.changes) stored(tx);
+      advance(tx, record);
+      tx.putOperation(record);
+      return record;
+    };
+    for (;;) {
+      try {
+        const record = await journal.commit(change);
+        if (record) Object.assign(run.stored, structuredClone(record));
+        else this.#cancelled.abort(new Error("The operation was cancelled."));
+        run.events = [];
+        run.changes = [];
+        return;
+      } catch (error) {
+        if (effort === "once" || !(error instanceof BaristaError)) throw error;
+        log.error({ opId: run.operation.opId, error: error.message }, "waiting for the journal");
+        await clock.sleep(JOURNAL_RETRY_MS);
+      }
+    }
+  }
+
+  #isReversible(): boolean {
+    const { pointOfNoReturn } = this.verb;
+    return this.#run.operation.steps.some(({ name, done }) => name === pointOfNoReturn && !done);
+  }
+
+  async #attempt(work: () => Promise<void>): Promise<void> {
+    await work().catch((err) => this.services.log.warn({ opId: this.#run.operation.opId, err }));
+  }
+}
+
+/** Announces the operation's next step. */
+export function beginStep(tx: Transaction, { operation }: OperationRecord): void {
+  const { opId, instanceId, steps } = operation;
+  operation.currentStep = steps.find(({ done }) => !done)?.name ?? "";
+  tx.emit({ type: EventType.OPERATION_PROGRESS, opId, instanceId, message: operation.currentStep });
+}
+
+/** Marks the operation FAILED if it has a failure, and DONE otherwise. */
+export function endOperation(tx: Transaction, record: OperationRecord): void {
+  const { operation, failure } = record;
+  const { opId, instanceId } = operation;
+  operation.state = failure ? OperationState.FAILED : OperationState.DONE;
+  operation.finishedAt = timestampFromMs(tx.nowMs);
+  if (failure) operation.error = failure;
+  else operation.currentStep = "";
+  // The request may hold secrets, and only its hash is needed from here on.
+  record.request = new Uint8Array();
+  tx.emit({
+    type: EventType.OPERATION_PROGRESS,
+    opId,
+    instanceId,
+    message: failure ? "failed" : "done",
+  });
+}
+
+function interrupted(kind: string): BaristaError {
+  return new BaristaError(
+    ErrorReason.UNSPECIFIED,
+    `The node restarted during the ${kind}, so it was undone. Try again.`,
+  );
+}

@@ -1,0 +1,63 @@
+import type { GuestChannel, GuestEndpoint } from "../channel/guest-channel.js";
+import { BaristaError } from "../core/errors.js";
+import { required } from "../core/required.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { type InstanceRecord, idOf } from "../journal/records.js";
+import type { Runtime, Sandbox } from "../runtimes/runtime.js";
+
+/** Leads from an instance's record to its runtime and to its guest. */
+export class Sandboxes {
+  readonly #channels = new Map<string, GuestChannel>();
+
+  constructor(
+    /** The default runtime comes first. */
+    readonly runtimes: Runtime[],
+    private readonly openChannel: (endpoint: GuestEndpoint) => GuestChannel,
+  ) {}
+
+  runtimeOf({ instance }: InstanceRecord): Runtime {
+    const runtime = this.runtimes.find(({ name }) => name === instance.runtime);
+    if (runtime) return runtime;
+    throw new BaristaError(
+      ErrorReason.SUBSTRATE_UNAVAILABLE,
+      `This node was started without the ${instance.runtime} runtime. "barista doctor" says why.`,
+    );
+  }
+
+  /** The channel to an instance's guest. Each sandbox gets a new one, and so does each capture. */
+  channelTo(record: InstanceRecord): GuestChannel {
+    const runtime = this.runtimeOf(record);
+    const sandbox = sandboxOf(record);
+    const channel =
+      this.#channels.get(sandbox.instanceId) ??
+      this.openChannel({
+        token: sandbox.bootstrap.token,
+        connect: (signal) => runtime.connect(sandbox, signal),
+        isAlive: () => runtime.isAlive(sandbox.instanceId),
+      });
+    this.#channels.set(sandbox.instanceId, channel);
+    return channel;
+  }
+
+  closeChannel(instanceId: string): void {
+    this.#channels.get(instanceId)?.close();
+    this.#channels.delete(instanceId);
+  }
+
+  async release(record: InstanceRecord): Promise<void> {
+    this.closeChannel(idOf(record));
+    await this.runtimeOf(record).release(idOf(record));
+  }
+}
+
+export function sandboxOf(record: InstanceRecord): Sandbox {
+  const { spec, resources } = record.instance;
+  return {
+    instanceId: spec.instanceId,
+    imageDigest: required(spec.template?.oci, "an instance's image").digest,
+    resources,
+    address: record.address,
+    bundleRef: record.bundleRef,
+    bootstrap: required(record.bootstrap, "an instance's bootstrap"),
+  };
+}

@@ -1,0 +1,67 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { BaristaError } from "../core/errors.js";
+import { beginTransition, displayName, type Transition } from "../core/states.js";
+import {
+  ErrorReason,
+  EventType,
+  InstanceNetworkSchema,
+  type Operation,
+  InstanceState as State,
+  StopReasonSchema,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { type InstanceRecord, idOf } from "../journal/records.js";
+import type { Transaction } from "../journal/transaction.js";
+import type { Admission } from "./verb.js";
+
+/** Makes the instance the operation's, unless another operation is at work on it. */
+export function claim({ tx, draft }: Admission, idOrName: string): InstanceRecord {
+  const record = tx.edit(idOf(tx.read.instance(idOrName)));
+  const open = tx.read.openOperationOn(idOf(record))?.operation;
+  if (open) throw busy(record, open);
+  draft.operation.instanceId = idOf(record);
+  draft.fromState = record.instance.state;
+  return record;
+}
+
+export function busy({ instance }: InstanceRecord, { kind, opId }: Operation): BaristaError {
+  return new BaristaError(
+    ErrorReason.CONCURRENT_OPERATION,
+    `A ${kind} of ${displayName(instance)} is in progress (operation ${opId}). Try again when it has ended.`,
+  );
+}
+
+/** Claims the instance and moves it into the verb's transitional state. */
+export function begin(admission: Admission, idOrName: string, verb: Transition): InstanceRecord {
+  const record = claim(admission, idOrName);
+  const state = beginTransition(record.instance, verb);
+  admission.services.sandboxes.runtimeOf(record);
+  enter(admission.tx, admission.draft.operation, state);
+  return record;
+}
+
+/** Puts the operation's instance in a state, and brings all that depends on the state in line. */
+export function enter(
+  tx: Transaction,
+  { instanceId, opId }: Operation,
+  state: State,
+  stopReason?: MessageInitShape<typeof StopReasonSchema>,
+): void {
+  const { instance, address } = tx.edit(instanceId);
+  const isUp = state === State.RUNNING || state === State.CHECKPOINTING;
+  instance.state = state;
+  instance.stopReason = stopReason && create(StopReasonSchema, stopReason);
+  instance.failedOpId = state === State.FAILED ? opId : "";
+  instance.network = isUp ? create(InstanceNetworkSchema, { address }) : undefined;
+  tx.emit({ type: EventType.STATE_CHANGED, instanceId, opId, state, stopReason });
+
+  const needsNoProbe = !instance.spec.process?.readyCmd.length;
+  setReady(tx, instanceId, isUp && (instance.ready || needsNoProbe), opId);
+}
+
+export function setReady(tx: Transaction, instanceId: string, ready: boolean, opId = ""): void {
+  const { instance } = tx.edit(instanceId);
+  if (instance.ready === ready) return;
+  instance.ready = ready;
+  const message = ready ? "ready" : "not ready";
+  tx.emit({ type: EventType.READY_CHANGED, instanceId, opId, state: instance.state, message });
+}

@@ -1,0 +1,69 @@
+import { create as createMessage } from "@bufbuild/protobuf";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { invalid } from "../../core/errors.js";
+import { InstanceRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
+import {
+  CreateInstanceRequestSchema,
+  InstanceState,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { asInstanceRecord, idOf } from "../../journal/records.js";
+import { fetchImage, provision } from "../prepare.js";
+import {
+  checkName,
+  checkSpec,
+  checkTemplate,
+  chooseRuntime,
+  resolveResources,
+} from "../spec-checks.js";
+import { enter } from "../transitions.js";
+import { defineVerb } from "../verb.js";
+
+export const create = defineVerb({
+  kind: "create",
+  request: CreateInstanceRequestSchema,
+
+  admit(request, { tx, draft, services: { host, network, sandboxes } }) {
+    const { spec, policy } = request;
+    if (!spec) throw invalid("The request has no spec.");
+    checkSpec(spec);
+    const resources = resolveResources(spec.resources, host);
+    const runtime = chooseRuntime(request, sandboxes.runtimes);
+    checkTemplate(spec, resources, runtime, host);
+
+    const instanceId = spec.instanceId.toUpperCase();
+    if (tx.read.findInstance(instanceId)) {
+      throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
+    }
+    const name = policy?.name.toLowerCase() ?? "";
+    if (name) checkName(name, "an instance");
+    const namesake = name && tx.read.findInstance(name);
+    if (namesake) {
+      throw invalid(
+        `The name "${name}" belongs to ${idOf(namesake)}. Destroy it, or choose another name.`,
+      );
+    }
+
+    const record = createMessage(InstanceRecordSchema, {
+      instance: {
+        spec: { ...spec, instanceId },
+        policy: { name },
+        resources,
+        runtime: runtime.name,
+        createdAt: timestampFromMs(tx.nowMs),
+      },
+      address: network.subnet.allocate((address) => tx.read.addressIsTaken(address)),
+    });
+    tx.addInstance(asInstanceRecord(record));
+    draft.operation.instanceId = instanceId;
+    enter(tx, draft.operation, InstanceState.CREATING);
+  },
+
+  steps: [fetchImage, provision],
+
+  finish: (run, tx) => enter(tx, run.operation, InstanceState.CREATED),
+
+  async undo(run) {
+    await run.runtime.destroy(run.instanceId);
+    run.store((tx) => enter(tx, run.operation, InstanceState.FAILED));
+  },
+});

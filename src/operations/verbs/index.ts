@@ -1,0 +1,13 @@
+import type { Verb } from "../verb.js";
+import { create } from "./create.js";
+import { destroy } from "./destroy.js";
+import { pause } from "./pause.js";
+import { pull } from "./pull.js";
+import { resume } from "./resume.js";
+import { start } from "./start.js";
+import { stop } from "./stop.js";
+
+export { create, destroy, pause, pull, resume, start, stop };
+
+/** Every kind of operation that a journal may hold. */
+export const allVerbs: Verb[] = [pull, create, start, stop, pause, resume, destroy];

@@ -1,0 +1,240 @@
+/** The tag that precedes a value in gVisor's state encoding. */
+enum Tag {
+  Bool,
+  Int,
+  Uint,
+  Float32,
+  Float64,
+  Nil,
+  Ref,
+  String,
+  Slice,
+  Array,
+  Map,
+  Struct,
+  NoObjects,
+  Multiple,
+  Interface,
+  Complex64,
+  Complex128,
+  Type,
+}
+
+enum TypeSpec {
+  Id,
+  Pointer,
+  Array,
+  Slice,
+  Map,
+}
+
+const MAGIC = "gVisorSF";
+const HASH_BYTES = 32;
+
+/** The encodings of `true`, and of the zero value of any type. */
+export const TRUE = Buffer.of(Tag.Bool, 1);
+export const ZERO = Buffer.of(Tag.Nil);
+
+/** Where one encoded value lies. */
+export interface Span {
+  start: number;
+  end: number;
+}
+
+export interface Struct {
+  id: number;
+  field(name: string): Span;
+}
+
+/**
+ * An uncompressed checkpoint.img of runsc 20240729: a header, then length-prefixed chunks that
+ * together hold two graphs of objects, the CPU's features and the kernel. This reads just enough of
+ * the kernel's graph to find structs by type and to replace their fields.
+ */
+export class StateFile {
+  readonly #header: Buffer;
+  readonly #data: Buffer;
+  readonly #edits: (Span & { value: Buffer })[] = [];
+  #types: { name: string; fields: string[] }[] = [];
+  #objects = new Map<number, number>();
+  #at = 0;
+
+  constructor(file: Buffer) {
+    if (file.toString("latin1", 0, MAGIC.length) !== MAGIC) throw new Error("It is no state file.");
+    let at = 16 + Number(file.readBigUInt64BE(8)) + HASH_BYTES;
+    this.#header = file.subarray(0, at);
+    const chunks = [];
+    while (at < file.length) {
+      const end = at + 4 + file.readUInt32BE(at);
+      chunks.push(file.subarray(at + 4, end));
+      at = end;
+    }
+    this.#data = Buffer.concat(chunks);
+    this.#indexGraph();
+    this.#indexGraph();
+  }
+
+  /** Every object of a struct type, such as `pkg/sentry/vfs.EpollInstance`. */
+  structs(typeName: string): Struct[] {
+    const typeId = this.#types.findIndex(({ name }) => name === typeName) + 1;
+    const names = this.#types[typeId - 1]?.fields ?? [];
+    const found: Struct[] = [];
+    for (const [id, start] of typeId ? this.#objects : []) {
+      this.#at = start;
+      if (this.#uint() !== Tag.Struct || this.#uint() !== typeId) continue;
+      if (this.#uint() !== Tag.Multiple) throw new Error(`${typeName} has an unknown shape.`);
+      const spans = Array.from({ length: this.#uint() }, () => this.#span());
+      const field = (name: string) => {
+        const span = spans[names.indexOf(name)];
+        if (!span) throw new Error(`${typeName} has no field ${name}.`);
+        return span;
+      };
+      found.push({ id, field });
+    }
+    return found;
+  }
+
+  /** The value of an unsigned number, or the id of the object that a pointer points into. */
+  number({ start }: Span): number {
+    this.#at = start;
+    return this.#uint() === Tag.Nil ? 0 : this.#uint();
+  }
+
+  /** The ids of the objects that are the values of a map of pointers. */
+  mapValues(map: Span): number[] {
+    const start = this.#objects.get(this.number(map));
+    if (start === undefined) return [];
+    this.#at = start;
+    const ids: number[] = [];
+    if (this.#uint() !== Tag.Map) return ids;
+    this.#skipEntries(() => ids.push(this.#skipRef()));
+    return ids;
+  }
+
+  replace(span: Span, value: Buffer): void {
+    this.#edits.push({ ...span, value });
+  }
+
+  /** The file with its replacements, as a single chunk. */
+  toBuffer(): Buffer {
+    const length = Buffer.alloc(4);
+    const parts = [];
+    let at = 0;
+    for (const { start, end, value } of this.#edits.sort((a, b) => a.start - b.start)) {
+      parts.push(this.#data.subarray(at, start), value);
+      at = end;
+    }
+    parts.push(this.#data.subarray(at));
+    length.writeUInt32BE(parts.reduce((sum, part) => sum + part.length, 0));
+    return Buffer.concat([this.#header, length, ...parts]);
+  }
+
+  #indexGraph(): void {
+    this.#types = [];
+    this.#objects = new Map();
+    const count = this.#uint();
+    while (this.#objects.size < count) {
+      if (this.#uint() === Tag.Type) {
+        const name = this.#string();
+        this.#types.push({
+          name,
+          fields: Array.from({ length: this.#uint() }, () => this.#string()),
+        });
+      } else {
+        this.#objects.set(this.#uint(), this.#span().start);
+      }
+    }
+  }
+
+  #span(): Span {
+    const start = this.#at;
+    this.#skip(this.#uint());
+    return { start, end: this.#at };
+  }
+
+  /** Moves past a value whose tag has been read, and returns that tag. */
+  #skip(tag: Tag): Tag {
+    if (tag <= Tag.Float64) {
+      this.#uint();
+    } else if (tag === Tag.Ref) {
+      this.#skipRef();
+    } else if (tag === Tag.Struct) {
+      this.#uint();
+      this.#skip(this.#uint());
+    } else if (tag === Tag.Multiple) {
+      for (let n = this.#uint(); n > 0; n--) this.#skip(this.#uint());
+    } else if (tag === Tag.String) {
+      this.#skipBytes(this.#uint());
+    } else if (tag === Tag.Slice) {
+      this.#uint();
+      this.#uint();
+      this.#skipRef();
+    } else if (tag === Tag.Array) {
+      // Only the first element of an array or a map carries a tag.
+      let element: Tag | undefined;
+      for (let n = this.#uint(); n > 0; n--) element = this.#skip(element ?? this.#uint());
+    } else if (tag === Tag.Map) {
+      this.#skipEntries((valueTag) => this.#skip(valueTag));
+    } else if (tag === Tag.Interface) {
+      this.#skipTypeSpec();
+      this.#skip(this.#uint());
+    } else if (tag === Tag.Complex64 || tag === Tag.Complex128) {
+      this.#uint();
+      this.#uint();
+    } else if (tag !== Tag.Nil && tag !== Tag.NoObjects) {
+      throw new Error(`It has the unknown tag ${tag} at byte ${this.#at}.`);
+    }
+    return tag;
+  }
+
+  #skipEntries(skipValue: (tag: Tag) => void): void {
+    let key: Tag | undefined;
+    let value: Tag | undefined;
+    for (let n = this.#uint(); n > 0; n--) {
+      key = this.#skip(key ?? this.#uint());
+      value ??= this.#uint();
+      skipValue(value);
+    }
+  }
+
+  /** A reference is an object's id and then a path into it, of indexes and field names. */
+  #skipRef(): number {
+    const id = this.#uint();
+    const pathLength = this.#uint();
+    for (let n = pathLength; n > 0; n--) {
+      // A name is announced by its length as a negative number, which zigzag coding makes odd.
+      const zigzag = this.#uint();
+      if (zigzag % 2 === 1) this.#skipBytes((zigzag + 1) / 2);
+    }
+    if (pathLength > 0) this.#skipTypeSpec();
+    return id;
+  }
+
+  #skipTypeSpec(): void {
+    const kind: TypeSpec = this.#uint();
+    if (kind === TypeSpec.Id || kind === TypeSpec.Array) this.#uint();
+    if (kind === TypeSpec.Map) this.#skipTypeSpec();
+    if (kind >= TypeSpec.Pointer && kind <= TypeSpec.Map) this.#skipTypeSpec();
+  }
+
+  #skipBytes(count: number): void {
+    this.#at += count;
+  }
+
+  #string(): string {
+    const length = this.#uint();
+    this.#skipBytes(length);
+    return this.#data.toString("utf8", this.#at - length, this.#at);
+  }
+
+  /** Reads a varint, less its bits from 49 up. No count has those, but a graph's header has a flag. */
+  #uint(): number {
+    let value = 0;
+    for (let scale = 1; ; scale *= 128) {
+      const byte = this.#data[this.#at++];
+      if (byte === undefined) throw new Error("It ends too early.");
+      if (scale < 2 ** 49) value += (byte & 127) * scale;
+      if (byte < 128) return value;
+    }
+  }
+}

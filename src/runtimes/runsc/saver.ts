@@ -1,0 +1,51 @@
+import { mkdir, statfs } from "node:fs/promises";
+import { messageOf } from "../../core/errors.js";
+import { remove } from "../../host/files.js";
+import { run } from "../../host/programs.js";
+import { CONTAINER_ID, runscFlags } from "./config.js";
+import type { RunDir } from "./run-dir.js";
+
+const SAVE_TIMEOUT_MS = 15 * 60_000;
+const NEARLY_FULL_BYTES = 32 << 20;
+
+/** Runs a runsc command on an instance's sandbox, with the binary that started it. */
+async function runsc(dir: RunDir, command: string[], signal?: AbortSignal): Promise<void> {
+  const args = [...runscFlags(dir), ...command, CONTAINER_ID];
+  await run(dir.runsc, args, { signal, timeoutMs: SAVE_TIMEOUT_MS });
+}
+
+export async function thaw(dir: RunDir): Promise<void> {
+  await runsc(dir, ["resume"]).catch((error) => {
+    if (!/cannot resume container .* in state running/.test(messageOf(error))) throw error;
+  });
+}
+
+/** The parts of one save of one sandbox. */
+export class Saver {
+  constructor(
+    private readonly dir: RunDir,
+    readonly folder: string,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  freeze(): Promise<void> {
+    return runsc(this.dir, ["pause"], this.signal);
+  }
+
+  thaw(): Promise<void> {
+    return thaw(this.dir);
+  }
+
+  async write(): Promise<void> {
+    // runsc refuses a folder that holds an earlier try.
+    await remove(this.folder);
+    await mkdir(this.folder, { mode: 0o700 });
+    // Without -leave-running, a save that fails takes the sandbox with it.
+    const flags = ["-leave-running", "-compression=none", "-exclude-committed-zero-pages"];
+    await runsc(this.dir, ["checkpoint", ...flags, "-image-path", this.folder], this.signal);
+
+    // On a disk that fills up, runsc can leave the pages short and still report success.
+    const { bfree, bsize } = await statfs(this.folder);
+    if (bfree * bsize < NEARLY_FULL_BYTES) throw new Error("The disk is full after the save");
+  }
+}

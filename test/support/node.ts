@@ -1,0 +1,121 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtemp, rm } from "node:fs/promises";
+import { connect } from "node:net";
+import { networkInterfaces } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { createClient } from "@connectrpc/connect";
+import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { InstanceState, NodeAgent } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { Driver } from "./driver.js";
+
+export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+
+export interface NodeSettings {
+  /** Further arguments of `barista serve`. */
+  args?: string[];
+  env?: Record<string, string>;
+  /** Options for Node.js itself. */
+  execArgv?: string[];
+  /** The default is a new folder, which `close` removes. */
+  dataDir?: string;
+  /** The default is this checkout's build. */
+  cli?: string;
+}
+
+/** A real `barista serve` process, with a gRPC client on its socket. */
+export class TestNode extends Driver {
+  process!: ChildProcess;
+  /** What the node printed after LISTENING, the socket first. */
+  addresses: string[] = [];
+  log = "";
+  readonly socket: string;
+  readonly dataDir: string;
+  #sessions?: Http2SessionManager;
+
+  constructor(
+    readonly dir: string,
+    public settings: NodeSettings,
+  ) {
+    super();
+    this.socket = join(dir, "node.sock");
+    this.dataDir = settings.dataDir ?? join(dir, "data");
+  }
+
+  get isUp() {
+    return this.process.exitCode === null && this.process.signalCode === null;
+  }
+
+  async launch(settings = this.settings) {
+    const { args = [], env, execArgv = [], cli = CLI } = settings;
+    const serve = ["serve", "--data-dir", this.dataDir, "--listen", this.socket];
+    // The default resolver is the machine's own, which tests must not talk to.
+    const dns = args.includes("--dns") ? [] : ["--dns", "127.0.0.1"];
+    this.process = spawn(process.execPath, [...execArgv, cli, ...serve, ...dns, ...args], {
+      env: { ...process.env, ...env },
+      stdio: ["ignore", "pipe", "pipe"],
+    });
+    this.process.stderr?.on("data", (data) => (this.log += data));
+    this.#sessions?.abort();
+    this.#sessions = new Http2SessionManager(
+      "http://node",
+      {},
+      { createConnection: () => connect(this.socket) },
+    );
+    this.api = createClient(
+      NodeAgent,
+      createGrpcTransport({ baseUrl: "http://node", sessionManager: this.#sessions }),
+    );
+
+    this.addresses = [];
+    const closed = once(this.process, "close");
+    const expected = 1 + args.filter((arg) => arg === "--listen").length;
+    for await (const line of createInterface({ input: this.process.stdout as never })) {
+      if (this.addresses.push(line.replace("LISTENING ", "")) === expected) return this;
+    }
+    await closed;
+    throw new Error(`The node did not start:\n${this.log}`);
+  }
+
+  /** Ends the node's process, and leaves its sandboxes and its data. */
+  async kill(signal: NodeJS.Signals = "SIGTERM") {
+    if (!this.isUp) return;
+    this.process.kill(signal);
+    await once(this.process, "exit");
+  }
+
+  async restart(signal: NodeJS.Signals = "SIGTERM", settings = this.settings) {
+    await this.kill(signal);
+    await this.launch(settings);
+  }
+
+  async destroyAll() {
+    const { instances } = await this.api.listInstances({});
+    for (const { spec, state } of instances) {
+      if (state !== InstanceState.DESTROYED) await this.destroy(spec?.instanceId ?? "");
+    }
+  }
+
+  /** Destroys every instance, stops the node and removes its folder. */
+  async close() {
+    if (!this.isUp) await this.launch();
+    await this.destroyAll();
+    await this.kill();
+    this.#sessions?.abort();
+    await rm(this.dir, { recursive: true, force: true });
+  }
+}
+
+export async function startNode(settings: NodeSettings = {}) {
+  if (Object.keys(networkInterfaces()).some((name) => !/^(lo|test.*)$/.test(name))) {
+    throw new Error('System tests need a private network namespace. Run them with "npm test".');
+  }
+  // /tmp may be held in memory, where a sync proves nothing.
+  const dir = await mkdtemp("/var/tmp/barista-test-");
+  return new TestNode(dir, settings).launch().catch(async (error) => {
+    await rm(dir, { recursive: true, force: true });
+    throw error;
+  });
+}
