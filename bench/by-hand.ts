@@ -1,0 +1,155 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import { namesIn, remove, syncPath } from "../src/host/files.js";
+import { run } from "../src/host/programs.js";
+import type { RunscBinary } from "../src/runtimes/runsc/binary.js";
+import { needsGuards } from "../src/runtimes/runsc/legacy/guards.js";
+import { repairImage } from "../src/runtimes/runsc/legacy/repair.js";
+import { SERVER_SOURCE } from "../test/support/workload.js";
+import { firstReply, type Subject } from "./subject.js";
+
+const [HOST, GUEST] = ["192.0.2.1", "192.0.2.2"];
+const NAMESPACE = `barista-bench-${process.pid}`;
+/** The old gVisor does not start on a new kernel without this, which takes about 3 ms. */
+const HIDE_SETTINGS = [
+  "unshare",
+  "--mount",
+  "sh",
+  "-c",
+  'mount -t tmpfs none /proc/sys/net && exec "$@"',
+  "sh",
+];
+
+/**
+ * The baseline: the workload alone under runsc, with no agent, disk image, cgroup or journal. Its
+ * network namespace is made off the clock, so all that is timed is runsc and the reply.
+ */
+export class ByHand implements Subject {
+  #lives = 0;
+  #isSaved = false;
+
+  private constructor(
+    private readonly binary: RunscBinary,
+    private readonly dir: string,
+  ) {}
+
+  static async create(binary: RunscBinary, dir: string, rootfs: string, heapMib: number) {
+    await mkdir(dir, { recursive: true });
+    const config = {
+      ociVersion: "1.0.2",
+      root: { path: rootfs, readonly: true },
+      process: {
+        args: ["/usr/bin/node", "-e", SERVER_SOURCE],
+        env: [`HEAP_MIB=${heapMib}`],
+        cwd: "/",
+        user: { uid: 0, gid: 0 },
+      },
+      mounts: [{ destination: "/tmp", type: "tmpfs", source: "tmpfs" }],
+      linux: {
+        namespaces: [
+          ...["pid", "mount", "ipc", "uts"].map((type) => ({ type })),
+          { type: "network", path: `/run/netns/${NAMESPACE}` },
+        ],
+      },
+    };
+    await writeFile(join(dir, "config.json"), JSON.stringify(config));
+    const subject = new ByHand(binary, dir);
+    await subject.#makeNetwork();
+    return subject;
+  }
+
+  get #image() {
+    return join(this.dir, `image-${this.#lives}`);
+  }
+
+  async start() {
+    await this.runsc("run", "-detach");
+    return firstReply(GUEST);
+  }
+
+  async pause() {
+    await this.runsc(
+      "checkpoint",
+      "-compression=none",
+      "-exclude-committed-zero-pages",
+      "-image-path",
+      this.#image,
+    );
+    await Promise.all(
+      (await namesIn(this.#image)).map((name) => syncPath(join(this.#image, name))),
+    );
+    this.#isSaved = true;
+  }
+
+  async settle() {
+    if (this.#isSaved) {
+      // Unrepaired, the old gVisor's image often comes back spinning or deaf.
+      if (needsGuards(this.binary.release)) repairImage(join(this.#image, "checkpoint.img"));
+      await this.#removeNetwork();
+      await this.#makeNetwork();
+      this.#isSaved = false;
+    }
+    await setTimeout(700);
+  }
+
+  async resume() {
+    const image = this.#image;
+    this.#lives++;
+    await this.runsc(
+      "restore",
+      "-detach",
+      ...(this.binary.backgroundRestore ? ["-background"] : []),
+      "-image-path",
+      image,
+    );
+    return firstReply(GUEST);
+  }
+
+  async close() {
+    for (; this.#lives >= 0; this.#lives--) await this.runsc("delete", "-force");
+    await this.#removeNetwork();
+    // Newer releases keep a namespace mounted in their state folder.
+    await run("umount", ["--recursive", "--quiet", join(this.dir, "state/null-netns")]).catch(
+      () => {},
+    );
+    await remove(this.dir);
+  }
+
+  async runsc(...command: string[]) {
+    const flags = [
+      `--root=${this.dir}/state`,
+      "--overlay2=none",
+      "--net-disconnect-ok",
+      "--ignore-cgroups",
+    ];
+    const runsc = [this.binary.path, ...flags, ...command, `life-${this.#lives}`];
+    const launches = ["run", "restore"].includes(command[0] ?? "");
+    const [program = "", ...args] =
+      launches && needsGuards(this.binary.release) ? [...HIDE_SETTINGS, ...runsc] : runsc;
+    // A detached sandbox keeps runsc's output open, so there can be no pipe.
+    const child = spawn(program, args, { cwd: this.dir, stdio: "ignore" });
+    const [code] = await once(child, "exit");
+    if (code !== 0) throw new Error(`runsc ${command[0]} exited with ${code}.`);
+  }
+
+  async #makeNetwork() {
+    const host = [
+      `netns add ${NAMESPACE}`,
+      `link add testhand type veth peer name eth0 netns ${NAMESPACE}`,
+      `address add ${HOST}/30 dev testhand`,
+      "link set testhand up",
+    ];
+    const guest = ["link set lo up", `address add ${GUEST}/30 dev eth0`, "link set eth0 up"];
+    await run("ip", ["-batch", "-"], { input: `${host.join("\n")}\n` });
+    await run("ip", ["-n", NAMESPACE, "-batch", "-"], { input: `${guest.join("\n")}\n` });
+  }
+
+  async #removeNetwork() {
+    await run("ip", ["-batch", "-"], {
+      input: `link delete testhand\nnetns delete ${NAMESPACE}\n`,
+    });
+  }
+}

@@ -1,0 +1,33 @@
+/** Measurements by row and side, shown as a Markdown table. */
+export class Samples {
+  readonly #rows = new Map<string, Record<string, number[]>>();
+
+  add(row: string, side: string, value: number): void {
+    const sides = this.#rows.get(row) ?? {};
+    this.#rows.set(row, { ...sides, [side]: [...(sides[side] ?? []), value] });
+  }
+
+  async time<T>(row: string, side: string, work: () => Promise<T>): Promise<T> {
+    const started = performance.now();
+    const result = await work();
+    this.add(row, side, performance.now() - started);
+    return result;
+  }
+
+  table(ours: string, baseline: string): string {
+    const show = (values: number[] = []) =>
+      `${quantile(values, 0.5).toFixed(0)} (${quantile(values, 0.95).toFixed(0)})`;
+    const rows = [...this.#rows].map(([row, sides]) => {
+      const ratio = quantile(sides[ours] ?? [], 0.5) / quantile(sides[baseline] ?? [], 0.5);
+      return [row, show(sides[ours]), show(sides[baseline]), ratio.toFixed(2)];
+    });
+    const head = ["Measure", ours, baseline, "Ratio"];
+    return [head, head.map(() => "---"), ...rows]
+      .map((cells) => `| ${cells.join(" | ")} |`)
+      .join("\n");
+  }
+}
+
+export function quantile(values: number[], q: number): number {
+  return values.toSorted((a, b) => a - b)[Math.ceil(q * values.length) - 1] ?? Number.NaN;
+}
