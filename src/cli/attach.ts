@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { finished } from "node:stream/promises";
 import type { InstanceHandle, SpawnOptions, TerminalSize } from "../sdk/index.js";
 import { exitCodeFor } from "./failure.js";
@@ -29,7 +30,7 @@ export async function attach(
   command.stderr.pipe(stderr);
 
   const raw = tty && stdin.isTTY;
-  if (raw) stdin.setRawMode(true);
+  if (raw) enterRawMode();
   if (tty) {
     const screen = stdout.isTTY ? stdout : stderr;
     screen.on("resize", () => command.resize(terminalSize()));
@@ -45,6 +46,13 @@ export async function attach(
     if (raw) stdin.setRawMode(false);
     stdin.destroy();
   }
+}
+
+/** `setRawMode(false)` undoes all of this. */
+function enterRawMode(): void {
+  process.stdin.setRawMode(true);
+  // Node.js leaves the terminal adding a carriage return to each newline, which garbles editors.
+  spawnSync("stty", ["-opost"], { stdio: ["inherit", "ignore", "ignore"] });
 }
 
 function terminalSize(): TerminalSize {

@@ -128,7 +128,13 @@ function stopReasonText(reason: StopReason | undefined): string | undefined {
 
 function resourcesText(resources: Resources | undefined): string | undefined {
   if (!resources) return undefined;
-  return `${resources.vcpu} vCPU, ${resources.memMib} MiB of memory, ${resources.diskMib} MiB of disk`;
+  const { vcpu, memMib, diskMib } = resources;
+  const known = [
+    vcpu && `${vcpu} vCPU`,
+    memMib && `${memMib} MiB of memory`,
+    diskMib && `${diskMib} MiB of disk`,
+  ];
+  return known.filter(Boolean).join(", ");
 }
 
 function timeText(time: Timestamp | undefined): string | undefined {

@@ -15,10 +15,12 @@ export function agentCommand(...args: string[]): string[] {
 
 /** Makes an image that holds only this host's Node.js and the agent, and gives its reference. */
 export function makeAgentImage(layoutDir: string): Promise<string> {
-  return makeImage(layoutDir, "agent", async (rootfs) => {
-    await addHostNode(rootfs);
-    await copyFile(BUNDLED_AGENT, join(rootfs, AGENT_IN_IMAGE));
-  });
+  return makeImage(layoutDir, "agent", addAgent);
+}
+
+export async function addAgent(rootfs: string): Promise<void> {
+  await addHostNode(rootfs);
+  await copyFile(BUNDLED_AGENT, join(rootfs, AGENT_IN_IMAGE));
 }
 
 /** An instance whose workload is the agent, with its provider on the host's loopback. */

@@ -70,11 +70,10 @@ export function isReady({ state, ready }: Instance): boolean {
 /** Says why an instance that has come to rest is not ready. */
 export function neverReady({ spec, state, stopReason }: Instance): BaristaError {
   const id = spec?.instanceId;
-  const code = stopReason?.exitCode === undefined ? "" : ` with exit code ${stopReason.exitCode}`;
-  const detail = stopReason?.detail ? ` (${stopReason.detail})` : "";
+  const how = stopReason?.detail || `exit code ${stopReason?.exitCode ?? "unknown"}`;
   const message =
     stopReason && !stopReason.requested
-      ? `The workload of instance ${id} ended${code} before it was ready${detail}. Check its command.`
+      ? `Instance ${id} stopped before it was ready: ${how}. Check its command.`
       : `Instance ${id} is ${InstanceState[state]}, so it will not become ready. Start or resume it.`;
   return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.FailedPrecondition });
 }

@@ -1,8 +1,6 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { once } from "node:events";
-import { fileURLToPath } from "node:url";
-
-export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+import { CLI } from "../support/node.js";
 
 /** Runs a command as a user who may read the checkout, wherever it is, and write nothing. */
 export const AS_NOBODY = [
@@ -66,4 +64,18 @@ export class Launched {
 /** Starts the built command line. */
 export function launch(args: string[], options?: LaunchOptions): Launched {
   return new Launched([process.execPath, CLI, ...args], options);
+}
+
+/** The command line as a client of one node. */
+export function cliFor(socket: string) {
+  const env = { BARISTA_NODE: socket };
+  const attempt = (...args: string[]) => launch(args, { env }).finish();
+  /** What a verb that must succeed prints, without the last newline. */
+  const barista = async (...args: string[]) => {
+    const { code, stdout, stderr } = await attempt(...args);
+    if (code !== 0) throw new Error(`barista ${args.join(" ")} exited with ${code}: ${stderr}`);
+    return stdout.replace(/\n$/, "");
+  };
+  const json = async (...args: string[]) => JSON.parse(await barista("--json", ...args));
+  return { env, attempt, barista, json };
 }

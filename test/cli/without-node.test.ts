@@ -5,7 +5,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, onTestFinished, test } from "vitest";
 import { remove } from "../../src/host/files.js";
-import { AS_NOBODY, CLI, Launched, launch } from "./cli.js";
+import { CLI } from "../support/node.js";
+import { AS_NOBODY, Launched, launch } from "./cli.js";
 
 const dir = await mkdtemp(join(tmpdir(), "barista-cli-"));
 const env = { BARISTA_NODE: join(dir, "absent.sock") };

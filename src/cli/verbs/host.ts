@@ -58,9 +58,10 @@ export function addHostVerbs(program: Command, context: Context): void {
       requireRoot("serve");
       const { serve } = await import("../../node/serve.js");
       const { dataDir, listen = [DEFAULT_SOCKET], allowAnonymous, runsc, subnet, dns = [] } = flags;
-      await serve({ dataDir, listen, allowAnonymous, runsc, subnet, dns });
-      // Open streams and unfinished operations would keep the process alive.
-      process.exit(0);
+      // Open streams and unfinished operations would keep the process alive, after a failure too.
+      await serve({ dataDir, listen, allowAnonymous, runsc, subnet, dns }).finally(() =>
+        setImmediate(() => process.exit()),
+      );
     });
 }
 

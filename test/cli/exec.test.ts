@@ -1,0 +1,123 @@
+import { createHash, randomBytes } from "node:crypto";
+import { dirname } from "node:path";
+import { beforeAll, expect, test } from "vitest";
+import { run } from "../../src/host/programs.js";
+import { eventually } from "../support/driver.js";
+import { nodeForFile } from "../support/fixtures.js";
+import { busyboxImage } from "../support/images.js";
+import { CLI } from "../support/node.js";
+import { cliFor, Launched, launch } from "./cli.js";
+
+const node = await nodeForFile();
+const { env, attempt, barista } = cliFor(node.socket);
+const BARISTA = '"$NODE" "$CLI"';
+const shellEnv = { ...env, NODE: process.execPath, CLI, SHELL: "/bin/sh", TERM: "vt220" };
+
+const inBash = (line: string) => new Launched(["bash", "-c", line], { env: shellEnv });
+/** Runs a shell line on a real terminal, whose keyboard is the stdin of the result. */
+const onTerminal = (line: string) =>
+  new Launched(["script", "--quiet", "--return", "--command", line, "/dev/null"], {
+    env: shellEnv,
+  });
+
+beforeAll(async () => {
+  await barista("run", "--name", "box", await busyboxImage());
+});
+
+test("exec keeps stdout and stderr apart, and exits with the command's code", async () => {
+  const outcome = await attempt("exec", "box", "--", "sh", "-c", "echo out; echo err >&2; exit 42");
+  expect(outcome).toEqual({ code: 42, stdout: "out\n", stderr: "err\n" });
+});
+
+test("a command that a signal ends gives 128 plus the signal", async () => {
+  expect((await attempt("exec", "box", "--", "sh", "-c", "kill -TERM $$")).code).toBe(143);
+});
+
+test("a missing program is named", async () => {
+  const { code, stderr } = await attempt("exec", "box", "no-such-program");
+  expect(code).not.toBe(0);
+  expect(stderr).toContain("no-such-program");
+});
+
+test("options may follow the instance, and the command's own are left to it", async () => {
+  const line = 'echo "$A $PWD $(id -un)" "$@"';
+  const options = ["-e", "A=1", "box", "-w", "/etc", "-u", "app", "--tty", "false"];
+  expect(
+    await barista("exec", ...options, "sh", "-c", line, "sh", "-t", "--json", "--", "-V"),
+  ).toBe("1 /etc app -t --json -- -V");
+});
+
+test("piped bytes pass through unchanged, both ways at once", async () => {
+  const input = randomBytes(16 << 20);
+  const { stdout } = await inBash(`${BARISTA} exec box cat | sha256sum`).finish(input);
+  expect(stdout).toContain(createHash("sha256").update(input).digest("hex"));
+});
+
+test("exec ends with its command, whether stdin is silent or endless", async () => {
+  expect((await launch(["exec", "box", "true"], { env }).outcome).code).toBe(0);
+  const endless = await inBash(`yes | ${BARISTA} exec box -- sh -c 'sleep 1; exit 5'`).finish();
+  expect(endless).toEqual({ code: 5, stdout: "", stderr: "" });
+});
+
+test("a reader that goes away ends the command, without a complaint", async () => {
+  const line = `${BARISTA} exec box yes unread | head -n 1; exit $PIPESTATUS`;
+  expect(await inBash(line).finish()).toEqual({ code: 141, stdout: "unread\n", stderr: "" });
+  await eventually(async () => !(await node.sh("box", "ps")).includes("unread"));
+});
+
+test("--tty true gives a terminal even to a script", async () => {
+  expect(await barista("exec", "box", "--tty", "true", "--", "stty", "size")).toContain("24 80\r");
+});
+
+test("a terminal is used when there is one, unless the output is captured", async () => {
+  const probe = `${BARISTA} exec box -- sh -c 'test -t 1 && echo $TERM || echo pipe'`;
+  const { stdout } = await onTerminal(`${probe}; echo "captured $(${probe})"`).outcome;
+  expect(stdout).toBe("vt220\r\ncaptured pipe\r\n");
+});
+
+test("without a terminal, the keyboard is forwarded only with -i", async () => {
+  const read = `--tty false box -- sh -c 'echo reading$0; read word; echo "got [$word]"'`;
+  const terminal = onTerminal(`${BARISTA} exec ${read} 1; ${BARISTA} exec -i ${read} 2`);
+  await terminal.printed(/reading2/);
+  terminal.child.stdin.write("typed\r");
+  expect((await terminal.outcome).stdout).toMatch(/got \[\].*got \[typed\]/s);
+});
+
+test("a shell gets the size, each resize and Ctrl-C, and the terminal is restored", async () => {
+  const terminal = onTerminal(
+    `tty; stty rows 30 cols 100; before=$(stty -g); ${BARISTA} shell box
+     echo "exit $?"; [ "$before" = "$(stty -g)" ] && echo restored`,
+  );
+  const type = (keys: string) => terminal.child.stdin.write(keys);
+  await terminal.printed(/# /);
+  type("while :; do stty size; sleep 0.1; done\r");
+  await terminal.printed(/30 100/);
+  await run("stty", ["-F", await terminal.printed(/\/dev\/pts\/\d+/), "rows", "41", "cols", "132"]);
+  await terminal.printed(/41 132/);
+  type("\x03");
+  await terminal.printed(/41 132.*# /s);
+  type("exit 9\r");
+  expect((await terminal.outcome).stdout).toMatch(/exit 9\r\nrestored/);
+});
+
+test("a pause cuts a command off with an error, and the terminal is restored", async () => {
+  const id = await barista("run", await busyboxImage());
+  const terminal = onTerminal(
+    `before=$(stty -g); ${BARISTA} exec -it ${id} -- sh -c 'echo begun; sleep 1000'
+     echo "exit $?"; [ "$before" = "$(stty -g)" ] && echo restored`,
+  );
+  await terminal.printed(/begun/);
+  await barista("pause", id);
+  expect((await terminal.outcome).stdout).toMatch(/error: .*\r\nexit 1\r\nrestored/s);
+  expect((await attempt("exec", id, "true")).stderr).toMatch(/PAUSED/i);
+});
+
+test("a program that runs a command through the SDK exits without closing its client", async () => {
+  const program = `import { Barista } from "barista/sdk";
+    const box = await new Barista().connect("box");
+    await (await box.spawn(["true"])).wait();
+    console.log(JSON.stringify(await box.exec("tr a-z A-Z; exit 2", { input: "sdk" })));`;
+  const command = [process.execPath, "--input-type=module", "--eval", program];
+  const { stdout } = await new Launched(command, { env, cwd: dirname(CLI) }).finish();
+  expect(JSON.parse(stdout)).toEqual({ exitCode: 2, stdout: "SDK", stderr: "" });
+});
