@@ -1,9 +1,9 @@
 import { constants } from "node:os";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { invalid } from "../core/errors.js";
+import { newId } from "../core/ids.js";
 import type { ExecFrameSchema as GuestFrameSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import type { ExecFrame, ExecFrameSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { newId } from "../operations/engine.js";
 import type { Services } from "../operations/services.js";
 import { guestFailure, reachGuest } from "./guest-access.js";
 
@@ -39,13 +39,20 @@ export async function* exec(
     }
   }
 
-  let hasExited = false;
+  // A command ends with its client. A pause closes the channel instead, and ends no process. This is
+  // a listener because a client that dies with output backed up never resumes the generator.
+  const signal = AbortSignal.any([clientGone, refusal.signal]);
+  function kill(): void {
+    const request = { processId, signal: constants.signals.SIGKILL };
+    channel.client.signalProcess(request, { timeoutMs: SIGNAL_TIMEOUT_MS }).catch(() => {});
+  }
+  signal.addEventListener("abort", kill);
+
   try {
-    const signal = AbortSignal.any([clientGone, refusal.signal]);
     for await (const { frame } of channel.client.exec(toGuest(), { signal })) {
       if (frame.case === "stdout" || frame.case === "stderr") yield { frame };
       if (frame.case !== "exit") continue;
-      hasExited = true;
+      signal.removeEventListener("abort", kill);
       yield {
         frame: { case: "exit", value: { code: frame.value.code, signal: frame.value.signal } },
       };
@@ -54,12 +61,5 @@ export async function* exec(
     throw new Error("its stream ended without an exit status");
   } catch (error) {
     throw refusal.signal.aborted ? refusal.signal.reason : guestFailure(channel, error);
-  } finally {
-    // A command ends with its client. A pause closes the channel instead, and ends no process.
-    if (!hasExited && !channel.closed.aborted) {
-      const kill = { processId, signal: constants.signals.SIGKILL };
-      channel.client.signalProcess(kill, { timeoutMs: SIGNAL_TIMEOUT_MS }).catch(() => {});
-    }
-    refusal.abort();
   }
 }

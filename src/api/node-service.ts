@@ -1,6 +1,7 @@
 import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
 import { Code, type HandlerContext, type ServiceImpl } from "@connectrpc/connect";
 import { BaristaError, invalid } from "../core/errors.js";
+import { isUlid } from "../core/ids.js";
 import { isLocalForm } from "../core/image-source.js";
 import {
   ErrorReason,
@@ -79,8 +80,8 @@ export function nodeService(
     watchOperation: ({ opId }, { signal }) => watchOperation(journal, opId, signal),
     watchEvents({ fromCursor, instanceId }, context) {
       // A client may subscribe to an instance that it is about to create.
-      const known = read.findInstance(instanceId);
-      const id = known ? idOf(known) : instanceId.toUpperCase();
+      const isName = instanceId && !isUlid(instanceId);
+      const id = isName ? idOf(read.instance(instanceId)) : instanceId.toUpperCase();
       const after = fromCursor || read.lastCursor();
       sendHeaders(context);
       return watchEvents(journal, after, id, context.signal);

@@ -7,8 +7,8 @@ import {
   toJson,
 } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { monotonicFactory } from "ulid";
 import { invalid } from "../core/errors.js";
+import { newId } from "../core/ids.js";
 import { required } from "../core/required.js";
 import { OperationRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import { type Operation, OperationState } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -16,8 +16,6 @@ import { asOperationRecord, type OperationRecord } from "../journal/records.js";
 import { beginStep, Runner } from "./runner.js";
 import type { Services } from "./services.js";
 import type { Admission, Verb } from "./verb.js";
-
-export const newId = monotonicFactory();
 
 export interface Submission {
   /** The client's idempotency key. The node's own operations have none. */

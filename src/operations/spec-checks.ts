@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { BaristaError, invalid } from "../core/errors.js";
+import { isUlid } from "../core/ids.js";
 import { isDigest } from "../core/image-source.js";
 import { templateHash } from "../core/snapshot-keys.js";
 import {
@@ -13,7 +14,6 @@ import {
 import type { Runtime } from "../runtimes/runtime.js";
 import type { Host } from "./services.js";
 
-const ULID = /^[0-7][0-9A-HJKMNP-TV-Z]{25}$/i;
 const NAME = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
 const DEFAULT_RESOURCES = { vcpu: 2, memMib: 1024n, diskMib: 10_240n };
 const MIN_MIB = 16n;
@@ -25,7 +25,7 @@ const MAX_HOOK_TIMEOUT_MS = 3_600_000;
 
 /** Refuses a spec that no node could serve. */
 export function checkSpec(spec: InstanceSpec): void {
-  if (!ULID.test(spec.instanceId)) {
+  if (!isUlid(spec.instanceId)) {
     throw invalid(`The instance id "${spec.instanceId}" is not a ULID of 26 letters and digits.`);
   }
   const digest = spec.template?.oci?.digest ?? "";
@@ -77,7 +77,7 @@ function checkCommand(
 
 /** A name has to fit in a host name, and must not be mistaken for an id. */
 export function checkName(name: string, what: string): void {
-  if (NAME.test(name) && !ULID.test(name)) return;
+  if (NAME.test(name) && !isUlid(name)) return;
   throw invalid(
     `"${name}" cannot name ${what}. Use up to 63 of a-z, 0-9 and inner dashes, and not an id.`,
   );

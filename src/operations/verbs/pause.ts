@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { BaristaError, invalid } from "../../core/errors.js";
+import { newId } from "../../core/ids.js";
 import { SnapshotRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
 import {
   ErrorReason,
@@ -10,7 +11,6 @@ import {
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { asSnapshotRecord } from "../../journal/records.js";
 import { abandonCapture, describeSnapshot } from "../capture.js";
-import { newId } from "../engine.js";
 import { runPreSnapshotHook } from "../hooks.js";
 import type { Run } from "../run.js";
 import { sandboxOf } from "../sandboxes.js";
