@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import type { Bootstrap } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import type { Resources, RuntimeCapabilities } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Resources, RuntimeCapabilities, Usage } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 /** All that a runtime is told about an instance. */
 export interface Sandbox {
@@ -21,16 +21,18 @@ export interface Sandbox {
  * all that they hold, from `boot` or `restore` until `release`. A sandbox does not depend on the
  * node's process, and the next node finds it as it was left.
  *
- * A pause is `save` and then `release`, or `thaw` if anything went wrong in between.
- *
  * The node may die at any point and then repeat its last call, so every method is safe to call
  * twice. Every method ends within a deadline of its own. Removing what is already gone succeeds.
+ * While the substrate is down, methods throw SUBSTRATE_UNAVAILABLE; none guesses. A runtime sees
+ * and touches only what belongs to its own node.
  */
 export interface Runtime {
   readonly name: string;
   readonly capabilities: RuntimeCapabilities;
   /** The bundle that a cold boot takes. */
   readonly bundleRef: string;
+  /** Present exactly if the runtime claims `memorySnapshot`. */
+  readonly snapshots?: RuntimeSnapshots;
 
   /** Says what an operator should know about the substrate. It throws if that cannot be used. */
   probe(): Promise<string>;
@@ -47,6 +49,37 @@ export interface Runtime {
   /** Opens a byte stream to the guest agent's port. */
   connect(sandbox: Sandbox, signal: AbortSignal): Promise<Duplex>;
 
+  /** Ends the sandbox at once. When this returns the disk is durable and nothing else is held. */
+  release(instanceId: string): Promise<void>;
+
+  /** Releases the sandbox and deletes the disk. */
+  destroy(instanceId: string): Promise<void>;
+
+  /** Every instance for which the runtime holds anything at all. */
+  list(): Promise<Holding[]>;
+
+  usage(instanceId: string): Promise<Usage>;
+
+  /** The node is stopping. Sandboxes run on; what only they need goes if there are none. */
+  close(hasSandboxes: boolean): Promise<void>;
+}
+
+export interface Holding {
+  instanceId: string;
+  /** Whether there is anything for `release` to do. */
+  hasSandbox: boolean;
+}
+
+/**
+ * What a runtime that can keep memory adds. A pause is `save` and then `release`, or `thaw` if
+ * anything went wrong in between. A checkpoint is `save`, `copyDisk` and `thaw`.
+ *
+ * The folders belong to the node, which syncs, checks, copies and removes them.
+ */
+export interface RuntimeSnapshots {
+  /** Whether memory that was saved under this bundle can still be restored. */
+  hasBundle(bundleRef: string): boolean;
+
   /**
    * Freezes the sandbox, writes its memory into the empty folder, checks that this can be restored,
    * and makes the disk durable. The sandbox is left frozen, also on failure.
@@ -59,13 +92,14 @@ export interface Runtime {
   /**
    * Runs the memory in the folder on the instance's disk, and so uses it up: USED_MARK in the
    * folder is durable before the guest's first instruction, and absent after a failure that came
-   * before it. A second call adopts the sandbox of the first, or throws SNAPSHOT_INVALIDATED.
+   * before it. A second call adopts the sandbox of the first, or throws SNAPSHOT_INVALIDATED. The
+   * files may be shared with other snapshots, and are not written to.
    */
   restore(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void>;
 
-  /** Ends the sandbox at once. When this returns the disk is durable and nothing else is held. */
-  release(instanceId: string): Promise<void>;
+  /** Copies the disk of an instance that is frozen, or has no sandbox, into the empty folder. */
+  copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void>;
 
-  /** Releases the sandbox and deletes the disk. */
-  destroy(instanceId: string): Promise<void>;
+  /** Moves the disk in the folder into the place of the instance's own, atomically and durably. */
+  takeDisk(instanceId: string, folder: string): Promise<void>;
 }

@@ -83,7 +83,7 @@ const holdDeleted = (path, seconds) =>
 test("deleted files in /tmp, /run and /dev/shm are saved with the memory", async () => {
   const id = await node.run(await busyboxImage());
   for (const dir of ["/tmp", "/run", "/dev/shm"])
-    await node.sh(id, holdDeleted(`${dir}/file`, 1000));
+    await node.sh(id, `mkdir -p ${dir}; ${holdDeleted(`${dir}/file`, 1000)}`);
   await cycle(id);
   expect(await node.sh(id, "ls -l /proc/*/fd/3 | grep -c '/file (deleted)'")).toBe("6");
 });

@@ -17,7 +17,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/journal/v1/journal.proto.
  */
 export const file_barista_journal_v1_journal: GenFile = /*@__PURE__*/
-  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIrkBCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkijwIKD09wZXJhdGlvblJlY29yZBIzCglvcGVyYXRpb24YASABKAsyIC5iYXJpc3RhLm5vZGUudjFhbHBoYTEuT3BlcmF0aW9uEg8KB3JlcXVlc3QYAiABKAwSFAoMcmVxdWVzdF9oYXNoGAMgASgJEjgKCmZyb21fc3RhdGUYBCABKA4yJC5iYXJpc3RhLm5vZGUudjFhbHBoYTEuSW5zdGFuY2VTdGF0ZRIzCgdmYWlsdXJlGAUgASgLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkVycm9yRGV0YWlsEjEKBW5vdGVzGAYgASgLMiIuYmFyaXN0YS5qb3VybmFsLnYxLk9wZXJhdGlvbk5vdGVzIq8BCg5PcGVyYXRpb25Ob3RlcxITCgtzbmFwc2hvdF9pZBgBIAEoCRI9ChFwcmVfc25hcHNob3RfaG9vaxgCIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5Ib29rT3V0Y29tZRI2CgtzdG9wX3JlYXNvbhgDIAEoCzIhLmJhcmlzdGEubm9kZS52MWFscGhhMS5TdG9wUmVhc29uEhEKCWNvbGRfYm9vdBgEIAEoCCJDCg5TbmFwc2hvdFJlY29yZBIxCghzbmFwc2hvdBgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5TbmFwc2hvdCKGAQoQU25hcHNob3RNYW5pZmVzdBIOCgZmb3JtYXQYASABKA0SMQoIc25hcHNob3QYAiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSLwoFZmlsZXMYAyADKAsyIC5iYXJpc3RhLmpvdXJuYWwudjEuU25hcHNob3RGaWxlIlQKDFNuYXBzaG90RmlsZRIMCgRuYW1lGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSDQoFY3JjMzIYAyABKA0SEwoLbW9kaWZpZWRfbnMYBCABKANiBnByb3RvMw", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_node]);
+  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxItIBCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIIo8CCg9PcGVyYXRpb25SZWNvcmQSMwoJb3BlcmF0aW9uGAEgASgLMiAuYmFyaXN0YS5ub2RlLnYxYWxwaGExLk9wZXJhdGlvbhIPCgdyZXF1ZXN0GAIgASgMEhQKDHJlcXVlc3RfaGFzaBgDIAEoCRI4Cgpmcm9tX3N0YXRlGAQgASgOMiQuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkluc3RhbmNlU3RhdGUSMwoHZmFpbHVyZRgFIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5FcnJvckRldGFpbBIxCgVub3RlcxgGIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5PcGVyYXRpb25Ob3RlcyLGAQoOT3BlcmF0aW9uTm90ZXMSEwoLc25hcHNob3RfaWQYASABKAkSPQoRcHJlX3NuYXBzaG90X2hvb2sYAiABKAsyIi5iYXJpc3RhLm5vZGUudjFhbHBoYTEuSG9va091dGNvbWUSNgoLc3RvcF9yZWFzb24YAyABKAsyIS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU3RvcFJlYXNvbhIXCg93b3JraW5nX2NvcHlfaWQYBCABKAkSDwoHdHJpZ2dlchgFIAEoCSJDCg5TbmFwc2hvdFJlY29yZBIxCghzbmFwc2hvdBgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5TbmFwc2hvdCKGAQoQU25hcHNob3RNYW5pZmVzdBIOCgZmb3JtYXQYASABKA0SMQoIc25hcHNob3QYAiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSLwoFZmlsZXMYAyADKAsyIC5iYXJpc3RhLmpvdXJuYWwudjEuU25hcHNob3RGaWxlImMKDFNuYXBzaG90RmlsZRIMCgRuYW1lGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSEgoFY3JjMzIYAyABKA1IAIgBARITCgttb2RpZmllZF9ucxgEIAEoA0IICgZfY3JjMzJiBnByb3RvMw", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_node]);
 
 /**
  * @generated from message barista.journal.v1.InstanceRecord
@@ -55,6 +55,13 @@ export type InstanceRecord = Message<"barista.journal.v1.InstanceRecord"> & {
    * @generated from field: string pause_snapshot_id = 5;
    */
   pauseSnapshotId: string;
+
+  /**
+   * A drain paused the instance, so the node resumes it when it next starts.
+   *
+   * @generated from field: bool resume_at_start = 6;
+   */
+  resumeAtStart: boolean;
 };
 
 /**
@@ -138,11 +145,18 @@ export type OperationNotes = Message<"barista.journal.v1.OperationNotes"> & {
   stopReason?: StopReason;
 
   /**
-   * A resume booted afresh, because the memory could not be restored.
+   * The id chosen for a rollback's own copy of its snapshot, which the resume then uses up.
    *
-   * @generated from field: bool cold_boot = 4;
+   * @generated from field: string working_copy_id = 4;
    */
-  coldBoot: boolean;
+  workingCopyId: string;
+
+  /**
+   * What made the node act by itself, such as "the TTL". Empty if a client asked.
+   *
+   * @generated from field: string trigger = 5;
+   */
+  trigger: string;
 };
 
 /**
@@ -170,7 +184,7 @@ export const SnapshotRecordSchema: GenMessage<SnapshotRecord> = /*@__PURE__*/
   messageDesc(file_barista_journal_v1_journal, 3);
 
 /**
- * Describes the folder of one snapshot, and is the last file written to it.
+ * Vouches for the files of one part of a snapshot, its memory or its disk, and is written last.
  *
  * @generated from message barista.journal.v1.SnapshotManifest
  */
@@ -181,6 +195,8 @@ export type SnapshotManifest = Message<"barista.journal.v1.SnapshotManifest"> & 
   format: number;
 
   /**
+   * The snapshot for which the files were first written. Copies keep it.
+   *
    * @generated from field: barista.node.v1alpha1.Snapshot snapshot = 2;
    */
   snapshot?: Snapshot;
@@ -213,9 +229,11 @@ export type SnapshotFile = Message<"barista.journal.v1.SnapshotFile"> & {
   sizeBytes: bigint;
 
   /**
-   * @generated from field: uint32 crc32 = 3;
+   * Unset for a disk, most of which is holes.
+   *
+   * @generated from field: optional uint32 crc32 = 3;
    */
-  crc32: number;
+  crc32?: number;
 
   /**
    * A file that was not written since is not read again before a restore.
