@@ -1,7 +1,7 @@
 // A scripted server stands in for the node here, to do what a sound node never would.
 import { once } from "node:events";
 import { mkdtemp, rm } from "node:fs/promises";
-import { createServer, type ServerHttp2Session, type ServerHttp2Stream } from "node:http2";
+import { createServer, type ServerHttp2Session } from "node:http2";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
@@ -30,8 +30,6 @@ async function scripted(script: Partial<ServiceImpl<typeof NodeAgent>>, token = 
   );
   const sessions: ServerHttp2Session[] = [];
   await once(server.on("session", (session) => sessions.push(session)).listen(node), "listening");
-  const streams: ServerHttp2Stream[] = [];
-  server.on("stream", (stream) => streams.push(stream));
   const hangUp = () => {
     for (const session of sessions) session.destroy();
   };
@@ -41,7 +39,7 @@ async function scripted(script: Partial<ServiceImpl<typeof NodeAgent>>, token = 
     await rm(dir, { recursive: true });
   });
   const barista = new Barista({ node, token });
-  return { barista, instance: await barista.connect("box"), hangUp, streams };
+  return { barista, instance: await barista.connect("box"), hangUp, sessions };
 }
 
 test("the token goes out as a bearer token, without its line ending", async () => {
@@ -199,13 +197,12 @@ test("input that nobody reads holds the writer up, but not the command's end", a
   expect(command.stdin.destroyed).toBe(true);
 });
 
-test("commands that end while their stdin is open reset no stream", async () => {
-  const { instance, streams } = await scripted({
+test("more commands than HTTP/2 lets a client reset all share one connection", async () => {
+  const { instance, sessions } = await scripted({
     async *exec() {
       yield exit(0);
     },
   });
-  await (await instance.spawn(["true"])).wait();
-  await expect.poll(() => streams.every(({ closed }) => closed), { timeout: 30_000 }).toBe(true);
-  expect(streams.map(({ rstCode }) => rstCode)).toEqual([0, 0]);
+  for (let count = 0; count < 1500; count++) await (await instance.spawn(["true"])).wait();
+  expect(sessions).toHaveLength(1);
 });
