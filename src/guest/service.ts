@@ -5,9 +5,11 @@ import type { Handler } from "./grpc.js";
 import { Hooks } from "./hooks.js";
 import type { HostedProcess } from "./hosted-process.js";
 import { ProcessTable } from "./process-table.js";
+import { readFile, statPath } from "./read-file.js";
 import { Readiness } from "./readiness.js";
 import { runRestoreDuties } from "./restore-duties.js";
 import { stopWorkload, watchWorkload } from "./workload.js";
+import { writeFile } from "./write-file.js";
 
 type Methods = typeof GuestAgent.method;
 export type GuestService = { [Name in keyof Methods]?: Handler<Methods[Name]> };
@@ -33,8 +35,11 @@ export function guestService(instance: Bootstrap, workload: HostedProcess): Gues
       table.signal(processId, signal);
       return {};
     },
-    watchWorkload: ({ offset }, closed) => watchWorkload(workload, offset, closed),
+    watchWorkload: (request, closed) => watchWorkload(workload, request, closed),
     stopWorkload: async ({ graceMs }) => ({ exit: await stopWorkload(workload, graceMs) }),
+    readFile: (request) => readFile(instance, request),
+    writeFile: (frames) => writeFile(instance, frames),
+    statPath: ({ path }) => statPath(instance, path),
     runHook: (request) => hooks.run(request),
     runRestoreDuties: (request) => runRestoreDuties(request, instance.hostEntropyAndClock),
   };

@@ -2,6 +2,7 @@ import { constants } from "node:os";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type {
   ExitStatus,
+  WatchWorkloadRequest,
   WatchWorkloadResponseSchema,
 } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import type { HostedProcess } from "./hosted-process.js";
@@ -9,10 +10,12 @@ import { afterRunningFor } from "./ticks.js";
 
 export async function* watchWorkload(
   { child, output }: HostedProcess,
-  fromOffset: bigint,
+  request: WatchWorkloadRequest,
   streamBroken: AbortSignal,
 ): AsyncGenerator<MessageInitShape<typeof WatchWorkloadResponseSchema>> {
-  for await (const { offset, data } of output.read(Number(fromOffset), streamBroken)) {
+  // A reader beyond the end gets no output and holds none back, and still learns of the end.
+  const from = request.exitOnly ? Number.POSITIVE_INFINITY : Number(request.offset);
+  for await (const { offset, data } of output.read(from, streamBroken)) {
     yield { offset: BigInt(offset), output: data };
   }
   streamBroken.throwIfAborted();

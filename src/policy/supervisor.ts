@@ -81,7 +81,8 @@ class Watch {
   }
 
   async #awaitExit(): Promise<number> {
-    for await (const { exit } of this.#guest.watchWorkload({}, { signal: this.signal })) {
+    const options = { signal: this.signal };
+    for await (const { exit } of this.#guest.watchWorkload({ exitOnly: true }, options)) {
       if (!exit) continue;
       const how = exit.signal ? `was ended by signal ${exit.signal}` : `exited with ${exit.code}`;
       await this.#stop({ exitCode: exit.code, detail: `the workload ${how}` });

@@ -95,6 +95,14 @@ describe("the workload", () => {
     expect(await watch(guest, 99n)).toEqual({ offset: 6n, output: "", code: 7 });
   });
 
+  test("sends none of its output to a watch for the exit alone", async () => {
+    const startCmd = sh("until [ -e go ]; do sleep 0.05; done; head -c 5000000 /dev/zero; exit 7");
+    const { guest } = await startAgent({ startCmd });
+    const first = guest.watchWorkload({ exitOnly: true })[Symbol.asyncIterator]().next();
+    await run(guest, ["touch", "go"]);
+    expect((await first).value).toMatchObject({ offset: 5_000_000n, exit: { code: 7 } });
+  });
+
   test("never blocks unwatched, and loses its oldest output", async () => {
     const startCmd = sh("head -c 5000000 /dev/zero; echo end; echo > done");
     const { guest, read } = await startAgent({ startCmd });

@@ -17,7 +17,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/guest/v1alpha1/guest.proto.
  */
 export const file_barista_guest_v1alpha1_guest: GenFile = /*@__PURE__*/
-  fileDesc("CiJiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2d1ZXN0LnByb3RvEhZiYXJpc3RhLmd1ZXN0LnYxYWxwaGExIsUDCglCb290c3RyYXASDQoFdG9rZW4YASABKAkSDAoEcG9ydBgCIAEoDRIRCglzdGFydF9jbWQYAyADKAkSEQoJcmVhZHlfY21kGAQgAygJEjcKA2VudhgFIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwLkVudkVudHJ5Eg8KB3dvcmtkaXIYBiABKAkSDAoEdXNlchgHIAEoCRIyCgxwcmVfc25hcHNob3QYCCABKAsyHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2sSMgoMcG9zdF9yZXN0b3JlGAkgASgLMhwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rEjsKBWZpbGVzGAogAygLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXAuRmlsZXNFbnRyeRIeChZob3N0X2VudHJvcHlfYW5kX2Nsb2NrGAsgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIicKBEhvb2sSCwoDY21kGAEgAygJEhIKCnRpbWVvdXRfbXMYAiABKA0iJgoNSGVhbHRoUmVxdWVzdBIVCg1ydW5fcmVhZHlfY21kGAEgASgIIskBCg5IZWFsdGhSZXNwb25zZRINCgVhbGl2ZRgBIAEoCBINCgVyZWFkeRgCIAEoCBIWCg5yZWFkeV9jbWRfZXhpdBgDIAEoBRI2ChJsYXN0X3VzZXJfYWN0aXZpdHkYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCmd1ZXN0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3N0YXJ0X2Vycm9yGGQgASgJSgQIBhAHIuUBCglFeGVjRnJhbWUSMgoFc3RhcnQYASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydEgAEg8KBXN0ZGluGAIgASgMSAASEAoGc3Rkb3V0GAMgASgMSAASEAoGc3RkZXJyGAQgASgMSAASMgoGcmVzaXplGAUgASgLMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UZXJtU2l6ZUgAEjIKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXNIAEIHCgVmcmFtZSKJAgoJRXhlY1N0YXJ0EgsKA2NtZBgBIAMoCRI3CgNlbnYYAiADKAsyKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydC5FbnZFbnRyeRIPCgd3b3JrZGlyGAMgASgJEgsKA3B0eRgEIAEoCBIzCgl0ZXJtX3NpemUYBSABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEhUKDXVzZXJfYWN0aXZpdHkYBiABKAgSDAoEdXNlchhkIAEoCRISCgpwcm9jZXNzX2lkGGUgASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJgoIVGVybVNpemUSDAoEcm93cxgBIAEoDRIMCgRjb2xzGAIgASgNIioKCkV4aXRTdGF0dXMSDAoEY29kZRgBIAEoBRIOCgZzaWduYWwYZCABKAUiOgoUU2lnbmFsUHJvY2Vzc1JlcXVlc3QSEgoKcHJvY2Vzc19pZBgBIAEoCRIOCgZzaWduYWwYAiABKAUiFwoVU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlIiYKFFdhdGNoV29ya2xvYWRSZXF1ZXN0Eg4KBm9mZnNldBgBIAEoBCJpChVXYXRjaFdvcmtsb2FkUmVzcG9uc2USDgoGb2Zmc2V0GAEgASgEEg4KBm91dHB1dBgCIAEoDBIwCgRleGl0GAMgASgLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGl0U3RhdHVzIicKE1N0b3BXb3JrbG9hZFJlcXVlc3QSEAoIZ3JhY2VfbXMYASABKA0iSAoUU3RvcFdvcmtsb2FkUmVzcG9uc2USMAoEZXhpdBgBIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhpdFN0YXR1cyI+Cg9SZWFkRmlsZVJlcXVlc3QSDAoEcGF0aBgBIAEoCRIOCgZvZmZzZXQYAiABKAQSDQoFbGltaXQYAyABKAQiJgoJRmlsZUNodW5rEgwKBGRhdGEYASABKAwSCwoDZW9mGAIgASgIIl8KEFdyaXRlRmlsZVJlcXVlc3QSMQoEb3BlbhgBIAEoCzIhLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV3JpdGVPcGVuSAASDwoFY2h1bmsYAiABKAxIAEIHCgVmcmFtZSInCglXcml0ZU9wZW4SDAoEcGF0aBgBIAEoCRIMCgRtb2RlGAIgASgNIioKEVdyaXRlRmlsZVJlc3BvbnNlEhUKDWJ5dGVzX3dyaXR0ZW4YASABKAQiHwoPU3RhdFBhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkihQEKEFN0YXRQYXRoUmVzcG9uc2USDgoGZXhpc3RzGAEgASgIEg4KBmlzX2RpchgCIAEoCBISCgpzaXplX2J5dGVzGAMgASgEEgwKBG1vZGUYBCABKA0SLwoLbW9kaWZpZWRfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIs4BCg5SdW5Ib29rUmVxdWVzdBIuCgRraW5kGAEgASgOMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rS2luZBISCgp0aW1lb3V0X21zGAIgASgNEjwKA2VudhhkIAMoCzIvLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1JlcXVlc3QuRW52RW50cnkSDgoGcnVuX2lkGGUgASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEibgoPUnVuSG9va1Jlc3BvbnNlEgsKA3JhbhgBIAEoCBIRCgl0aW1lZF9vdXQYAiABKAgSEQoJZXhpdF9jb2RlGAMgASgFEhMKC3N0ZG91dF90YWlsGAQgASgJEhMKC3N0ZGVycl90YWlsGAUgASgJImIKFFJlc3RvcmVEdXRpZXNSZXF1ZXN0Eg8KB2VudHJvcHkYASABKAwSLQoJaG9zdF90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcEoECAMQBEoECAQQBSKbAQoVUmVzdG9yZUR1dGllc1Jlc3BvbnNlEhsKE2VudHJvcHlfYnl0ZXNfbWl4ZWQYASABKA0SGAoQZW50cm9weV9jcmVkaXRlZBgCIAEoCBIWCg5jbG9ja19kcmlmdF9tcxgDIAEoAxIVCg1jbG9ja19zdGVwcGVkGAQgASgIEhAKCGRlZ3JhZGVkGAUgASgJSgQIBhAHSgQIBxAIKl0KCEhvb2tLaW5kEhkKFUhPT0tfS0lORF9VTlNQRUNJRklFRBAAEhoKFkhPT0tfS0lORF9QUkVfU05BUFNIT1QQARIaChZIT09LX0tJTkRfUE9TVF9SRVNUT1JFEAIy6gcKCkd1ZXN0QWdlbnQSVwoGSGVhbHRoEiUuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5IZWFsdGhSZXF1ZXN0GiYuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5IZWFsdGhSZXNwb25zZRJQCgRFeGVjEiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGVjRnJhbWUaIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNGcmFtZSgBMAESbAoNU2lnbmFsUHJvY2VzcxIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU2lnbmFsUHJvY2Vzc1JlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlNpZ25hbFByb2Nlc3NSZXNwb25zZRJuCg1XYXRjaFdvcmtsb2FkEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFdvcmtsb2FkUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hXb3JrbG9hZFJlc3BvbnNlMAESaQoMU3RvcFdvcmtsb2FkEisuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXF1ZXN0GiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXNwb25zZRJYCghSZWFkRmlsZRInLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVhZEZpbGVSZXF1ZXN0GiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5GaWxlQ2h1bmswARJiCglXcml0ZUZpbGUSKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlcXVlc3QaKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlc3BvbnNlKAESXQoIU3RhdFBhdGgSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN0YXRQYXRoUmVxdWVzdBooLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RhdFBhdGhSZXNwb25zZRJaCgdSdW5Ib29rEiYuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SdW5Ib29rUmVxdWVzdBonLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1Jlc3BvbnNlEm8KEFJ1blJlc3RvcmVEdXRpZXMSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlc3RvcmVEdXRpZXNSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZXN0b3JlRHV0aWVzUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("CiJiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2d1ZXN0LnByb3RvEhZiYXJpc3RhLmd1ZXN0LnYxYWxwaGExIsUDCglCb290c3RyYXASDQoFdG9rZW4YASABKAkSDAoEcG9ydBgCIAEoDRIRCglzdGFydF9jbWQYAyADKAkSEQoJcmVhZHlfY21kGAQgAygJEjcKA2VudhgFIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwLkVudkVudHJ5Eg8KB3dvcmtkaXIYBiABKAkSDAoEdXNlchgHIAEoCRIyCgxwcmVfc25hcHNob3QYCCABKAsyHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2sSMgoMcG9zdF9yZXN0b3JlGAkgASgLMhwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rEjsKBWZpbGVzGAogAygLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXAuRmlsZXNFbnRyeRIeChZob3N0X2VudHJvcHlfYW5kX2Nsb2NrGAsgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIicKBEhvb2sSCwoDY21kGAEgAygJEhIKCnRpbWVvdXRfbXMYAiABKA0iJgoNSGVhbHRoUmVxdWVzdBIVCg1ydW5fcmVhZHlfY21kGAEgASgIIskBCg5IZWFsdGhSZXNwb25zZRINCgVhbGl2ZRgBIAEoCBINCgVyZWFkeRgCIAEoCBIWCg5yZWFkeV9jbWRfZXhpdBgDIAEoBRI2ChJsYXN0X3VzZXJfYWN0aXZpdHkYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCmd1ZXN0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3N0YXJ0X2Vycm9yGGQgASgJSgQIBhAHIuUBCglFeGVjRnJhbWUSMgoFc3RhcnQYASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydEgAEg8KBXN0ZGluGAIgASgMSAASEAoGc3Rkb3V0GAMgASgMSAASEAoGc3RkZXJyGAQgASgMSAASMgoGcmVzaXplGAUgASgLMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UZXJtU2l6ZUgAEjIKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXNIAEIHCgVmcmFtZSKJAgoJRXhlY1N0YXJ0EgsKA2NtZBgBIAMoCRI3CgNlbnYYAiADKAsyKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydC5FbnZFbnRyeRIPCgd3b3JrZGlyGAMgASgJEgsKA3B0eRgEIAEoCBIzCgl0ZXJtX3NpemUYBSABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEhUKDXVzZXJfYWN0aXZpdHkYBiABKAgSDAoEdXNlchhkIAEoCRISCgpwcm9jZXNzX2lkGGUgASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJgoIVGVybVNpemUSDAoEcm93cxgBIAEoDRIMCgRjb2xzGAIgASgNIioKCkV4aXRTdGF0dXMSDAoEY29kZRgBIAEoBRIOCgZzaWduYWwYZCABKAUiOgoUU2lnbmFsUHJvY2Vzc1JlcXVlc3QSEgoKcHJvY2Vzc19pZBgBIAEoCRIOCgZzaWduYWwYAiABKAUiFwoVU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlIjkKFFdhdGNoV29ya2xvYWRSZXF1ZXN0Eg4KBm9mZnNldBgBIAEoBBIRCglleGl0X29ubHkYAiABKAgiaQoVV2F0Y2hXb3JrbG9hZFJlc3BvbnNlEg4KBm9mZnNldBgBIAEoBBIOCgZvdXRwdXQYAiABKAwSMAoEZXhpdBgDIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhpdFN0YXR1cyInChNTdG9wV29ya2xvYWRSZXF1ZXN0EhAKCGdyYWNlX21zGAEgASgNIkgKFFN0b3BXb3JrbG9hZFJlc3BvbnNlEjAKBGV4aXQYASABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXMiPgoPUmVhZEZpbGVSZXF1ZXN0EgwKBHBhdGgYASABKAkSDgoGb2Zmc2V0GAIgASgEEg0KBWxpbWl0GAMgASgEIiYKCUZpbGVDaHVuaxIMCgRkYXRhGAEgASgMEgsKA2VvZhgCIAEoCCKWAQoQV3JpdGVGaWxlUmVxdWVzdBIxCgRvcGVuGAEgASgLMiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZU9wZW5IABIPCgVjaHVuaxgCIAEoDEgAEjUKBmNvbW1pdBhkIAEoCzIjLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV3JpdGVDb21taXRIAEIHCgVmcmFtZSINCgtXcml0ZUNvbW1pdCInCglXcml0ZU9wZW4SDAoEcGF0aBgBIAEoCRIMCgRtb2RlGAIgASgNIioKEVdyaXRlRmlsZVJlc3BvbnNlEhUKDWJ5dGVzX3dyaXR0ZW4YASABKAQiHwoPU3RhdFBhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkihQEKEFN0YXRQYXRoUmVzcG9uc2USDgoGZXhpc3RzGAEgASgIEg4KBmlzX2RpchgCIAEoCBISCgpzaXplX2J5dGVzGAMgASgEEgwKBG1vZGUYBCABKA0SLwoLbW9kaWZpZWRfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIs4BCg5SdW5Ib29rUmVxdWVzdBIuCgRraW5kGAEgASgOMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rS2luZBISCgp0aW1lb3V0X21zGAIgASgNEjwKA2VudhhkIAMoCzIvLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1JlcXVlc3QuRW52RW50cnkSDgoGcnVuX2lkGGUgASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEibgoPUnVuSG9va1Jlc3BvbnNlEgsKA3JhbhgBIAEoCBIRCgl0aW1lZF9vdXQYAiABKAgSEQoJZXhpdF9jb2RlGAMgASgFEhMKC3N0ZG91dF90YWlsGAQgASgJEhMKC3N0ZGVycl90YWlsGAUgASgJImIKFFJlc3RvcmVEdXRpZXNSZXF1ZXN0Eg8KB2VudHJvcHkYASABKAwSLQoJaG9zdF90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcEoECAMQBEoECAQQBSKbAQoVUmVzdG9yZUR1dGllc1Jlc3BvbnNlEhsKE2VudHJvcHlfYnl0ZXNfbWl4ZWQYASABKA0SGAoQZW50cm9weV9jcmVkaXRlZBgCIAEoCBIWCg5jbG9ja19kcmlmdF9tcxgDIAEoAxIVCg1jbG9ja19zdGVwcGVkGAQgASgIEhAKCGRlZ3JhZGVkGAUgASgJSgQIBhAHSgQIBxAIKl0KCEhvb2tLaW5kEhkKFUhPT0tfS0lORF9VTlNQRUNJRklFRBAAEhoKFkhPT0tfS0lORF9QUkVfU05BUFNIT1QQARIaChZIT09LX0tJTkRfUE9TVF9SRVNUT1JFEAIy6gcKCkd1ZXN0QWdlbnQSVwoGSGVhbHRoEiUuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5IZWFsdGhSZXF1ZXN0GiYuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5IZWFsdGhSZXNwb25zZRJQCgRFeGVjEiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGVjRnJhbWUaIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNGcmFtZSgBMAESbAoNU2lnbmFsUHJvY2VzcxIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU2lnbmFsUHJvY2Vzc1JlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlNpZ25hbFByb2Nlc3NSZXNwb25zZRJuCg1XYXRjaFdvcmtsb2FkEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFdvcmtsb2FkUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hXb3JrbG9hZFJlc3BvbnNlMAESaQoMU3RvcFdvcmtsb2FkEisuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXF1ZXN0GiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXNwb25zZRJYCghSZWFkRmlsZRInLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVhZEZpbGVSZXF1ZXN0GiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5GaWxlQ2h1bmswARJiCglXcml0ZUZpbGUSKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlcXVlc3QaKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlc3BvbnNlKAESXQoIU3RhdFBhdGgSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN0YXRQYXRoUmVxdWVzdBooLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RhdFBhdGhSZXNwb25zZRJaCgdSdW5Ib29rEiYuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SdW5Ib29rUmVxdWVzdBonLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1Jlc3BvbnNlEm8KEFJ1blJlc3RvcmVEdXRpZXMSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlc3RvcmVEdXRpZXNSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZXN0b3JlRHV0aWVzUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_timestamp]);
 
 /**
  * Everything that the agent needs at boot. It arrives as a file, because it holds secrets.
@@ -385,6 +385,13 @@ export type WatchWorkloadRequest = Message<"barista.guest.v1alpha1.WatchWorkload
    * @generated from field: uint64 offset = 1;
    */
   offset: bigint;
+
+  /**
+   * Leaves out the output. An older agent sends it all the same.
+   *
+   * @generated from field: bool exit_only = 2;
+   */
+  exitOnly: boolean;
 };
 
 /**
@@ -533,6 +540,12 @@ export type WriteFileRequest = Message<"barista.guest.v1alpha1.WriteFileRequest"
      */
     value: Uint8Array;
     case: "chunk";
+  } | {
+    /**
+     * @generated from field: barista.guest.v1alpha1.WriteCommit commit = 100;
+     */
+    value: WriteCommit;
+    case: "commit";
   } | { case: undefined; value?: undefined };
 };
 
@@ -544,6 +557,21 @@ export const WriteFileRequestSchema: GenMessage<WriteFileRequest> = /*@__PURE__*
   messageDesc(file_barista_guest_v1alpha1_guest, 16);
 
 /**
+ * Says that the upload is whole. The end of the stream cannot, because a reset may look the same.
+ *
+ * @generated from message barista.guest.v1alpha1.WriteCommit
+ */
+export type WriteCommit = Message<"barista.guest.v1alpha1.WriteCommit"> & {
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.WriteCommit.
+ * Use `create(WriteCommitSchema)` to create a new message.
+ */
+export const WriteCommitSchema: GenMessage<WriteCommit> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 17);
+
+/**
  * @generated from message barista.guest.v1alpha1.WriteOpen
  */
 export type WriteOpen = Message<"barista.guest.v1alpha1.WriteOpen"> & {
@@ -553,6 +581,8 @@ export type WriteOpen = Message<"barista.guest.v1alpha1.WriteOpen"> & {
   path: string;
 
   /**
+   * Permission bits. 0 keeps those of the file that is replaced, or else gives 0644.
+   *
    * @generated from field: uint32 mode = 2;
    */
   mode: number;
@@ -563,7 +593,7 @@ export type WriteOpen = Message<"barista.guest.v1alpha1.WriteOpen"> & {
  * Use `create(WriteOpenSchema)` to create a new message.
  */
 export const WriteOpenSchema: GenMessage<WriteOpen> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 17);
+  messageDesc(file_barista_guest_v1alpha1_guest, 18);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteFileResponse
@@ -580,7 +610,7 @@ export type WriteFileResponse = Message<"barista.guest.v1alpha1.WriteFileRespons
  * Use `create(WriteFileResponseSchema)` to create a new message.
  */
 export const WriteFileResponseSchema: GenMessage<WriteFileResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 18);
+  messageDesc(file_barista_guest_v1alpha1_guest, 19);
 
 /**
  * @generated from message barista.guest.v1alpha1.StatPathRequest
@@ -597,7 +627,7 @@ export type StatPathRequest = Message<"barista.guest.v1alpha1.StatPathRequest"> 
  * Use `create(StatPathRequestSchema)` to create a new message.
  */
 export const StatPathRequestSchema: GenMessage<StatPathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 19);
+  messageDesc(file_barista_guest_v1alpha1_guest, 20);
 
 /**
  * @generated from message barista.guest.v1alpha1.StatPathResponse
@@ -634,7 +664,7 @@ export type StatPathResponse = Message<"barista.guest.v1alpha1.StatPathResponse"
  * Use `create(StatPathResponseSchema)` to create a new message.
  */
 export const StatPathResponseSchema: GenMessage<StatPathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 20);
+  messageDesc(file_barista_guest_v1alpha1_guest, 21);
 
 /**
  * @generated from message barista.guest.v1alpha1.RunHookRequest
@@ -673,7 +703,7 @@ export type RunHookRequest = Message<"barista.guest.v1alpha1.RunHookRequest"> & 
  * Use `create(RunHookRequestSchema)` to create a new message.
  */
 export const RunHookRequestSchema: GenMessage<RunHookRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 21);
+  messageDesc(file_barista_guest_v1alpha1_guest, 22);
 
 /**
  * @generated from message barista.guest.v1alpha1.RunHookResponse
@@ -714,7 +744,7 @@ export type RunHookResponse = Message<"barista.guest.v1alpha1.RunHookResponse"> 
  * Use `create(RunHookResponseSchema)` to create a new message.
  */
 export const RunHookResponseSchema: GenMessage<RunHookResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 22);
+  messageDesc(file_barista_guest_v1alpha1_guest, 23);
 
 /**
  * @generated from message barista.guest.v1alpha1.RestoreDutiesRequest
@@ -740,7 +770,7 @@ export type RestoreDutiesRequest = Message<"barista.guest.v1alpha1.RestoreDuties
  * Use `create(RestoreDutiesRequestSchema)` to create a new message.
  */
 export const RestoreDutiesRequestSchema: GenMessage<RestoreDutiesRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 23);
+  messageDesc(file_barista_guest_v1alpha1_guest, 24);
 
 /**
  * @generated from message barista.guest.v1alpha1.RestoreDutiesResponse
@@ -781,7 +811,7 @@ export type RestoreDutiesResponse = Message<"barista.guest.v1alpha1.RestoreDutie
  * Use `create(RestoreDutiesResponseSchema)` to create a new message.
  */
 export const RestoreDutiesResponseSchema: GenMessage<RestoreDutiesResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 24);
+  messageDesc(file_barista_guest_v1alpha1_guest, 25);
 
 /**
  * @generated from enum barista.guest.v1alpha1.HookKind
@@ -862,6 +892,8 @@ export const GuestAgent: GenService<{
     output: typeof StopWorkloadResponseSchema;
   },
   /**
+   * These act as root, and a relative path starts at the workload's folder.
+   *
    * @generated from rpc barista.guest.v1alpha1.GuestAgent.ReadFile
    */
   readFile: {
@@ -870,6 +902,8 @@ export const GuestAgent: GenService<{
     output: typeof FileChunkSchema;
   },
   /**
+   * Takes `open`, chunks and `commit`. The file changes at the commit, all at once.
+   *
    * @generated from rpc barista.guest.v1alpha1.GuestAgent.WriteFile
    */
   writeFile: {

@@ -1,0 +1,44 @@
+import type { Stats } from "node:fs";
+import { resolve } from "node:path";
+import { getSystemErrorMap } from "node:util";
+import { Code } from "@connectrpc/connect";
+import { BaristaError, hasErrno, invalid, messageOf } from "../core/errors.js";
+import type { Bootstrap } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { statusError } from "./grpc.js";
+
+const MAX_PATH_BYTES = 4095;
+
+/** A path as the workload would read it. It is not tidied, because `..` may follow a symlink. */
+export function absolutePath({ workdir }: Bootstrap, path: string): string {
+  if (!path || path.includes("\0") || Buffer.byteLength(path) > MAX_PATH_BYTES) {
+    throw invalid(`Give a path of 1 to ${MAX_PATH_BYTES} bytes, with no NUL byte in it.`);
+  }
+  return path.startsWith("/") ? path : `${resolve("/", workdir).replace(/\/$/, "")}/${path}`;
+}
+
+/** Anything but a plain file could hold up the agent, or never end. */
+export function requirePlainFile(stat: Stats, path: string): void {
+  if (stat.isFile()) return;
+  const advice = stat.isDirectory()
+    ? "is a folder. Name a file in it"
+    : "is a pipe, a socket or a device. Reach it with a command instead";
+  throw statusError(Code.FailedPrecondition, `"${path}" ${advice}.`);
+}
+
+/** The status for a failed system call. Node's own words would name a temporary file. */
+export function fileError(action: "read" | "write", path: string, caught: unknown): BaristaError {
+  if (caught instanceof BaristaError) return caught;
+  const words = getSystemErrorMap().get((caught as NodeJS.ErrnoException).errno ?? 0)?.[1];
+  const fail = (code: Code, advice: string) =>
+    statusError(code, `Cannot ${action} "${path}": ${words ?? messageOf(caught)}. ${advice}`);
+  if (hasErrno(caught, "ENOENT", "ENOTDIR")) {
+    return fail(Code.NotFound, action === "write" ? "Create its folder first." : "Check the path.");
+  }
+  if (hasErrno(caught, "EACCES", "EPERM", "EROFS")) {
+    return fail(Code.PermissionDenied, "Name another path.");
+  }
+  if (hasErrno(caught, "ENOSPC", "EDQUOT", "EFBIG")) {
+    return fail(Code.ResourceExhausted, "Free some space in the instance.");
+  }
+  return fail(Code.FailedPrecondition, "Check the path.");
+}
