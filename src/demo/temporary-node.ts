@@ -43,6 +43,7 @@ function socketIn(dir: string): string {
 
 function startNode(dir: string): Promise<ChildProcess> {
   const args = [CLI, "serve", "--data-dir", join(dir, "data"), "--listen", socketIn(dir)];
+  args.push("--runtime", "runsc");
   const node = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "pipe"] });
   const timer = setTimeout(() => node.kill("SIGKILL"), PATIENCE_MS);
   let log = "";

@@ -226,7 +226,12 @@ test("a verb on a busy instance exits with 4, and Ctrl-C leaves the first to fin
 
 test("serve fails and exits when its port is taken", async () => {
   const place = ["--data-dir", join(node.dir, "second"), "--listen", node.addresses[1] ?? ""];
-  const { code, stdout, stderr } = await attempt("serve", ...place, "--dns", "127.0.0.1");
+  const { code, stdout, stderr } = await attempt(
+    "serve",
+    ...place,
+    "--dns=127.0.0.1",
+    "--runtime=runsc",
+  );
   expect([code === 0, stdout]).toEqual([false, ""]);
   expect(stderr).toContain(node.addresses[1]);
 });

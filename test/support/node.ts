@@ -16,6 +16,8 @@ export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.u
 export interface NodeSettings {
   /** Further arguments of `barista serve`. */
   args?: string[];
+  /** The default is runsc alone, so that no node finds a Docker engine that is not the test's. */
+  runtimes?: string[];
   env?: Record<string, string>;
   /** Options for Node.js itself. */
   execArgv?: string[];
@@ -51,10 +53,11 @@ export class TestNode extends Driver {
   async launch(settings = this.settings) {
     const { args = [], env, execArgv = [], cli = CLI } = settings;
     const serve = ["serve", "--data-dir", this.dataDir, "--listen", this.socket];
+    serve.push(...(settings.runtimes ?? ["runsc"]).flatMap((name) => ["--runtime", name]));
     // The default resolver is the machine's own, which tests must not talk to.
     const dns = args.includes("--dns") ? [] : ["--dns", "127.0.0.1"];
     this.process = spawn(process.execPath, [...execArgv, cli, ...serve, ...dns, ...args], {
-      env: { ...process.env, ...env },
+      env: { ...process.env, DOCKER_HOST: `unix://${this.dir}/no-docker.sock`, ...env },
       stdio: ["ignore", "pipe", "pipe"],
     });
     this.process.stderr?.on("data", (data) => (this.log += data));

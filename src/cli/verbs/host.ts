@@ -51,6 +51,11 @@ export function addHostVerbs(program: Command, context: Context): void {
       each(checkedAddress),
     )
     .option("--allow-anonymous", "ask no token of callers on loopback", false)
+    .option(
+      "--runtime <name>",
+      "offer only runsc or fake; may be repeated, the default first (default: each that works)",
+      each(String),
+    )
     .option("--runsc <path>", "the runsc program (default: $BARISTA_RUNSC, or the installed one)")
     .option("--subnet <cidr>", "the range from which instances get their addresses")
     .option("--dns <address>", "a name server for instances; may be repeated", each(String))
