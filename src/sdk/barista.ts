@@ -3,21 +3,27 @@ import { DEFAULT_SOCKET } from "../core/address.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import { withAbsolutePath } from "../core/image-source.js";
 import {
+  type DiskUsage,
   type Event,
   type Instance,
   InstanceState,
   InstanceStateSchema,
+  type InstanceStats,
   type NodeInfo,
   type OciImageRef,
   OciImageRefSchema,
   type Operation,
+  type Snapshot,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { type CallOptions, Connection } from "./connection.js";
 import { type CreateOptions, instanceSpec } from "./create-options.js";
 import { type EventOptions, subscribe } from "./events.js";
 import { InstanceHandle } from "./instance-handle.js";
 import { forPart, type OperationOptions, perform } from "./operations.js";
+import { allPages } from "./pages.js";
+import { instancePolicy } from "./policy.js";
 import { isReady, neverReady, type ReadyOptions, readyOrAtRest } from "./readiness.js";
+import { listSnapshots, type SnapshotListOptions } from "./snapshots.js";
 
 export interface BaristaOptions {
   /** A socket path or HOST:PORT. The default is `BARISTA_NODE`, or else /run/barista/node.sock. */
@@ -42,6 +48,13 @@ export interface ListOptions extends CallOptions {
   labels?: Record<string, string>;
 }
 
+export interface StatsOptions extends CallOptions {
+  /** An id or a name. The default is every instance that is not destroyed. */
+  instance?: string;
+  /** Every pair must match. */
+  labels?: Record<string, string>;
+}
+
 const NOT_DESTROYED = InstanceStateSchema.values
   .map(({ number }) => number)
   .filter((state) => state !== InstanceState.UNSPECIFIED && state !== InstanceState.DESTROYED);
@@ -60,6 +73,26 @@ export class Barista {
     return this.#connection.call(this.#connection.rpc.getNodeInfo({}, { signal }));
   }
 
+  /** What instances take from the host now. */
+  async stats({ instance, labels, signal }: StatsOptions = {}): Promise<InstanceStats[]> {
+    const request = { instanceId: instance, labelSelector: labels };
+    const reply = this.#connection.rpc.getStats(request, { signal });
+    return (await this.#connection.call(reply)).instances;
+  }
+
+  /** What the node's data directory holds. */
+  diskUsage({ signal }: CallOptions = {}): Promise<DiskUsage> {
+    return this.#connection.call(this.#connection.rpc.getDiskUsage({}, { signal }));
+  }
+
+  /**
+   * Pauses every running instance, however long that takes, and gives the pauses. One that FAILED
+   * is not thrown. The node starts and resumes nothing more until its own next start.
+   */
+  async drain({ signal }: CallOptions = {}): Promise<Operation[]> {
+    return (await this.#connection.call(this.#connection.rpc.drainNode({}, { signal }))).operations;
+  }
+
   /** Fetches an image from a registry, or from a local form such as `oci:DIR:TAG`. */
   async pull(image: string, options: PullOptions = {}): Promise<OciImageRef> {
     const { name, ifMissing } = options;
@@ -73,12 +106,13 @@ export class Barista {
   /** Prepares an instance, pulling its image if the node lacks it. Nothing runs until `start`. */
   async create(image: string, options: CreateOptions = {}): Promise<InstanceHandle> {
     const spec = instanceSpec(options);
+    const policy = instancePolicy(options);
     const oci =
       pinned(image, options.digest) ??
       (await this.pull(image, { ...forPart(options, "pull"), ifMissing: true }));
     const request = {
       spec: { ...spec, template: { oci } },
-      policy: { name: options.name },
+      policy,
       requireHardwareIsolation: options.requireHardwareIsolation,
     };
     const { instanceId } = await perform(this.#connection, options, (idempotencyKey, call) =>
@@ -113,8 +147,22 @@ export class Barista {
   }
 
   async list({ states = NOT_DESTROYED, labels, signal }: ListOptions = {}): Promise<Instance[]> {
-    const reply = this.#connection.rpc.listInstances({ states, labelSelector: labels }, { signal });
-    return (await this.#connection.call(reply)).instances;
+    const pages = await allPages(this.#connection, (page) =>
+      this.#connection.rpc.listInstances({ states, labelSelector: labels, ...page }, { signal }),
+    );
+    return pages.flatMap(({ instances }) => instances);
+  }
+
+  /** Lists snapshots, the oldest first. */
+  snapshots(options: SnapshotListOptions = {}): Promise<Snapshot[]> {
+    return listSnapshots(this.#connection, options);
+  }
+
+  /** Removes a snapshot, also one that has outlived its instance. */
+  deleteSnapshot(snapshotId: string, options: OperationOptions = {}): Promise<Operation> {
+    return perform(this.#connection, options, (idempotencyKey, call) =>
+      this.#connection.rpc.deleteSnapshot({ snapshotId, idempotencyKey }, call),
+    );
   }
 
   /**

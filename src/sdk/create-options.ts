@@ -1,17 +1,17 @@
 import { createHash } from "node:crypto";
 import { ulid } from "ulid";
-import { invalid } from "../core/errors.js";
+import type { EgressMode, TtlAction } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { argvOf, type CommandLine } from "./command-line.js";
 import type { OperationOptions } from "./operations.js";
+import type { PolicyOptions } from "./policy.js";
+import { wholeBigInt, wholeNumber } from "./whole-number.js";
 
 /** What is left out comes from the image, or else from the node's defaults. */
-export interface CreateOptions extends OperationOptions {
+export interface CreateOptions extends OperationOptions, PolicyOptions {
   /** The image's `sha256:` digest. The default is to learn it with a pull. */
   digest?: string;
   /** A ULID. The default is a new one. */
   instanceId?: string;
-  /** A name that serves wherever the id does. */
-  name?: string;
   labels?: Record<string, string>;
   /** The default is the first runtime that can serve the request. */
   runtime?: string;
@@ -33,20 +33,28 @@ export interface CreateOptions extends OperationOptions {
   preSnapshotCmd?: CommandLine;
   /** Runs whenever the workload goes on after its memory was saved. */
   postRestoreCmd?: CommandLine;
+  /** How long each of those two may take. The default is 30 s. */
+  preSnapshotTimeoutMs?: number;
+  postRestoreTimeoutMs?: number;
+  /** What happens when the workload declares itself idle. A node may refuse it. */
+  idleAction?: TtlAction;
+  /** Asks for mediated egress, which needs a runtime with the `egressControl` capability. */
+  mediatedEgress?: EgressMode;
   /** TCP ports on the host's loopback that the instance reaches as `host.barista.internal`. */
   allowHostPorts?: number[];
 }
 
 /** The fields of an InstanceSpec, apart from its template. */
 export function instanceSpec(options: CreateOptions) {
+  const mode = options.mediatedEgress;
   return {
     instanceId: options.instanceId ?? newInstanceId(options.idempotencyKey),
     labels: options.labels,
     runtime: options.runtime,
     resources: {
       vcpu: wholeNumber("vcpu", options.vcpu),
-      memMib: BigInt(wholeNumber("memMib", options.memMib)),
-      diskMib: BigInt(wholeNumber("diskMib", options.diskMib)),
+      memMib: wholeBigInt("memMib", options.memMib),
+      diskMib: wholeBigInt("diskMib", options.diskMib),
     },
     process: {
       startCmd: options.entrypoint,
@@ -59,7 +67,14 @@ export function instanceSpec(options: CreateOptions) {
     hooks: {
       preSnapshotCmd: argvOf(options.preSnapshotCmd),
       postRestoreCmd: argvOf(options.postRestoreCmd),
+      preSnapshotTimeoutMs: wholeNumber("preSnapshotTimeoutMs", options.preSnapshotTimeoutMs),
+      postRestoreTimeoutMs: wholeNumber("postRestoreTimeoutMs", options.postRestoreTimeoutMs),
     },
+    // The policy carries these two as well, but other implementations read only the spec.
+    ttlSeconds: wholeBigInt("ttlSeconds", options.ttlSeconds),
+    ttlAction: options.ttlAction,
+    idleAction: options.idleAction,
+    egress: mode === undefined ? undefined : { mediated: true, mode },
     network: { allowHostPorts: options.allowHostPorts },
   };
 }
@@ -69,9 +84,4 @@ function newInstanceId(idempotencyKey: string | undefined): string {
   if (!idempotencyKey) return ulid();
   // Hex digits are all in the alphabet of ULIDs, whose first digit is at most 7.
   return `0${createHash("sha256").update(idempotencyKey).digest("hex").slice(0, 25).toUpperCase()}`;
-}
-
-function wholeNumber(name: string, value = 0): number {
-  if (Number.isInteger(value) && value >= 0 && value < 2 ** 32) return value;
-  throw invalid(`${name} is ${value}. Give a whole number, or leave it out for the default.`);
 }

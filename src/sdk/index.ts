@@ -2,17 +2,26 @@
 export { Code } from "@connectrpc/connect";
 export { BaristaError } from "../core/errors.js";
 export {
+  type DiskUsage,
+  EgressMode,
   ErrorReason,
   type Event,
   EventType,
   type ExitStatus,
   type Instance,
   InstanceState,
+  type InstanceStats,
   type NodeInfo,
   type OciImageRef,
   type Operation,
   OperationState,
+  type Snapshot,
+  SnapshotKind,
+  SnapshotOrigin,
+  SnapshotTier,
+  type StatPathResponse,
   SubstrateHealth,
+  TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 export {
   Barista,
@@ -20,6 +29,7 @@ export {
   type ListOptions,
   type PullOptions,
   type RunOptions,
+  type StatsOptions,
 } from "./barista.js";
 export type { CommandHandle, SpawnOptions, TerminalSize } from "./command-handle.js";
 export type { CommandLine } from "./command-line.js";
@@ -27,11 +37,17 @@ export type { CallOptions } from "./connection.js";
 export type { CreateOptions } from "./create-options.js";
 export type { EventOptions } from "./events.js";
 export type { ExecOptions, ExecResult } from "./exec.js";
+export type { FileContent, ReadFileOptions, ReadOptions, WriteOptions } from "./files.js";
 export type {
+  DestroyOptions,
   InstanceHandle,
   PauseOptions,
   ResumeOptions,
+  SnapshotOptions,
   StopOptions,
+  UpdateOptions,
 } from "./instance-handle.js";
 export type { OperationOptions } from "./operations.js";
+export type { PolicyOptions } from "./policy.js";
 export type { ReadyOptions } from "./readiness.js";
+export type { SnapshotListOptions } from "./snapshots.js";

@@ -1,10 +1,27 @@
-import type { Instance, Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Readable } from "node:stream";
+import type {
+  Instance,
+  Operation,
+  Snapshot,
+  StatPathResponse,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 import { CommandHandle, type SpawnOptions } from "./command-handle.js";
 import type { CommandLine } from "./command-line.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { collect, type ExecOptions, type ExecResult } from "./exec.js";
+import {
+  type FileContent,
+  type ReadFileOptions,
+  type ReadOptions,
+  readStream,
+  readWhole,
+  type WriteOptions,
+  write,
+} from "./files.js";
 import { type OperationOptions, perform } from "./operations.js";
+import { instancePolicy, type PolicyOptions, updateMask } from "./policy.js";
 import { isReady, neverReady, type ReadyOptions, readyOrAtRest } from "./readiness.js";
+import { listSnapshots, ownSnapshotId } from "./snapshots.js";
 
 export interface StopOptions extends OperationOptions {
   /** The time between SIGTERM and the kill. The default is 10 s, and 0 kills at once. */
@@ -14,12 +31,28 @@ export interface StopOptions extends OperationOptions {
 export interface PauseOptions extends OperationOptions {
   /** Refuses, where the pause would otherwise keep only the disk. The default is false. */
   requireMemory?: boolean;
+  /** Discards the memory, so that the resume boots afresh. The default is false. */
+  diskOnly?: boolean;
 }
 
 export interface ResumeOptions extends OperationOptions {
   /** Refuses, where the resume would otherwise boot afresh. The default is false. */
   requireMemory?: boolean;
+  /** The id or the name of one of this instance's snapshots. The default is its pause. */
+  snapshot?: string;
 }
+
+export interface SnapshotOptions extends OperationOptions {
+  /** Unique within the instance: up to 63 of a-z, 0-9 and inner dashes. The default is none. */
+  name?: string;
+}
+
+export interface DestroyOptions extends OperationOptions {
+  /** Leaves its snapshots on the node. The default is false. */
+  keepSnapshots?: boolean;
+}
+
+export interface UpdateOptions extends PolicyOptions, CallOptions {}
 
 /**
  * One instance on a node. The handle holds no state, so it stays good whatever other clients do.
@@ -42,6 +75,17 @@ export class InstanceHandle {
     return this.#connection.call(reply);
   }
 
+  /** Changes the settings that are given, at once and in any state, and leaves the others. */
+  async update(options: UpdateOptions): Promise<Instance> {
+    const change = { policy: instancePolicy(options), updateMask: updateMask(options) };
+    const { signal } = options;
+    const reply = this.#connection.rpc.updateInstance(
+      { instanceId: this.id, ...change },
+      { signal },
+    );
+    return this.#connection.call(reply);
+  }
+
   /** Boots the workload afresh, on the disk as it was left. */
   start(options: OperationOptions = {}): Promise<Operation> {
     return perform(this.#connection, options, (idempotencyKey, call) =>
@@ -59,25 +103,64 @@ export class InstanceHandle {
 
   /** Saves the memory to disk and releases the sandbox. */
   pause(options: PauseOptions = {}): Promise<Operation> {
-    const request = { instanceId: this.id, requireMemory: options.requireMemory };
+    const { requireMemory, diskOnly } = options;
+    const request = {
+      instanceId: this.id,
+      requireMemory,
+      keepMemory: diskOnly ? false : undefined,
+    };
     return perform(this.#connection, options, (idempotencyKey, call) =>
       this.#connection.rpc.pauseInstance({ ...request, idempotencyKey }, call),
     );
   }
 
-  /** Goes on from where the instance was paused. */
-  resume(options: ResumeOptions = {}): Promise<Operation> {
-    const target = { case: "instanceId", value: this.id } as const;
+  /**
+   * Goes on from where the instance was paused. With `snapshot` it rolls a paused or stopped
+   * instance back, disk included, and the operation's `snapshotId` holds what that displaced.
+   */
+  async resume(options: ResumeOptions = {}): Promise<Operation> {
+    const target =
+      options.snapshot === undefined
+        ? ({ case: "instanceId", value: this.id } as const)
+        : ({
+            case: "snapshotId",
+            value: await ownSnapshotId(this.#connection, this.id, options.snapshot, options),
+          } as const);
     const request = { target, requireMemory: options.requireMemory };
     return perform(this.#connection, options, (idempotencyKey, call) =>
       this.#connection.rpc.resumeInstance({ ...request, idempotencyKey }, call),
     );
   }
 
-  /** Removes the instance with its memory and its disk. */
-  destroy(options: OperationOptions = {}): Promise<Operation> {
+  /**
+   * Takes a snapshot while the same sandbox goes on running. The operation gives its `snapshotId`
+   * and `frozenMs`. With a name it is `createSnapshot`, because only that call carries one.
+   */
+  checkpoint(options: SnapshotOptions = {}): Promise<Operation> {
+    if (options.name) return this.createSnapshot(options);
     return perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.destroyInstance({ instanceId: this.id, idempotencyKey }, call),
+      this.#connection.rpc.checkpointInstance({ instanceId: this.id, idempotencyKey }, call),
+    );
+  }
+
+  /** Takes a snapshot of a running or a paused instance. The operation gives its `snapshotId`. */
+  createSnapshot(options: SnapshotOptions = {}): Promise<Operation> {
+    const request = { instanceId: this.id, name: options.name };
+    return perform(this.#connection, options, (idempotencyKey, call) =>
+      this.#connection.rpc.createSnapshot({ ...request, idempotencyKey }, call),
+    );
+  }
+
+  /** Lists its snapshots, the oldest first. */
+  snapshots({ signal }: CallOptions = {}): Promise<Snapshot[]> {
+    return listSnapshots(this.#connection, { instance: this.id, signal });
+  }
+
+  /** Removes the instance with its memory, its disk and its snapshots. */
+  destroy(options: DestroyOptions = {}): Promise<Operation> {
+    const request = { instanceId: this.id, keepSnapshots: options.keepSnapshots };
+    return perform(this.#connection, options, (idempotencyKey, call) =>
+      this.#connection.rpc.destroyInstance({ ...request, idempotencyKey }, call),
     );
   }
 
@@ -95,5 +178,26 @@ export class InstanceHandle {
   /** Starts a command whose input and output are streams. */
   async spawn(command: CommandLine, options: SpawnOptions = {}): Promise<CommandHandle> {
     return new CommandHandle(this.#connection, this.id, command, options);
+  }
+
+  /** Describes what a path leads to. For a missing one, `exists` is false. */
+  stat(path: string, { signal }: CallOptions = {}): Promise<StatPathResponse> {
+    const reply = this.#connection.rpc.statPath({ instanceId: this.id, path }, { signal });
+    return this.#connection.call(reply);
+  }
+
+  /** Reads a file into memory. Here as in the other file calls, a relative path is the workload's. */
+  readFile(path: string, options: ReadFileOptions = {}): Promise<Buffer> {
+    return readWhole(this.#connection, { instanceId: this.id, path }, options);
+  }
+
+  /** Reads a file of any size, only as fast as the stream is read. Destroying it ends the call. */
+  createReadStream(path: string, options: ReadOptions = {}): Readable {
+    return readStream(this.#connection, { instanceId: this.id, path }, options);
+  }
+
+  /** Creates or replaces a file, and gives its length. After a failure the old file is whole. */
+  writeFile(path: string, content: FileContent, options: WriteOptions = {}): Promise<number> {
+    return write(this.#connection, { instanceId: this.id, path }, content, options);
   }
 }
