@@ -4,6 +4,7 @@ import type { Barista, InstanceHandle, Operation, OperationOptions } from "../sd
 import { UsageError } from "./failure.js";
 import { operationJson } from "./json.js";
 import { Progress } from "./progress.js";
+import { printable } from "./text.js";
 
 export interface GlobalFlags {
   node?: string;
@@ -14,6 +15,10 @@ export interface GlobalFlags {
 /** What the verbs share: the way to the node, and the way to report. */
 export class Context {
   constructor(private readonly flags: GlobalFlags) {}
+
+  get json(): boolean {
+    return this.flags.json;
+  }
 
   async client(): Promise<Barista> {
     const { Barista } = await import("../sdk/index.js");
@@ -38,12 +43,21 @@ export class Context {
     if (line) process.stdout.write(`${line}\n`);
   }
 
+  /** Prints a remark for people on stderr, which under `--json` holds nothing but JSON. */
+  note(text: string): void {
+    if (!this.flags.json) process.stderr.write(`${printable(text)}\n`);
+  }
+
   /**
    * Shows the progress of the operations that `work` submits. Then it prints the text that `work`
-   * returns, or under `--json` the last operation, also one that failed.
+   * returns, or under `--json` the last operation, also one that failed. `subject` tells it apart
+   * from other work that goes on at the same time.
    */
-  async follow(work: (options: OperationOptions) => Promise<string>): Promise<void> {
-    const progress = new Progress(process.stderr, this.flags.json);
+  async follow(
+    work: (options: OperationOptions) => Promise<string>,
+    subject?: string,
+  ): Promise<void> {
+    const progress = new Progress(process.stderr, this.flags.json, subject);
     let last: Operation | undefined;
     const onProgress = (operation: Operation) => {
       last = operation;

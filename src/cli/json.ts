@@ -14,8 +14,14 @@ import {
   type Resources,
   type RuntimeCapabilities,
   RuntimeCapabilitiesSchema,
+  type Snapshot,
+  SnapshotKindSchema,
+  SnapshotOriginSchema,
+  SnapshotTierSchema,
   type StopReason,
   SubstrateHealthSchema,
+  TtlAction,
+  TtlActionSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 /** The full name of an enum value, or its number if only a newer node knows it. */
@@ -34,6 +40,8 @@ export function operationJson(operation: Operation) {
     message: error?.message ?? null,
     degraded: operation.degraded,
     froze_workload: operation.frozeWorkload,
+    frozen_ms: operation.frozenMs,
+    snapshot_id: operation.snapshotId,
     digest: image?.digest ?? null,
     steps: operation.steps.map(({ name, done, durationMs }) => ({
       name,
@@ -44,7 +52,7 @@ export function operationJson(operation: Operation) {
 }
 
 export function instanceJson(instance: Instance) {
-  const { spec } = instance;
+  const { spec, policy } = instance;
   const egress = spec?.egress;
   return {
     instance_id: spec?.instanceId,
@@ -59,7 +67,11 @@ export function instanceJson(instance: Instance) {
     egress: egress
       ? { mediated: egress.mediated, mode: enumName(EgressModeSchema, egress.mode) }
       : null,
-    name: instance.policy?.name ?? "",
+    name: policy?.name ?? "",
+    ttl_seconds: Number(policy?.ttlSeconds ?? 0),
+    ttl_action: enumName(TtlActionSchema, policy?.ttlAction || TtlAction.PAUSE),
+    deadline: epochSeconds(policy?.deadline),
+    deadline_action: enumName(TtlActionSchema, policy?.deadlineAction || TtlAction.PAUSE),
     image: spec?.template?.oci?.image,
     digest: spec?.template?.oci?.digest,
     labels: spec?.labels,
@@ -67,6 +79,27 @@ export function instanceJson(instance: Instance) {
     address: instance.network?.address ?? null,
     failed_op_id: instance.failedOpId,
     created_at: epochSeconds(instance.createdAt),
+  };
+}
+
+export function snapshotJson(snapshot: Snapshot) {
+  const hook = snapshot.preSnapshotHook;
+  return {
+    snapshot_id: snapshot.snapshotId,
+    instance_id: snapshot.instanceId,
+    name: snapshot.name,
+    kind: enumName(SnapshotKindSchema, snapshot.kind),
+    tier: enumName(SnapshotTierSchema, snapshot.tier),
+    cpu_class: snapshot.cpuClass,
+    template_hash: snapshot.templateHash,
+    runtime_bundle_ref: snapshot.runtimeBundleRef,
+    size_bytes: Number(snapshot.sizeBytes),
+    pre_snapshot_hook: hook
+      ? { ran: hook.ran, timed_out: hook.timedOut, exit_code: hook.exitCode }
+      : null,
+    origin: enumName(SnapshotOriginSchema, snapshot.origin),
+    apparent_size_bytes: Number(snapshot.apparentSizeBytes),
+    created_at: epochSeconds(snapshot.createdAt),
   };
 }
 

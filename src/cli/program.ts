@@ -3,11 +3,14 @@ import { Command } from "commander";
 import { DEFAULT_SOCKET } from "../core/address.js";
 import { Context, type GlobalFlags } from "./context.js";
 import { addCommandVerbs } from "./verbs/commands.js";
+import { addCopyVerb } from "./verbs/copy.js";
 import { addCreateVerbs } from "./verbs/create.js";
 import { addHostVerbs } from "./verbs/host.js";
 import { addImageVerbs } from "./verbs/images.js";
 import { addInspectVerbs } from "./verbs/inspect.js";
 import { addLifecycleVerbs } from "./verbs/lifecycle.js";
+import { addNodeVerbs } from "./verbs/node.js";
+import { addSnapshotVerbs } from "./verbs/snapshots.js";
 
 const { version, description } = createRequire(import.meta.url)("../../package.json");
 
@@ -23,10 +26,13 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
     .exitOverride();
 
   addHostVerbs(program.commandsGroup("The host:"), context);
+  addNodeVerbs(program.commandsGroup("The node:"), context);
   addImageVerbs(program.commandsGroup("Images:"), context);
   addCreateVerbs(program.commandsGroup("Instances:"), context);
   addLifecycleVerbs(program, context);
+  addSnapshotVerbs(program.commandsGroup("Snapshots:"), context);
   addCommandVerbs(program.commandsGroup("Inside an instance:"), context);
+  addCopyVerb(program, context);
   addInspectVerbs(program.commandsGroup("Looking around:"), context);
   program.helpCommand(true);
   addGlobalOptions(program, flags);

@@ -31,6 +31,7 @@ test("a degradation is always shown, also when the operation fails", () => {
 test("under --json there is only the degradation, as JSON", () => {
   expect(JSON.parse(shown([running, degraded], { isTTY: true, json: true }))).toEqual({
     op_id: "OP",
+    instance_id: "",
     kind: "resume",
     degraded: "cold boot",
   });

@@ -13,7 +13,8 @@ interface Screen {
 
 /**
  * Shows operations as they go. A terminal gets one line that is rewritten, and a log gets at most
- * a line a second. Under `--json` only degradations are shown, as JSON.
+ * a line a second. Under `--json` only degradations are shown, as JSON. Work with a `subject` is one
+ * of many that share the screen, so only its end is shown.
  */
 export class Progress {
   #status = "";
@@ -22,12 +23,14 @@ export class Progress {
   constructor(
     private readonly screen: Screen,
     private readonly json: boolean,
+    private readonly subject?: string,
   ) {}
 
   show(operation: Operation): void {
     const { kind, state, currentStep, progress } = operation;
     if (state === OperationState.DONE || state === OperationState.FAILED) this.#finish(operation);
-    else if (!this.json) this.#update([kind, currentStep, progress].filter(Boolean).join(": "));
+    else if (!this.json && !this.subject)
+      this.#update([kind, currentStep, progress].filter(Boolean).join(": "));
   }
 
   /** Takes an unfinished line off the terminal. */
@@ -50,16 +53,24 @@ export class Progress {
     this.#status = status;
   }
 
-  #finish({ opId, kind, state, degraded, createdAt, finishedAt }: Operation): void {
+  #finish(operation: Operation): void {
+    const { opId, instanceId, kind, state, degraded, snapshotId, frozenMs } = operation;
     this.clear();
     if (this.json) {
-      if (degraded) this.screen.write(`${JSON.stringify({ op_id: opId, kind, degraded })}\n`);
+      const line = JSON.stringify({ op_id: opId, instance_id: instanceId, kind, degraded });
+      if (degraded) this.screen.write(`${line}\n`);
       return;
     }
-    if (degraded) this.screen.write(`${kind}: degraded: ${printable(degraded)}\n`);
-    if (state === OperationState.DONE && createdAt && finishedAt) {
-      const took = durationText(timestampMs(finishedAt) - timestampMs(createdAt));
-      this.screen.write(`${kind}: done in ${took}\n`);
+    const say = (text: string) =>
+      this.screen.write(`${printable([this.subject, kind, text].filter(Boolean).join(": "))}\n`);
+    if (degraded) say(`degraded: ${degraded}`);
+    if (state !== OperationState.DONE) return;
+    if (frozenMs > 0) say(`the workload stood still for ${durationText(frozenMs)}`);
+    if (kind === "resume" && snapshotId)
+      say(`the state before it is kept as snapshot ${snapshotId}`);
+    const { createdAt, finishedAt } = operation;
+    if (createdAt && finishedAt) {
+      say(`done in ${durationText(timestampMs(finishedAt) - timestampMs(createdAt))}`);
     }
   }
 }

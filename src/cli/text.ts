@@ -9,8 +9,12 @@ import {
   type Operation,
   OperationState,
   type Resources,
+  type Snapshot,
+  SnapshotKind,
+  SnapshotOrigin,
   type StopReason,
   SubstrateHealth,
+  TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { capabilitiesJson } from "./json.js";
 
@@ -32,7 +36,8 @@ export function instanceTable(instances: Instance[]): string {
 }
 
 export function instanceText(instance: Instance): string {
-  const { spec } = instance;
+  const { spec, policy } = instance;
+  const action = (chosen?: TtlAction) => TtlAction[chosen || TtlAction.PAUSE];
   const labels = Object.entries(spec?.labels ?? {}).map((pair) => pair.join("="));
   return fields([
     ["id", spec?.instanceId],
@@ -47,9 +52,31 @@ export function instanceText(instance: Instance): string {
     ["resources", resourcesText(instance.resources)],
     ["address", instance.network?.address],
     ["labels", labels.join(", ")],
+    [
+      "ttl",
+      policy?.ttlSeconds ? `${action(policy.ttlAction)} after ${policy.ttlSeconds} s idle` : "",
+    ],
+    ["ttl ends", timeText(instance.ttlDeadline)],
+    [
+      "deadline",
+      policy?.deadline && `${action(policy.deadlineAction)} at ${timeText(policy.deadline)}`,
+    ],
     ["snapshot", instance.latestSnapshotId],
     ["created", timeText(instance.createdAt)],
   ]);
+}
+
+export function snapshotTable(snapshots: Snapshot[]): string {
+  const rows = snapshots.map((snapshot) => [
+    snapshot.snapshotId,
+    snapshot.name || "-",
+    snapshot.instanceId,
+    SnapshotKind[snapshot.kind],
+    SnapshotOrigin[snapshot.origin],
+    sizeText(snapshot.sizeBytes),
+    timeText(snapshot.createdAt) ?? "",
+  ]);
+  return table([["ID", "NAME", "INSTANCE", "KIND", "ORIGIN", "SIZE", "CREATED"], ...rows]);
 }
 
 export function operationText(operation: Operation): string {
@@ -62,6 +89,8 @@ export function operationText(operation: Operation): string {
     ["kind", operation.kind],
     ["instance", operation.instanceId],
     ["digest", operation.image?.digest],
+    ["snapshot", operation.snapshotId],
+    ["frozen for", operation.frozenMs ? durationText(operation.frozenMs) : ""],
     ["state", OperationState[operation.state]],
     ["error", operation.error?.message],
     ["degraded", operation.degraded],
@@ -104,6 +133,15 @@ export function durationText(durationMs: number): string {
   return durationMs < 1000 ? `${Math.round(durationMs)} ms` : `${(durationMs / 1000).toFixed(1)} s`;
 }
 
+export function sizeText(bytes = 0n): string {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.max(
+    0,
+    units.findLastIndex((_, at) => bytes >= 1024 ** at),
+  );
+  return `${(Number(bytes) / 1024 ** power).toFixed(power > 0 ? 1 : 0)} ${units[power]}`;
+}
+
 type Field = [label: string, value: string | undefined];
 
 /** Labels and values in two columns. A field without a value is left out. */
@@ -129,12 +167,7 @@ function stopReasonText(reason: StopReason | undefined): string | undefined {
 function resourcesText(resources: Resources | undefined): string | undefined {
   if (!resources) return undefined;
   const { vcpu, memMib, diskMib } = resources;
-  const known = [
-    vcpu && `${vcpu} vCPU`,
-    memMib && `${memMib} MiB of memory`,
-    diskMib && `${diskMib} MiB of disk`,
-  ];
-  return known.filter(Boolean).join(", ");
+  return `${vcpu} vCPU, ${memMib} MiB of memory, ${diskMib} MiB of disk`;
 }
 
 function timeText(time: Timestamp | undefined): string | undefined {

@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { pair, trueOrFalse, variable, wholeNumber } from "./values.js";
+import { oneOf, pair, selector, trueOrFalse, variable, wholeNumber } from "./values.js";
 
 test.each(["", "1.5", "-1", "1e3", "0x10", "2G", "4294967296"])("%j is no whole number", (text) => {
   expect(() => wholeNumber(0)(text)).toThrow(/whole number/);
@@ -28,3 +28,16 @@ test("a bare name takes this process's value, and is refused if there is none", 
   vi.unstubAllEnvs();
   expect(() => variable("PASSED_ON")).toThrow(/PASSED_ON is not set/);
 });
+
+test("a choice is read in any case, and a wrong one lists them all", () => {
+  const read = oneOf({ pause: 1, stop: 2 });
+  expect(read(" Stop\r")).toBe(2);
+  expect(() => read("constructor")).toThrow("Give one of pause, stop.");
+});
+
+test.each(["", " ", "team", "=a", "__proto__=a", "tier=2"])(
+  "%j cannot widen a selector",
+  (text) => {
+    expect(() => selector(text, { tier: "1" })).toThrow();
+  },
+);

@@ -18,6 +18,21 @@ export function trueOrFalse(text: string): boolean {
   throw new InvalidArgumentError("Give true or false.");
 }
 
+/** One of a few words, in any letter case. */
+export function oneOf<T>(choices: Record<string, T>): (text: string) => T {
+  return (text) => {
+    const choice = new Map(Object.entries(choices)).get(text.trim().toLowerCase());
+    if (choice !== undefined) return choice;
+    throw new InvalidArgumentError(`Give one of ${Object.keys(choices).join(", ")}.`);
+  };
+}
+
+/** An id or a name. An empty one, as from a variable that is not set, must not mean "any". */
+export function word(text: string): string {
+  if (text.trim()) return text.trim();
+  throw new InvalidArgumentError("It is empty. Give an id or a name.");
+}
+
 /** Makes an option one that may be repeated. */
 export function each<T>(read: (text: string) => T): (text: string, earlier?: T[]) => T[] {
   return (text, earlier = []) => [...earlier, read(text)];
@@ -40,4 +55,13 @@ export function pair(text: string, earlier: Pairs = {}): Pairs {
   const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
   if (key) return { ...earlier, [key]: value };
   throw new InvalidArgumentError("Give KEY=VALUE.");
+}
+
+/** A further label that an instance must have. No pair may get lost, which would select more. */
+export function selector(text: string, earlier: Pairs = {}): Pairs {
+  const [[key, value] = ["", ""]] = Object.entries(pair(text));
+  // JavaScript drops this key when a message is decoded.
+  if (key === "__proto__") throw new InvalidArgumentError("No label can have that key.");
+  if (!Object.hasOwn(earlier, key) || earlier[key] === value) return { ...earlier, [key]: value };
+  throw new InvalidArgumentError(`Every label must match, so give ${key} only once.`);
 }

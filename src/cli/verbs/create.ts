@@ -1,20 +1,28 @@
 import type { Command } from "commander";
+import { EgressMode } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { CreateOptions } from "../../sdk/index.js";
 import type { Context } from "../context.js";
 import { UsageError } from "../failure.js";
+import { action, type PolicyFlags, policyOptions, withPolicyOptions } from "../policy-options.js";
 import { trailingCommand } from "../trailing-command.js";
-import { each, pair, variable, wholeNumber } from "../values.js";
+import { each, oneOf, pair, variable, wholeNumber } from "../values.js";
 
 /** Most flags have the name of the SDK's option. These are the others. */
-interface CreateFlags extends Omit<CreateOptions, "entrypoint"> {
+interface CreateFlags extends Omit<CreateOptions, "entrypoint" | "deadline">, PolicyFlags {
   image?: string;
   entrypoint?: string;
   label?: Record<string, string>;
   allowHost?: number[];
+  egress?: EgressMode;
 }
 
 const IMAGE = "a reference such as python:3.12, a name from pull --as, or oci:DIR:TAG";
 const COMMAND = "in place of the image's CMD";
+const egress = oneOf({
+  mediated: EgressMode.ALL,
+  "mediated:all": EgressMode.ALL,
+  "mediated:http-https-only": EgressMode.HTTP_HTTPS_ONLY,
+});
 
 export function addCreateVerbs(program: Command, context: Context): void {
   const run = withSpecOptions(program.command("run"))
@@ -49,10 +57,9 @@ export function addCreateVerbs(program: Command, context: Context): void {
 }
 
 function withSpecOptions(verb: Command): Command {
-  return verb
+  return withPolicyOptions(verb)
     .passThroughOptions()
-    .option("--name <name>", "a name that serves wherever the id does")
-    .option("--label <key=value>", "a label; may be repeated", pair)
+    .option("-l, --label <key=value>", "a label; may be repeated", pair)
     .option("-e, --env <key[=value]>", "a variable; KEY alone passes it on from here", variable)
     .option("-w, --workdir <dir>", "the working folder")
     .option("-u, --user <user[:group]>", "by name or number")
@@ -65,6 +72,8 @@ function withSpecOptions(verb: Command): Command {
     .option("--ready-cmd <line>", "the instance is ready while this shell line exits 0")
     .option("--pre-snapshot-cmd <line>", "a shell line to run before its memory is saved")
     .option("--post-restore-cmd <line>", "a shell line to run when it goes on after that")
+    .option("--idle-action <action>", "for a node that takes idle declarations", action)
+    .option("--egress <policy>", "for a runtime that can mediate egress", egress)
     .option(
       "--allow-host <port>",
       "open this loopback port to it as host.barista.internal:PORT; may be repeated",
@@ -73,8 +82,9 @@ function withSpecOptions(verb: Command): Command {
 }
 
 function createOptions(command: string[], flags: CreateFlags): CreateOptions {
-  const { entrypoint, label, allowHost, ...same } = flags;
-  const options = { ...same, labels: label, allowHostPorts: allowHost };
+  const { entrypoint, label, allowHost, egress, deadline: _, ...same } = flags;
+  const renamed = { labels: label, allowHostPorts: allowHost, mediatedEgress: egress };
+  const options = { ...same, ...renamed, ...policyOptions(flags) };
   if (entrypoint === undefined) return { ...options, command };
   const whole = entrypoint ? [entrypoint, ...command] : command;
   if (whole.length === 0) throw new UsageError("With an empty --entrypoint, give a command.");

@@ -1,18 +1,21 @@
 import type { Command } from "commander";
 import type { Context } from "../context.js";
 import { exitCodeFor } from "../failure.js";
-import { eventJson, instanceJson, nodeJson, operationJson } from "../json.js";
-import { eventText, instanceTable, instanceText, nodeText, operationText } from "../text.js";
-import { wholeNumber } from "../values.js";
+import { eventJson, instanceJson, operationJson } from "../json.js";
+import { type TargetFlags, withSelector } from "../targets.js";
+import { eventText, instanceTable, instanceText, operationText } from "../text.js";
+import { wholeNumber, word } from "../values.js";
 
 export function addInspectVerbs(program: Command, context: Context): void {
-  program
-    .command("ls")
+  withSelector(program.command("ls"))
     .description("list the instances")
     .option("-a, --all", "destroyed ones too")
-    .action(async (flags: { all?: boolean }) => {
+    .action(async (flags: TargetFlags & { all?: boolean }) => {
       const barista = await context.client();
-      const instances = await barista.list({ states: flags.all ? [] : undefined });
+      const instances = await barista.list({
+        states: flags.all ? [] : undefined,
+        labels: flags.label,
+      });
       context.print(instances.map(instanceJson), instanceTable(instances));
     });
 
@@ -28,7 +31,7 @@ export function addInspectVerbs(program: Command, context: Context): void {
   program
     .command("events")
     .description("print events as they happen")
-    .option("--instance <instance>", "only those of this instance")
+    .option("--instance <instance>", "only those of this instance", word)
     .option(
       "--from-cursor <cursor>",
       "first replay those after this one",
@@ -48,15 +51,5 @@ export function addInspectVerbs(program: Command, context: Context): void {
     .action(async (opId: string) => {
       const operation = await (await context.client()).operation(opId);
       context.print(operationJson(operation), operationText(operation));
-    });
-
-  program
-    .command("node")
-    .description("ask about the node itself")
-    .command("info")
-    .description("show the node's identity, resources and runtimes")
-    .action(async () => {
-      const node = await (await context.client()).info();
-      context.print(nodeJson(node), nodeText(node));
     });
 }
