@@ -2,6 +2,7 @@ import { readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { invalid } from "../core/errors.js";
 import { BOOTSTRAP_FILE, GUEST_BOOT_DIR, GUEST_BUNDLE_DIR } from "../core/guest-layout.js";
 import { sharedLibrariesOf } from "../host/libraries.js";
 import { findProgram, missingProgram } from "../host/programs.js";
@@ -24,6 +25,11 @@ export interface GuestCommand {
 
 /** The half of a bundle that a sandbox sees: the agent, and all that it needs from this host. */
 export async function guestFiles(): Promise<BundleFiles> {
+  if (process.platform !== "linux") {
+    throw invalid(
+      `A guest bundle can be made only on Linux. Run "barista bundle DIR" there, and give a copy of DIR to "barista serve --guest-bundle".`,
+    );
+  }
   const tini = findProgram("tini-static");
   if (!tini) throw missingProgram("tini-static");
   const koffi = koffiAddon();
@@ -64,8 +70,16 @@ export async function guestCommand(bundlePath: string): Promise<GuestCommand> {
   return JSON.parse(await readFile(join(bundlePath, "guest", COMMAND_FILE), "utf8"));
 }
 
+/** The part of the agent's command that runs the bundle's Node.js, for another script to follow. */
+export function nodeCommand({ argv }: GuestCommand): string[] {
+  return argv.slice(argv.indexOf(inBundle("bin/loader")), argv.indexOf(inBundle("agent.cjs")));
+}
+
+function inBundle(path: string): string {
+  return `${GUEST_BUNDLE_DIR}/${path}`;
+}
+
 function commandFor(libraries: string[]): GuestCommand {
-  const inBundle = (path: string) => `${GUEST_BUNDLE_DIR}/${path}`;
   // A search path built into a file could lead into the image. The empty name is the program's.
   const noSearchPaths = ["--inhibit-rpath", ["", ...libraries.map(inBundle)].join(":")];
   return {

@@ -1,3 +1,4 @@
 export type { BundleFile, BundleFiles } from "./bundle-file.js";
 export { BundleStore } from "./bundle-store.js";
-export { type GuestCommand, guestCommand, guestFiles } from "./guest-bundle.js";
+export { type GuestCommand, guestCommand, guestFiles, nodeCommand } from "./guest-bundle.js";
+export { readGuestFolder, writeGuestFolder } from "./guest-folder.js";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { messageOf } from "../core/errors.js";
 import { readIfPresent, remove } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
-import { missingProgram, run } from "../host/programs.js";
+import { findProgram, missingProgram, run } from "../host/programs.js";
 import { findRunsc } from "../runtimes/runsc/binary.js";
 import { describeRunsc } from "./install-runsc.js";
 import { REQUIREMENTS, type Requirement } from "./requirements.js";
@@ -38,6 +38,7 @@ export async function checkHost(): Promise<HostCheck[]> {
     cgroups,
     // Without root these would fail for that reason alone.
     ...(isRoot && { overlayfs, "loop devices": loopDevices, "network namespaces": networking }),
+    Docker: () => `optional, for the fake runtime: ${findProgram("docker") ?? "not installed"}`,
   };
 
   const results: HostCheck[] = [];

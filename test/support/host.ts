@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { engines } from "./docker.js";
 
 function read(path: string) {
   try {
@@ -12,19 +13,27 @@ function read(path: string) {
 const list = (dir: string) => (existsSync(dir) ? readdirSync(dir) : []);
 const allPids = () => list("/proc").filter((name) => /^\d+$/.test(name));
 
+/** The ids of an instance's running containers, in the engines that this file started. */
+function containersOf(instanceId: string) {
+  const filter = `--filter=label=barista.instance=${instanceId}`;
+  return [...engines].flatMap((engine) => (engine.isUp ? engine.docker("ps", "-q", filter) : []));
+}
+
 /** The host processes in an instance's cgroup. */
 export function pidsOf(instanceId: string) {
+  const names = [instanceId, ...containersOf(instanceId)];
   return allPids()
-    .filter((pid) => read(`/proc/${pid}/cgroup`).includes(instanceId))
+    .filter((pid) => names.some((name) => read(`/proc/${pid}/cgroup`).includes(name)))
     .map(Number);
 }
 
-/** All that the host holds for an instance, other than files in the data directory. */
+/** All that the host holds for an instance, other than its disk and its snapshots. */
 export function heldFor(instanceId: string, address = "") {
   const mentions = (text: string) => text.includes(instanceId);
   const routes = address ? execFileSync("ip", ["route", "show", address]).toString().trim() : "";
   return [
     ...pidsOf(instanceId).map((pid) => `process ${pid}`),
+    ...containersOf(instanceId).map((id) => `container ${id}`),
     // A mount namespace shows in the processes that hold it, and its disk in the loop devices.
     ...allPids()
       .filter((pid) => mentions(read(`/proc/${pid}/mountinfo`)))

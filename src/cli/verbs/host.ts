@@ -1,5 +1,5 @@
 // These verbs load their code when they run, so that the client verbs load nothing of the server.
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { DEFAULT_SOCKET, parseAddress } from "../../core/address.js";
 import { messageOf } from "../../core/errors.js";
 import type { Context } from "../context.js";
@@ -42,6 +42,15 @@ export function addHostVerbs(program: Command, context: Context): void {
     });
 
   program
+    .command("bundle")
+    .description("write the guest bundle, for serve --guest-bundle on a host that is not Linux")
+    .argument("<dir>", "a new or empty folder")
+    .action(async (dir: string) => {
+      const { writeGuestFolder } = await import("../../bundles/index.js");
+      await writeGuestFolder(dir);
+    });
+
+  program
     .command("serve")
     .description("run the node")
     .option("--data-dir <dir>", "where the node keeps everything", "/var/lib/barista")
@@ -56,15 +65,23 @@ export function addHostVerbs(program: Command, context: Context): void {
       "offer only runsc or fake; may be repeated, the default first (default: each that works)",
       each(String),
     )
+    .option("--guest-bundle <dir>", 'what "barista bundle" wrote (default: made from this host)')
     .option("--runsc <path>", "the runsc program (default: $BARISTA_RUNSC, or the installed one)")
     .option("--subnet <cidr>", "the range from which instances get their addresses")
     .option("--dns <address>", "a name server for instances; may be repeated", each(String))
+    .option("--metrics <address>", "a HOST:PORT that serves /metrics to anyone", checkedAddress)
+    .addOption(
+      new Option("--log-level <level>", "the least that is logged")
+        .choices(["debug", "info", "warn", "error", "silent"])
+        .env("BARISTA_LOG_LEVEL")
+        .default("info"),
+    )
     .action(async (flags) => {
       requireRoot("serve");
       const { serve } = await import("../../node/serve.js");
       const { dataDir, listen = [DEFAULT_SOCKET], allowAnonymous, runsc, subnet, dns = [] } = flags;
       // Open streams and unfinished operations would keep the process alive, after a failure too.
-      await serve({ dataDir, listen, allowAnonymous, runsc, subnet, dns }).finally(() =>
+      await serve({ ...flags, dataDir, listen, allowAnonymous, runsc, subnet, dns }).finally(() =>
         setImmediate(() => process.exit()),
       );
     });

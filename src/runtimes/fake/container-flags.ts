@@ -1,0 +1,35 @@
+import type { GuestCommand } from "../../bundles/index.js";
+import { GUEST_BUNDLE_DIR } from "../../core/guest-layout.js";
+import type { Sandbox } from "../runtime.js";
+
+/** Room for the guest agent and its bridge, on top of the memory that the workload was promised. */
+const OVERHEAD_MIB = 64n;
+const MAX_TASKS = 16_384;
+
+/** The options of `docker create` that make a container a sandbox. None holds a secret. */
+export function containerFlags(
+  { instanceId, resources }: Sandbox,
+  bundleVolume: string,
+  env: GuestCommand["env"],
+): string[] {
+  const memory = `${resources.memMib + OVERHEAD_MIB}m`;
+  return [
+    "--pull=never",
+    `--hostname=${instanceId.toLowerCase()}`,
+    ...Object.entries(env).map(([name, value]) => `--env=${name}=${value}`),
+    `--mount=src=${bundleVolume},dst=${GUEST_BUNDLE_DIR},volume-nocopy,readonly`,
+    "--tmpfs=/tmp:exec,mode=1777",
+    "--tmpfs=/run:exec,mode=755",
+    `--shm-size=${memory}`,
+    `--memory=${memory}`,
+    `--memory-swap=${memory}`,
+    `--cpus=${resources.vcpu}`,
+    `--pids-limit=${MAX_TASKS}`,
+    "--cap-drop=NET_RAW",
+    // The bundle brings its own init, and the workload has had its grace before Docker is asked.
+    "--init=false",
+    "--stop-signal=KILL",
+    // The guest can write to its init's output, and so could fill the engine's disk with a log.
+    "--log-driver=none",
+  ];
+}
