@@ -206,3 +206,60 @@ test("more commands than HTTP/2 lets a client reset all share one connection", a
   for (let count = 0; count < 1500; count++) await (await instance.spawn(["true"])).wait();
   expect(sessions).toHaveLength(1);
 });
+
+test("lists are fetched in pages, to the last", async () => {
+  const next = ({ pageSize, pageToken }: { pageSize: number; pageToken: string }) =>
+    pageSize > 0 && pageToken.length < 2 ? `${pageToken}+` : "";
+  const { barista } = await scripted({
+    listInstances: (page) => ({
+      instances: [{ runtime: page.pageToken }],
+      nextPageToken: next(page),
+    }),
+    listSnapshots: (page) => ({ snapshots: [{ name: page.pageToken }], nextPageToken: next(page) }),
+  });
+  expect((await barista.list()).map(({ runtime }) => runtime)).toEqual(["", "+", "++"]);
+  expect((await barista.snapshots()).map(({ name }) => name)).toEqual(["", "+", "++"]);
+});
+
+test("a download that ends without its last chunk has failed", async () => {
+  const { instance } = await scripted({
+    async *readFile() {
+      yield { data: MIB };
+    },
+  });
+  await expect(instance.readFile("/half")).rejects.toThrow("incomplete");
+});
+
+test("a download goes no faster than its reader, and ends when the reader leaves", async () => {
+  let sentMib = 0;
+  let ended: Promise<unknown> | undefined;
+  const { instance } = await scripted({
+    async *readFile(_, call) {
+      ended = once(call.signal, "abort");
+      for (; !call.signal.aborted; sentMib++) yield { data: MIB };
+    },
+  });
+  const stream = instance.createReadStream("/endless");
+  await once(stream, "readable");
+  await setTimeout(300);
+  expect(sentMib).toBeLessThan(8);
+  stream.destroy();
+  await ended;
+  const whole = instance.readFile("/endless", { maxBytes: 3 << 20 });
+  await expect(whole).rejects.toMatchObject({ reason: ErrorReason.RESOURCES_EXHAUSTED });
+});
+
+test("an upload goes no faster than the node, and a refusal ends it", async () => {
+  const { instance } = await scripted({
+    async writeFile() {
+      await setTimeout(300);
+      throw toConnectError(new BaristaError(ErrorReason.GUEST_UNREACHABLE, "It is paused."));
+    },
+  });
+  let takenMib = 0;
+  async function* endless() {
+    for (; ; takenMib++) yield MIB;
+  }
+  await expect(instance.writeFile("/file", endless())).rejects.toThrow(/^It is paused.$/);
+  expect(takenMib).toBeLessThan(8);
+});

@@ -3,6 +3,7 @@ import { type Client, Code, createClient, type Interceptor } from "@connectrpc/c
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
 import { type Address, formatAddress, parseAddress } from "../core/address.js";
 import { BaristaError, hasErrno, invalid } from "../core/errors.js";
+import { SESSION_MEMORY_MB } from "../core/http2.js";
 import { fromConnectError } from "../core/wire-errors.js";
 import { ErrorReason, NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 
@@ -25,6 +26,7 @@ export class Connection {
     this.#address = address;
     this.#sessions = new Http2SessionManager(baseUrl, undefined, {
       createConnection: () => connect({ ...address, noDelay: true }),
+      maxSessionMemory: SESSION_MEMORY_MB,
     });
     const transport = createGrpcTransport({
       baseUrl,
