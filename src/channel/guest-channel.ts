@@ -6,6 +6,7 @@ import { createGrpcTransport } from "@connectrpc/connect-node";
 import { withDeadline } from "../core/deadline.js";
 import { BaristaError, hasErrno, messageOf } from "../core/errors.js";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
+import { SESSION_MEMORY_MB } from "../core/http2.js";
 import { GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 
@@ -63,8 +64,12 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
     acceptCompression: [],
     sessionManager: {
       authority: "http://guest",
-      request: async (method, path, headers, options) =>
-        (await session()).request({ ...headers, ":method": method, ":path": path }, options),
+      async request(method, path, headers, options) {
+        const open = await session();
+        const stream = open.request({ ...headers, ":method": method, ":path": path }, options);
+        // Connect would leave a stream open for ever if its reply ends before its request does.
+        return stream.once("end", () => stream.writableEnded || stream.close());
+      },
       notifyResponseByteRead() {},
     },
   });
@@ -83,6 +88,7 @@ function startSession(socket: Duplex): ClientHttp2Session {
   const session = connect("http://guest", {
     createConnection: () => socket,
     settings: { initialWindowSize: WINDOW_BYTES, enablePush: false },
+    maxSessionMemory: SESSION_MEMORY_MB,
   });
   session.once("connect", () => session.setLocalWindowSize(16 * WINDOW_BYTES));
   // Each stream on the session reports the failure to its own caller.

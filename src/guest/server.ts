@@ -3,20 +3,19 @@ import { once } from "node:events";
 import { createServer, type Http2Session, type IncomingHttpHeaders } from "node:http2";
 import { Code } from "@connectrpc/connect";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
+import { SESSION_MEMORY_MB } from "../core/http2.js";
 import { type Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { refuseCall, serveCall, statusError, type UntypedHandler } from "./grpc.js";
 import type { GuestService } from "./service.js";
 
 const STREAM_WINDOW_BYTES = 1 << 20;
 const CONNECTION_WINDOW_BYTES = 16 << 20;
-/** Node.js refuses new streams while a connection's queued data is beyond this. */
-const MAX_CONNECTION_MEMORY_MB = 256;
 
 /** Serves gRPC over cleartext HTTP/2 to callers that have the token. Resolves once it listens. */
 export async function serve({ token, port }: Bootstrap, service: GuestService): Promise<void> {
   const server = createServer({
     settings: { initialWindowSize: STREAM_WINDOW_BYTES },
-    maxSessionMemory: MAX_CONNECTION_MEMORY_MB,
+    maxSessionMemory: SESSION_MEMORY_MB,
   });
   server.on("stream", (stream, headers) => {
     // A broken stream is an everyday event, and its call learns of it from "close".

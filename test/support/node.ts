@@ -8,6 +8,7 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { SESSION_MEMORY_MB } from "../../src/core/http2.js";
 import { InstanceState, NodeAgent } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { Driver } from "./driver.js";
 
@@ -65,7 +66,7 @@ export class TestNode extends Driver {
     this.#sessions = new Http2SessionManager(
       "http://node",
       {},
-      { createConnection: () => connect(this.socket) },
+      { createConnection: () => connect(this.socket), maxSessionMemory: SESSION_MEMORY_MB },
     );
     this.api = createClient(
       NodeAgent,

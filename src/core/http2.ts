@@ -1,0 +1,6 @@
+/**
+ * For `maxSessionMemory`, and in effect no limit. Node.js never deducts what a cancelled stream
+ * left unsent, so any real limit would in time close a healthy connection to new calls. Flow
+ * control is what bounds each stream.
+ */
+export const SESSION_MEMORY_MB = 1_000_000_000;
