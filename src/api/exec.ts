@@ -6,6 +6,7 @@ import type { ExecFrameSchema as GuestFrameSchema } from "../gen/barista/guest/v
 import type { ExecFrame, ExecFrameSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Services } from "../operations/services.js";
 import { guestFailure, reachGuest } from "./guest-access.js";
+import { NODE_STOPPING } from "./shutdown.js";
 
 const SIGNAL_TIMEOUT_MS = 10_000;
 
@@ -43,6 +44,8 @@ export async function* exec(
   // a listener because a client that dies with output backed up never resumes the generator.
   const signal = AbortSignal.any([clientGone, refusal.signal]);
   function kill(): void {
+    // A node that stops leaves commands running, as one that crashes does.
+    if (clientGone.reason === NODE_STOPPING) return;
     const request = { processId, signal: constants.signals.SIGKILL };
     channel.client.signalProcess(request, { timeoutMs: SIGNAL_TIMEOUT_MS }).catch(() => {});
   }

@@ -15,6 +15,8 @@ import type { Services } from "../operations/services.js";
 import type { Verb } from "../operations/verb.js";
 import * as verbs from "../operations/verbs/index.js";
 import { exec } from "./exec.js";
+import { fileCalls } from "./files.js";
+import { reachGuest } from "./guest-access.js";
 import { type Identity, nodeInfo } from "./node-info.js";
 import { callerIsLocal, sendHeaders } from "./server.js";
 import { watchEvents, watchOperation } from "./watch.js";
@@ -88,6 +90,7 @@ export function nodeService(
     },
 
     exec: (frames, { signal }) => exec(services, frames, signal),
+    ...fileCalls(reachGuest.bind(undefined, services)),
   };
 }
 

@@ -1,10 +1,8 @@
-import { createHash, timingSafeEqual } from "node:crypto";
 import { createServer as createHttp1Server } from "node:http";
-import { createServer as createHttp2Server } from "node:http2";
+import { createServer as createHttp2Server, type ServerHttp2Stream } from "node:http2";
 import type { Socket } from "node:net";
 import {
   Code,
-  ConnectError,
   type ConnectRouter,
   createContextKey,
   createContextValues,
@@ -12,43 +10,57 @@ import {
   type Interceptor,
 } from "@connectrpc/connect";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
+import type { Registry } from "prom-client";
+import { SESSION_MEMORY_MB } from "../core/http2.js";
 import { toConnectError } from "../core/wire-errors.js";
+import { type Access, refusalOf } from "./access.js";
+import {
+  asksForMetrics,
+  type Request,
+  type Response,
+  sendMetrics,
+  sendText,
+} from "./metrics-page.js";
+import type { Shutdown } from "./shutdown.js";
 
 const MAX_MESSAGE_BYTES = 4 << 20;
 const WINDOW_BYTES = 1 << 20;
 const FIRST_BYTES_TIMEOUT_MS = 60_000;
 const HTTP2_PREFACE = "PRI";
+const HTTP2_OPTIONS = {
+  settings: { initialWindowSize: WINDOW_BYTES },
+  maxSessionMemory: SESSION_MEMORY_MB,
+  // Each upload ends with a ping.
+  maxOutstandingPings: 65_536,
+};
 
-type Handler = ReturnType<typeof connectNodeAdapter>;
-type Response = Parameters<Handler>[1];
-
-/** Who may call: anyone who can open the unix socket, the holders of a token, or anyone at all. */
-export type Access = "socket" | { token: string } | "anonymous";
+/** What every listener of a node serves. */
+export interface Api {
+  routes(router: ConnectRouter): void;
+  metrics: Registry;
+  shutdown: Shutdown;
+}
 
 export const callerIsLocal = createContextKey(false);
 const nodeResponse = createContextKey<Response | undefined>(undefined);
 
 /** Serves gRPC and Connect on the connections that it is given, over HTTP/2 or HTTP/1.1. */
-export function connectionHandler(routes: (router: ConnectRouter) => void, access: Access) {
-  const responses = new WeakMap<object, Response>();
-  const adapter = connectNodeAdapter({
-    routes,
-    readMaxBytes: MAX_MESSAGE_BYTES,
-    // Streams are mostly local, and compressing them would cost more time than it saves.
-    compressMinBytes: Number.MAX_SAFE_INTEGER,
-    interceptors: [translateErrors, authenticate(access)],
-    contextValues: (request) =>
-      createContextValues()
-        .set(callerIsLocal, access === "socket")
-        .set(nodeResponse, responses.get(request)),
+export function connectionHandler(api: Api, access: Access) {
+  const { shutdown } = api;
+  const handle = requestHandler(api, access);
+  const http1 = createHttp1Server({ requestTimeout: 0 }, (request, response) => {
+    shutdown.awaitClose(response);
+    handle(request, response);
   });
-  const handle: Handler = (request, response) => {
-    responses.set(request, response);
-    adapter(request, response);
-  };
-  const http1 = createHttp1Server({ requestTimeout: 0 }, handle);
-  const http2 = createHttp2Server({ settings: { initialWindowSize: WINDOW_BYTES } }, handle);
-  http2.on("session", (session) => session.setLocalWindowSize(16 * WINDOW_BYTES));
+  const http2 = createHttp2Server(HTTP2_OPTIONS, handle).on("stream", closeAfterStatus);
+  http2.on("session", (session) => {
+    session.setLocalWindowSize(16 * WINDOW_BYTES);
+    const close = () => session.close();
+    shutdown.ended.addEventListener("abort", close);
+    shutdown.awaitClose(
+      session.once("close", () => shutdown.ended.removeEventListener("abort", close)),
+    );
+  });
 
   return (socket: Socket): void => {
     socket.on("error", () => {}).setTimeout(FIRST_BYTES_TIMEOUT_MS, () => socket.destroy());
@@ -64,6 +76,47 @@ export function connectionHandler(routes: (router: ConnectRouter) => void, acces
   };
 }
 
+function requestHandler({ routes, metrics, shutdown }: Api, access: Access) {
+  const responses = new WeakMap<object, Response>();
+  const adapter = connectNodeAdapter({
+    routes,
+    readMaxBytes: MAX_MESSAGE_BYTES,
+    // Streams are mostly local, and compressing them would cost more time than it saves.
+    compressMinBytes: Number.MAX_SAFE_INTEGER,
+    shutdownSignal: shutdown.ended,
+    interceptors: [translateErrors(shutdown), authenticate(access), shutdown.refuseNewWork],
+    contextValues: (request) =>
+      createContextValues()
+        .set(callerIsLocal, access === "socket")
+        .set(nodeResponse, responses.get(request)),
+  });
+
+  return (request: Request, response: Response): void => {
+    if (asksForMetrics(request)) {
+      const refusal = refusalOf(access, request.headers);
+      const status = refusal?.code === Code.Unauthenticated ? 401 : 403;
+      if (refusal) sendText(response, status, `${refusal.rawMessage}\n`);
+      else void sendMetrics(metrics, request, response);
+      return;
+    }
+    // The adapter throws on a name that is not fit for a URL, and some clients send a socket's path.
+    request.headers["stream" in request ? ":authority" : "host"] = "node";
+    responses.set(request, response);
+    try {
+      adapter(request, response);
+    } catch {
+      sendText(response, 400, "The request's headers are not valid.\n");
+    }
+  };
+}
+
+/** A call that is refused in mid-upload would otherwise stay open, and hold what it had not read. */
+function closeAfterStatus(stream: ServerHttp2Stream): void {
+  // Node.js sends the trailers one turn after it has been given them.
+  const close = () => stream.destroyed || stream.state.remoteClose || stream.close();
+  stream.once("wantTrailers", () => setImmediate(() => setImmediate(close)));
+}
+
 /** Sends a stream's response headers now. The adapter would hold them until the first message. */
 export function sendHeaders(context: HandlerContext): void {
   const response = context.values.get(nodeResponse);
@@ -73,37 +126,43 @@ export function sendHeaders(context: HandlerContext): void {
   Object.assign(response, { writeHead: () => response });
 }
 
+/**
+ * Whether a client whose stream has ended meant to end it. A Node.js client that cancels ends its
+ * stream and only then resets it, and the reset arrives before the answer to a ping does.
+ */
+export async function clientIsWaiting(context: HandlerContext): Promise<boolean> {
+  const response = context.values.get(nodeResponse);
+  if (!response || !("stream" in response)) return !context.signal.aborted;
+  const { stream } = response;
+  if (stream.closed || stream.destroyed) return false;
+  const failed = await new Promise((resolve) => stream.session?.ping(resolve));
+  return !failed && !stream.closed && !stream.destroyed;
+}
+
 function authenticate(access: Access): Interceptor {
-  const digest = (text: string) => createHash("sha256").update(text).digest();
   return (next) => (request) => {
-    if (typeof access === "object") {
-      const given = /^Bearer +(.*)$/i.exec(request.header.get("authorization") ?? "")?.[1] ?? "";
-      if (!timingSafeEqual(digest(given), digest(access.token))) {
-        const message = `This address needs the token that is in the file "token" of the node's data directory. Give it with --token-file or BARISTA_TOKEN.`;
-        throw new ConnectError(message, Code.Unauthenticated);
-      }
-    }
-    // Without a token, any web page could otherwise drive a node on its visitor's loopback.
-    if (access === "anonymous" && request.header.has("origin")) {
-      throw new ConnectError("Requests from a browser need a token.", Code.PermissionDenied);
-    }
+    const refusal = refusalOf(access, Object.fromEntries(request.header));
+    if (refusal) throw refusal;
     return next(request);
   };
 }
 
-const translateErrors: Interceptor = (next) => async (request) => {
-  try {
-    const response = await next(request);
-    return response.stream ? { ...response, message: translated(response.message) } : response;
-  } catch (error) {
-    throw toConnectError(error);
+function translateErrors({ ended }: Shutdown): Interceptor {
+  // However a call took the news that the node is stopping, that is what its client is told.
+  const statusOf = (error: unknown) => (ended.aborted ? ended.reason : toConnectError(error));
+  async function* translated<T>(messages: AsyncIterable<T>): AsyncGenerator<T> {
+    try {
+      yield* messages;
+    } catch (error) {
+      throw statusOf(error);
+    }
   }
-};
-
-async function* translated<T>(messages: AsyncIterable<T>): AsyncGenerator<T> {
-  try {
-    yield* messages;
-  } catch (error) {
-    throw toConnectError(error);
-  }
+  return (next) => async (request) => {
+    try {
+      const response = await next(request);
+      return response.stream ? { ...response, message: translated(response.message) } : response;
+    } catch (error) {
+      throw statusOf(error);
+    }
+  };
 }

@@ -15,6 +15,8 @@ export interface Listener {
 export async function listen(
   address: Address,
   accept: (socket: Socket) => void,
+  /** The option that gave the address. */
+  option = "--listen",
 ): Promise<Listener> {
   const server = createServer({ noDelay: true }, accept);
   if ("path" in address) {
@@ -27,7 +29,7 @@ export async function listen(
   process.umask(umask);
   await once(server, "listening").catch((error) => {
     throw invalid(
-      `Cannot listen on ${formatAddress(address)} (${messageOf(error)}). Give another address with --listen.`,
+      `Cannot listen on ${formatAddress(address)} (${messageOf(error)}). Give another address with ${option}.`,
     );
   });
   const bound =

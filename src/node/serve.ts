@@ -2,18 +2,26 @@ import { once } from "node:events";
 import { createRequire } from "node:module";
 import { setTimeout } from "node:timers/promises";
 import type { ConnectRouter } from "@connectrpc/connect";
-import { destination, pino } from "pino";
+import type { Access } from "../api/access.js";
+import { healthService } from "../api/health.js";
+import { scrapeHandler } from "../api/metrics-page.js";
 import { nodeService } from "../api/node-service.js";
-import { type Access, connectionHandler } from "../api/server.js";
+import { addReflection } from "../api/reflection.js";
+import { connectionHandler } from "../api/server.js";
+import { Shutdown } from "../api/shutdown.js";
 import { type Address, DEFAULT_SOCKET, formatAddress, parseAddress } from "../core/address.js";
 import { invalid } from "../core/errors.js";
 import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { Health } from "../gen/grpc/health/v1/health_pb.js";
 import { Engine } from "../operations/engine.js";
 import { allVerbs } from "../operations/verbs/index.js";
 import { supervise } from "../policy/supervisor.js";
 import { assemble, type NodeOptions } from "./assemble.js";
 import { DataDir } from "./data-dir.js";
+import { logJournal } from "./journal-log.js";
 import { isLoopback, type Listener, listen } from "./listen.js";
+import { openLog } from "./log.js";
+import { collectMetrics } from "./metrics.js";
 
 /** How long a node that is told to stop lets operations finish. The next node takes up the rest. */
 const SHUTDOWN_GRACE_MS = 20_000;
@@ -24,6 +32,9 @@ export interface ServeOptions extends NodeOptions {
   listen: string[];
   /** Serves TCP on loopback without a token. */
   allowAnonymous: boolean;
+  /** An address that serves only the metrics, to anyone. */
+  metrics?: string;
+  logLevel: string;
 }
 
 /** Runs a node until SIGTERM or SIGINT. Its sandboxes run on. */
@@ -33,7 +44,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   );
   addresses.forEach(checkAddress);
   const stopRequested = Promise.race([once(process, "SIGTERM"), once(process, "SIGINT")]);
-  const log = pino({ level: process.env.BARISTA_LOG_LEVEL ?? "info", base: null }, destination(2));
+  const { log, droppedLines } = openLog(options.logLevel);
   // What a sandbox is given must be readable in it. The data directory is what keeps others out.
   process.umask(0o022);
 
@@ -42,24 +53,43 @@ export async function serve(options: ServeOptions): Promise<void> {
   const engine = new Engine(services, allVerbs);
   const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
   const service = nodeService({ nodeId, agentVersion: version }, services, engine);
-  const routes = (router: ConnectRouter) => router.service(NodeAgent, service);
+  const shutdown = new Shutdown();
+  const routes = (router: ConnectRouter) =>
+    addReflection(
+      router.service(NodeAgent, service).service(Health, healthService(shutdown.begun)),
+    );
+  const metrics = collectMetrics(services.journal, droppedLines);
+  logJournal(services.journal, log);
 
   const listeners: Listener[] = [];
+  let scrapePort: Listener | undefined;
   const supervision = new AbortController();
   try {
     engine.recover();
     supervise(services, engine, supervision.signal);
     for (const address of addresses) {
       const access = await accessTo(address, options, dataDir);
-      listeners.push(await listen(address, connectionHandler(routes, access)));
+      listeners.push(
+        await listen(address, connectionHandler({ routes, metrics, shutdown }, access)),
+      );
     }
+    if (options.metrics) {
+      scrapePort = await listen(parseAddress(options.metrics), scrapeHandler(metrics), "--metrics");
+    }
+    log.info(
+      { nodeId, version, dataDir: dataDir.path, metrics: scrapePort?.address },
+      "node started",
+    );
     for (const { address } of listeners) console.log(`LISTENING ${address}`);
-    log.info({ nodeId, dataDir: dataDir.path }, "node started");
     await stopRequested;
+    log.info("node stopping");
   } finally {
+    shutdown.begin();
+    scrapePort?.server.close();
     for (const { server } of listeners) server.close();
     supervision.abort();
     await Promise.race([engine.idle(), setTimeout(SHUTDOWN_GRACE_MS)]);
+    await shutdown.end();
     await close();
     dataDir.release();
   }
