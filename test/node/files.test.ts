@@ -88,11 +88,13 @@ test("an empty file, a part of a file and a file of /proc are read", async () =>
 });
 
 test("a download that is not read holds the guest back, and lets go when it is cancelled", async () => {
-  await sh("truncate -s 100G /tmp/endless");
-  const held = () => sh("ls -l /proc/[0-9]*/fd | grep -c endless");
+  await sh("truncate -s 24M /tmp/unread");
+  const held = () => sh("ls -l /proc/[0-9]*/fd | grep -c unread");
   const cancel = new AbortController();
-  const chunks = node.api.readFile({ instanceId: id, path: "/tmp/endless" }, cancel);
+  const chunks = node.api.readFile({ instanceId: id, path: "/tmp/unread" }, cancel);
   await chunks[Symbol.asyncIterator]().next();
+  // A second download ends, and the first has still not got to the end of the file.
+  await readFile(node, id, "/tmp/unread");
   expect(await held()).toBe("1");
   cancel.abort();
   await eventually(async () => (await held()) === "0");

@@ -227,7 +227,7 @@ test("SIGTERM lets an operation finish, ends open streams, and leaves sandboxes 
   const [running, pausing] = [await stopping.run(image), await stopping.run(image, { hooks })];
   const { api } = stopping;
 
-  /** Starts a command, and gives its input and the end of its stream. */
+  /** Starts a command, and waits until it runs. */
   async function begin(instanceId: string, line: string) {
     let send = () => {};
     async function* frames() {
@@ -237,9 +237,9 @@ test("SIGTERM lets an operation finish, ends open streams, and leaves sandboxes 
     }
     const output = api.exec(frames())[Symbol.asyncIterator]();
     await output.next();
-    return { endInput: () => send(), ended: refusal(output.next()) };
+    return { endInput: () => send(), next: output.next() };
   }
-  const command = await begin(running, "sleep 12345");
+  const command = refusal((await begin(running, "sleep 12345")).next);
   const gate = await begin(pausing, "cat; touch /tmp/go");
   const events = refusal(api.watchEvents({ instanceId: running })[Symbol.asyncIterator]().next());
   const health = createClient(Health, transportTo(stopping.socket));
@@ -258,7 +258,7 @@ test("SIGTERM lets an operation finish, ends open streams, and leaves sandboxes 
   let last = pause;
   for await (last of { [Symbol.asyncIterator]: () => updates });
   expect(last.state).toBe(OperationState.DONE);
-  expect([await events, await command.ended]).toMatchObject([told, told]);
+  expect([await events, await command]).toMatchObject([told, told]);
   expect(await exited).toEqual([0, null]);
 
   await stopping.launch();
