@@ -87,7 +87,7 @@ export class Barista {
 
   /**
    * Pauses every running instance, however long that takes, and gives the pauses. One that FAILED
-   * is not thrown. The node starts and resumes nothing more until its own next start.
+   * is not thrown. The node resumes those instances at its own next start.
    */
   async drain({ signal }: CallOptions = {}): Promise<Operation[]> {
     return (await this.#connection.call(this.#connection.rpc.drainNode({}, { signal }))).operations;

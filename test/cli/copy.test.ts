@@ -1,0 +1,137 @@
+import { randomBytes } from "node:crypto";
+import { createReadStream } from "node:fs";
+import {
+  chmod,
+  lstat,
+  mkdir,
+  mkdtemp,
+  readdir,
+  readFile,
+  stat,
+  symlink,
+  writeFile,
+} from "node:fs/promises";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { Barista, Code } from "../../src/sdk/index.js";
+import { eventually } from "../support/driver.js";
+import { nodeForFile } from "../support/fixtures.js";
+import { busyboxImage } from "../support/images.js";
+import { CLI } from "../support/node.js";
+import { cliFor, Launched, launch } from "./cli.js";
+
+const node = await nodeForFile();
+const { env, attempt, barista, json } = cliFor(node.socket);
+const box = await new Barista({ node: node.socket }).run(await busyboxImage(), { name: "box" });
+const newFolder = () => mkdtemp(join(node.dir, "files-"));
+const modeOf = async (path: string) => (await stat(path)).mode & 0o7777;
+
+test("a file goes in and comes out unchanged, with its mode and under its own name", async () => {
+  const [from, to] = [await newFolder(), await newFolder()];
+  const name = "a b:$(c)'é.bin";
+  const content = randomBytes(3 << 20);
+  await writeFile(join(from, name), content);
+  await chmod(join(from, name), 0o750);
+
+  expect(await json("cp", join(from, name), "box:/root")).toEqual({
+    instance_id: box.id,
+    path: `/root/${name}`,
+    bytes: content.length,
+  });
+  expect((await box.stat(`/root/${name}`)).mode).toBe(0o750);
+  expect(await attempt("cp", `box:/root/${name}`, to)).toEqual({ code: 0, stdout: "", stderr: "" });
+  expect(content.equals(await readFile(join(to, name)))).toBe(true);
+  expect(await modeOf(join(to, name))).toBe(0o750);
+});
+
+test("a download follows a symlink, keeps the old file's mode and never sets setuid", async () => {
+  const dir = await newFolder();
+  await box.writeFile("/setuid", "", { mode: 0o4755 });
+  await writeFile(join(dir, "secret"), "old", { mode: 0o600 });
+  await symlink("secret", join(dir, "link"));
+  await barista("cp", "box:/setuid", join(dir, "link"));
+  await barista("cp", "box:/setuid", `${dir}/`);
+  expect((await lstat(join(dir, "link"))).isSymbolicLink()).toBe(true);
+  expect(await readFile(join(dir, "secret"), "utf8")).toBe("");
+  expect([await modeOf(join(dir, "secret")), await modeOf(join(dir, "setuid"))]).toEqual([
+    0o600, 0o755,
+  ]);
+});
+
+test("pipes serve as the local side", async () => {
+  const line =
+    'echo piped | "$0" "$1" cp /dev/stdin box:piped && "$0" "$1" cp box:piped /dev/stdout | cat';
+  const outcome = await new Launched(["sh", "-c", line, process.execPath, CLI], { env }).finish();
+  expect(outcome).toEqual({ code: 0, stdout: "piped\n", stderr: "" });
+});
+
+test("a folder or a missing path is refused by name, and nothing is written", async () => {
+  const dir = await newFolder();
+  await mkdir(join(dir, "folder"));
+  for (const [from, to, advice] of [
+    [join(dir, "folder"), "box:/root", 'folder" is a folder'],
+    ["box:/etc", dir, '"/etc" is a folder'],
+    [join(dir, "absent"), "box:/root", 'absent": no such file'],
+    ["box:/absent", dir, 'has no "/absent"'],
+    [CLI, "box:/absent/", 'no folder "/absent/"'],
+    ["box:/etc/passwd", join(dir, "absent/file"), 'absent/file": no such file'],
+  ] as const) {
+    const { code, stderr } = await attempt("cp", from, to);
+    expect([code, stderr]).toEqual([1, expect.stringContaining(advice)]);
+  }
+  expect(await readdir(dir)).toEqual(["folder"]);
+});
+
+test("a download that Ctrl-C or the instance's end breaks off leaves the old file whole", async () => {
+  const id = await node.run(await busyboxImage());
+  await node.sh(id, "truncate -s 8G /large");
+  const dir = await newFolder();
+  await writeFile(join(dir, "large"), "old");
+  const breakOff = async (how: (copy: Launched) => unknown) => {
+    const copy = launch(["cp", `${id}:/large`, dir], { env });
+    onTestFinished(() => void copy.child.kill());
+    await eventually(async () => (await readdir(dir)).length > 1);
+    await how(copy);
+    const { code } = await copy.finish();
+    expect(await readdir(dir)).toEqual(["large"]);
+    expect(await readFile(join(dir, "large"), "utf8")).toBe("old");
+    return code;
+  };
+  expect(await breakOff(({ child }) => child.kill("SIGINT"))).toBe(130);
+  expect(await breakOff(() => node.stop(id, 0))).toBe(1);
+});
+
+test("the SDK writes text, reads a part of a file, and tells a missing one", async () => {
+  expect(await box.writeFile("/text", "héllo")).toBe(6);
+  expect(String(await box.readFile("/text", { offset: 1, limit: 2 }))).toBe("é");
+  expect(await box.stat("/text")).toMatchObject({ exists: true, sizeBytes: 6n, mode: 0o644 });
+  expect((await box.stat("/absent")).exists).toBe(false);
+  await expect(box.readFile("/absent")).rejects.toMatchObject({ code: Code.NotFound });
+  const refused = box.writeFile("/absent/file", Buffer.alloc(32 << 20));
+  await expect(refused).rejects.toMatchObject({ code: Code.NotFound });
+});
+
+test("an upload whose source fails or is cancelled leaves the old file whole", async () => {
+  await node.sh("box", "mkdir /kept; echo old >/kept/file");
+  const files = async () => (await node.sh("box", "ls -A /kept")).split("\n").length;
+  async function* half(then: () => Promise<unknown>) {
+    yield "half";
+    await eventually(async () => (await files()) > 1);
+    await then();
+  }
+  const torn = half(() => Promise.reject(new Error("The tape tore.")));
+  await expect(box.writeFile("/kept/file", torn)).rejects.toThrow("The tape tore.");
+  await eventually(async () => (await files()) === 1);
+
+  const cancel = new AbortController();
+  const cancelled = box.writeFile(
+    "/kept/file",
+    half(async () => cancel.abort()),
+    cancel,
+  );
+  await expect(cancelled).rejects.toMatchObject({ code: Code.Canceled });
+  const absent = createReadStream(join(node.dir, "absent"));
+  await expect(box.writeFile("/kept/file", absent)).rejects.toThrow(/cannot be read.*ENOENT/);
+  await eventually(async () => (await files()) === 1);
+  expect(await node.sh("box", "cat /kept/file")).toBe("old");
+});
