@@ -21,7 +21,7 @@ export async function* exec(
   if (first?.frame.case !== "start") throw invalid("The first frame of an Exec must be `start`.");
   const { instanceId, cmd, env, workdir, pty, termSize, user } = first.frame.value;
   if (!instanceId || cmd.length === 0) throw invalid("An Exec needs an instance and a command.");
-  const channel = reachGuest(services, instanceId, "run a command in");
+  const channel = reachGuest(services, instanceId, "run a command in", clientGone);
   const processId = newId();
   const refusal = new AbortController();
 

@@ -4,6 +4,7 @@ import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { BaristaError } from "../core/errors.js";
 import { wrongState } from "../core/states.js";
 import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { idOf } from "../journal/records.js";
 import type { Services } from "../operations/services.js";
 
 /** The statuses with which a guest turns down a request, as opposed to failing to answer. */
@@ -15,11 +16,19 @@ const REFUSALS = [
   Code.ResourceExhausted,
 ];
 
-/** The channel to a running instance's guest. */
-export function reachGuest(services: Services, idOrName: string, action: string): GuestChannel {
+/** The channel to a running instance's guest. The instance counts as in use until the call ends. */
+export function reachGuest(
+  services: Services,
+  idOrName: string,
+  action: string,
+  callEnded: AbortSignal,
+): GuestChannel {
   const record = services.journal.read.instance(idOrName);
-  if (record.instance.state === InstanceState.RUNNING) return services.sandboxes.channelTo(record);
-  throw wrongState(record.instance, action, ErrorReason.GUEST_UNREACHABLE);
+  if (record.instance.state !== InstanceState.RUNNING) {
+    throw wrongState(record.instance, action, ErrorReason.GUEST_UNREACHABLE);
+  }
+  services.activity.hold(idOf(record), callEnded);
+  return services.sandboxes.channelTo(record);
 }
 
 /** What to tell a client whose call failed in the guest. Nothing of the guest's passes unchecked. */

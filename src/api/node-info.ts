@@ -11,14 +11,15 @@ export interface Identity {
 
 export async function nodeInfo(
   identity: Identity,
-  { host, sandboxes }: Services,
+  { host, sandboxes, capacity }: Services,
 ): Promise<MessageInitShape<typeof NodeInfoSchema>> {
   return {
     ...identity,
     arch: host.arch,
     cpuClass: host.cpuClass,
     runtimes: await Promise.all(sandboxes.runtimes.map(describe)),
-    totalResources: { vcpu: host.cpus },
+    totalResources: capacity.total(),
+    allocatableResources: capacity.allocatable(),
   };
 }
 

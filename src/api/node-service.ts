@@ -5,21 +5,24 @@ import { isUlid } from "../core/ids.js";
 import { isLocalForm } from "../core/image-source.js";
 import {
   ErrorReason,
-  InstanceStateSchema,
   type NodeAgent,
   type Operation,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { idOf } from "../journal/records.js";
 import type { Engine } from "../operations/engine.js";
+import { updatePolicy } from "../operations/instance-policy.js";
 import type { Services } from "../operations/services.js";
 import type { Verb } from "../operations/verb.js";
 import * as verbs from "../operations/verbs/index.js";
+import { drain } from "../policy/drain.js";
 import { exec } from "./exec.js";
 import { fileCalls } from "./files.js";
 import { reachGuest } from "./guest-access.js";
+import { listInstances, listSnapshots, present } from "./listings.js";
 import { type Identity, nodeInfo } from "./node-info.js";
 import { callerIsLocal, sendHeaders } from "./server.js";
-import { watchEvents, watchOperation } from "./watch.js";
+import { diskUsage, stats } from "./usage.js";
+import { checkCursor, watchEvents, watchOperation } from "./watch.js";
 
 const MAX_KEY_LENGTH = 256;
 
@@ -28,7 +31,8 @@ export function nodeService(
   identity: Identity,
   services: Services,
   engine: Engine,
-): Partial<ServiceImpl<typeof NodeAgent>> {
+  file: (name: string) => string,
+): ServiceImpl<typeof NodeAgent> {
   const { journal, images } = services;
   const { read } = journal;
 
@@ -44,6 +48,9 @@ export function nodeService(
 
   return {
     getNodeInfo: () => nodeInfo(identity, services),
+    getStats: (request) => stats(services, request),
+    getDiskUsage: () => diskUsage(services, file),
+    drainNode: async () => ({ operations: await drain({ services, engine }) }),
 
     pullImage(request, context) {
       checkImageAccess(request.image, context);
@@ -60,23 +67,16 @@ export function nodeService(
     stopInstance: submit(verbs.stop),
     pauseInstance: submit(verbs.pause),
     resumeInstance: submit(verbs.resume),
+    checkpointInstance: submit(verbs.checkpoint),
     destroyInstance: submit(verbs.destroy),
+    updateInstance: async (request) => present(services, await updatePolicy(services, request)),
 
-    getInstance: ({ instanceId }) => read.instance(instanceId).instance,
-    listInstances({ states, labelSelector }) {
-      const all = InstanceStateSchema.values.map(({ number }) => number);
-      const instances = read
-        .instances(states.length > 0 ? states : all)
-        .map(({ instance }) => instance)
-        .filter(({ spec }) =>
-          Object.entries(labelSelector).every(([key, value]) => spec.labels[key] === value),
-        );
-      return { instances };
-    },
-    listSnapshots({ instanceId }) {
-      const records = read.snapshots(instanceId && idOf(read.instance(instanceId)));
-      return { snapshots: records.map(({ snapshot }) => snapshot) };
-    },
+    getInstance: ({ instanceId }) => present(services, read.instance(instanceId)),
+    listInstances: (request) => listInstances(services, request),
+
+    createSnapshot: submit(verbs.createSnapshot),
+    listSnapshots: (request) => listSnapshots(services, request),
+    deleteSnapshot: submit(verbs.deleteSnapshot),
 
     getOperation: ({ opId }) => read.operation(opId).operation,
     watchOperation: ({ opId }, { signal }) => watchOperation(journal, opId, signal),
@@ -85,6 +85,7 @@ export function nodeService(
       const isName = instanceId && !isUlid(instanceId);
       const id = isName ? idOf(read.instance(instanceId)) : instanceId.toUpperCase();
       const after = fromCursor || read.lastCursor();
+      checkCursor(journal, after);
       sendHeaders(context);
       return watchEvents(journal, after, id, context.signal);
     },

@@ -1,6 +1,7 @@
 import { EventEmitter, once } from "node:events";
+import { BaristaError } from "../core/errors.js";
 import { hasEnded } from "../core/states.js";
-import type { Event, Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason, type Event, type Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../journal/journal.js";
 
 const EVENT_PAGE = 256;
@@ -17,11 +18,24 @@ export async function* watchEvents(
 ): AsyncGenerator<Event> {
   let cursor = after;
   for (;;) {
+    const newest = journal.read.lastCursor();
     const page = journal.read.eventsAfter(cursor, instanceId, EVENT_PAGE);
-    if (page.length === 0) await once(journal, "event", { signal });
+    checkCursor(journal, cursor);
     cursor = page.at(-1)?.cursor ?? cursor;
+    // A watch of a quiet instance keeps up with the node's cursor, or pruning would overtake it.
+    if (page.length < EVENT_PAGE && cursor < newest) cursor = newest;
+    if (page.length === 0) await once(journal, "event", { signal });
     yield* page;
   }
+}
+
+export function checkCursor(journal: Journal, cursor: bigint): void {
+  const floor = journal.read.eventFloor();
+  if (cursor >= floor) return;
+  throw new BaristaError(
+    ErrorReason.CURSOR_TOO_OLD,
+    `The events from cursor ${cursor} to ${floor} have been pruned. List the instances again, and watch from cursor ${floor}, or from 0 for now.`,
+  );
 }
 
 /** The operation as it is, and after each change. A slow reader skips to the latest. */

@@ -61,7 +61,7 @@ test("bundles share a file, which outlives the removal of one", async () => {
   expect((await stat(join(store.path(second), "b"))).nlink).toBe(2);
   await store.remove(first);
   await store.remove(first);
-  expect([await store.has(first), await read(second, "b")]).toEqual([false, "one /a/b"]);
+  expect([store.has(first), await read(second, "b")]).toEqual([false, "one /a/b"]);
 });
 
 test("what a crash left behind does no harm", async () => {
@@ -87,5 +87,5 @@ test("no path or ref leads out of the store", async () => {
     await expect(store.add({ [path]: source })).rejects.toThrow("plain relative path");
   }
   expect(() => store.path("..")).toThrow("not a bundle ref");
-  expect(await store.has("..")).toBe(false);
+  expect(store.has("..")).toBe(false);
 });

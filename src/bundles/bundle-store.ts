@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { chmod, link, mkdir, rename, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { invalid } from "../core/errors.js";
@@ -39,7 +40,7 @@ export class BundleStore {
         }),
       );
       const known = sha256(manifestOf(wanted));
-      if (await this.has(known)) return known;
+      if (this.has(known)) return known;
 
       const draft = await this.#emptyScratch();
       try {
@@ -54,7 +55,7 @@ export class BundleStore {
         }
         const ref = await writeBundleFile(Buffer.from(manifestOf(wanted)), join(draft, MANIFEST));
         for (const folder of folders) await syncPath(folder);
-        if (!(await this.has(ref))) await renameDurably(draft, this.path(ref));
+        if (!this.has(ref)) await renameDurably(draft, this.path(ref));
         await syncPath(dirname(this.#dir));
         const recent = Object.fromEntries(Object.entries(cache).slice(-MAX_CACHED_HASHES));
         await writeFile(join(this.#dir, HASH_CACHE), JSON.stringify({ hashes: recent }));
@@ -70,8 +71,8 @@ export class BundleStore {
     return join(this.#dir, ref);
   }
 
-  async has(ref: string): Promise<boolean> {
-    return (await this.list()).includes(ref);
+  has(ref: string): boolean {
+    return REF.test(ref) && existsSync(this.path(ref));
   }
 
   async list(): Promise<string[]> {
@@ -81,7 +82,7 @@ export class BundleStore {
   /** A bundle that is already gone counts as removed. */
   remove(ref: string): Promise<void> {
     return this.#inTurn(async () => {
-      if (!(await this.has(ref))) return;
+      if (!this.has(ref)) return;
       const scratch = await this.#emptyScratch();
       await rename(this.path(ref), scratch);
       await syncPath(this.#dir);

@@ -14,6 +14,11 @@ import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 const MAX_REPLY_BYTES = 1 << 20;
 const WINDOW_BYTES = 1 << 20;
 const CONNECT_TIMEOUT_MS = 20_000;
+/** A stream may be silent for ever, so pings are what tells a quiet guest from a stuck one. */
+const PING_GAP_MS = 5000;
+const MAX_MISSED_PINGS = 4;
+
+const SILENT = `The guest agent has not answered for ${(MAX_MISSED_PINGS * PING_GAP_MS) / 1000} s.`;
 
 export type GuestClient = Client<typeof GuestAgent>;
 
@@ -91,6 +96,15 @@ function startSession(socket: Duplex): ClientHttp2Session {
     maxSessionMemory: SESSION_MEMORY_MB,
   });
   session.once("connect", () => session.setLocalWindowSize(16 * WINDOW_BYTES));
+  let missed = 0;
+  const pinging = setInterval(() => {
+    if (session.destroyed) return;
+    if (missed++ === MAX_MISSED_PINGS) return session.destroy(unreachable(SILENT));
+    session.ping((error) => {
+      if (!error) missed = 0;
+    });
+  }, PING_GAP_MS).unref();
+  session.once("close", () => clearInterval(pinging));
   // Each stream on the session reports the failure to its own caller.
   return session.on("error", () => {});
 }

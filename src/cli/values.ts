@@ -12,6 +12,12 @@ export function wholeNumber(min: number, max = MAX_UINT32): (text: string) => nu
   };
 }
 
+export function ratio(text: string): number {
+  const value = Number(/^\s*(\d*\.?\d+)x?\s*$/i.exec(text)?.[1]);
+  if (value > 0) return value;
+  throw new InvalidArgumentError("Give a number above 0, such as 1 or 1.5.");
+}
+
 export function trueOrFalse(text: string): boolean {
   const word = text.trim().toLowerCase();
   if (word === "true" || word === "false") return word === "true";

@@ -2,6 +2,7 @@ import { Code } from "@connectrpc/connect";
 import {
   ErrorReason,
   type Instance,
+  InstanceStateSchema,
   type Operation,
   OperationState,
   InstanceState as State,
@@ -13,29 +14,54 @@ const transitions = {
   start: { from: [State.CREATED, State.STOPPED, State.FAILED], through: State.STARTING },
   stop: { from: [State.RUNNING, State.FAILED], through: State.STOPPING },
   pause: { from: [State.RUNNING], through: State.PAUSING },
-  resume: { from: [State.PAUSED], through: State.RESUMING },
+  checkpoint: { from: [State.RUNNING], through: State.CHECKPOINTING },
+  resume: { from: [State.PAUSED, State.FAILED], through: State.RESUMING },
+  "roll back": { from: [State.PAUSED, State.STOPPED], through: State.RESUMING },
 } satisfies Record<string, { from: State[]; through: State }>;
 
 export type Transition = keyof typeof transitions;
 
+export const ALL_STATES = InstanceStateSchema.values.map(({ number }): State => number);
+
+/** The states in which an instance has a sandbox, or is about to. */
+export const HOLDING_STATES = [
+  State.STARTING,
+  State.RUNNING,
+  State.CHECKPOINTING,
+  State.PAUSING,
+  State.RESUMING,
+  State.STOPPING,
+];
+
+/** Whether the workload is live. A checkpoint does not interrupt that. */
+export function isUp(state: State): boolean {
+  return state === State.RUNNING || state === State.CHECKPOINTING;
+}
+
 const nextStep: Partial<Record<State, string>> = {
-  [State.CREATED]: " Start it first.",
-  [State.STOPPED]: " Start it first.",
-  [State.PAUSED]: " Resume it first.",
-  [State.FAILED]: " Start it again, or destroy it.",
+  [State.CREATED]: "Start it first.",
+  [State.STOPPED]: "Start it first.",
+  [State.PAUSED]: "Resume it first.",
+  [State.FAILED]: "Start it again, or destroy it.",
 };
 
 /** The state that the verb puts the instance in. It throws if the verb is not legal now. */
 export function beginTransition(instance: Instance, verb: Transition): State {
   const { from, through } = transitions[verb];
   if ((from as State[]).includes(instance.state)) return through;
-  throw wrongState(instance, verb, ErrorReason.INVALID_SPEC);
+  const needsRest = verb === "roll back" && instance.state === State.RUNNING;
+  const advice = needsRest ? "Pause or stop it first." : undefined;
+  throw wrongState(instance, verb, ErrorReason.INVALID_SPEC, advice);
 }
 
-export function wrongState(instance: Instance, action: string, reason: ErrorReason): BaristaError {
-  const advice = nextStep[instance.state] ?? "";
-  const message = `Cannot ${action} ${displayName(instance)}: it is ${State[instance.state]}.${advice}`;
-  return new BaristaError(reason, message, { code: Code.FailedPrecondition });
+export function wrongState(
+  instance: Instance,
+  action: string,
+  reason: ErrorReason,
+  advice = nextStep[instance.state] ?? "",
+): BaristaError {
+  const message = `Cannot ${action} ${displayName(instance)}: it is ${State[instance.state]}. ${advice}`;
+  return new BaristaError(reason, message.trim(), { code: Code.FailedPrecondition });
 }
 
 export function displayName(instance: Instance): string {

@@ -1,10 +1,12 @@
 import { existsSync } from "node:fs";
 import { mkdir, rmdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { readIfPresent, unlessMissing } from "./files.js";
+import { namesIn, readIfPresent, unlessMissing } from "./files.js";
 
 const ROOT = "/sys/fs/cgroup";
 const CONTROLLERS = ["memory", "cpu", "pids"] as const;
+/** On v1, CPU time is counted by a controller of its own. */
+const HIERARCHIES = [...CONTROLLERS, "cpuacct"];
 const CPU_PERIOD_US = 100_000;
 const isV2 = existsSync(join(ROOT, "cgroup.controllers"));
 
@@ -21,6 +23,12 @@ export class Cgroup {
     private readonly parent: string,
     private readonly name: string,
   ) {}
+
+  /** The names of the groups under a parent, also of those that a crash left half made. */
+  static async namesUnder(parent: string): Promise<string[]> {
+    const listings = await Promise.all(new Cgroup(parent, "").#dirs().map(namesIn));
+    return [...new Set(listings.flat())];
+  }
 
   async create({ memoryBytes, cpus, tasks }: Limits): Promise<void> {
     await Promise.all(this.#dirs().map((dir) => mkdir(dir, { recursive: true })));
@@ -54,17 +62,39 @@ export class Cgroup {
     return text?.split("\n").filter(Boolean).map(Number) ?? [];
   }
 
+  /** Memory leaves out the cached files that the kernel would drop first. A missing group uses nothing. */
+  async usage(): Promise<{ memoryBytes: bigint; cpuSeconds: number }> {
+    const [charged, cached, cpuSeconds] = await Promise.all([
+      this.#read(isV2 ? "memory.current" : "memory.usage_in_bytes"),
+      this.#read("memory.stat", "inactive_file"),
+      isV2
+        ? this.#read("cpu.stat", "usage_usec").then((us) => us / 1e6)
+        : this.#read("cpuacct.usage").then((ns) => ns / 1e9),
+    ]);
+    return { memoryBytes: BigInt(Math.max(0, charged - cached)), cpuSeconds };
+  }
+
   /** Fails with EBUSY until the last of its processes has gone. */
   async remove(): Promise<void> {
     await Promise.all(this.#dirs().map((dir) => unlessMissing(rmdir(dir))));
   }
 
+  /** The number in a file, or on its line that has this key. */
+  async #read(file: string, key = ""): Promise<number> {
+    const text = (await readIfPresent(this.#file(file))) ?? "";
+    return Number(new RegExp(`^${key} ?(\\d+)$`, "m").exec(text)?.[1] ?? 0);
+  }
+
   #write(file: string, value: number | bigint): Promise<void> {
-    return writeFile(join(this.#dir(file.split(".")[0] ?? ""), file), String(value));
+    return writeFile(this.#file(file), String(value));
+  }
+
+  #file(name: string): string {
+    return join(this.#dir(name.split(".")[0] ?? ""), name);
   }
 
   #dirs(): string[] {
-    return [...new Set(CONTROLLERS.map((controller) => this.#dir(controller)))];
+    return [...new Set(HIERARCHIES.map((controller) => this.#dir(controller)))];
   }
 
   #dir(controller: string): string {

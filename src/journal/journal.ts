@@ -3,11 +3,14 @@ import type Database from "better-sqlite3";
 import pLimit from "p-limit";
 import type { Clock } from "../core/clock.js";
 import { BaristaError } from "../core/errors.js";
-import type { Event, Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason, type Event, type Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Queries } from "./queries.js";
 import { openDatabase } from "./schema.js";
 import { Transaction } from "./transaction.js";
-import { threadWriter, type Writer } from "./writer.js";
+import { threadWriter, type Write, type Writer } from "./writer.js";
+
+/** A guest that fills the disk may take the room that was just made. */
+const MAX_ATTEMPTS = 8;
 
 /** All that a node knows. It announces each event and operation once that is durable, in order. */
 export class Journal extends EventEmitter<{ event: [Event]; operation: [Operation] }> {
@@ -18,6 +21,8 @@ export class Journal extends EventEmitter<{ event: [Event]; operation: [Operatio
     private readonly db: Database.Database,
     private readonly writer: Writer,
     private readonly clock: Clock,
+    /** Frees a little disk space, and says whether it could. */
+    private readonly makeRoom: () => Promise<boolean> = async () => false,
   ) {
     super();
     // Every client that watches is a listener.
@@ -25,8 +30,8 @@ export class Journal extends EventEmitter<{ event: [Event]; operation: [Operatio
     this.read = new Queries(db);
   }
 
-  static open(path: string, clock: Clock): Journal {
-    return new Journal(openDatabase(path), threadWriter(path), clock);
+  static open(path: string, clock: Clock, makeRoom: () => Promise<boolean>): Journal {
+    return new Journal(openDatabase(path), threadWriter(path), clock, makeRoom);
   }
 
   /**
@@ -38,13 +43,21 @@ export class Journal extends EventEmitter<{ event: [Event]; operation: [Operatio
       const tx = new Transaction(this.read, this.clock.now());
       const result = change(tx);
       const writes = tx.writes();
-      if (writes.length > 0) {
-        await this.writer.apply(writes).catch((error) => Promise.reject(BaristaError.from(error)));
-      }
+      if (writes.length > 0) await this.#write(writes);
       for (const operation of tx.operations) this.emit("operation", operation);
       for (const event of tx.events) this.emit("event", event);
       return result;
     });
+  }
+
+  /** Runs `change` on what is committed now, and stores nothing. */
+  rehearse<T>(change: (tx: Transaction) => T): T {
+    return change(new Transaction(this.read, this.clock.now()));
+  }
+
+  /** Leaves no trace on disk of what has been deleted or overwritten. */
+  eraseDeleted(): Promise<void> {
+    return this.#inTurn(() => this.writer.emptyLog());
   }
 
   /** A value that is made once for the life of the data directory. */
@@ -65,5 +78,17 @@ export class Journal extends EventEmitter<{ event: [Event]; operation: [Operatio
         return new Promise(() => {});
       });
     });
+  }
+
+  async #write(writes: Write[]): Promise<void> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await this.writer.apply(writes);
+      } catch (caught) {
+        const error = BaristaError.from(caught);
+        const mayRetry = error.reason === ErrorReason.RESOURCES_EXHAUSTED && attempt < MAX_ATTEMPTS;
+        if (!mayRetry || !(await this.makeRoom())) throw error;
+      }
+    }
   }
 }

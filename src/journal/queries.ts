@@ -1,6 +1,6 @@
 import { create, fromBinary } from "@bufbuild/protobuf";
 import type Database from "better-sqlite3";
-import { notFound } from "../core/errors.js";
+import { messageOf, notFound } from "../core/errors.js";
 import {
   type Event,
   EventSchema,
@@ -19,8 +19,24 @@ import {
 import { statementCache } from "./schema.js";
 import type { Value } from "./writer.js";
 
-/** Reads what has been committed. Every call returns fresh objects. */
+/** The setting that holds the cursor of the last event that was pruned. */
+export const EVENT_FLOOR = "event_floor";
+
+/** A part of a listing: up to `limit` rows, with ids beyond `after`. */
+export interface Page {
+  after: string;
+  limit: number;
+}
+
+const WHOLE: Page = { after: "", limit: -1 };
+
+/**
+ * Reads what has been committed. Every call returns fresh objects. Asking for a damaged row by its
+ * id is an error. A listing leaves it out, so that one row cannot stop the whole node.
+ */
 export class Queries {
+  /** What is wrong with each row that a listing left out, by its id. */
+  readonly damagedRows = new Map<string, string>();
   readonly #prepare: (sql: string) => Database.Statement;
 
   constructor(db: Database.Database) {
@@ -32,8 +48,8 @@ export class Queries {
   }
 
   findInstance(idOrName: string): InstanceRecord | undefined {
-    const sql = "SELECT record FROM instances WHERE id = ? OR name = ?";
-    return this.#records(decodeInstance, sql, idOrName.toUpperCase(), idOrName.toLowerCase())[0];
+    const rows = "instances WHERE id = ? OR name = ?";
+    return this.#one(decodeInstance, rows, idOrName.toUpperCase(), idOrName.toLowerCase());
   }
 
   /** Like findInstance, but an unknown instance is the caller's error. */
@@ -44,18 +60,23 @@ export class Queries {
   }
 
   /** The instances in any of these states, in the order of their ids. */
-  instances(states: InstanceState[]): InstanceRecord[] {
-    const sql =
-      "SELECT record FROM instances WHERE state IN (SELECT value FROM json_each(?)) ORDER BY id";
-    return this.#records(decodeInstance, sql, JSON.stringify(states));
+  instances(states: InstanceState[], { after, limit } = WHOLE): InstanceRecord[] {
+    const inStates = "state IN (SELECT value FROM json_each(?))";
+    const rows = `instances WHERE ${inStates} AND id > ? ORDER BY id LIMIT ?`;
+    return this.#list(decodeInstance, rows, JSON.stringify(states), after, limit);
+  }
+
+  countInstances(state: InstanceState): number {
+    return this.#column<number>("SELECT count(*) FROM instances WHERE state = ?", state)[0] ?? 0;
   }
 
   /** The instances whose network policy is not the default one. */
   instancesWithOpenings(): InstanceRecord[] {
-    return this.#records(
-      decodeInstance,
-      "SELECT record FROM instances WHERE has_openings ORDER BY id",
-    );
+    return this.#list(decodeInstance, "instances WHERE has_openings ORDER BY id");
+  }
+
+  instancesWithDeadlineBy(timeMs: number): InstanceRecord[] {
+    return this.#list(decodeInstance, "instances WHERE deadline_ms <= ?", timeMs);
   }
 
   addressIsTaken(address: string): boolean {
@@ -63,34 +84,41 @@ export class Queries {
   }
 
   operation(opId: string): OperationRecord {
-    const [record] = this.#operationsWhere("id = ?", opId.toUpperCase());
+    const record = this.#one(decodeOperation, "operations WHERE id = ?", opId.toUpperCase());
     if (record) return record;
     throw notFound(`There is no operation "${opId}".`);
   }
 
   operationWithKey(key: string): OperationRecord | undefined {
-    return this.#operationsWhere("key = ?", key)[0];
+    return this.#one(decodeOperation, "operations WHERE key = ?", key);
   }
 
   openOperationOn(instanceId: string): OperationRecord | undefined {
-    return this.#operationsWhere("instance_id = ? AND finished_ms IS NULL", instanceId)[0];
+    const rows = "operations WHERE instance_id = ? AND finished_ms IS NULL";
+    return this.#one(decodeOperation, rows, instanceId);
   }
 
   openOperations(): OperationRecord[] {
-    return this.#operationsWhere("finished_ms IS NULL");
+    return this.#list(decodeOperation, "operations WHERE finished_ms IS NULL");
+  }
+
+  operationsEndedBefore(timeMs: number, limit: number): string[] {
+    return this.#column("SELECT id FROM operations WHERE finished_ms < ? LIMIT ?", timeMs, limit);
   }
 
   findSnapshot(snapshotId: string): SnapshotRecord | undefined {
-    const sql = "SELECT record FROM snapshots WHERE id = ?";
-    return this.#records(decodeSnapshot, sql, snapshotId.toUpperCase())[0];
+    return this.#one(decodeSnapshot, "snapshots WHERE id = ?", snapshotId.toUpperCase());
   }
 
   /** The snapshots of one instance or of the whole node, oldest first. */
-  snapshots(instanceId?: string): SnapshotRecord[] {
-    if (!instanceId)
-      return this.#records(decodeSnapshot, "SELECT record FROM snapshots ORDER BY id");
-    const sql = "SELECT record FROM snapshots WHERE instance_id = ? ORDER BY id";
-    return this.#records(decodeSnapshot, sql, instanceId);
+  snapshots(instanceId = "", { after, limit } = WHOLE): SnapshotRecord[] {
+    const rows = `snapshots WHERE ${ofInstance(instanceId)} AND id > ? ORDER BY id LIMIT ?`;
+    return this.#list(decodeSnapshot, rows, instanceId, after, limit);
+  }
+
+  newestSnapshotId(instanceId: string): string {
+    const sql = "SELECT id FROM snapshots WHERE instance_id = ? ORDER BY id DESC LIMIT 1";
+    return this.#column<string>(sql, instanceId)[0] ?? "";
   }
 
   imageNamed(name: string): OciImageRef | undefined {
@@ -102,9 +130,22 @@ export class Queries {
   /** Up to `limit` events after the cursor, of one instance or of the whole node. */
   eventsAfter(cursor: bigint, instanceId: string, limit: number): Event[] {
     const decode = (bytes: Uint8Array) => fromBinary(EventSchema, bytes);
-    const where = instanceId ? "instance_id = ?" : "? = ''";
-    const sql = `SELECT record FROM events WHERE ${where} AND cursor > ? ORDER BY cursor LIMIT ?`;
-    return this.#records(decode, sql, instanceId, cursor, limit);
+    const rows = `events WHERE ${ofInstance(instanceId)} AND cursor > ? ORDER BY cursor LIMIT ?`;
+    const sql = `SELECT record FROM ${rows}`;
+    return this.#column<Uint8Array>(sql, instanceId, cursor, limit).map(decode);
+  }
+
+  /** Of the `limit` oldest events, the last one that is older than the time. */
+  lastCursorBefore(timeMs: number, limit: number): bigint | undefined {
+    const oldest = "SELECT cursor, at_ms FROM events ORDER BY cursor LIMIT ?";
+    const sql = `SELECT max(cursor) FROM (${oldest}) WHERE at_ms < ?`;
+    const [cursor] = this.#column<number | null>(sql, limit, timeMs);
+    return cursor ? BigInt(cursor) : undefined;
+  }
+
+  /** The events up to this cursor have been pruned. */
+  eventFloor(): bigint {
+    return BigInt(this.setting(EVENT_FLOOR) ?? 0);
   }
 
   lastCursor(): bigint {
@@ -112,13 +153,24 @@ export class Queries {
     return BigInt(this.#column<number>(sql)[0] ?? 0);
   }
 
-  #operationsWhere(condition: string, ...values: Value[]): OperationRecord[] {
-    const sql = `SELECT record FROM operations WHERE ${condition}`;
-    return this.#records(decodeOperation, sql, ...values);
+  #one<T>(decode: Decoder<T>, rows: string, ...values: Value[]): T | undefined {
+    const [row] = this.#rows(rows, values);
+    return row && decodeRow(decode, row);
   }
 
-  #records<T>(decode: (bytes: Uint8Array) => T, sql: string, ...values: Value[]): T[] {
-    return this.#column<Uint8Array>(sql, ...values).map(decode);
+  #list<T>(decode: Decoder<T>, rows: string, ...values: Value[]): T[] {
+    return this.#rows(rows, values).flatMap((row) => {
+      try {
+        return [decodeRow(decode, row)];
+      } catch (error) {
+        this.damagedRows.set(row.id, messageOf(error));
+        return [];
+      }
+    });
+  }
+
+  #rows(rows: string, values: Value[]): Row[] {
+    return this.#prepare(`SELECT id, record FROM ${rows}`).all(...values) as Row[];
   }
 
   #column<T>(sql: string, ...values: Value[]): T[] {
@@ -126,4 +178,21 @@ export class Queries {
       .pluck()
       .all(...values) as T[];
   }
+}
+
+type Decoder<T> = (bytes: Uint8Array) => T;
+type Row = { id: string; record: Uint8Array };
+
+function decodeRow<T>(decode: Decoder<T>, { id, record }: Row): T {
+  try {
+    return decode(record);
+  } catch (error) {
+    const advice = "Its files are kept. Restore journal.db from a backup to reach it again.";
+    throw new Error(`The journal's record of ${id} is damaged (${messageOf(error)}). ${advice}`);
+  }
+}
+
+/** A condition that takes the instance's id, and that every row meets if this is empty. */
+function ofInstance(instanceId: string): string {
+  return instanceId ? "instance_id = ?" : "? = ''";
 }

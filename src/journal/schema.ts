@@ -9,8 +9,9 @@ const MIGRATIONS = [
   `CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
    CREATE TABLE instances (
      id TEXT PRIMARY KEY, state INTEGER NOT NULL, name TEXT UNIQUE, address TEXT UNIQUE,
-     has_openings INTEGER NOT NULL, record BLOB NOT NULL) STRICT;
+     has_openings INTEGER NOT NULL, deadline_ms INTEGER, record BLOB NOT NULL) STRICT;
    CREATE INDEX instances_with_openings ON instances (id) WHERE has_openings;
+   CREATE INDEX instances_by_deadline ON instances (deadline_ms) WHERE deadline_ms IS NOT NULL;
    CREATE INDEX instances_by_state ON instances (state, id);
    CREATE TABLE operations (
      id TEXT PRIMARY KEY, key TEXT UNIQUE, instance_id TEXT, finished_ms INTEGER,

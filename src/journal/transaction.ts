@@ -13,7 +13,7 @@ import {
   type OciImageRef,
   type Operation,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Queries } from "./queries.js";
+import { EVENT_FLOOR, type Queries } from "./queries.js";
 import { type InstanceRecord, idOf, type OperationRecord, type SnapshotRecord } from "./records.js";
 import type { Write } from "./writer.js";
 
@@ -90,6 +90,27 @@ export class Transaction {
     ]);
   }
 
+  /** Deletes the events up to this cursor, and notes that they are gone. */
+  forgetEvents(lastCursor: bigint): void {
+    this.#writes.push(["DELETE FROM events WHERE cursor <= ?", lastCursor]);
+    this.putSetting(EVENT_FLOOR, String(lastCursor));
+  }
+
+  /** Deletes operations that have ended, and so frees their idempotency keys. */
+  forgetOperations(opIds: string[]): void {
+    for (const opId of opIds) this.#writes.push(["DELETE FROM operations WHERE id = ?", opId]);
+  }
+
+  /** Deletes the destroyed instances to which no operation and no snapshot refers. */
+  forgetDestroyed(): void {
+    this.#writes.push([
+      `DELETE FROM instances WHERE state = ? AND id NOT IN (
+       SELECT instance_id FROM operations WHERE instance_id NOTNULL
+       UNION SELECT instance_id FROM snapshots)`,
+      InstanceState.DESTROYED,
+    ]);
+  }
+
   /** All that has to be written. */
   writes(): Write[] {
     const instances = [...this.#edited].map(([id, record]): Write => {
@@ -100,14 +121,16 @@ export class Transaction {
       // A destroyed instance gives up its name and its address.
       const alive = state !== InstanceState.DESTROYED;
       return [
-        `INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+        `INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          state = excluded.state, name = excluded.name, address = excluded.address,
-         has_openings = excluded.has_openings, record = excluded.record`,
+         has_openings = excluded.has_openings, deadline_ms = excluded.deadline_ms,
+         record = excluded.record`,
         id,
         state,
         (alive && policy?.name) || null,
         (alive && record.address) || null,
         Number(alive && state !== InstanceState.DESTROYING && hasOpenings),
+        alive && policy?.deadline ? timestampMs(policy.deadline) : null,
         toBinary(InstanceRecordSchema, record),
       ];
     });

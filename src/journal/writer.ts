@@ -9,8 +9,12 @@ export type Write = [sql: string, ...values: Value[]];
 /** Applies one batch at a time, each as a transaction that is durable when its promise resolves. */
 export interface Writer {
   apply(writes: Write[]): Promise<void>;
+  /** Empties the write-ahead log, in which deleted secrets linger. */
+  emptyLog(): Promise<void>;
   close(): Promise<void>;
 }
+
+export type WriterRequest = Write[] | "emptyLog" | "close";
 
 export function directWriter(db: Database.Database): Writer {
   const prepare = statementCache(db);
@@ -19,6 +23,7 @@ export function directWriter(db: Database.Database): Writer {
   });
   return {
     apply: async (writes) => transaction(writes),
+    emptyLog: async () => void db.pragma("wal_checkpoint(TRUNCATE)"),
     close: async () => void db.close(),
   };
 }
@@ -26,15 +31,10 @@ export function directWriter(db: Database.Database): Writer {
 /** Writes on a thread of its own, because one fsync can take most of a second. */
 export function threadWriter(path: string): Writer {
   const thread = new Worker(new URL("./writer-thread.js", import.meta.url), { workerData: path });
-  return {
-    async apply(writes) {
-      thread.postMessage(writes);
-      const [failure] = await once(thread, "message");
-      if (failure) throw new Error(`The journal could not be written: ${failure}`);
-    },
-    async close() {
-      thread.postMessage(null);
-      await once(thread, "exit");
-    },
-  };
+  async function ask(request: WriterRequest): Promise<void> {
+    thread.postMessage(request);
+    const [failure] = await once(thread, request === "close" ? "exit" : "message");
+    if (failure) throw new Error(`The journal could not be written: ${failure}`);
+  }
+  return { apply: ask, emptyLog: () => ask("emptyLog"), close: () => ask("close") };
 }

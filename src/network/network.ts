@@ -24,7 +24,8 @@ export class Network {
   readonly table: string;
   readonly linkPrefix: string;
   readonly #inTurn = pLimit(1);
-  #applied = "";
+  /** The script that made each of the node's tables, by the table's name. */
+  readonly #scripts = new Map<string, string>();
 
   constructor(
     nodeId: string,
@@ -47,7 +48,11 @@ export class Network {
   async down(): Promise<void> {
     const addresses = this.#nodeAddresses().map((address) => `address delete ${address} dev lo`);
     await ip([...addresses, `route delete unreachable ${this.subnet.cidr}`]);
-    await run("nft", ["delete", "table", "inet", this.table]);
+    // Adding a table first makes its deletion succeed if it is already gone.
+    const tables = [...this.#scripts.keys()];
+    await nft(
+      lines(tables.flatMap((name) => [`add table inet ${name}`, `delete table inet ${name}`])),
+    );
   }
 
   /** Puts the walls in place, with exactly these openings. They are read when it is their turn. */
@@ -55,8 +60,25 @@ export class Network {
     return this.#inTurn(async () => {
       const { table, linkPrefix, subnet, resolvers } = this;
       const script = renderFirewall({ table, linkPrefix, subnet, resolvers, grants: grants() });
-      if (script !== this.#applied) await run("nft", ["-f", "-"], { input: script });
-      this.#applied = script;
+      if (script !== this.#scripts.get(table)) await nft(script);
+      this.#scripts.set(table, script);
+    });
+  }
+
+  /** Makes a further table, which is repaired and removed with the node's own. */
+  async addTable(name: string, script: string): Promise<void> {
+    await nft(script);
+    this.#scripts.set(name, script);
+  }
+
+  /** Puts back the tables that are gone, and names them. Reloading a host's firewall often removes all. */
+  repair(): Promise<string[]> {
+    return this.#inTurn(async () => {
+      if (this.#scripts.size === 0) return [];
+      const present = (await run("nft", ["list", "tables", "inet"])).split(/\s+/);
+      const missing = [...this.#scripts].filter(([name]) => !present.includes(name));
+      for (const [, script] of missing) await nft(script);
+      return missing.map(([name]) => name);
     });
   }
 
@@ -124,3 +146,4 @@ export class Network {
 
 const lines = (list: string[]) => list.map((line) => `${line}\n`).join("");
 const ip = (commands: string[]) => run("ip", ["-batch", "-"], { input: lines(commands) });
+const nft = (script: string) => run("nft", ["-f", "-"], { input: script });

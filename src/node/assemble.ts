@@ -1,7 +1,7 @@
 import { getServers } from "node:dns";
-import { readFile } from "node:fs/promises";
+import { statSync } from "node:fs";
 import { isIPv4 } from "node:net";
-import { availableParallelism } from "node:os";
+import { availableParallelism, totalmem } from "node:os";
 import type { Logger } from "pino";
 import { BundleStore } from "../bundles/index.js";
 import { openGuestChannel } from "../channel/guest-channel.js";
@@ -9,23 +9,32 @@ import { systemClock } from "../core/clock.js";
 import { invalid } from "../core/errors.js";
 import { newId } from "../core/ids.js";
 import { cpuClass } from "../core/snapshot-keys.js";
+import { ALL_STATES, HOLDING_STATES } from "../core/states.js";
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { DiskReserve } from "../host/disk-reserve.js";
+import { namesIn, readIfPresent } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { ImageStore } from "../images/image-store.js";
 import { Journal } from "../journal/journal.js";
 import { Network } from "../network/network.js";
 import { Subnet } from "../network/subnet.js";
+import { Activity } from "../operations/activity.js";
+import { Capacity } from "../operations/capacity.js";
 import { updateFirewall } from "../operations/prepare.js";
 import { Sandboxes } from "../operations/sandboxes.js";
 import type { Services } from "../operations/services.js";
-import { findRunsc } from "../runtimes/runsc/binary.js";
-import { RunscRuntime } from "../runtimes/runsc/runsc-runtime.js";
+import type { Runtime } from "../runtimes/runtime.js";
 import { SnapshotStore } from "../snapshots/snapshot-store.js";
 import type { DataDir } from "./data-dir.js";
+import { openRuntimes, type RuntimeOptions } from "./runtimes.js";
 
-export interface NodeOptions {
-  /** The runsc that cold boots take. The default is the one that `barista setup` installed. */
-  runsc?: string;
+export interface NodeOptions extends RuntimeOptions {
+  /** The memory that the node may give out. The default is all of the host's. */
+  memoryMib?: number;
+  /** How many times over that memory may be promised to running instances. */
+  overcommit: number;
+  /** How many of the snapshots that the node makes unasked are kept for each instance. */
+  keepAutomaticSnapshots: number;
   /** The instances' addresses. It is chosen at the first start, and then kept. */
   subnet?: string;
   /** The resolvers that instances use. The default is the host's own. */
@@ -45,41 +54,82 @@ export async function assemble(
   options: NodeOptions,
   log: Logger,
 ): Promise<AssembledNode> {
-  const binary = await findRunsc(options.runsc);
-  const journal = Journal.open(dataDir.file("journal.db"), systemClock);
+  await checkJournalIsThere(dataDir);
+  const reserve = new DiskReserve(dataDir.file("reserve"));
+  // Even opening the journal takes a little space.
+  await reserve.releaseSlice();
+  const journal = Journal.open(dataDir.file("journal.db"), systemClock, () =>
+    reserve.releaseSlice(),
+  );
   const nodeId = await journal.settled("node_id", newId);
-  const network = new Network(nodeId, await subnetOf(journal, options), resolversOf(options, log));
-  await network.up();
+  let network: Network | undefined;
+  async function openNetwork(): Promise<Network> {
+    const opened = new Network(nodeId, await subnetOf(journal, options), resolversOf(options, log));
+    await opened.up();
+    network = opened;
+    return opened;
+  }
 
   const images = new ImageStore(dataDir.file("images"));
   await images.clearUnfinished();
   const bundles = new BundleStore(dataDir.file("bundles"));
-  const instancesDir = dataDir.file("instances");
-  const runsc = await RunscRuntime.open({ nodeId, binary, instancesDir, bundles, images, network });
+  const shared = { nodeId, dataDir, journal, bundles, images, openNetwork, log };
+  const runtimes = await openRuntimes(options, shared);
+  await removeUnusedBundles(bundles, journal, runtimes);
 
+  const host = {
+    arch: ARCH,
+    // A host that is not Linux has no such file, and no runtime that keeps memory.
+    cpuClass: cpuClass((await readIfPresent("/proc/cpuinfo")) ?? ""),
+    cpus: availableParallelism(),
+    memMib: options.memoryMib ?? Math.floor(totalmem() / 2 ** 20),
+  };
   const services: Services = {
-    host: {
-      arch: ARCH,
-      cpuClass: cpuClass(await readFile("/proc/cpuinfo", "utf8")),
-      cpus: availableParallelism(),
-    },
+    host,
     clock: systemClock,
     log,
     journal,
     images,
     snapshots: new SnapshotStore(dataDir.file("snapshots")),
     network,
-    sandboxes: new Sandboxes([runsc], openGuestChannel),
+    sandboxes: new Sandboxes(runtimes, openGuestChannel),
+    capacity: new Capacity(host, options.overcommit, journal.read, runtimes, reserve),
+    activity: new Activity(systemClock),
+    keptAutomaticSnapshots: options.keepAutomaticSnapshots,
   };
   await updateFirewall(services);
 
   async function close(): Promise<void> {
-    const running = journal.read.instances([InstanceState.RUNNING]);
-    const hasSandboxes = running.length + journal.read.openOperations().length > 0;
+    const mayHold = journal.read.instances([...HOLDING_STATES, InstanceState.FAILED]);
+    const hasSandboxes = mayHold.length + journal.read.openOperations().length > 0;
     await journal.close();
-    if (!hasSandboxes) await Promise.all([runsc.close(), network.down()]);
+    await Promise.all(runtimes.map((runtime) => runtime.close(hasSandboxes)));
+    if (!hasSandboxes) await network?.down();
   }
   return { nodeId, services, close };
+}
+
+/** With an empty journal, the first sweep would take every disk for an orphan. */
+async function checkJournalIsThere(dataDir: DataDir): Promise<void> {
+  const path = dataDir.file("journal.db");
+  if (statSync(path, { throwIfNoEntry: false })?.size) return;
+  for (const folder of ["instances", "snapshots"].map((name) => dataDir.file(name))) {
+    if ((await namesIn(folder)).length === 0) continue;
+    throw invalid(
+      `${path} is missing or empty, and ${folder} is not. Restore the journal, or move that folder away.`,
+    );
+  }
+}
+
+/** An upgrade leaves the bundles that instances and snapshots still depend on. */
+async function removeUnusedBundles(bundles: BundleStore, { read }: Journal, runtimes: Runtime[]) {
+  const existing = ALL_STATES.filter((state) => state !== InstanceState.DESTROYED);
+  const needed = new Set([
+    ...[...runtimes, ...read.instances(existing)].map(({ bundleRef }) => bundleRef),
+    ...read.snapshots().map(({ snapshot }) => snapshot.runtimeBundleRef),
+  ]);
+  if (read.damagedRows.size > 0) return;
+  for (const ref of await bundles.list()) if (!needed.has(ref)) await bundles.remove(ref);
 }
 
 async function subnetOf(journal: Journal, options: NodeOptions): Promise<Subnet> {

@@ -15,7 +15,7 @@ import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Health } from "../gen/grpc/health/v1/health_pb.js";
 import { Engine } from "../operations/engine.js";
 import { allVerbs } from "../operations/verbs/index.js";
-import { supervise } from "../policy/supervisor.js";
+import { startPolicies } from "../policy/policies.js";
 import { assemble, type NodeOptions } from "./assemble.js";
 import { DataDir } from "./data-dir.js";
 import { logJournal } from "./journal-log.js";
@@ -35,6 +35,8 @@ export interface ServeOptions extends NodeOptions {
   /** An address that serves only the metrics, to anyone. */
   metrics?: string;
   logLevel: string;
+  /** How long events, ended operations and destroyed instances stay in the journal. */
+  eventRetentionMs: number;
 }
 
 /** Runs a node until SIGTERM or SIGINT. Its sandboxes run on. */
@@ -52,7 +54,9 @@ export async function serve(options: ServeOptions): Promise<void> {
   const { nodeId, services, close } = await assemble(dataDir, options, log);
   const engine = new Engine(services, allVerbs);
   const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
-  const service = nodeService({ nodeId, agentVersion: version }, services, engine);
+  const service = nodeService({ nodeId, agentVersion: version }, services, engine, (name) =>
+    dataDir.file(name),
+  );
   const shutdown = new Shutdown();
   const routes = (router: ConnectRouter) =>
     addReflection(
@@ -65,8 +69,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   let scrapePort: Listener | undefined;
   const supervision = new AbortController();
   try {
-    engine.recover();
-    supervise(services, engine, supervision.signal);
+    await startPolicies({ services, engine, signal: supervision.signal }, options.eventRetentionMs);
     for (const address of addresses) {
       const access = await accessTo(address, options, dataDir);
       listeners.push(

@@ -5,14 +5,18 @@ import { sandboxOf } from "./sandboxes.js";
 
 const AGENT_TIMEOUT_MS = 60_000;
 
-/** Boots the instance's disk with the current bundle, and waits until the workload has started. */
-export async function coldBoot(run: Run): Promise<void> {
-  const { runtime, services, signal } = run;
-  const record = { ...run.record, bundleRef: runtime.bundleRef };
-  await runtime.boot(sandboxOf(record), signal);
+/** Chooses the current bundle for the boot that the next step makes. */
+export function pinBundle(run: Run): void {
+  const { bundleRef } = run.runtime;
   run.store((tx) => {
-    tx.edit(run.instanceId).bundleRef = record.bundleRef;
+    tx.edit(run.instanceId).bundleRef = bundleRef;
   });
+}
+
+/** Boots the instance's disk, and waits until the workload has started. */
+export async function coldBoot(run: Run): Promise<void> {
+  const { record, runtime, services, signal } = run;
+  await runtime.boot(sandboxOf(record), signal);
 
   const { startError } = await services.sandboxes
     .channelTo(record)

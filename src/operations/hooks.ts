@@ -1,19 +1,37 @@
 import { create } from "@bufbuild/protobuf";
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { type Hook, HookKind } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import { type HookOutcome, HookOutcomeSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  type HookOutcome,
+  HookOutcomeSchema,
+  InstanceState,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Run } from "./run.js";
+import type { Admission, Step } from "./verb.js";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 /** The guest enforces a hook's timeout. This is how much longer the node waits for it to say so. */
 const REPLY_MARGIN_MS = 5000;
 
 /** Why the workload goes on. A post-restore hook reads it in BARISTA_CAUSE. */
-export type Cause = "resume" | "failed-pause";
+export type Cause = "resume" | "checkpoint" | "failed-pause" | "failed-checkpoint";
 
-export async function runPreSnapshotHook(run: Run): Promise<void> {
-  const hook = run.record.bootstrap?.preSnapshot;
-  run.notes.preSnapshotHook = await runHook(run, HookKind.PRE_SNAPSHOT, hook, run.operation.kind);
+export const quiesce: Step = {
+  name: "quiesce",
+  isPlanned: (_, admission) => wasRunning(admission) && hasHook(admission, "preSnapshot"),
+  async run(run) {
+    const hook = run.record.bootstrap?.preSnapshot;
+    const cause = run.operation.kind === "pause" ? "pause" : "checkpoint";
+    run.notes.preSnapshotHook = await runHook(run, HookKind.PRE_SNAPSHOT, hook, cause);
+  },
+};
+
+export function hasHook({ tx, draft }: Admission, hook: "preSnapshot" | "postRestore"): boolean {
+  return !!tx.edit(draft.operation.instanceId).bootstrap?.[hook]?.cmd.length;
+}
+
+export function wasRunning({ draft }: Admission): boolean {
+  return draft.fromState === InstanceState.RUNNING;
 }
 
 export async function runPostRestoreHook(run: Run, cause: Cause): Promise<void> {

@@ -6,6 +6,7 @@ import { required } from "../core/required.js";
 import { type Bootstrap, BootstrapSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { type InstanceSpec, ProcessSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { StoredImage } from "../images/image-store.js";
+import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
 import type { Services } from "./services.js";
 import type { Step } from "./verb.js";
@@ -15,9 +16,9 @@ import type { Step } from "./verb.js";
 
 export const fetchImage: Step = {
   name: "fetch-image",
+  isPlanned: (_, { tx, draft }) => !tx.edit(draft.operation.instanceId).bootstrap,
   async run(run) {
-    const { bootstrap, instance } = run.record;
-    if (bootstrap) return;
+    const { instance } = run.record;
     const { images } = run.services;
     const { image, digest } = required(instance.spec.template?.oci, "an instance's image");
     const { config } =
@@ -35,12 +36,22 @@ export const provision: Step = {
   async run(run) {
     const making = run.runtime.create(sandboxOf(run.record), run.signal);
     await Promise.all([making, updateFirewall(run.services)]);
+    if (run.operation.kind === "create") reportMissingProtections(run);
   },
 };
 
+/** Every instance is promised these without asking, so their absence cannot be a refusal. */
+function reportMissingProtections(run: Run): void {
+  const { name, capabilities } = run.runtime;
+  if (!capabilities.nodeNetwork) {
+    run.degrade(`the ${name} runtime does not wall off the network, so the instance may reach the host and its siblings`);
+  }
+  if (!capabilities.diskQuota) run.degrade(`the ${name} runtime does not limit the disk's size`);
+}
+
 /** Makes the firewall's openings those of the instances that exist. */
-export function updateFirewall({ network, journal }: Services): Promise<void> {
-  return network.allow(() =>
+export async function updateFirewall({ network, journal }: Services): Promise<void> {
+  await network?.allow(() =>
     journal.read
       .instancesWithOpenings()
       .flatMap(({ address, instance: { spec } }) =>

@@ -1,9 +1,14 @@
-import type { MessageInitShape } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import type { GuestClient } from "../channel/guest-channel.js";
-import { type EventSchema, EventType } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { required } from "../core/required.js";
+import {
+  type EventSchema,
+  EventType,
+  OperationStepSchema,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord, OperationRecord } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
-import type { Runtime } from "../runtimes/runtime.js";
+import type { Runtime, RuntimeSnapshots } from "../runtimes/runtime.js";
 import type { Services } from "./services.js";
 
 type Change = (tx: Transaction) => void;
@@ -46,6 +51,11 @@ export class Run<Request = unknown> {
     return this.services.sandboxes.runtimeOf(this.record);
   }
 
+  /** For steps that are planned only where the runtime keeps memory. */
+  get runtimeSnapshots(): RuntimeSnapshots {
+    return required(this.runtime.snapshots, "the runtime's support for snapshots");
+  }
+
   get guest(): GuestClient {
     return this.services.sandboxes.channelTo(this.record).client;
   }
@@ -53,6 +63,13 @@ export class Run<Request = unknown> {
   /** Stores a change together with the end of the current step. */
   store(change: Change): void {
     this.changes.push(change);
+  }
+
+  /** Puts these steps in the place of all that were to follow the current one. */
+  replan(...names: string[]): void {
+    const { steps } = this.operation;
+    const next = steps.findIndex(({ done }) => !done) + 1;
+    steps.splice(next, steps.length, ...names.map((name) => create(OperationStepSchema, { name })));
   }
 
   emit(type: EventType, message: string): void {

@@ -19,11 +19,18 @@ import type { Verb } from "./verb.js";
 
 const JOURNAL_RETRY_MS = 1000;
 
-/** Takes one operation from its last durable step to DONE or FAILED. */
-export class Runner {
-  /** Resolves once the operation acts on its instance no more. */
+/** Work that has an instance to itself. */
+export interface LaneWork {
+  /** Resolves once it acts on the instance no more. */
   readonly settled: Promise<void>;
   /** Resolves once it has tidied up as well. */
+  readonly ended: Promise<void>;
+  cancel(): void;
+}
+
+/** Takes one operation from its last durable step to DONE or FAILED. */
+export class Runner implements LaneWork {
+  readonly settled: Promise<void>;
   readonly ended: Promise<void>;
   readonly #cancelled = new AbortController();
   readonly #run: Run<Message>;
@@ -33,12 +40,12 @@ export class Runner {
     private readonly verb: Verb,
     record: OperationRecord,
     how: "accepted" | "interrupted",
-    /** The instance's previous operation. If it is still at work, this one has cancelled it. */
-    previous: Runner | undefined,
+    /** What had the instance before. If that is an open operation, this one has cancelled it. */
+    previous: LaneWork | undefined,
   ) {
     const request = fromBinary(verb.request, record.request);
     this.#run = new Run(services, record, request, this.#cancelled.signal);
-    if (previous) previous.#cancelled.abort(new Error("The operation was cancelled."));
+    previous?.cancel();
     this.settled = Promise.resolve(previous?.settled).then(() => this.#drive(how));
     this.ended = this.settled.then(async () => {
       await Promise.all([
@@ -48,14 +55,18 @@ export class Runner {
     });
   }
 
+  cancel(): void {
+    this.#cancelled.abort(new Error("The operation was cancelled."));
+  }
+
   async #drive(how: "accepted" | "interrupted"): Promise<void> {
     const { failure, operation } = this.#run.stored;
     try {
       if (failure) throw new BaristaError(failure.reason, failure.message);
       if (how === "interrupted" && this.#isReversible()) throw interrupted(operation.kind);
-      for (const planned of operation.steps.filter(({ done }) => !done)) {
+      while (!hasEnded(this.#run.operation)) {
         this.#run.signal.throwIfAborted();
-        await this.#runStep(planned.name);
+        await this.#runStep(this.#run.operation.currentStep);
       }
     } catch (error) {
       if (!this.#run.signal.aborted) await this.#fail(BaristaError.from(error));
@@ -89,6 +100,8 @@ export class Runner {
     const { opId, kind, instanceId } = run.operation;
     this.services.log.warn({ opId, kind, instanceId, error: error.message }, "operation failed");
     run.changes = [];
+    if (run.notes.trigger)
+      run.degrade(`the ${kind} for ${run.notes.trigger} failed: ${error.message}`);
     run.stored.failure = create(ErrorDetailSchema, {
       reason: error.reason,
       message: error.message,
@@ -124,7 +137,7 @@ export class Runner {
       try {
         const record = await journal.commit(change);
         if (record) Object.assign(run.stored, structuredClone(record));
-        else this.#cancelled.abort(new Error("The operation was cancelled."));
+        else this.cancel();
         run.events = [];
         run.changes = [];
         return;

@@ -4,6 +4,8 @@ import type { ImageStore } from "../images/image-store.js";
 import type { Journal } from "../journal/journal.js";
 import type { Network } from "../network/network.js";
 import type { SnapshotStore } from "../snapshots/snapshot-store.js";
+import type { Activity } from "./activity.js";
+import type { Capacity } from "./capacity.js";
 import type { Sandboxes } from "./sandboxes.js";
 
 /** The facts about this host that decide what may run on it. */
@@ -11,6 +13,8 @@ export interface Host {
   arch: string;
   cpuClass: string;
   cpus: number;
+  /** The memory that the node may give out, before overcommit. */
+  memMib: number;
 }
 
 /** All that operations act on. */
@@ -19,8 +23,13 @@ export interface Services {
   clock: Clock;
   log: Logger;
   journal: Journal;
-  images: Pick<ImageStore, "get" | "pull">;
+  images: Pick<ImageStore, "get" | "pull" | "list">;
   snapshots: Pick<SnapshotStore, keyof SnapshotStore>;
-  network: Pick<Network, "subnet" | "allow">;
+  /** Absent if no runtime has the `nodeNetwork` capability. */
+  network?: Pick<Network, "subnet" | "allow" | "repair">;
   sandboxes: Sandboxes;
+  capacity: Capacity;
+  activity: Activity;
+  /** How many of the snapshots that the node makes unasked are kept for each instance. */
+  keptAutomaticSnapshots: number;
 }

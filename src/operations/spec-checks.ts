@@ -15,7 +15,7 @@ import type { Runtime } from "../runtimes/runtime.js";
 import type { Host } from "./services.js";
 
 const NAME = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
-const DEFAULT_RESOURCES = { vcpu: 2, memMib: 1024n, diskMib: 10_240n };
+const DEFAULT_RESOURCES = { vcpu: 2, memMib: 1024, diskMib: 10_240n };
 const MIN_MIB = 16n;
 const MAX_MIB = 4n << 20n;
 const MAX_LABELS = 256;
@@ -85,7 +85,7 @@ export function checkName(name: string, what: string): void {
 
 export function resolveResources(asked: Resources | undefined, host: Host): Resources {
   const vcpu = asked?.vcpu || Math.min(DEFAULT_RESOURCES.vcpu, host.cpus);
-  const memMib = asked?.memMib || DEFAULT_RESOURCES.memMib;
+  const memMib = asked?.memMib || BigInt(Math.min(DEFAULT_RESOURCES.memMib, host.memMib));
   const diskMib = asked?.diskMib || DEFAULT_RESOURCES.diskMib;
   for (const [field, mib] of Object.entries({ mem_mib: memMib, disk_mib: diskMib })) {
     if (mib >= MIN_MIB && mib <= MAX_MIB) continue;
@@ -93,6 +93,10 @@ export function resolveResources(asked: Resources | undefined, host: Host): Reso
   }
   if (vcpu > host.cpus) {
     const message = `vcpu is ${vcpu}, and this host has ${host.cpus}. Ask for fewer.`;
+    throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
+  }
+  if (memMib > host.memMib) {
+    const message = `mem_mib is ${memMib}, and this node has ${host.memMib}. Ask for less.`;
     throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
   }
   return create(ResourcesSchema, { vcpu, memMib, diskMib });
@@ -109,6 +113,8 @@ export function chooseRuntime(request: CreateInstanceRequest, runtimes: Runtime[
     ],
     [requireHardwareIsolation, "hardware isolation", (it) => it.capabilities.hardwareIsolation],
     [spec?.egress?.mediated, "mediated egress", (it) => it.capabilities.egressControl],
+    [!!spec?.network?.allowHostPorts.length, "a network for allow_host_ports", (it) => it.capabilities.nodeNetwork],
+    [!!spec?.resources?.diskMib, "a quota for disk_mib", (it) => it.capabilities.diskQuota],
     [spec?.idleAction !== undefined, "idle declarations", () => false],
   ];
   const asked = needs.filter(([isAsked]) => isAsked);

@@ -1,6 +1,6 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { BaristaError } from "../core/errors.js";
-import { beginTransition, displayName, type Transition } from "../core/states.js";
+import { beginTransition, displayName, isUp, type Transition, wrongState } from "../core/states.js";
 import {
   ErrorReason,
   EventType,
@@ -34,9 +34,18 @@ export function busy({ instance }: InstanceRecord, { kind, opId }: Operation): B
 export function begin(admission: Admission, idOrName: string, verb: Transition): InstanceRecord {
   const record = claim(admission, idOrName);
   const state = beginTransition(record.instance, verb);
-  admission.services.sandboxes.runtimeOf(record);
+  if (record.instance.state === State.FAILED) checkRetry(record, verb);
+  if (state === State.STARTING || state === State.RESUMING)
+    admission.services.capacity.admit(record);
   enter(admission.tx, admission.draft.operation, state);
   return record;
+}
+
+/** A FAILED instance that still has its pause's snapshot is resumed, and any other is started. */
+function checkRetry({ instance, pauseSnapshotId }: InstanceRecord, verb: Transition): void {
+  if (verb !== (pauseSnapshotId ? "start" : "resume")) return;
+  const advice = pauseSnapshotId ? "Its pause is still there, so resume it." : undefined;
+  throw wrongState(instance, verb, ErrorReason.INVALID_SPEC, advice);
 }
 
 /** Puts the operation's instance in a state, and brings all that depends on the state in line. */
@@ -46,16 +55,17 @@ export function enter(
   state: State,
   stopReason?: MessageInitShape<typeof StopReasonSchema>,
 ): void {
-  const { instance, address } = tx.edit(instanceId);
-  const isUp = state === State.RUNNING || state === State.CHECKPOINTING;
+  const record = tx.edit(instanceId);
+  const { instance, address } = record;
   instance.state = state;
+  record.resumeAtStart &&= [State.PAUSING, State.PAUSED, State.RESUMING].includes(state);
   instance.stopReason = stopReason && create(StopReasonSchema, stopReason);
   instance.failedOpId = state === State.FAILED ? opId : "";
-  instance.network = isUp ? create(InstanceNetworkSchema, { address }) : undefined;
+  instance.network = isUp(state) && address ? create(InstanceNetworkSchema, { address }) : undefined;
   tx.emit({ type: EventType.STATE_CHANGED, instanceId, opId, state, stopReason });
 
   const needsNoProbe = !instance.spec.process?.readyCmd.length;
-  setReady(tx, instanceId, isUp && (instance.ready || needsNoProbe), opId);
+  setReady(tx, instanceId, isUp(state) && (instance.ready || needsNoProbe), opId);
 }
 
 export function setReady(tx: Transaction, instanceId: string, ready: boolean, opId = ""): void {

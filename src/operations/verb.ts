@@ -8,6 +8,8 @@ import type { Services } from "./services.js";
 /** One part of an operation. The node may die in the middle of it, so it is safe to run twice. */
 export interface Step<Request = unknown> {
   name: string;
+  /** Whether the step is in the plan that is made at admission. The default is that it is. */
+  isPlanned?(request: Request, admission: Admission): boolean;
   run(run: Run<Request>): Promise<void>;
 }
 
@@ -31,7 +33,7 @@ export interface Verb<Desc extends DescMessage = DescMessage> {
 
   /**
    * The step that settles the outcome. An operation that is interrupted before this step is
-   * journaled is undone. Without it, an interrupted operation always goes on.
+   * journaled is undone. Without it in the plan, an interrupted operation always goes on.
    */
   pointOfNoReturn?: string;
 

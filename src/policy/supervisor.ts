@@ -1,126 +1,156 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import type { GuestChannel } from "../channel/guest-channel.js";
-import { messageOf } from "../core/errors.js";
+import type { GuestClient } from "../channel/guest-channel.js";
+import { guestUnreachable } from "../channel/guest-errors.js";
+import { isUp } from "../core/states.js";
 import {
-  type Event,
   EventType,
   InstanceState,
   StopReasonSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
-import type { Engine } from "../operations/engine.js";
-import type { Services } from "../operations/services.js";
 import { setReady } from "../operations/transitions.js";
 import { stop } from "../operations/verbs/index.js";
+import { type Context, degrade, repeat, TICK_MS } from "./repeat.js";
+import { enforceTtl } from "./ttl.js";
 
-const TICK_MS = 1000;
 const FIRST_PROBE_GAP_MS = 20;
 const READY_PROBE_GAP_MS = 10_000;
 const PROBE_TIMEOUT_MS = 2500;
+const HEALTH_TIMEOUT_MS = 20_000;
+/** A substrate's view may lag, so one miss does not end an instance. */
+const MISSES_FOR_DEATH = 3;
 
-/** Watches each running instance: for its workload's exit, its sandbox's death, and its readiness. */
-export function supervise(services: Services, engine: Engine, signal: AbortSignal): void {
-  const { journal } = services;
+const SANDBOX_GONE = { detail: "the sandbox is gone: it was killed, or the host restarted" };
+
+/** Watches each running instance: its workload's exit, its sandbox's death, its readiness and its TTL. */
+export function supervise(context: Context): void {
+  const { journal, activity } = context.services;
   const watches = new Map<string, AbortController>();
 
-  function update({ type, instanceId, state }: Pick<Event, "type" | "instanceId" | "state">): void {
-    if (type !== EventType.STATE_CHANGED) return;
+  function update(instanceId: string, state: InstanceState): void {
     watches.get(instanceId)?.abort();
     watches.delete(instanceId);
-    if (state !== InstanceState.RUNNING || signal.aborted) return;
+    if (!isUp(state)) activity.forget(instanceId);
+    if (state !== InstanceState.RUNNING || context.signal.aborted) return;
     const watching = new AbortController();
     watches.set(instanceId, watching);
-    new Watch(services, engine, journal.read.instance(instanceId), watching.signal).begin();
+    new Watch({ ...context, signal: watching.signal }, journal.read.instance(instanceId)).begin();
   }
 
-  journal.on("event", update);
+  journal.on("event", ({ type, instanceId, state }) => {
+    if (type === EventType.STATE_CHANGED) update(instanceId, state);
+  });
   for (const record of journal.read.instances([InstanceState.RUNNING])) {
-    update({
-      type: EventType.STATE_CHANGED,
-      instanceId: idOf(record),
-      state: InstanceState.RUNNING,
-    });
+    update(idOf(record), InstanceState.RUNNING);
   }
-  signal.addEventListener("abort", () => {
+  context.signal.addEventListener("abort", () => {
     for (const watching of watches.values()) watching.abort();
   });
 }
 
-/** The supervision of one instance for one stretch of RUNNING. */
+/** Stops the instances whose sandboxes ended while no node was watching, as in a power cut. */
+export async function stopTheDead(context: Context): Promise<void> {
+  const { journal, sandboxes } = context.services;
+  const stopping = journal.read.instances([InstanceState.RUNNING]).map(async (record) => {
+    if (await sandboxes.runtimeOf(record).isAlive(idOf(record))) return;
+    await recordStop(context, record, SANDBOX_GONE);
+    await context.engine.idle(idOf(record));
+  });
+  // A substrate that is down gives no verdict. The watches ask it again.
+  await Promise.allSettled(stopping);
+}
+
+/** The supervision of one instance for one stretch of RUNNING. Its signal aborts when that ends. */
 class Watch {
+  #misses = 0;
+  #isSilent = false;
+
   constructor(
-    private readonly services: Services,
-    private readonly engine: Engine,
+    private readonly context: Context,
     private readonly record: InstanceRecord,
-    /** Aborted when the instance leaves RUNNING, which makes all that was learnt about it stale. */
-    private readonly signal: AbortSignal,
   ) {}
 
-  get #guest(): GuestChannel["client"] {
-    return this.services.sandboxes.channelTo(this.record).client;
+  get #guest(): GuestClient {
+    return this.context.services.sandboxes.channelTo(this.record).client;
   }
 
   begin(): void {
-    void this.#repeat(() => this.#awaitExit());
-    void this.#repeat(() => this.#checkSandbox());
+    const { context } = this;
+    const begunMs = context.services.clock.now();
+    void enforceTtl(context, idOf(this.record));
+    void repeat(context, "workload", TICK_MS, () => this.#awaitExit());
+    void repeat(context, "sandbox", TICK_MS, () => this.#checkSandbox());
     if (!this.record.bootstrap?.readyCmd.length) return;
-    const begunMs = this.services.clock.now();
-    void this.#repeat(() => this.#probe(begunMs));
+    void repeat(context, "readiness", TICK_MS, () => this.#probe(begunMs));
   }
 
-  /** Repeats a check, which says how long to wait before the next. A failure is no verdict. */
-  async #repeat(check: () => Promise<number>): Promise<void> {
-    const { clock, log } = this.services;
-    while (!this.signal.aborted) {
-      const waitMs = await check().catch((error) => {
-        log.debug({ instanceId: idOf(this.record), error: messageOf(error) }, "check failed");
-        return TICK_MS;
-      });
-      await clock.sleep(waitMs, this.signal).catch(() => {});
+  async #awaitExit(): Promise<void> {
+    const { signal } = this.context;
+    try {
+      for await (const { exit } of this.#guest.watchWorkload({ exitOnly: true }, { signal })) {
+        if (!exit) continue;
+        const how = exit.signal ? `was ended by signal ${exit.signal}` : `exited with ${exit.code}`;
+        const reason = { exitCode: exit.code, detail: `the workload ${how}` };
+        return void (await recordStop(this.context, this.record, reason));
+      }
+    } catch {
+      signal.throwIfAborted();
+      await this.#checkGuest();
     }
   }
 
-  async #awaitExit(): Promise<number> {
-    const options = { signal: this.signal };
-    for await (const { exit } of this.#guest.watchWorkload({ exitOnly: true }, options)) {
-      if (!exit) continue;
-      const how = exit.signal ? `was ended by signal ${exit.signal}` : `exited with ${exit.code}`;
-      await this.#stop({ exitCode: exit.code, detail: `the workload ${how}` });
+  /** Says once that a live sandbox's guest does not answer. Its memory may be fine, so nothing more is done. */
+  async #checkGuest(): Promise<void> {
+    const { services, signal } = this.context;
+    try {
+      await this.#guest.health({}, { signal, timeoutMs: HEALTH_TIMEOUT_MS });
+      this.#isSilent = false;
+    } catch (error) {
+      if (this.#isSilent || !(await this.#isAlive()) || signal.aborted) return;
+      const message = `GUEST_UNREACHABLE: ${guestUnreachable(error).message}`;
+      await degrade(services, idOf(this.record), message);
+      this.#isSilent = true;
     }
-    return TICK_MS;
   }
 
-  async #checkSandbox(): Promise<number> {
-    const runtime = this.services.sandboxes.runtimeOf(this.record);
-    if (!(await runtime.isAlive(idOf(this.record)))) {
-      await this.#stop({ detail: "the sandbox is gone: it was killed, or the host restarted" });
-    }
-    return TICK_MS;
+  async #checkSandbox(): Promise<void> {
+    this.#misses = (await this.#isAlive()) ? 0 : this.#misses + 1;
+    if (this.#misses >= MISSES_FOR_DEATH) await recordStop(this.context, this.record, SANDBOX_GONE);
+  }
+
+  #isAlive(): Promise<boolean> {
+    return this.context.services.sandboxes.runtimeOf(this.record).isAlive(idOf(this.record));
   }
 
   /** Asks often at first, since most workloads are soon ready, and seldom once the answer is yes. */
   async #probe(begunMs: number): Promise<number> {
-    const { journal, clock } = this.services;
-    const options = { signal: this.signal, timeoutMs: PROBE_TIMEOUT_MS };
-    const { ready } = await this.#guest.health({ runReadyCmd: true }, options);
+    const { services, signal } = this.context;
+    const { journal, clock } = services;
+    const options = { signal, timeoutMs: PROBE_TIMEOUT_MS };
+    const reply = await this.#guest.health({ runReadyCmd: true }, options).catch(() => undefined);
+    if (!reply) return TICK_MS;
     const instanceId = idOf(this.record);
-    if (ready !== journal.read.instance(instanceId).instance.ready) {
-      await journal.commit((tx) => this.signal.aborted || setReady(tx, instanceId, ready));
+    if (reply.ready !== journal.read.instance(instanceId).instance.ready) {
+      await journal.commit((tx) => signal.aborted || setReady(tx, instanceId, reply.ready));
     }
-    if (ready) return READY_PROBE_GAP_MS;
+    if (reply.ready) return READY_PROBE_GAP_MS;
     return Math.min(FIRST_PROBE_GAP_MS + (clock.now() - begunMs) / 10, TICK_MS);
   }
+}
 
-  async #stop(reason: MessageInitShape<typeof StopReasonSchema>): Promise<void> {
-    await this.engine.submit(
-      stop,
-      { instanceId: idOf(this.record) },
-      {
-        trigger: ({ draft }) => {
-          this.signal.throwIfAborted();
-          draft.notes.stopReason = create(StopReasonSchema, reason);
-        },
+function recordStop(
+  { engine, signal }: Context,
+  record: InstanceRecord,
+  reason: MessageInitShape<typeof StopReasonSchema>,
+) {
+  return engine.submit(
+    stop,
+    { instanceId: idOf(record) },
+    {
+      trigger({ draft }) {
+        signal.throwIfAborted();
+        draft.notes.stopReason = create(StopReasonSchema, reason);
       },
-    );
-  }
+    },
+  );
 }

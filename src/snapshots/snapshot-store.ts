@@ -1,118 +1,84 @@
-import { createReadStream } from "node:fs";
-import { mkdir, readFile, stat } from "node:fs/promises";
+import { link, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { crc32 } from "node:zlib";
-import { create, fromJsonString, toJsonString } from "@bufbuild/protobuf";
-import { BaristaError, messageOf } from "../core/errors.js";
-import {
-  type SnapshotFile,
-  SnapshotFileSchema,
-  type SnapshotManifest,
-  SnapshotManifestSchema,
-} from "../gen/barista/journal/v1/journal_pb.js";
-import { ErrorReason, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
-import {
-  namesIn,
-  readIfPresent,
-  remove,
-  syncPath,
-  unlessMissing,
-  writeDurably,
-} from "../host/files.js";
+import { BaristaError } from "../core/errors.js";
+import { ErrorReason, type Size, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { namesIn, readIfPresent, remove, syncPath } from "../host/files.js";
+import { copySparse, sizeOf } from "../host/space.js";
+import { type Depth, findDamage, writeManifest } from "./manifest.js";
 
-const FORMAT = 1;
-const MANIFEST = "manifest.json";
-
-/** A file of this name in a snapshot's folder says that its memory has run, and the disk moved on. */
+/** A file of this name beside a snapshot's memory says that it has run, and the disk moved on. */
 export const USED_MARK = "used";
 
-/** A folder for each snapshot: the files that a runtime wrote, and a manifest that vouches for them. */
+/** Says that a thorough check found damage, so that a quick one looks closely too. */
+const DAMAGE_NOTE = "damaged";
+
+export type Part = "memory" | "disk";
+
+/** A folder for each part of each snapshot: the files that a runtime wrote, and their manifest. */
 export class SnapshotStore {
   constructor(private readonly dir: string) {}
 
-  folder(snapshotId: string): string {
-    return join(this.dir, snapshotId);
+  folder(snapshotId: string, part: Part): string {
+    return join(this.dir, snapshotId, part);
   }
 
   list(): Promise<string[]> {
     return namesIn(this.dir);
   }
 
-  /** Makes the snapshot's folder, empty. */
-  async begin(snapshotId: string): Promise<string> {
-    await this.remove(snapshotId);
-    await mkdir(this.folder(snapshotId), { recursive: true, mode: 0o700 });
-    return this.folder(snapshotId);
+  /** Makes the part's folder, empty. */
+  async begin(snapshotId: string, part: Part): Promise<string> {
+    const folder = this.folder(snapshotId, part);
+    await remove(folder);
+    await mkdir(folder, { recursive: true, mode: 0o700 });
+    return folder;
   }
 
-  /** Makes the folder durable, with a manifest, and fills in the snapshot's size. */
-  async seal(snapshot: Snapshot): Promise<void> {
-    const folder = this.folder(snapshot.snapshotId);
-    const sealing = (await namesIn(folder)).map(async (name) => {
-      const path = join(folder, name);
-      // The checksum is read from the page cache while the disk writes, so it adds little time.
-      const [sum] = await Promise.all([checksum(path), syncPath(path)]);
-      const { size, blocks, mtimeNs } = await stat(path, { bigint: true });
-      snapshot.sizeBytes += blocks * 512n;
-      return create(SnapshotFileSchema, { name, sizeBytes: size, crc32: sum, modifiedNs: mtimeNs });
-    });
-    const files = await Promise.all(sealing);
-    const manifest = create(SnapshotManifestSchema, { format: FORMAT, snapshot, files });
-    const text = toJsonString(SnapshotManifestSchema, manifest, { prettySpaces: 2 });
-    await Promise.all([writeDurably(join(folder, MANIFEST), text), syncPath(this.dir)]);
+  /** Makes the part durable. A disk gets no checksum, since most of it is holes. */
+  async seal(snapshot: Snapshot, part: Part): Promise<void> {
+    await writeManifest(this.folder(snapshot.snapshotId, part), snapshot, part === "memory");
+    await this.#syncNames(snapshot.snapshotId);
   }
 
-  /**
-   * Throws SNAPSHOT_INVALIDATED if a file is damaged. A quick check compares lengths, and reads only
-   * the files that were written to since the seal. A thorough one reads them all.
-   */
-  async check(snapshotId: string, depth: "quick" | "thorough"): Promise<void> {
-    const { files } = await this.#manifest(snapshotId);
-    for (const file of files) {
-      const damage = await damageTo(file, this.folder(snapshotId), depth);
-      if (damage) throw damaged(snapshotId, `${file.name} ${damage}`);
+  /** Gives another snapshot a durable copy of a sealed part. Memory is never written to, so it is shared. */
+  async copy(fromId: string, toId: string, part: Part, signal: AbortSignal): Promise<void> {
+    const [from, to] = [this.folder(fromId, part), await this.begin(toId, part)];
+    for (const name of await namesIn(from)) {
+      if (part === "memory") await link(join(from, name), join(to, name));
+      else await copySparse(join(from, name), join(to, name), signal);
+      await syncPath(join(to, name));
     }
+    await Promise.all([syncPath(to), this.#syncNames(toId)]);
+  }
+
+  /** Throws SNAPSHOT_INVALIDATED if the part is damaged. */
+  async check(snapshotId: string, part: Part, depth: Depth): Promise<void> {
+    const folder = this.folder(snapshotId, part);
+    const note = join(folder, DAMAGE_NOTE);
+    const doubted = (await readIfPresent(note)) !== undefined;
+    const damage = await findDamage(folder, doubted ? "thorough" : depth);
+    if (!damage) return;
+    // Without the note the damage is only found later, so a full disk must not hide the verdict.
+    if (depth === "thorough") await writeFile(note, `${damage}\n`).catch(() => {});
+    const message = `The ${part} of snapshot ${snapshotId} is damaged: ${damage}.`;
+    throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
   }
 
   async isUsed(snapshotId: string): Promise<boolean> {
-    return (await readIfPresent(join(this.folder(snapshotId), USED_MARK))) !== undefined;
+    return (await readIfPresent(join(this.folder(snapshotId, "memory"), USED_MARK))) !== undefined;
+  }
+
+  /** The size of one snapshot, or of them all. */
+  size(snapshotId = ""): Promise<Size> {
+    return sizeOf(join(this.dir, snapshotId));
   }
 
   remove(snapshotId: string): Promise<void> {
-    return remove(this.folder(snapshotId));
+    if (!snapshotId) throw new Error("Invariant broken: a snapshot to remove has no id.");
+    return remove(join(this.dir, snapshotId));
   }
 
-  async #manifest(snapshotId: string): Promise<SnapshotManifest> {
-    const text = await unlessMissing(readFile(join(this.folder(snapshotId), MANIFEST), "utf8"));
-    if (text === undefined) throw damaged(snapshotId, `${MANIFEST} is missing`);
-    try {
-      return fromJsonString(SnapshotManifestSchema, text, { ignoreUnknownFields: true });
-    } catch (error) {
-      throw damaged(snapshotId, `${MANIFEST} cannot be read (${messageOf(error)})`);
-    }
+  async #syncNames(snapshotId: string): Promise<void> {
+    await Promise.all([syncPath(join(this.dir, snapshotId)), syncPath(this.dir)]);
   }
-}
-
-async function damageTo(file: SnapshotFile, folder: string, depth: "quick" | "thorough") {
-  const path = join(folder, file.name);
-  const found = await unlessMissing(stat(path, { bigint: true }));
-  if (!found) return "is missing";
-  if (found.size !== file.sizeBytes) return `has ${found.size} of ${file.sizeBytes} bytes`;
-  if (depth === "quick" && found.mtimeNs === file.modifiedNs) return undefined;
-  return (await checksum(path)) === file.crc32 ? undefined : "does not match its checksum";
-}
-
-async function checksum(path: string): Promise<number> {
-  let sum = 0;
-  for await (const chunk of createReadStream(path, { highWaterMark: 1 << 20 })) {
-    sum = crc32(chunk, sum);
-  }
-  return sum;
-}
-
-function damaged(snapshotId: string, what: string): BaristaError {
-  return new BaristaError(
-    ErrorReason.SNAPSHOT_INVALIDATED,
-    `Snapshot ${snapshotId} is damaged: ${what}.`,
-  );
 }

@@ -72,6 +72,36 @@ export class Driver {
     );
   }
 
+  /** Rolls the snapshot's instance back to it. */
+  resumeSnapshot(value: string, rest = {}) {
+    return this.resume("", { target: { case: "snapshotId", value }, ...rest });
+  }
+
+  checkpoint(instanceId: string) {
+    return this.done(this.api.checkpointInstance({ instanceId, ...key() }));
+  }
+
+  /** Takes a snapshot, and returns its id. */
+  async snapshot(instanceId: string, name = "") {
+    return (await this.done(this.api.createSnapshot({ instanceId, name, ...key() }))).snapshotId;
+  }
+
+  async snapshots(instanceId: string) {
+    return (await this.api.listSnapshots({ instanceId })).snapshots;
+  }
+
+  deleteSnapshot(snapshotId: string) {
+    return this.done(this.api.deleteSnapshot({ snapshotId, ...key() }));
+  }
+
+  /** Sets the fields of the policy that are given. */
+  update(instanceId: string, policy: object) {
+    const paths = Object.keys(policy).map((name) =>
+      name.replace(/[A-Z]/g, (it) => `_${it.toLowerCase()}`),
+    );
+    return this.api.updateInstance({ instanceId, policy, updateMask: { paths } });
+  }
+
   destroy(instanceId: string, rest = {}) {
     return this.done(this.api.destroyInstance({ instanceId, ...key(), ...rest }));
   }

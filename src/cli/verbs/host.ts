@@ -5,7 +5,10 @@ import { messageOf } from "../../core/errors.js";
 import type { Context } from "../context.js";
 import { exitCodeFor, UsageError } from "../failure.js";
 import { table } from "../text.js";
-import { each } from "../values.js";
+import { duration } from "../times.js";
+import { each, ratio, wholeNumber } from "../values.js";
+
+const WEEK_SECONDS = 7 * 86_400;
 
 const say = (line: string) => void process.stdout.write(`${line}\n`);
 
@@ -69,6 +72,19 @@ export function addHostVerbs(program: Command, context: Context): void {
     .option("--runsc <path>", "the runsc program (default: $BARISTA_RUNSC, or the installed one)")
     .option("--subnet <cidr>", "the range from which instances get their addresses")
     .option("--dns <address>", "a name server for instances; may be repeated", each(String))
+    .option(
+      "--memory-mib <n>",
+      "the memory to give out (default: all of the host's)",
+      wholeNumber(16),
+    )
+    .option("--overcommit <ratio>", "how many times over that memory may be promised", ratio, 2)
+    .option(
+      "--keep-automatic-snapshots <n>",
+      "how many are kept for each instance",
+      wholeNumber(1),
+      5,
+    )
+    .option("--event-retention <time>", "how long events are kept (default: 7d)", duration)
     .option("--metrics <address>", "a HOST:PORT that serves /metrics to anyone", checkedAddress)
     .addOption(
       new Option("--log-level <level>", "the least that is logged")
@@ -79,9 +95,10 @@ export function addHostVerbs(program: Command, context: Context): void {
     .action(async (flags) => {
       requireRoot("serve");
       const { serve } = await import("../../node/serve.js");
-      const { dataDir, listen = [DEFAULT_SOCKET], allowAnonymous, runsc, subnet, dns = [] } = flags;
+      const { listen = [DEFAULT_SOCKET], dns = [], eventRetention = WEEK_SECONDS } = flags;
+      const eventRetentionMs = Math.max(1, eventRetention) * 1000;
       // Open streams and unfinished operations would keep the process alive, after a failure too.
-      await serve({ ...flags, dataDir, listen, allowAnonymous, runsc, subnet, dns }).finally(() =>
+      await serve({ ...flags, listen, dns, eventRetentionMs }).finally(() =>
         setImmediate(() => process.exit()),
       );
     });

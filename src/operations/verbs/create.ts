@@ -4,17 +4,13 @@ import { invalid } from "../../core/errors.js";
 import { InstanceRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
 import {
   CreateInstanceRequestSchema,
+  InstancePolicySchema,
   InstanceState,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { asInstanceRecord, idOf } from "../../journal/records.js";
+import { asInstanceRecord } from "../../journal/records.js";
+import { checkPolicy } from "../instance-policy.js";
 import { fetchImage, provision } from "../prepare.js";
-import {
-  checkName,
-  checkSpec,
-  checkTemplate,
-  chooseRuntime,
-  resolveResources,
-} from "../spec-checks.js";
+import { checkSpec, checkTemplate, chooseRuntime, resolveResources } from "../spec-checks.js";
 import { enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
@@ -23,7 +19,7 @@ export const create = defineVerb({
   request: CreateInstanceRequestSchema,
 
   admit(request, { tx, draft, services: { host, network, sandboxes } }) {
-    const { spec, policy } = request;
+    const { spec } = request;
     if (!spec) throw invalid("The request has no spec.");
     checkSpec(spec);
     const resources = resolveResources(spec.resources, host);
@@ -34,24 +30,24 @@ export const create = defineVerb({
     if (tx.read.findInstance(instanceId)) {
       throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
     }
-    const name = policy?.name.toLowerCase() ?? "";
-    if (name) checkName(name, "an instance");
-    const namesake = name && tx.read.findInstance(name);
-    if (namesake) {
-      throw invalid(
-        `The name "${name}" belongs to ${idOf(namesake)}. Destroy it, or choose another name.`,
-      );
-    }
+    const asked = request.policy ?? createMessage(InstancePolicySchema);
+    const policy = checkPolicy(tx, instanceId, {
+      ...asked,
+      ttlSeconds: asked.ttlSeconds || spec.ttlSeconds,
+      ttlAction: asked.ttlAction || spec.ttlAction,
+    });
 
     const record = createMessage(InstanceRecordSchema, {
       instance: {
         spec: { ...spec, instanceId },
-        policy: { name },
+        policy,
         resources,
         runtime: runtime.name,
         createdAt: timestampFromMs(tx.nowMs),
       },
-      address: network.subnet.allocate((address) => tx.read.addressIsTaken(address)),
+      address: runtime.capabilities.nodeNetwork
+        ? network?.subnet.allocate((address) => tx.read.addressIsTaken(address))
+        : "",
     });
     tx.addInstance(asInstanceRecord(record));
     draft.operation.instanceId = instanceId;

@@ -1,15 +1,26 @@
 import { create } from "@bufbuild/protobuf";
 import { messageOf } from "../../core/errors.js";
+import { required } from "../../core/required.js";
 import {
+  type DestroyInstanceRequest,
   DestroyInstanceRequestSchema,
   ErrorDetailSchema,
   ErrorReason,
   InstanceState,
+  SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { idOf } from "../../journal/records.js";
+import { sealDiskInto } from "../capture.js";
 import { updateFirewall } from "../prepare.js";
 import type { Run } from "../run.js";
 import { endOperation } from "../runner.js";
+import { forgetSecrets } from "../secrets.js";
+import {
+  dropPauseSnapshot,
+  listSnapshot,
+  pauseSnapshotOf,
+  removeUnlisted,
+} from "../snapshot-records.js";
 import { busy, enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
@@ -29,6 +40,9 @@ export const destroy = defineVerb({
       });
       endOperation(tx, open);
       tx.putOperation(open);
+      // What it was writing is now this operation's to remove.
+      draft.notes.snapshotId = open.notes.snapshotId;
+      draft.notes.workingCopyId = open.notes.workingCopyId;
     }
     draft.operation.instanceId = idOf(record);
     draft.fromState = record.instance.state;
@@ -38,6 +52,12 @@ export const destroy = defineVerb({
   },
 
   steps: [
+    {
+      name: "keep-paused-state",
+      isPlanned: ({ keepSnapshots, instanceId }, { tx }) =>
+        keepSnapshots && tx.read.instance(instanceId).pauseSnapshotId !== "",
+      run: keepPausedState,
+    },
     {
       name: "delete-instance",
       async run(run) {
@@ -49,22 +69,43 @@ export const destroy = defineVerb({
   ],
 
   finish(run, tx) {
+    const keepsAny = run.request.keepSnapshots && tx.read.newestSnapshotId(run.instanceId) !== "";
+    if (!keepsAny) forgetSecrets(run, tx);
     const record = tx.edit(run.instanceId);
-    const { spec, state } = record.instance;
-    record.bootstrap = undefined;
     record.pauseSnapshotId = "";
-    record.instance.latestSnapshotId = "";
-    if (spec.process) spec.process.env = {};
-    if (state !== InstanceState.DESTROYED) enter(tx, run.operation, InstanceState.DESTROYED);
+    if (record.instance.state !== InstanceState.DESTROYED) {
+      enter(tx, run.operation, InstanceState.DESTROYED);
+    }
   },
 
   async undo(run) {
+    if (run.stored.fromState === InstanceState.DESTROYED) return;
     run.store((tx) => enter(tx, run.operation, InstanceState.FAILED));
   },
 });
 
-async function deleteSnapshots(run: Run): Promise<void> {
+/** A pause's snapshot has no disk of its own, and needs one to outlive the instance. */
+async function keepPausedState(run: Run): Promise<void> {
+  const { sandboxes, snapshots } = run.services;
+  const paused = required(pauseSnapshotOf(run), "the pause's snapshot");
+  await sandboxes.release(run.record);
+  if (!run.runtime.snapshots || (await snapshots.isUsed(paused.snapshotId))) {
+    run.degrade("the paused state could not be kept without the instance");
+    return run.store((tx) => dropPauseSnapshot(run, tx));
+  }
+  const kept = { ...paused, origin: SnapshotOrigin.REQUESTED };
+  await sealDiskInto(run, kept);
+  await listSnapshot(run, kept);
+  run.store((tx) => {
+    tx.edit(run.instanceId).pauseSnapshotId = "";
+  });
+}
+
+async function deleteSnapshots(run: Run<DestroyInstanceRequest>): Promise<void> {
   const { journal, snapshots } = run.services;
+  // A sweep gets those that will not go.
+  await removeUnlisted(run).catch(() => {});
+  if (run.request.keepSnapshots) return;
   for (const { snapshot } of journal.read.snapshots(run.instanceId)) {
     try {
       await snapshots.remove(snapshot.snapshotId);

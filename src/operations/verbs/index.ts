@@ -1,5 +1,7 @@
 import type { Verb } from "../verb.js";
+import { checkpoint, createSnapshot } from "./checkpoint.js";
 import { create } from "./create.js";
+import { deleteSnapshot } from "./delete-snapshot.js";
 import { destroy } from "./destroy.js";
 import { pause } from "./pause.js";
 import { pull } from "./pull.js";
@@ -7,7 +9,29 @@ import { resume } from "./resume.js";
 import { start } from "./start.js";
 import { stop } from "./stop.js";
 
-export { create, destroy, pause, pull, resume, start, stop };
+export {
+  checkpoint,
+  create,
+  createSnapshot,
+  deleteSnapshot,
+  destroy,
+  pause,
+  pull,
+  resume,
+  start,
+  stop,
+};
 
 /** Every kind of operation that a journal may hold. */
-export const allVerbs: Verb[] = [pull, create, start, stop, pause, resume, destroy];
+export const allVerbs: Verb[] = [
+  pull,
+  create,
+  start,
+  stop,
+  pause,
+  resume,
+  checkpoint,
+  createSnapshot,
+  deleteSnapshot,
+  destroy,
+];

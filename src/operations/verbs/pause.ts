@@ -1,20 +1,18 @@
-import { create } from "@bufbuild/protobuf";
 import { BaristaError, invalid } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
-import { SnapshotRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
 import {
   ErrorReason,
   InstanceState,
   type PauseInstanceRequest,
   PauseInstanceRequestSchema,
   SnapshotKind,
+  SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { asSnapshotRecord } from "../../journal/records.js";
-import { abandonCapture, describeSnapshot } from "../capture.js";
-import { runPreSnapshotHook } from "../hooks.js";
+import { abandonCapture, saveMemory } from "../capture.js";
+import { quiesce } from "../hooks.js";
 import type { Run } from "../run.js";
-import { sandboxOf } from "../sandboxes.js";
 import { endWorkload } from "../shutdown.js";
+import { describeSnapshot, listSnapshot } from "../snapshot-records.js";
 import { begin, enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
@@ -36,19 +34,17 @@ export const pause = defineVerb({
     admission.draft.notes.snapshotId = newId();
   },
 
-  steps: [
-    { name: "quiesce", run: runPreSnapshotHook },
-    { name: "save", run: save },
-    { name: "release", run: release },
-  ],
+  steps: [quiesce, { name: "save", run: save }, { name: "release", run: release }],
   pointOfNoReturn: "save",
 
   finish: (run, tx) => enter(tx, run.operation, InstanceState.PAUSED),
 
   async undo(run, error) {
-    if (!run.record.pauseSnapshotId) return abandonCapture(run, error, "failed-pause");
-    // The image is safe, and a resume or a sweep will release the frozen sandbox.
-    run.store((tx) => enter(tx, run.operation, InstanceState.PAUSED));
+    if (run.operation.currentStep !== "release") return abandonCapture(run, error, "failed-pause");
+    // Saved memory is safe, and a resume or a sweep will release the frozen sandbox. A sandbox that
+    // was not frozen may still be running.
+    const state = keepsMemory(run) ? InstanceState.PAUSED : InstanceState.FAILED;
+    run.store((tx) => enter(tx, run.operation, state));
   },
 });
 
@@ -57,27 +53,21 @@ function keepsMemory({ request, runtime }: Run<PauseInstanceRequest>): boolean {
 }
 
 async function save(run: Run<PauseInstanceRequest>): Promise<void> {
-  const { snapshots, sandboxes } = run.services;
+  const { snapshots, capacity } = run.services;
   const kind = keepsMemory(run) ? SnapshotKind.MEMORY_AND_DISK : SnapshotKind.DISK_ONLY;
-  const snapshot = describeSnapshot(run, kind);
-  const { snapshotId } = snapshot;
-
-  const folder = await snapshots.begin(snapshotId);
+  const snapshot = describeSnapshot(run, kind, SnapshotOrigin.PAUSE);
   if (keepsMemory(run)) {
-    sandboxes.closeChannel(run.instanceId);
-    run.operation.frozeWorkload = true;
-    await run.runtime.save(sandboxOf(run.record), folder, run.signal);
+    // A reserve that cannot be adjusted is reported elsewhere, and the save may well fit without it.
+    await capacity.adjustReserve().catch(() => {});
+    await saveMemory(run);
+    await snapshots.seal(snapshot, "memory");
   } else if (run.request.keepMemory !== false) {
     run.degrade(`the ${run.runtime.name} runtime cannot keep memory, so only the disk was kept`);
   }
-  await snapshots.seal(snapshot);
-
-  run.operation.snapshotId = snapshotId;
+  await listSnapshot(run, snapshot);
+  run.operation.snapshotId = snapshot.snapshotId;
   run.store((tx) => {
-    tx.putSnapshot(asSnapshotRecord(create(SnapshotRecordSchema, { snapshot })));
-    const record = tx.edit(run.instanceId);
-    record.pauseSnapshotId = snapshotId;
-    record.instance.latestSnapshotId = snapshotId;
+    tx.edit(run.instanceId).pauseSnapshotId = snapshot.snapshotId;
   });
 }
 

@@ -1,17 +1,29 @@
+import { Code } from "@connectrpc/connect";
 import { BaristaError, invalid } from "../../core/errors.js";
+import { newId } from "../../core/ids.js";
 import {
   ErrorReason,
   InstanceState,
   type ResumeInstanceRequest,
   ResumeInstanceRequestSchema,
-  SnapshotKind,
+  type Snapshot,
+  SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { Transaction } from "../../journal/transaction.js";
-import { coldBoot } from "../boot.js";
-import { runPostRestoreHook } from "../hooks.js";
-import { runRestoreDuties } from "../restore.js";
+import type { Queries } from "../../journal/queries.js";
+import { coldBoot, pinBundle } from "../boot.js";
+import { sealDiskInto } from "../capture.js";
+import { hasHook, runPostRestoreHook } from "../hooks.js";
+import { checkKeys, restoreMemory } from "../restore.js";
+import { rollBack, stage } from "../rollback.js";
 import type { Run } from "../run.js";
-import { sandboxOf } from "../sandboxes.js";
+import {
+  dropPauseSnapshot,
+  hasMemory,
+  listSnapshot,
+  pauseSnapshotOf,
+  pruneAutomatic,
+  removeUnlisted,
+} from "../snapshot-records.js";
 import { begin, enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
@@ -19,20 +31,38 @@ export const resume = defineVerb({
   kind: "resume",
   request: ResumeInstanceRequestSchema,
 
-  admit({ target }, admission) {
-    if (target.case !== "instanceId") throw invalid("Name the instance to resume.");
-    begin(admission, target.value, "resume");
+  admit({ target, requireMemory }, admission) {
+    const { tx, draft, services } = admission;
+    if (!target.value) throw invalid("Name the instance or the snapshot to resume.");
+    const named = target.case === "snapshotId" ? snapshotWithId(tx.read, target.value) : undefined;
+    const idOrName = named?.instanceId ?? target.value;
+    const rollsBack = named && named.origin !== SnapshotOrigin.PAUSE;
+    if (rollsBack) {
+      draft.notes.snapshotId = newId();
+      draft.notes.workingCopyId = newId();
+      draft.notes.stopReason = tx.read.instance(idOrName).instance.stopReason;
+    }
+    const record = begin(admission, idOrName, rollsBack ? "roll back" : "resume");
+    if (!requireMemory) return;
+    try {
+      checkKeys(services, record, named ?? tx.read.findSnapshot(record.pauseSnapshotId)?.snapshot);
+    } catch (error) {
+      throw refused(BaristaError.from(error));
+    }
   },
 
   steps: [
+    stage,
+    rollBack,
     { name: "restore", run: restore },
     {
       name: "post-restore-hook",
-      async run(run) {
-        if (!run.notes.coldBoot) await runPostRestoreHook(run, "resume");
-      },
+      isPlanned: (_, admission) => hasHook(admission, "postRestore"),
+      run: (run) => runPostRestoreHook(run, "resume"),
     },
+    { name: "cold-boot", isPlanned: () => false, run: coldBoot },
   ],
+  pointOfNoReturn: "stage",
 
   finish(run, tx) {
     dropPauseSnapshot(run, tx);
@@ -40,40 +70,78 @@ export const resume = defineVerb({
   },
 
   async undo(run, error) {
-    const { sandboxes, snapshots } = run.services;
-    await sandboxes.release(run.record);
-    if (!(await snapshots.isUsed(run.record.pauseSnapshotId))) {
-      return run.store((tx) => enter(tx, run.operation, InstanceState.PAUSED));
+    const { operation, notes, stored } = run;
+    await removeUnlisted(run);
+    if (operation.currentStep === stage.name) {
+      operation.snapshotId = "";
+      return run.store((tx) => enter(tx, operation, stored.fromState, notes.stopReason));
     }
+    if (notes.workingCopyId) {
+      run.degrade(`the state before the rollback is in snapshot ${notes.snapshotId}`);
+    }
+    const state = await settle(run);
+    if (state === InstanceState.RUNNING) await runPostRestoreHook(run, "resume");
+    const stopReason = state === InstanceState.STOPPED ? { detail: error.message } : undefined;
     run.store((tx) => {
-      dropPauseSnapshot(run, tx);
-      enter(tx, run.operation, InstanceState.STOPPED, { detail: error.message });
+      if (state !== InstanceState.PAUSED) dropPauseSnapshot(run, tx);
+      enter(tx, operation, state, stopReason);
     });
   },
 });
 
-async function restore(run: Run<ResumeInstanceRequest>): Promise<void> {
-  const { snapshots, journal } = run.services;
-  const { pauseSnapshotId } = run.record;
-  if (journal.read.findSnapshot(pauseSnapshotId)?.snapshot.kind !== SnapshotKind.MEMORY_AND_DISK) {
-    if (run.request.requireMemory) {
-      throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, "The pause kept only the disk.");
-    }
-    run.notes.coldBoot = true;
-    run.degrade("the pause kept only the disk, so the workload was booted afresh");
-    return coldBoot(run);
-  }
-  await snapshots.check(pauseSnapshotId, "quick");
-  await run.runtime.restore(sandboxOf(run.record), snapshots.folder(pauseSnapshotId), run.signal);
-  await runRestoreDuties(run);
+function snapshotWithId(read: Queries, snapshotId: string): Snapshot {
+  const found = read.findSnapshot(snapshotId);
+  if (found) return found.snapshot;
+  const message = `There is no snapshot "${snapshotId}". "barista snapshots" lists them.`;
+  throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message, { code: Code.NotFound });
 }
 
-/** The disk moves on from here, so the memory that went with it is of no more use. */
-function dropPauseSnapshot(run: Run, tx: Transaction): void {
-  const record = tx.edit(run.instanceId);
-  const { pauseSnapshotId } = record;
-  record.pauseSnapshotId = "";
-  record.instance.latestSnapshotId = "";
-  tx.deleteSnapshot(pauseSnapshotId);
-  run.afterwards.push(() => run.services.snapshots.remove(pauseSnapshotId));
+function refused({ reason, message }: BaristaError): BaristaError {
+  const advice = "Resume without requiring memory to boot afresh on the same disk.";
+  return new BaristaError(reason, `${message} ${advice}`);
+}
+
+/** Restores the memory, or else prepares for a cold boot. */
+async function restore(run: Run<ResumeInstanceRequest>): Promise<void> {
+  const refusal = await restoreMemory(run);
+  if (!refusal) return;
+  if (run.request.requireMemory) throw refused(refusal);
+
+  await run.services.sandboxes.release(run.record);
+  const kept = await setMemoryAside(run);
+  const outcome = "the memory was not restored, and the workload gets a cold boot on its disk";
+  const where = kept ? ` It is kept in snapshot ${kept}.` : "";
+  run.degrade(`${ErrorReason[refusal.reason]}: ${outcome}. ${refusal.message}${where}`);
+  pinBundle(run);
+  run.replan("cold-boot");
+}
+
+/** Memory that was refused may restore elsewhere or later, so it is kept with the disk that it needs. */
+async function setMemoryAside(run: Run): Promise<string | undefined> {
+  const paused = pauseSnapshotOf(run);
+  // A rollback's copy has its original, and memory that has run has no disk to go with.
+  const isCopy = run.notes.workingCopyId !== "";
+  if (!hasMemory(paused) || isCopy || (await run.services.snapshots.isUsed(paused.snapshotId))) {
+    run.store((tx) => dropPauseSnapshot(run, tx));
+    return undefined;
+  }
+  const kept = { ...paused, origin: SnapshotOrigin.REFUSED };
+  await sealDiskInto(run, kept);
+  await listSnapshot(run, kept);
+  run.operation.snapshotId = kept.snapshotId;
+  run.store((tx) => {
+    tx.edit(run.instanceId).pauseSnapshotId = "";
+    pruneAutomatic(run, tx, kept.snapshotId);
+  });
+  return kept.snapshotId;
+}
+
+/** Finds the state that a failed resume has left. Memory that runs is never taken down. */
+async function settle(run: Run): Promise<InstanceState> {
+  const { snapshots, sandboxes } = run.services;
+  const { pauseSnapshotId } = run.record;
+  const isUsed = () => snapshots.isUsed(pauseSnapshotId);
+  if ((await isUsed()) && (await run.runtime.isAlive(run.instanceId))) return InstanceState.RUNNING;
+  await sandboxes.release(run.record);
+  return pauseSnapshotId && !(await isUsed()) ? InstanceState.PAUSED : InstanceState.STOPPED;
 }

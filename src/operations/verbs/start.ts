@@ -2,8 +2,10 @@ import {
   InstanceState,
   StartInstanceRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { coldBoot } from "../boot.js";
+import { coldBoot, pinBundle } from "../boot.js";
+import { letGoOn } from "../capture.js";
 import { fetchImage, provision } from "../prepare.js";
+import type { Run } from "../run.js";
 import { begin, enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
@@ -15,12 +17,29 @@ export const start = defineVerb({
     begin(admission, instanceId, "start");
   },
 
-  steps: [fetchImage, provision, { name: "boot", run: coldBoot }],
+  steps: [
+    fetchImage,
+    {
+      name: provision.name,
+      async run(run) {
+        await provision.run(run);
+        if (await hasSurvived(run)) await letGoOn(run, "failed-pause");
+        else pinBundle(run);
+      },
+    },
+    { name: "boot", run: coldBoot },
+  ],
 
   finish: (run, tx) => enter(tx, run.operation, InstanceState.RUNNING),
 
   async undo(run) {
-    await run.services.sandboxes.release(run.record);
+    // Before the boot, any sandbox is one that survived, and the next try may still save it.
+    if (run.operation.currentStep === "boot") await run.services.sandboxes.release(run.record);
     run.store((tx) => enter(tx, run.operation, InstanceState.FAILED));
   },
 });
+
+/** A FAILED instance may still have its sandbox, frozen or not. The start then keeps it. */
+async function hasSurvived(run: Run): Promise<boolean> {
+  return run.stored.fromState === InstanceState.FAILED && run.runtime.isAlive(run.instanceId);
+}

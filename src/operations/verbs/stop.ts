@@ -7,6 +7,7 @@ import {
   StopReasonSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { endWorkload, release } from "../shutdown.js";
+import { dropPauseSnapshot } from "../snapshot-records.js";
 import { begin, enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
@@ -27,9 +28,9 @@ export const stop = defineVerb({
   steps: [
     {
       name: "end-workload",
+      isPlanned: (_, { draft }) => !!draft.notes.stopReason?.requested,
       async run(run) {
         const reason = required(run.notes.stopReason, "a stop's reason");
-        if (!reason.requested) return;
         const { graceSeconds } = run.request;
         reason.exitCode = await endWorkload(run, graceSeconds * 1000);
         if (reason.exitCode === undefined)
@@ -39,7 +40,10 @@ export const stop = defineVerb({
     release,
   ],
 
-  finish: (run, tx) => enter(tx, run.operation, InstanceState.STOPPED, run.notes.stopReason),
+  finish(run, tx) {
+    dropPauseSnapshot(run, tx);
+    enter(tx, run.operation, InstanceState.STOPPED, run.notes.stopReason);
+  },
 
   async undo(run) {
     run.store((tx) => enter(tx, run.operation, InstanceState.FAILED));

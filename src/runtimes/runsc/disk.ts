@@ -5,6 +5,8 @@ import { remove, renameDurably, syncPath } from "../../host/files.js";
 import { run } from "../../host/programs.js";
 import type { RunDir } from "./run-dir.js";
 
+export const DISK_FILE = "disk.img";
+
 /** Makes a sparse ext4 image that holds the two folders of an overlay, unless it exists. */
 export async function createDisk(path: string, sizeMib: bigint, signal: AbortSignal) {
   if (existsSync(path)) return;

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import type { Duplex } from "node:stream";
 import { create } from "@bufbuild/protobuf";
+import type { BundleFiles } from "../../bundles/index.js";
 import {
   RuntimeCapabilitiesSchema,
   type Usage,
@@ -22,6 +23,8 @@ import { RunscSnapshots } from "./snapshots.js";
 export interface RunscOptions extends Materials {
   nodeId: string;
   binary: RunscBinary;
+  /** The guest's half of the bundle. */
+  guest: BundleFiles;
   /** Holds a folder for each instance. */
   instancesDir: string;
 }
@@ -48,12 +51,14 @@ export class RunscRuntime implements Runtime {
       diskSnapshot: true,
       liveCheckpoint: true,
       guestAgent: true,
+      nodeNetwork: true,
+      diskQuota: true,
       lazyRestore: options.binary.backgroundRestore,
     });
   }
 
   static async open(options: RunscOptions): Promise<RunscRuntime> {
-    const runtime = new RunscRuntime(options, await addBundle(options.bundles, options.binary));
+    const runtime = new RunscRuntime(options, await addBundle(options.bundles, options.guest, options.binary));
     // Whatever the current runsc is, an instance may have been booted by an older one.
     await runtime.#guards.handshakes.watch();
     return runtime;

@@ -36,16 +36,13 @@ flush chain inet ${this.#table} note
 add rule inet ${this.#table} note iifname ${links} tcp flags & (syn|ack) == syn update @pending { ${connection} }
 add rule inet ${this.#table} note iifname ${links} tcp flags & syn == 0 delete @pending { ${connection} }
 `;
-    await run("nft", ["-f", "-"], { input: script });
-  }
-
-  async unwatch(): Promise<void> {
-    await run("nft", ["delete", "table", "inet", this.#table]);
+    await this.network.addTable(this.#table, script);
   }
 
   /** Refuses the waiting connections of a frozen guest. One that has ended meanwhile ignores it. */
   async refuse(address: string): Promise<void> {
-    const listing = await run("nft", ["--json", "list", "set", "inet", this.#table, "pending"]);
+    const list = () => run("nft", ["--json", "list", "set", "inet", this.#table, "pending"]);
+    const listing = await list().catch(() => this.network.repair().then(list));
     const {
       nftables,
     }: { nftables: { set?: { elem?: { elem: { val: { concat: Handshake } } }[] } }[] } =

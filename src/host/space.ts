@@ -1,0 +1,33 @@
+import { lstat } from "node:fs/promises";
+import { join } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import { type Size, SizeSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { namesIn, unlessMissing } from "./files.js";
+import { run } from "./programs.js";
+
+const COPY_TIMEOUT_MS = 60 * 60_000;
+
+/** The size of all the files at or under these paths. One with several names counts once. */
+export async function sizeOf(...paths: string[]): Promise<Size> {
+  const size = create(SizeSchema);
+  const seen = new Set<bigint>();
+  async function add(path: string): Promise<void> {
+    const found = await unlessMissing(lstat(path, { bigint: true }));
+    if (!found || seen.has(found.ino)) return;
+    seen.add(found.ino);
+    if (found.isDirectory()) {
+      for (const name of await namesIn(path)) await add(join(path, name));
+    } else {
+      size.allocatedBytes += found.blocks * 512n;
+      size.apparentBytes += found.size;
+    }
+  }
+  for (const path of paths) await add(path);
+  return size;
+}
+
+/** Copies a file with its holes. Where the file system can share blocks, it takes no time. */
+export async function copySparse(from: string, to: string, signal: AbortSignal): Promise<void> {
+  const args = ["--sparse=auto", "--reflink=auto", "--", from, to];
+  await run("cp", args, { signal, timeoutMs: COPY_TIMEOUT_MS });
+}

@@ -1,0 +1,101 @@
+import type { Logger } from "pino";
+import {
+  type BundleFiles,
+  type BundleStore,
+  guestFiles,
+  readGuestFolder,
+} from "../bundles/index.js";
+import { BaristaError, invalid, messageOf } from "../core/errors.js";
+import { ALL_STATES } from "../core/states.js";
+import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { ImageStore } from "../images/image-store.js";
+import type { Journal } from "../journal/journal.js";
+import type { Network } from "../network/network.js";
+import { checkEngine } from "../runtimes/fake/engine-facts.js";
+import { FakeRuntime } from "../runtimes/fake/fake-runtime.js";
+import { findRunsc } from "../runtimes/runsc/binary.js";
+import { RunscRuntime } from "../runtimes/runsc/runsc-runtime.js";
+import type { Runtime } from "../runtimes/runtime.js";
+import type { DataDir } from "./data-dir.js";
+
+export interface RuntimeOptions {
+  /** The runtimes to offer, the default first. Without any, each one that works is offered. */
+  runtime?: string[];
+  /** The runsc that cold boots take. The default is the one that `barista setup` installed. */
+  runsc?: string;
+  /** A folder that `barista bundle` wrote. The default is to make the bundle from this host. */
+  guestBundle?: string;
+}
+
+/** What the runtimes of one node have in common. */
+export interface Shared {
+  nodeId: string;
+  dataDir: DataDir;
+  journal: Journal;
+  bundles: BundleStore;
+  images: ImageStore;
+  /** Brings the node's network up, which only a runtime that uses it may ask of the host. */
+  openNetwork(): Promise<Network>;
+  log: Logger;
+}
+
+type Opener = (
+  options: RuntimeOptions,
+  shared: Shared & { guest: BundleFiles },
+) => Promise<Runtime>;
+
+/** In the order of preference. Each throws if its runtime cannot be used. */
+const OPENERS: Record<string, Opener> = {
+  async runsc(options, shared) {
+    const binary = await findRunsc(options.runsc);
+    const instancesDir = shared.dataDir.file("instances");
+    return RunscRuntime.open({
+      ...shared,
+      binary,
+      instancesDir,
+      network: await shared.openNetwork(),
+    });
+  },
+
+  async fake(_, shared) {
+    // Instances must not be stranded because the node came up before Docker did.
+    if (!hasInstances(shared.journal, "fake")) await checkEngine();
+    return FakeRuntime.open({ ...shared, scratchDir: shared.dataDir.file("docker-scratch") });
+  },
+};
+
+/** The runtimes that work on this host, the default first. */
+export async function openRuntimes(options: RuntimeOptions, shared: Shared): Promise<Runtime[]> {
+  const named = options.runtime ?? [];
+  const wanted = [...new Set(named.length > 0 ? named : Object.keys(OPENERS))];
+  const openers = wanted.map((name) => ({ name, open: openerOf(name) }));
+  const guest = await (options.guestBundle ? readGuestFolder(options.guestBundle) : guestFiles());
+
+  const runtimes: Runtime[] = [];
+  const reasons: string[] = [];
+  for (const { name, open } of openers) {
+    try {
+      runtimes.push(await open(options, { ...shared, guest }));
+    } catch (error) {
+      reasons.push(`\n  ${name}: ${messageOf(error)}`);
+      // Most hosts have no Docker, and do not miss it.
+      const level = named.length > 0 || runtimes.length === 0 ? "warn" : "info";
+      shared.log[level]({ runtime: name, error: messageOf(error) }, "runtime not offered");
+    }
+  }
+  if (runtimes.length > 0) return runtimes;
+  const message = `This node has no runtime that works.${reasons.join("")}`;
+  throw new BaristaError(ErrorReason.SUBSTRATE_UNAVAILABLE, message);
+}
+
+function openerOf(name: string): Opener {
+  const opener = Object.hasOwn(OPENERS, name) && OPENERS[name];
+  if (opener) return opener;
+  throw invalid(`There is no runtime "${name}". Name one of: ${Object.keys(OPENERS).join(", ")}.`);
+}
+
+function hasInstances(journal: Journal, runtime: string): boolean {
+  return journal.read
+    .instances(ALL_STATES.filter((state) => state !== InstanceState.DESTROYED))
+    .some(({ instance }) => instance.runtime === runtime);
+}

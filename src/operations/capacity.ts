@@ -1,0 +1,108 @@
+import { create } from "@bufbuild/protobuf";
+import { BaristaError } from "../core/errors.js";
+import { displayName, HOLDING_STATES } from "../core/states.js";
+import {
+  ErrorReason,
+  InstanceState,
+  type Resources,
+  ResourcesSchema,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { DiskReserve } from "../host/disk-reserve.js";
+import type { Queries } from "../journal/queries.js";
+import type { InstanceRecord } from "../journal/records.js";
+import type { Runtime } from "../runtimes/runtime.js";
+import type { Host } from "./services.js";
+
+const MIB = 1 << 20;
+/** A memory image also holds the guest's kernel and agent. */
+const IMAGE_EXTRA_MIB = 192;
+/** Held while any instance runs, for the journal. */
+const JOURNAL_RESERVE_MIB = 32;
+
+/** Decides whether an instance fits beside those that run. One that is paused or stopped counts for nothing. */
+export class Capacity {
+  /** While this is above 0, nothing is started or resumed. */
+  drains = 0;
+
+  constructor(
+    private readonly host: Host,
+    /** How many times over the host's memory may be promised. */
+    private readonly overcommit: number,
+    private readonly read: Queries,
+    private readonly runtimes: Runtime[],
+    readonly reserve: Pick<DiskReserve, "space" | "resize">,
+  ) {}
+
+  total(): Resources {
+    return this.#resources(this.host.memMib, this.reserve.space().totalBytes);
+  }
+
+  /** Processors are shared, so all of them are always on offer. */
+  allocatable(): Resources {
+    const running = this.read.instances(HOLDING_STATES);
+    return this.#resources(this.#memoryLeftMib(running), this.#diskLeftBytes(running));
+  }
+
+  /** Throws unless the instance may be given a sandbox now. */
+  admit(record: InstanceRecord): void {
+    const name = displayName(record.instance);
+    if (this.drains > 0) {
+      const message = `The node is being drained, so ${name} cannot run now. Try again afterwards.`;
+      throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
+    }
+    const running = this.read.instances(HOLDING_STATES);
+    const leftMib = this.#memoryLeftMib(running);
+    if (memMibOf(record) > leftMib) {
+      throw new BaristaError(
+        ErrorReason.RESOURCES_EXHAUSTED,
+        `There is no room for ${name}: it needs ${memMibOf(record)} MiB of memory, and ${Math.max(0, leftMib)} MiB are left. Pause or stop another instance, or raise the node's --overcommit.`,
+      );
+    }
+    // A resume gives back the space of the image that it uses up.
+    const freedBytes = this.read.findSnapshot(record.pauseSnapshotId)?.snapshot.sizeBytes ?? 0;
+    const shortBytes = -this.#diskLeftBytes([...running, record]) - Number(freedBytes);
+    if (shortBytes > 0 && this.#keepsMemory(record)) {
+      throw new BaristaError(
+        ErrorReason.RESOURCES_EXHAUSTED,
+        `There is no room for ${name}: the disk must be able to take a pause of every running instance, and is ${Math.ceil(shortBytes / MIB)} MiB short. Free some space; "barista df" shows what takes it.`,
+      );
+    }
+  }
+
+  /** Brings the reserve in line with what runs. An instance that is being paused gets its share to write to. */
+  adjustReserve(): Promise<void> {
+    return this.reserve.resize(() => this.#reserveBytes(this.read.instances(HOLDING_STATES)));
+  }
+
+  #memoryLeftMib(running: InstanceRecord[]): number {
+    const promisedMib = running.reduce((sum, record) => sum + memMibOf(record), 0);
+    return Math.floor(this.host.memMib * this.overcommit) - promisedMib;
+  }
+
+  #diskLeftBytes(running: InstanceRecord[]): number {
+    const { freeBytes, reservedBytes } = this.reserve.space();
+    return freeBytes + reservedBytes - this.#reserveBytes(running);
+  }
+
+  #reserveBytes(running: InstanceRecord[]): number {
+    const pausable = running.filter((record) => this.#keepsMemory(record));
+    const imagesMib = pausable
+      .filter(({ instance }) => instance.state !== InstanceState.PAUSING)
+      .reduce((sum, record) => sum + memMibOf(record) + IMAGE_EXTRA_MIB, 0);
+    return pausable.length > 0 ? (imagesMib + JOURNAL_RESERVE_MIB) * MIB : 0;
+  }
+
+  #keepsMemory({ instance }: InstanceRecord): boolean {
+    return this.runtimes.some(({ name, snapshots }) => name === instance.runtime && snapshots);
+  }
+
+  #resources(memMib: number, diskBytes: number): Resources {
+    return create(ResourcesSchema, {
+      vcpu: this.host.cpus,
+      memMib: BigInt(Math.max(0, memMib)),
+      diskMib: BigInt(Math.max(0, Math.floor(diskBytes / MIB))),
+    });
+  }
+}
+
+const memMibOf = ({ instance }: InstanceRecord) => Number(instance.resources.memMib);

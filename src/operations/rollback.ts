@@ -1,0 +1,64 @@
+import { required } from "../core/required.js";
+import {
+  type ResumeInstanceRequest,
+  type Snapshot,
+  SnapshotOrigin,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { copyAtRest } from "./capture.js";
+import type { Run } from "./run.js";
+import { dropPauseSnapshot, hasMemory, listSnapshot, pruneAutomatic } from "./snapshot-records.js";
+import type { Admission, Step } from "./verb.js";
+
+// The steps that a resume by snapshot id takes first. They leave the instance as if it had been
+// paused when that snapshot was taken.
+
+const isPlanned = (_: unknown, { draft }: Admission) => draft.notes.workingCopyId !== "";
+
+/** Makes every copy that is needed, and changes nothing. A full disk therefore costs nothing. */
+export const stage: Step<ResumeInstanceRequest> = {
+  name: "stage",
+  isPlanned,
+  async run(run) {
+    const { snapshots, sandboxes } = run.services;
+    const target = targetOf(run);
+    const { snapshotId } = target;
+    await snapshots.check(snapshotId, "disk", "quick");
+    if (run.request.requireMemory) await snapshots.check(snapshotId, "memory", "quick");
+
+    await sandboxes.release(run.record);
+    const displaced = await copyAtRest(run, SnapshotOrigin.DISPLACED);
+    for (const part of hasMemory(target) ? (["memory", "disk"] as const) : (["disk"] as const)) {
+      await snapshots.copy(snapshotId, run.notes.workingCopyId, part, run.signal);
+    }
+
+    await listSnapshot(run, displaced);
+    run.operation.snapshotId = displaced.snapshotId;
+    run.store((tx) => {
+      // From here on, no failure can pair the old memory with the other disk.
+      dropPauseSnapshot(run, tx);
+      pruneAutomatic(run, tx, snapshotId);
+    });
+  },
+};
+
+export const rollBack: Step<ResumeInstanceRequest> = {
+  name: "roll-back",
+  isPlanned,
+  async run(run) {
+    const snapshotId = run.notes.workingCopyId;
+    const copy = { ...targetOf(run), snapshotId, name: "", origin: SnapshotOrigin.PAUSE };
+    const folder = run.services.snapshots.folder(snapshotId, "disk");
+    await run.runtimeSnapshots.takeDisk(run.instanceId, folder);
+    await listSnapshot(run, copy);
+    run.store((tx) => {
+      const record = tx.edit(run.instanceId);
+      record.pauseSnapshotId = snapshotId;
+      record.bundleRef = copy.runtimeBundleRef;
+    });
+  },
+};
+
+function targetOf({ request, services }: Run<ResumeInstanceRequest>): Snapshot {
+  const found = services.journal.read.findSnapshot(request.target.value ?? "");
+  return required(found, "the snapshot to resume").snapshot;
+}

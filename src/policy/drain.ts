@@ -1,0 +1,86 @@
+import { create } from "@bufbuild/protobuf";
+import pLimit from "p-limit";
+import { BaristaError } from "../core/errors.js";
+import { HOLDING_STATES } from "../core/states.js";
+import {
+  ErrorReason,
+  InstanceState,
+  type Operation,
+  OperationSchema,
+  OperationState,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { idOf } from "../journal/records.js";
+import type { Admission } from "../operations/verb.js";
+import { pause, resume } from "../operations/verbs/index.js";
+import { type Context, degrade } from "./repeat.js";
+
+/** Saves are bound by the disk, so more at once would only finish fewer before a timeout. */
+const AT_ONCE = 4;
+
+/** Pauses every instance that runs or is about to, and marks it to be resumed at the next start. */
+export async function drain(context: Omit<Context, "signal">): Promise<Operation[]> {
+  const { journal, capacity } = context.services;
+  const inTurn = pLimit(AT_ONCE);
+  capacity.drains++;
+  try {
+    // A start that was admitted just before is in the journal once this commit's turn has come.
+    const records = await journal.commit((tx) => tx.read.instances(HOLDING_STATES));
+    const pauses = await Promise.all(records.map((it) => inTurn(drainOne, context, idOf(it))));
+    return pauses.filter((operation) => operation !== undefined);
+  } finally {
+    capacity.drains--;
+  }
+}
+
+async function drainOne({ services, engine }: Omit<Context, "signal">, instanceId: string) {
+  const { read } = services.journal;
+  const trigger = ({ tx, draft }: Admission) => {
+    draft.notes.trigger = "the drain";
+    tx.edit(instanceId).resumeAtStart = true;
+  };
+  for (;;) {
+    await engine.idle(instanceId);
+    const { state } = read.instance(instanceId).instance;
+    if (!HOLDING_STATES.includes(state)) return undefined;
+    try {
+      const { opId } = await engine.submit(pause, { instanceId }, { trigger });
+      await engine.idle(instanceId);
+      return read.operation(opId).operation;
+    } catch (caught) {
+      const { reason, message } = BaristaError.from(caught);
+      const wasOvertaken =
+        reason === ErrorReason.CONCURRENT_OPERATION ||
+        read.instance(instanceId).instance.state !== state;
+      if (wasOvertaken) {
+        // The other operation may be in the journal and not yet in the engine.
+        await services.clock.sleep(10);
+        continue;
+      }
+      const refused = { kind: pause.kind, instanceId, error: { reason, message } };
+      return create(OperationSchema, { ...refused, state: OperationState.FAILED });
+    }
+  }
+}
+
+/** Resumes the instances that a drain paused. One that cannot be resumed now keeps its mark. */
+export async function resumeDrained({ services, engine, signal }: Context): Promise<void> {
+  const { read } = services.journal;
+  const states = [InstanceState.PAUSING, InstanceState.PAUSED];
+  const trigger = ({ draft }: Admission) => {
+    draft.notes.trigger = "the end of the drain";
+  };
+  const resuming = read
+    .instances(states)
+    .filter(({ resumeAtStart }) => resumeAtStart)
+    .map(idOf)
+    .map(async (value) => {
+      await engine.idle(value);
+      if (signal.aborted || read.instance(value).instance.state !== InstanceState.PAUSED) return;
+      await engine
+        .submit(resume, { target: { case: "instanceId", value } }, { trigger })
+        .catch(({ message }) =>
+          degrade(services, value, `it stays paused after the drain: ${message}`),
+        );
+    });
+  await Promise.allSettled(resuming);
+}

@@ -1,0 +1,55 @@
+import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { enforceDeadlines } from "./deadlines.js";
+import { resumeDrained } from "./drain.js";
+import { type Context, degrade, repeat, TICK_MS } from "./repeat.js";
+import { prune } from "./retention.js";
+import { scrub } from "./scrub.js";
+import { stopTheDead, supervise } from "./supervisor.js";
+import { sweep } from "./sweep.js";
+
+const MINUTE_MS = 60_000;
+const HOUR_MS = 60 * MINUTE_MS;
+
+/**
+ * Takes up what an earlier node left, and starts all that a node does unasked. When this resolves,
+ * every instance's state is true or is that of an operation in progress.
+ */
+export async function startPolicies(context: Context, eventRetentionMs: number): Promise<void> {
+  const { services, engine, signal } = context;
+  engine.recover();
+  await stopTheDead(context);
+  supervise(context);
+  void resumeDrained(context);
+  void enforceDeadlines(context);
+
+  void repeat(context, "sweep", MINUTE_MS, () => sweep(context));
+  void repeat(context, "journal", MINUTE_MS, reportDamagedRows(context));
+  void repeat(context, "disk reserve", TICK_MS, () => services.capacity.adjustReserve());
+  void repeat(context, "firewall", 2 * TICK_MS, () => repairFirewall(context));
+  const pruneGapMs = Math.min(HOUR_MS, eventRetentionMs);
+  void repeat(context, "retention", pruneGapMs, () => prune(services, eventRetentionMs));
+
+  // A node that has just started has resumes to do, and they need the disk more.
+  const reported = new Set<string>();
+  services.clock.sleep(HOUR_MS, signal).then(
+    () => repeat(context, "scrub", 24 * HOUR_MS, () => scrub(context, reported)),
+    () => {},
+  );
+}
+
+async function repairFirewall({ services }: Context): Promise<void> {
+  const first = { after: "", limit: 1 };
+  if (services.journal.read.instances([InstanceState.RUNNING], first).length === 0) return;
+  if (!(await services.network?.repair())?.length) return;
+  await degrade(
+    services,
+    "",
+    "another program removed the node's firewall rules, and they are back",
+  );
+}
+
+function reportDamagedRows({ services: { journal, log } }: Context) {
+  return async () => {
+    for (const [id, error] of journal.read.damagedRows) log.error({ id, error }, "damaged record");
+  };
+}

@@ -1,0 +1,24 @@
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import type { BundleFiles, BundleStore } from "../../bundles/index.js";
+import type { RunscBinary } from "./binary.js";
+
+const TRAITS_FILE = "runsc/traits.json";
+
+/** What a bundle says about the runsc in it. */
+type Traits = Pick<RunscBinary, "release" | "backgroundRestore">;
+
+/** Stores the guest agent together with this runsc, and returns the bundle's ref. */
+export async function addBundle(bundles: BundleStore, guest: BundleFiles, binary: RunscBinary): Promise<string> {
+  const { files, release, backgroundRestore } = binary;
+  const traits: Traits = { release, backgroundRestore };
+  return bundles.add({
+    ...guest,
+    ...Object.fromEntries(Object.entries(files).map(([name, path]) => [`runsc/${name}`, path])),
+    [TRAITS_FILE]: Buffer.from(JSON.stringify(traits)),
+  });
+}
+
+export async function traitsOf(bundles: BundleStore, bundleRef: string): Promise<Traits> {
+  return JSON.parse(await readFile(join(bundles.path(bundleRef), TRAITS_FILE), "utf8"));
+}

@@ -1,0 +1,58 @@
+import { mkdir, symlink, writeFile } from "node:fs/promises";
+import { toBinary } from "@bufbuild/protobuf";
+import { type BundleStore, guestCommand } from "../../bundles/index.js";
+import { BOOTSTRAP_FILE } from "../../core/guest-layout.js";
+import { required } from "../../core/required.js";
+import { BootstrapSchema } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import type { ImageStore } from "../../images/image-store.js";
+import type { Network } from "../../network/network.js";
+import type { Sandbox } from "../runtime.js";
+import { traitsOf } from "./bundle.js";
+import { containerConfig } from "./config.js";
+import { rootMounts } from "./disk.js";
+import { Guards, needsGuards } from "./legacy/guards.js";
+import type { Places } from "./places.js";
+
+/** The node's resources that a sandbox is made from. */
+export interface Materials {
+  bundles: BundleStore;
+  images: ImageStore;
+  network: Network;
+}
+
+/** Writes all that the launcher reads into the sandbox's run folder. */
+export async function prepareRunDir(sandbox: Sandbox, places: Places, materials: Materials) {
+  const dir = places.runDir(sandbox.instanceId);
+  const { instanceId, address, resources } = sandbox;
+  const { bundles, images, network } = materials;
+  const bundle = bundles.path(sandbox.bundleRef);
+  const image = required(await images.get(sandbox.imageDigest), "the instance's image");
+  const hostname = instanceId.toLowerCase();
+  const link = network.planLink(address);
+  const files = network.guestFiles(hostname, address);
+  const bootstrap = { ...sandbox.bootstrap, files, hostEntropyAndClock: true };
+  const mounts = [
+    ...rootMounts(dir),
+    // runsc tells the guest the total that it reads here.
+    `${dir.file("meminfo")} /proc/meminfo none bind 0 0`,
+    ...(needsGuards((await traitsOf(bundles, sandbox.bundleRef)).release) ? [Guards.mount] : []),
+  ];
+  const config = containerConfig(dir, { hostname, ...(await guestCommand(bundle)) });
+
+  await mkdir(dir.path, { recursive: true, mode: 0o700 });
+  await Promise.all(["disk", "rootfs", "boot"].map((name) => mkdir(dir.file(name))));
+  await Promise.all([
+    symlink(bundle, dir.file("bundle")),
+    symlink(image.rootfs, dir.file("image")),
+    symlink(places.disk(instanceId), dir.file("disk.img")),
+    writeFile(dir.file("fstab"), `${mounts.join("\n")}\n`),
+    writeFile(dir.file("meminfo"), `MemTotal: ${resources.memMib * 1024n} kB\n`),
+    writeFile(dir.file("link"), network.linkName(address)),
+    writeFile(dir.file("host.ip"), link.host),
+    writeFile(dir.file("guest.ip"), link.guest),
+    writeFile(dir.file("config.json"), JSON.stringify(config)),
+    writeFile(dir.file(`boot/${BOOTSTRAP_FILE}`), toBinary(BootstrapSchema, bootstrap), {
+      mode: 0o400,
+    }),
+  ]);
+}

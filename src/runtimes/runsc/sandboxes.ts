@@ -1,0 +1,83 @@
+import { existsSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import pLimit from "p-limit";
+import { hasErrno } from "../../core/errors.js";
+import { readIfPresent, remove, syncPath, unlessMissing } from "../../host/files.js";
+import { pollUntil } from "../../host/processes.js";
+import type { Sandbox } from "../runtime.js";
+import { killAll, type Launch, launch, settleLaunch } from "./launcher.js";
+import type { Places } from "./places.js";
+import { type Materials, prepareRunDir } from "./prepare.js";
+
+/** Room for gVisor and the guest agent, on top of the memory that the workload was promised. */
+const OVERHEAD_MIB = 128n;
+const MAX_HOST_TASKS = 16_384;
+
+export function memoryLimit({ resources }: Sandbox): bigint {
+  return (resources.memMib + OVERHEAD_MIB) << 20n;
+}
+
+/** Makes, finds and ends the sandboxes of one node. */
+export class RunscSandboxes {
+  /** Launches queue here, so that a crowd of them cannot starve each other into a timeout. */
+  readonly #launchSlot = pLimit(2 * availableParallelism());
+
+  constructor(
+    readonly places: Places,
+    private readonly materials: Materials,
+  ) {}
+
+  async isAlive(instanceId: string): Promise<boolean> {
+    const pid = await this.places.runDir(instanceId).pid("sandbox");
+    return pid !== undefined && (await this.places.cgroup(instanceId).pids()).includes(pid);
+  }
+
+  /** Whether an earlier launch has left a sandbox running. */
+  async adopt(instanceId: string): Promise<boolean> {
+    const { places } = this;
+    const hasRun = await settleLaunch(places.runDir(instanceId), places.cgroup(instanceId));
+    return hasRun && this.isAlive(instanceId);
+  }
+
+  /** Makes a new sandbox in place of any that the instance has. A failure leaves none. */
+  launch(sandbox: Sandbox, image: Launch["image"], signal: AbortSignal): Promise<void> {
+    const { instanceId, address, resources } = sandbox;
+    const { network } = this.materials;
+    const dir = this.places.runDir(instanceId);
+    const cgroup = this.places.cgroup(instanceId);
+    const limits = {
+      memoryBytes: memoryLimit(sandbox),
+      cpus: resources.vcpu,
+      tasks: MAX_HOST_TASKS,
+    };
+    return this.#launchSlot(async () => {
+      if (existsSync(dir.path)) await this.release(instanceId);
+      try {
+        await prepareRunDir(sandbox, this.places, this.materials);
+        await cgroup.create(limits);
+        // The walls are checked while the launcher prepares, and a failure is reported at "go".
+        const walled = network.repair();
+        walled.catch(() => {});
+        const beforeGo = () => walled.then(() => network.finishLink(address));
+        await launch({ dir, cgroup, image, beforeGo }, signal);
+      } catch (error) {
+        await this.release(instanceId);
+        throw error;
+      }
+    });
+  }
+
+  async release(instanceId: string): Promise<void> {
+    const dir = this.places.runDir(instanceId);
+    const cgroup = this.places.cgroup(instanceId);
+    const link = await readIfPresent(dir.file("link"));
+    await Promise.all([killAll(dir, cgroup), link && this.materials.network.removeLink(link)]);
+    const removeCgroup = () =>
+      cgroup.remove().then(
+        () => true,
+        (error) => (hasErrno(error, "EBUSY") ? false : Promise.reject(error)),
+      );
+    await pollUntil("the sandbox's cgroup to empty", 60_000, removeCgroup);
+    await Promise.all([unlessMissing(syncPath(this.places.disk(instanceId))), remove(dir.path)]);
+  }
+}

@@ -1,0 +1,86 @@
+import { afterEach, expect, test } from "vitest";
+import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { key, refusal } from "../support/driver.js";
+import { busyboxImage } from "../support/images.js";
+import { onEachRuntime } from "../support/runtimes.js";
+
+const image = await busyboxImage();
+
+onEachRuntime(({ node, can }) => {
+  afterEach(() => node.destroyAll());
+
+  const create = async (rest = {}) =>
+    node.api.createInstance({ spec: await node.spec(image, rest), ...key() });
+
+  test("a workload that outgrows its memory is ended", async () => {
+    const process = {
+      startCmd: [
+        "sh",
+        "-c",
+        "until [ -e /go ]; do sleep 0.05; done; exec dd if=/dev/zero of=/dev/null bs=512M count=1",
+      ],
+    };
+    const id = await node.run(image, { process, resources: { memMib: 64n } });
+    // The sandbox may be gone before the command's exit is reported.
+    await node.exec(id, ["touch", "/go"]).catch(() => {});
+    const { stopReason } = await node.untilState(id, InstanceState.STOPPED);
+    expect([undefined, 137]).toContain(stopReason.exitCode);
+  });
+
+  test("usage counts memory and CPU while there is a sandbox, and the disk always", async () => {
+    const instanceId = await node.run(image);
+    const usage = async () => (await node.api.getStats({ instanceId })).instances[0].usage;
+    await node.sh(instanceId, "head -c 8388608 /dev/urandom | tee /file >/tmp/file; sync /file");
+    const running = await usage();
+    expect(running.memoryBytes).toBeGreaterThan(8 << 20);
+    expect(running.cpuSeconds).toBeGreaterThan(0);
+
+    await node.stop(instanceId);
+    const stopped = await usage();
+    expect(stopped).toMatchObject({ memoryBytes: 0n, cpuSeconds: 0 });
+    expect(stopped.disk.allocatedBytes).toBeGreaterThanOrEqual(8 << 20);
+  });
+
+  test("a create reports each protection that the runtime lacks, and no other", async () => {
+    const operation = await node.done(create());
+    expect(operation.degraded.includes("network")).toBe(!can.nodeNetwork);
+    expect(operation.degraded.includes("disk")).toBe(!can.diskQuota);
+    const events = (await node.eventsOf(operation)).filter(
+      ({ type }) => type === EventType.DEGRADATION,
+    );
+    expect(events.map(({ message }) => message).join("; ")).toBe(operation.degraded);
+
+    expect((await node.start(operation.instanceId)).degraded).toBe("");
+    expect((await node.get(operation.instanceId)).network !== undefined).toBe(can.nodeNetwork);
+  });
+
+  if (can.diskQuota) {
+    test("a disk holds no more than disk_mib", async () => {
+      const id = await node.run(image, { resources: { diskMib: 16n } });
+      const { stderr } = await node.exec(id, [
+        "dd",
+        "if=/dev/zero",
+        "of=/big",
+        "bs=1M",
+        "count=32",
+      ]);
+      expect(stderr).toContain("No space left");
+    });
+  } else {
+    test("disk_mib is refused", async () => {
+      expect(await refusal(create({ resources: { diskMib: 16n } }))).toMatchObject({
+        reason: "CAPABILITY_MISSING",
+        message: expect.stringContaining("disk_mib"),
+      });
+    });
+  }
+
+  if (!can.nodeNetwork) {
+    test("allow_host_ports is refused", async () => {
+      expect(await refusal(create({ network: { allowHostPorts: [8080] } }))).toMatchObject({
+        reason: "CAPABILITY_MISSING",
+        message: expect.stringContaining("allow_host_ports"),
+      });
+    });
+  }
+});
