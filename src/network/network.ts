@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import pLimit from "p-limit";
-import { messageOf } from "../core/errors.js";
+import { invalid, messageOf } from "../core/errors.js";
 import { HOST_NAME } from "../core/guest-layout.js";
 import { run } from "../host/programs.js";
 import { type Grant, renderFirewall } from "./firewall.js";
@@ -37,8 +37,25 @@ export class Network {
     this.linkPrefix = `bar${createHash("sha256").update(nodeId).digest("hex").slice(0, 8)}`;
   }
 
+  /** Takes the gateway's address, which only one node on a host can do, and says whether it is ours. */
+  async claim(): Promise<boolean> {
+    const { gateway } = this.subnet;
+    const label = `lo:${this.linkPrefix}`;
+    await ip([`address add ${gateway} dev lo label ${label}`]).catch((error) => {
+      if (!/File exists|already assigned/.test(messageOf(error))) throw error;
+    });
+    return (await ip([`address show dev lo to ${gateway}`])).includes(label);
+  }
+
   async up(): Promise<void> {
-    const addresses = this.#nodeAddresses().map((address) => `address replace ${address} dev lo`);
+    if (!(await this.claim())) {
+      throw invalid(
+        `Another node on this host uses ${this.subnet.cidr}. Stop it. If it is gone, run: ip address delete ${this.subnet.gateway}/32 dev lo`,
+      );
+    }
+    const addresses = this.#nodeAddresses()
+      .slice(1)
+      .map((address) => `address replace ${address} dev lo`);
     // The route keeps packets for a paused instance from leaving by the default route.
     await ip([...addresses, `route replace unreachable ${this.subnet.cidr}`]);
     await writeFile("/proc/sys/net/ipv4/ip_forward", "1");

@@ -22,7 +22,7 @@ export class Subnet {
   }
 
   /** Takes a part of the range that is set aside for benchmarks, and that no route here overlaps. */
-  static async choose(): Promise<Subnet> {
+  static async choose(claim: (subnet: Subnet) => Promise<boolean>): Promise<Subnet> {
     const routes: { dst: string }[] = JSON.parse(await run("ip", ["-4", "-json", "route"]));
     const routed = routes.map(({ dst }) => dst).filter((dst) => /^198\.1[89]\./.test(dst));
     const free = Array.from(
@@ -30,8 +30,10 @@ export class Subnet {
       (_, n) => `198.${18 + (n >> 3)}.${(n % 8) * 32}.0/19`,
     ).filter((cidr) => !routed.some((route) => overlap(cidr, route)));
     // A random choice keeps clear of nodes that are not running just now, most of the time.
-    const cidr = free[randomInt(free.length || 1)];
-    if (cidr) return new Subnet(cidr);
+    const start = randomInt(free.length || 1);
+    for (const cidr of [...free.slice(start), ...free.slice(0, start)]) {
+      if (await claim(new Subnet(cidr))) return new Subnet(cidr);
+    }
     throw invalid("This host already routes 198.18.0.0/15. Give a free range with --subnet.");
   }
 

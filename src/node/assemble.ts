@@ -64,7 +64,8 @@ export async function assemble(
   const nodeId = await journal.settled("node_id", newId);
   let network: Network | undefined;
   async function openNetwork(): Promise<Network> {
-    const opened = new Network(nodeId, await subnetOf(journal, options), resolversOf(options, log));
+    const resolvers = resolversOf(options, log);
+    const opened = new Network(nodeId, await subnetOf(nodeId, journal, options), resolvers);
     await opened.up();
     network = opened;
     return opened;
@@ -132,9 +133,14 @@ async function removeUnusedBundles(bundles: BundleStore, { read }: Journal, runt
   for (const ref of await bundles.list()) if (!needed.has(ref)) await bundles.remove(ref);
 }
 
-async function subnetOf(journal: Journal, options: NodeOptions): Promise<Subnet> {
+async function subnetOf(nodeId: string, journal: Journal, options: NodeOptions): Promise<Subnet> {
   const asked = options.subnet === undefined ? undefined : new Subnet(options.subnet.trim());
-  const cidr = await journal.settled("subnet", async () => (asked ?? (await Subnet.choose())).cidr);
+  const claim = (subnet: Subnet) => new Network(nodeId, subnet, []).claim();
+  const cidr = await journal.settled("subnet", async () => {
+    if (!asked) return (await Subnet.choose(claim)).cidr;
+    if (await claim(asked)) return asked.cidr;
+    throw invalid(`Another node on this host uses ${asked.cidr}. Give this one another --subnet.`);
+  });
   if (!asked || asked.cidr === cidr) return new Subnet(cidr);
   throw invalid(
     `This node's instances have addresses in ${cidr}, which cannot change. Leave out --subnet.`,

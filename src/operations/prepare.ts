@@ -44,7 +44,9 @@ export const provision: Step = {
 function reportMissingProtections(run: Run): void {
   const { name, capabilities } = run.runtime;
   if (!capabilities.nodeNetwork) {
-    run.degrade(`the ${name} runtime does not wall off the network, so the instance may reach the host and its siblings`);
+    run.degrade(
+      `the ${name} runtime does not wall off the network, so the instance may reach the host and its siblings`,
+    );
   }
   if (!capabilities.diskQuota) run.degrade(`the ${name} runtime does not limit the disk's size`);
 }

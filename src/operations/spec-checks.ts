@@ -113,7 +113,11 @@ export function chooseRuntime(request: CreateInstanceRequest, runtimes: Runtime[
     ],
     [requireHardwareIsolation, "hardware isolation", (it) => it.capabilities.hardwareIsolation],
     [spec?.egress?.mediated, "mediated egress", (it) => it.capabilities.egressControl],
-    [!!spec?.network?.allowHostPorts.length, "a network for allow_host_ports", (it) => it.capabilities.nodeNetwork],
+    [
+      !!spec?.network?.allowHostPorts.length,
+      "a network for allow_host_ports",
+      (it) => it.capabilities.nodeNetwork,
+    ],
     [!!spec?.resources?.diskMib, "a quota for disk_mib", (it) => it.capabilities.diskQuota],
     [spec?.idleAction !== undefined, "idle declarations", () => false],
   ];

@@ -61,7 +61,8 @@ export function enter(
   record.resumeAtStart &&= [State.PAUSING, State.PAUSED, State.RESUMING].includes(state);
   instance.stopReason = stopReason && create(StopReasonSchema, stopReason);
   instance.failedOpId = state === State.FAILED ? opId : "";
-  instance.network = isUp(state) && address ? create(InstanceNetworkSchema, { address }) : undefined;
+  instance.network =
+    isUp(state) && address ? create(InstanceNetworkSchema, { address }) : undefined;
   tx.emit({ type: EventType.STATE_CHANGED, instanceId, opId, state, stopReason });
 
   const needsNoProbe = !instance.spec.process?.readyCmd.length;

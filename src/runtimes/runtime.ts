@@ -1,6 +1,10 @@
 import type { Duplex } from "node:stream";
 import type { Bootstrap } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import type { Resources, RuntimeCapabilities, Usage } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type {
+  Resources,
+  RuntimeCapabilities,
+  Usage,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 
 /** All that a runtime is told about an instance. */
 export interface Sandbox {

@@ -28,6 +28,8 @@ export interface NodeSettings {
   cli?: string;
 }
 
+let nodesMade = 0;
+
 /** A real `barista serve` process, with a gRPC client on its socket. */
 export class TestNode extends Driver {
   process!: ChildProcess;
@@ -36,6 +38,8 @@ export class TestNode extends Driver {
   log = "";
   readonly socket: string;
   readonly dataDir: string;
+  /** Test files share a network namespace, where a node that is restarting must find its range free. */
+  subnet = `100.${64 + Number(process.env.VITEST_POOL_ID ?? 0)}.${nodesMade++}.0/24`;
   #sessions?: Http2SessionManager;
 
   constructor(
@@ -57,6 +61,7 @@ export class TestNode extends Driver {
     serve.push(...(settings.runtimes ?? ["runsc"]).flatMap((name) => ["--runtime", name]));
     // The default resolver is the machine's own, which tests must not talk to.
     const dns = args.includes("--dns") ? [] : ["--dns", "127.0.0.1"];
+    if (!args.includes("--subnet")) serve.push("--subnet", this.subnet);
     this.process = spawn(process.execPath, [...execArgv, cli, ...serve, ...dns, ...args], {
       env: { ...process.env, DOCKER_HOST: `unix://${this.dir}/no-docker.sock`, ...env },
       stdio: ["ignore", "pipe", "pipe"],
@@ -113,7 +118,7 @@ export class TestNode extends Driver {
 }
 
 export async function startNode(settings: NodeSettings = {}) {
-  if (Object.keys(networkInterfaces()).some((name) => !/^(lo|test.*)$/.test(name))) {
+  if (Object.keys(networkInterfaces()).some((name) => !/^(lo|lo:.*|test.*)$/.test(name))) {
     throw new Error('System tests need a private network namespace. Run them with "npm test".');
   }
   // /tmp may be held in memory, where a sync proves nothing.

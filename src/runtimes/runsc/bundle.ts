@@ -9,7 +9,11 @@ const TRAITS_FILE = "runsc/traits.json";
 type Traits = Pick<RunscBinary, "release" | "backgroundRestore">;
 
 /** Stores the guest agent together with this runsc, and returns the bundle's ref. */
-export async function addBundle(bundles: BundleStore, guest: BundleFiles, binary: RunscBinary): Promise<string> {
+export async function addBundle(
+  bundles: BundleStore,
+  guest: BundleFiles,
+  binary: RunscBinary,
+): Promise<string> {
   const { files, release, backgroundRestore } = binary;
   const traits: Traits = { release, backgroundRestore };
   return bundles.add({

@@ -58,7 +58,10 @@ export class RunscRuntime implements Runtime {
   }
 
   static async open(options: RunscOptions): Promise<RunscRuntime> {
-    const runtime = new RunscRuntime(options, await addBundle(options.bundles, options.guest, options.binary));
+    const runtime = new RunscRuntime(
+      options,
+      await addBundle(options.bundles, options.guest, options.binary),
+    );
     // Whatever the current runsc is, an instance may have been booted by an older one.
     await runtime.#guards.handshakes.watch();
     return runtime;
