@@ -4,8 +4,11 @@ import { dirname } from "node:path";
 import pLimit from "p-limit";
 import { run } from "./programs.js";
 
-/** Growing stops this far short of a full disk. */
-const MARGIN_BYTES = 64 << 20;
+/**
+ * The reserve leaves this much free, and gives up as much again to do so. Disks are sparse, so a
+ * guest's writes fail on a host that is quite full.
+ */
+export const MARGIN_BYTES = 64 << 20;
 const SLICE_BYTES = 1 << 20;
 
 export interface Space {
@@ -30,7 +33,9 @@ export class DiskReserve {
   resize(wanted: () => number): Promise<void> {
     return this.#inTurn(async () => {
       const { freeBytes, reservedBytes } = this.space();
-      const bytes = Math.min(wanted(), reservedBytes + Math.max(0, freeBytes - MARGIN_BYTES));
+      const most = wanted();
+      const least = Math.max(0, Math.min(reservedBytes, most - MARGIN_BYTES));
+      const bytes = Math.min(most, Math.max(least, reservedBytes + freeBytes - MARGIN_BYTES));
       if (bytes < reservedBytes) await truncate(this.path, bytes);
       if (bytes > reservedBytes) await run("fallocate", ["--length", String(bytes), this.path]);
     });

@@ -7,7 +7,7 @@ import {
   type Resources,
   ResourcesSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { DiskReserve } from "../host/disk-reserve.js";
+import { type DiskReserve, MARGIN_BYTES } from "../host/disk-reserve.js";
 import type { Queries } from "../journal/queries.js";
 import type { InstanceRecord } from "../journal/records.js";
 import type { Runtime } from "../runtimes/runtime.js";
@@ -69,6 +69,16 @@ export class Capacity {
     }
   }
 
+  /** Throws if writing this much would fill the disk under the instances that run. */
+  checkRoom(bytes: number): void {
+    const shortBytes = bytes + MARGIN_BYTES - this.reserve.space().freeBytes;
+    if (shortBytes <= 0) return;
+    throw new BaristaError(
+      ErrorReason.RESOURCES_EXHAUSTED,
+      `The node's disk is ${Math.ceil(shortBytes / MIB)} MiB short of room for the snapshot. Free some space; "barista df" shows what takes it.`,
+    );
+  }
+
   /** Brings the reserve in line with what runs. An instance that is being paused gets its share to write to. */
   adjustReserve(): Promise<void> {
     return this.reserve.resize(() => this.#reserveBytes(this.read.instances(HOLDING_STATES)));
@@ -89,7 +99,7 @@ export class Capacity {
     const imagesMib = pausable
       .filter(({ instance }) => instance.state !== InstanceState.PAUSING)
       .reduce((sum, record) => sum + memMibOf(record) + IMAGE_EXTRA_MIB, 0);
-    return pausable.length > 0 ? (imagesMib + JOURNAL_RESERVE_MIB) * MIB : 0;
+    return pausable.length > 0 ? (imagesMib + JOURNAL_RESERVE_MIB) * MIB + MARGIN_BYTES : 0;
   }
 
   #keepsMemory({ instance }: InstanceRecord): boolean {

@@ -25,6 +25,12 @@ export async function saveMemory(run: Run): Promise<void> {
   await run.runtimeSnapshots.save(sandboxOf(run.record), folder, run.signal);
 }
 
+/** Unlike a pause, a copy has no share in the disk's reserve. */
+export async function checkRoomForCopy(run: Run): Promise<void> {
+  const { memoryBytes, disk } = await run.runtime.usage(run.instanceId);
+  run.services.capacity.checkRoom(Number(memoryBytes + (disk?.allocatedBytes ?? 0n)));
+}
+
 export async function copyDiskTo(run: Run, snapshotId: string): Promise<void> {
   const folder = await run.services.snapshots.begin(snapshotId, "disk");
   await run.runtimeSnapshots.copyDisk(run.instanceId, folder, run.signal);
@@ -32,6 +38,7 @@ export async function copyDiskTo(run: Run, snapshotId: string): Promise<void> {
 
 /** Gives a snapshot a durable copy of the disk of an instance that is at rest. */
 export async function sealDiskInto(run: Run, snapshot: Snapshot): Promise<void> {
+  await checkRoomForCopy(run);
   await copyDiskTo(run, snapshot.snapshotId);
   await run.services.snapshots.seal(snapshot, "disk");
 }

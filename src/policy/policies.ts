@@ -1,5 +1,6 @@
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { enforceDeadlines } from "./deadlines.js";
+import { watchDiskSpace } from "./disk-space.js";
 import { resumeDrained } from "./drain.js";
 import { type Context, degrade, repeat, TICK_MS } from "./repeat.js";
 import { prune } from "./retention.js";
@@ -21,10 +22,10 @@ export async function startPolicies(context: Context, eventRetentionMs: number):
   supervise(context);
   void resumeDrained(context);
   void enforceDeadlines(context);
+  void watchDiskSpace(context);
 
   void repeat(context, "sweep", MINUTE_MS, () => sweep(context));
   void repeat(context, "journal", MINUTE_MS, reportDamagedRows(context));
-  void repeat(context, "disk reserve", TICK_MS, () => services.capacity.adjustReserve());
   void repeat(context, "firewall", 2 * TICK_MS, () => repairFirewall(context));
   const pruneGapMs = Math.min(HOUR_MS, eventRetentionMs);
   void repeat(context, "retention", pruneGapMs, () => prune(services, eventRetentionMs));

@@ -1,8 +1,6 @@
 import { expect, test } from "vitest";
-import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
 import { nodeForTest } from "../support/fixtures.js";
-import { pidsOf } from "../support/host.js";
 import { startNode } from "../support/node.js";
 import { runServer } from "../support/workload.js";
 

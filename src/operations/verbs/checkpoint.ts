@@ -10,7 +10,13 @@ import {
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { idOf } from "../../journal/records.js";
-import { abandonCapture, copyAtRest, copyDiskTo, saveMemory } from "../capture.js";
+import {
+  abandonCapture,
+  checkRoomForCopy,
+  copyAtRest,
+  copyDiskTo,
+  saveMemory,
+} from "../capture.js";
 import { hasHook, quiesce, runPostRestoreHook, wasRunning } from "../hooks.js";
 import type { Run } from "../run.js";
 import { sandboxOf } from "../sandboxes.js";
@@ -98,6 +104,7 @@ function admit(admission: Admission, idOrName: string, live: boolean): void {
 
 /** The workload stands still for this step alone. What it writes is synced afterwards. */
 async function capture(run: Run): Promise<void> {
+  await checkRoomForCopy(run);
   const frozenAt = performance.now();
   await saveMemory(run);
   await copyDiskTo(run, run.notes.snapshotId);
