@@ -23,8 +23,11 @@ export const start = defineVerb({
       name: provision.name,
       async run(run) {
         await provision.run(run);
-        if (await hasSurvived(run)) await letGoOn(run, "failed-pause");
-        else pinBundle(run);
+        if (!(await hasSurvived(run))) return pinBundle(run);
+        await letGoOn(run, "failed-pause");
+        // The sandbox is adopted here, because a boot step that fails would release it.
+        await coldBoot(run);
+        run.replan();
       },
     },
     { name: "boot", run: coldBoot },
