@@ -1,13 +1,17 @@
 import { defineConfig } from "vitest/config";
 
+/** It simulates the host, so it needs no root. */
+const MODEL = "test/model/*.test.ts";
+
 export default defineConfig({
   test: {
     projects: [
-      { test: { name: "quick", include: ["src/**/*.test.ts"], testTimeout: 60_000 } },
+      { test: { name: "quick", include: ["src/**/*.test.ts", MODEL], testTimeout: 60_000 } },
       {
         test: {
           name: "system",
           include: ["test/**/*.test.ts"],
+          exclude: [MODEL],
           testTimeout: 300_000,
           hookTimeout: 300_000,
         },

@@ -1,0 +1,225 @@
+import { readFileSync } from "node:fs";
+import { mkdtemp, rename, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { ulid } from "ulid";
+import { afterEach, beforeAll, expect, test } from "vitest";
+import {
+  type Operation,
+  OperationState,
+  InstanceState as State,
+} from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { makeImage } from "../../src/images/make-image.js";
+import { allVerbs } from "../../src/operations/verbs/index.js";
+import { armKillSwitch, crashAt, expectNoOrphans } from "../support/crash.js";
+import { key } from "../support/driver.js";
+import { addBusybox, busyboxImage } from "../support/images.js";
+import { onEachRuntime } from "../support/runtimes.js";
+import { livesOf, NOTING_HOOKS, SESSION } from "../support/session.js";
+
+const MOMENTS = allVerbs.flatMap(({ kind, steps }) =>
+  steps.flatMap(({ name }) => ["before", "after"].map((when) => [when, kind, name])),
+);
+
+/** The steps that no operation has on a runtime that keeps no memory. */
+const NEEDS_MEMORY = /^(checkpoint|create_snapshot) |^resume (stage|roll-back|post-restore-hook)/;
+
+interface Scenario {
+  submit(key: { idempotencyKey: string }): Promise<Operation>;
+  /** Runs once the operation has ended, as DONE or as undone. */
+  check(operation: Operation, isDone: boolean): Promise<void>;
+}
+
+onEachRuntime(({ node, can, settings }) => {
+  beforeAll(() => armKillSwitch(node));
+  afterEach(() => node.destroyAll());
+
+  const network = can.nodeNetwork ? { allowHostPorts: [9] } : undefined;
+  const resources = can.diskQuota ? SESSION.resources : { memMib: 128n };
+  const session = { ...SESSION, resources, network, hooks: NOTING_HOOKS };
+  const stateOf = async (id: string) => (await node.get(id)).state;
+  const NEW_LIFE = expect.any(String);
+
+  async function running() {
+    const instanceId = await node.run(await busyboxImage(), session);
+    const [life] = await livesOf(node, instanceId);
+    return { instanceId, life };
+  }
+
+  /** An image that the node does not have yet. */
+  async function newImage() {
+    const layout = await mkdtemp(join(node.dir, "image-"));
+    const image = await makeImage(layout, "latest", async (rootfs) => {
+      await addBusybox(rootfs);
+      await writeFile(join(rootfs, "unique"), layout);
+    });
+    const { digest } = JSON.parse(readFileSync(join(layout, "index.json"), "utf8")).manifests[0];
+    const spec = { ...session, instanceId: ulid(), template: { oci: { image, digest } } };
+    return { layout, image, digest, spec, instanceId: spec.instanceId };
+  }
+
+  /** The same process runs on, and is not left quiesced. */
+  async function expectRunningOn(id: string, life: string) {
+    expect(await livesOf(node, id)).toEqual([life]);
+    expect(await node.sh(id, "tail -1 /hooks")).toMatch(/^post /);
+  }
+
+  const capturing = (method: "checkpointInstance" | "createSnapshot") => async () => {
+    const { instanceId, life } = await running();
+    return {
+      submit: (key) => node.api[method]({ instanceId, ...key }),
+      async check() {
+        await expectRunningOn(instanceId, life);
+        // A snapshot is whole, or it is not listed.
+        for (const { snapshotId } of await node.snapshots(instanceId)) {
+          await node.stop(instanceId);
+          await node.resumeSnapshot(snapshotId, { requireMemory: true });
+          await expectRunningOn(instanceId, life);
+        }
+      },
+    } satisfies Scenario;
+  };
+
+  /** For each verb, a situation in which its plan has the step. */
+  const scenarios: Record<string, (step: string) => Promise<Scenario>> = {
+    async pull() {
+      const { image, digest, spec } = await newImage();
+      return {
+        submit: (key) => node.api.pullImage({ image, ...key }),
+        async check(operation) {
+          expect(operation.image?.digest).toBe(digest);
+          expect(await livesOf(node, await node.run(image, spec))).toHaveLength(1);
+        },
+      };
+    },
+
+    async create() {
+      const { spec, instanceId } = await newImage();
+      return {
+        submit: (key) => node.api.createInstance({ spec, ...key }),
+        async check() {
+          await node.start(instanceId);
+          expect(await livesOf(node, instanceId)).toHaveLength(1);
+        },
+      };
+    },
+
+    // A start has all its steps when it retries a create that found no image.
+    async start() {
+      const { layout, spec, instanceId } = await newImage();
+      await rename(layout, `${layout}.away`);
+      await node.settle(node.api.createInstance({ spec, ...key() }));
+      await rename(`${layout}.away`, layout);
+      return {
+        submit: (key) => node.api.startInstance({ instanceId, ...key }),
+        check: async () => expect(await livesOf(node, instanceId)).toHaveLength(1),
+      };
+    },
+
+    async stop() {
+      const { instanceId, life } = await running();
+      return {
+        submit: (key) => node.api.stopInstance({ instanceId, graceSeconds: 60, ...key }),
+        async check() {
+          expect((await node.get(instanceId)).stopReason).toMatchObject({ exitCode: 0 });
+          await node.start(instanceId);
+          expect(await livesOf(node, instanceId)).toEqual([life, NEW_LIFE]);
+        },
+      };
+    },
+
+    async pause() {
+      const { instanceId, life } = await running();
+      return {
+        submit: (key) => node.api.pauseInstance({ instanceId, ...key }),
+        async check(_, isDone) {
+          if (isDone) await node.resume(instanceId);
+          if (can.memorySnapshot || !isDone) await expectRunningOn(instanceId, life);
+          else expect(await livesOf(node, instanceId)).toEqual([life, NEW_LIFE]);
+        },
+      };
+    },
+
+    async resume(step) {
+      const { instanceId, life } = await running();
+      const keepMemory = can.memorySnapshot && step !== "cold-boot";
+      const target = /stage|roll-back/.test(step)
+        ? ({ case: "snapshotId", value: await node.snapshot(instanceId) } as const)
+        : ({ case: "instanceId", value: instanceId } as const);
+      await node.pause(instanceId, { keepMemory });
+      return {
+        submit: (key) => node.api.resumeInstance({ target, ...key }),
+        async check(_, isDone) {
+          if (!isDone) await node.resume(instanceId, { requireMemory: true });
+          if (!keepMemory) return expect(await livesOf(node, instanceId)).toEqual([life, NEW_LIFE]);
+          await expectRunningOn(instanceId, life);
+          expect(await node.sh(instanceId, "grep -c 'post resume' /hooks")).toBe("1");
+        },
+      };
+    },
+
+    checkpoint: capturing("checkpointInstance"),
+    create_snapshot: capturing("createSnapshot"),
+
+    async delete_snapshot() {
+      const { instanceId, life } = await running();
+      const { snapshotId } = await node.pause(instanceId);
+      return {
+        submit: (key) => node.api.deleteSnapshot({ snapshotId, ...key }),
+        async check() {
+          expect(await node.snapshots(instanceId)).toEqual([]);
+          await node.resume(instanceId);
+          expect(await livesOf(node, instanceId)).toEqual([life, NEW_LIFE]);
+        },
+      };
+    },
+
+    async destroy(step) {
+      const { instanceId } = await running();
+      const keepSnapshots = step === "keep-paused-state";
+      if (can.memorySnapshot) await node.snapshot(instanceId);
+      if (keepSnapshots) await node.pause(instanceId);
+      return {
+        submit: (key) => node.api.destroyInstance({ instanceId, keepSnapshots, ...key }),
+        async check() {
+          const kept = await node.snapshots(instanceId);
+          expect(kept).toHaveLength(keepSnapshots && can.memorySnapshot ? 2 : 0);
+          for (const { snapshotId } of kept) await node.deleteSnapshot(snapshotId);
+          expect(settings.engine?.objects(`barista.instance=${instanceId}`) ?? []).toEqual([]);
+        },
+      };
+    },
+  };
+
+  /** The state that each verb leaves when it is finished, and when it is undone. */
+  const OUTCOMES: Record<string, State[]> = {
+    create: [State.CREATED],
+    start: [State.RUNNING],
+    stop: [State.STOPPED],
+    pause: [State.PAUSED, State.RUNNING],
+    resume: [State.RUNNING, State.PAUSED],
+    checkpoint: [State.RUNNING, State.RUNNING],
+    create_snapshot: [State.RUNNING, State.RUNNING],
+    delete_snapshot: [State.PAUSED],
+    destroy: [State.DESTROYED],
+  };
+
+  const moments = MOMENTS.filter(
+    ([, kind, step]) => can.memorySnapshot || !NEEDS_MEMORY.test(`${kind} ${step}`),
+  );
+  test.each(moments)("the node is killed %s %s's step %s", async (when, kind, step) => {
+    const { submit, check } = await scenarios[kind](step);
+    const sameKey = key();
+    const operation = await crashAt(node, `${when} ${kind} ${step}`, () => submit(sameKey));
+
+    const names = operation.steps.map(({ name }) => name);
+    const { pointOfNoReturn = "" } = allVerbs.find((verb) => verb.kind === kind) ?? {};
+    const isDone = names.indexOf(step) > names.indexOf(pointOfNoReturn);
+    expect(operation.error?.message ?? "").toMatch(isDone ? /^$/ : /undone. Try again/);
+    expect(operation.state).toBe(isDone ? OperationState.DONE : OperationState.FAILED);
+    if (operation.instanceId) {
+      expect(await stateOf(operation.instanceId)).toBe(OUTCOMES[kind][isDone ? 0 : 1]);
+    }
+    await expectNoOrphans(node, settings);
+    await check(operation, isDone);
+  });
+});

@@ -1,0 +1,86 @@
+import { create } from "@bufbuild/protobuf";
+import { BaristaError } from "../../src/core/errors.js";
+import {
+  InstanceState,
+  UpdateInstanceRequestSchema,
+} from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { updatePolicy } from "../../src/operations/instance-policy.js";
+import { drain } from "../../src/policy/drain.js";
+import { scrub } from "../../src/policy/scrub.js";
+import { sweep } from "../../src/policy/sweep.js";
+import { track } from "./client.js";
+import { liveInstances, randomPolicy, randomRequest } from "./requests.js";
+import type { Simulation } from "./simulation.js";
+
+/** One thing that happens in a history. It does not wait for what it sets off. */
+export type Action = (simulation: Simulation) => void | Promise<void>;
+
+function submit(simulation: Simulation): void {
+  const { client, node, world } = simulation;
+  const key = `key-${client.keys.size}`;
+  const sent = randomRequest(simulation);
+  client.send(node, sent, key);
+  if (world.random.chance(0.05)) client.send(node, sent, key);
+  if (world.random.chance(0.1)) client.send(node, randomRequest(simulation));
+}
+
+function replay(simulation: Simulation): void {
+  const { client, node, world } = simulation;
+  const [key, known] = world.random.pick([...client.keys].slice(-4)) ?? [];
+  if (!known) return;
+  client.send(node, world.random.chance(0.7) ? known.first : randomRequest(simulation), key);
+}
+
+/** Sets an instance's TTL and deadline. An empty policy lifts both. */
+export function setPolicy({ node, world }: Simulation, instanceId: string, policy: object): void {
+  const paths = ["ttl_seconds", "ttl_action", "deadline", "deadline_action"];
+  const update = create(UpdateInstanceRequestSchema, { instanceId, policy, updateMask: { paths } });
+  world.note(`UPDATE ${instanceId}`);
+  const check = (error: unknown) =>
+    world.demand(error instanceof BaristaError, `An update is refused with ${error}`);
+  track(node, updatePolicy(node.services, update).catch(check));
+}
+
+function update(simulation: Simulation): void {
+  const { world } = simulation;
+  const instanceId = world.random.pick(liveInstances(simulation));
+  if (instanceId) setPolicy(simulation, instanceId, randomPolicy(world));
+}
+
+/** A command runs in each running instance, with its client attached for a while. */
+function use({ node, world, witness }: Simulation): void {
+  for (const [instanceId, state] of witness.states) {
+    if (state !== InstanceState.RUNNING) continue;
+    const call = new AbortController();
+    const fromMs = world.clock.now();
+    const durationMs = world.random.below(1500);
+    world.note(`USE ${instanceId} for ${durationMs} ms`);
+    witness.uses.push({ instanceId, fromMs, toMs: fromMs + durationMs });
+    node.services.activity.hold(instanceId, call.signal);
+    void world.clock.sleep(durationMs).then(() => call.abort("ended"));
+  }
+}
+
+/** Runs one of the node's duties now, so that it meets the operations in progress. */
+const duty =
+  (name: string, work: (simulation: Simulation) => Promise<unknown>): Action =>
+  (simulation) => {
+    const { world, node } = simulation;
+    world.note(name);
+    const check = (error: unknown) =>
+      world.demand(error instanceof BaristaError, `${name} fails with ${error}`);
+    track(node, work(simulation).catch(check));
+  };
+
+export const sweepNow = duty("SWEEP", ({ node }) => sweep(node));
+
+/** What clients and operators do, with weights. */
+export const USES: [number, Action][] = [
+  [62, submit],
+  [6, replay],
+  [4, update],
+  [3, use],
+  [4, sweepNow],
+  [2, duty("DRAIN", ({ node }) => drain(node))],
+  [1, duty("SCRUB", ({ node }) => scrub(node, new Set()))],
+];

@@ -1,0 +1,95 @@
+import type Database from "better-sqlite3";
+import type { Logger } from "pino";
+import { messageOf } from "../../src/core/errors.js";
+import { ALL_STATES } from "../../src/core/states.js";
+import { Journal } from "../../src/journal/journal.js";
+import { idOf } from "../../src/journal/records.js";
+import { directWriter, type Write } from "../../src/journal/writer.js";
+import { Activity } from "../../src/operations/activity.js";
+import { Capacity } from "../../src/operations/capacity.js";
+import { Engine } from "../../src/operations/engine.js";
+import { Sandboxes } from "../../src/operations/sandboxes.js";
+import type { Services } from "../../src/operations/services.js";
+import { allVerbs } from "../../src/operations/verbs/index.js";
+import { startPolicies } from "../../src/policy/policies.js";
+import type { Context } from "../../src/policy/repeat.js";
+import { simulatedChannel } from "./guest.js";
+import { simulatedRuntime } from "./runtime.js";
+import { simulatedImages, simulatedReserve, simulatedSnapshots } from "./stores.js";
+import { MEMORY_MIB, type Witness } from "./witness.js";
+import type { World } from "./world.js";
+
+const EVENT_RETENTION_MS = 5000;
+
+export interface Node extends Context {
+  /** A node takes no requests until its policies have started. */
+  isServing: boolean;
+  /** How many calls of clients it has yet to answer. */
+  openCalls: number;
+}
+
+/** Starts the real engine, journal and policies in the simulated world. */
+export function startNode(world: World, witness: Witness, db: Database.Database): Node {
+  const { clock, random } = world;
+  const journal = openJournal(world, witness, db);
+  const host = { arch: "amd64", cpuClass: world.cpuClass, cpus: 2, memMib: MEMORY_MIB };
+  const runtimes = [true, false].map((keepsMemory) =>
+    simulatedRuntime(world, witness, keepsMemory),
+  );
+  // A channel is told only the token of its instance.
+  const owners = new Map<string | undefined, string>();
+  const ownerOf = (token: string) => {
+    for (const record of owners.has(token) ? [] : journal.read.instances(ALL_STATES)) {
+      owners.set(record.bootstrap?.token, idOf(record));
+    }
+    return owners.get(token) ?? "";
+  };
+  const services: Services = {
+    host,
+    clock,
+    log: watchfulLog(world),
+    journal,
+    images: simulatedImages(world),
+    snapshots: simulatedSnapshots(world, witness),
+    sandboxes: new Sandboxes(runtimes, ({ token }) =>
+      simulatedChannel(world, witness, ownerOf(token)),
+    ),
+    capacity: new Capacity(host, 1, journal.read, runtimes, simulatedReserve(world)),
+    activity: new Activity(clock),
+    keptAutomaticSnapshots: 1 + random.below(2),
+  };
+  const engine = new Engine(services, allVerbs);
+  const { signal } = new AbortController();
+  const node = { services, engine, signal, isServing: false, openCalls: 0 };
+  void startPolicies(node, EVENT_RETENTION_MS).then(() => (node.isServing = true));
+  return node;
+}
+
+function openJournal(world: World, witness: Witness, db: Database.Database): Journal {
+  const writer = directWriter(db);
+  const commit = (writes: Write[]) => {
+    // The direct writer has done its work by the time that it returns.
+    writer.apply(writes).catch((error) => world.demand(false, `SQLite refused a write: ${error}`));
+    witness.afterCommit();
+  };
+  const apply = (writes: Write[]) =>
+    world.call("commit", () => commit(writes), { needs: ["journal"], isExact: true });
+  const makeRoom = async () => world.random.chance(0.3);
+  const journal = new Journal(db, { ...writer, apply }, world.clock, makeRoom);
+
+  let announced = journal.read.lastCursor();
+  return journal.on("event", ({ cursor }) => {
+    world.demand(cursor === ++announced, `Event ${cursor} is announced out of order.`);
+    world.demand(cursor <= witness.lastCursor, `Event ${cursor} is announced and not stored.`);
+  });
+}
+
+/** The node logs what it catches, and some of that can only be a bug. */
+function watchfulLog(world: World): Logger {
+  const write = ({ error, err }: { error?: string; err?: unknown }) => {
+    const message = messageOf(error ?? err);
+    const isBug = /Invariant broken|Cannot (read|destructure)|is not a function/.test(message);
+    world.demand(!isBug, `The node logged: ${message}`);
+  };
+  return { info() {}, warn: write, error: write } as unknown as Logger;
+}

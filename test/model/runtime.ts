@@ -1,0 +1,173 @@
+import { create } from "@bufbuild/protobuf";
+import { BaristaError } from "../../src/core/errors.js";
+import {
+  ErrorReason,
+  RuntimeCapabilitiesSchema,
+  UsageSchema,
+} from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import type { Runtime, RuntimeSnapshots } from "../../src/runtimes/runtime.js";
+import type { Witness } from "./witness.js";
+import type { Machine, Memory, Outage, World } from "./world.js";
+
+/** Contract B on the world's machines. It tells the witness of all that could cost a session. */
+export function simulatedRuntime(world: World, witness: Witness, keepsMemory: boolean): Runtime {
+  const name = keepsMemory ? "memory" : "plain";
+  const { machines, folders } = world;
+
+  function call<T>(what: string, effect: () => T, signal?: AbortSignal, ...needs: Outage[]) {
+    return world.call(what, effect, { signal, needs: ["substrate", ...needs] });
+  }
+
+  function machineOf(instanceId: string): Machine {
+    const machine = machines.get(instanceId);
+    if (!machine) throw new Error(`${instanceId} has no disk.`);
+    return machine;
+  }
+
+  function folderAt(path: string) {
+    const folder = folders.get(path);
+    if (!folder) throw new Error(`There is no folder ${path}.`);
+    return folder;
+  }
+
+  /** From here on the workload writes to its disk. */
+  function run(machine: Machine, memory: Memory): void {
+    machine.sandbox = { memory, isFrozen: false };
+    machine.needsRelease = true;
+    machine.diskContent = world.next();
+    machine.isSynced = false;
+    machine.image = undefined;
+    machine.lossCause = undefined;
+  }
+
+  function release(instanceId: string): void {
+    const machine = machines.get(instanceId);
+    if (!machine) return;
+    if (machine.sandbox?.memory.exitCode !== undefined) machine.lossCause ??= "an exit";
+    Object.assign(machine, { sandbox: undefined, needsRelease: false, isSynced: true });
+    world.wake();
+  }
+
+  function save(instanceId: string, path: string): void {
+    const machine = machineOf(instanceId);
+    const { sandbox, diskContent } = machine;
+    if (!sandbox) throw new Error("The sandbox has ended.");
+    sandbox.isFrozen = true;
+    if (world.outages.has("disk")) throw new Error("no space left on device");
+    machine.image = { memory: { ...sandbox.memory }, diskContent, cpuClass: world.cpuClass };
+    folderAt(path).image = machine.image;
+    machine.isSynced = true;
+  }
+
+  function restore(instanceId: string, bundleRef: string, path: string): void {
+    const folder = folderAt(path);
+    if (folder.isUsed) {
+      const isAlive = machines.get(instanceId)?.sandbox;
+      world.reach(isAlive ? "a restore adopts its sandbox" : "a restore finds its memory used");
+      if (isAlive) return;
+      throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, "The memory has already run.");
+    }
+    const machine = machineOf(instanceId);
+    const { image } = folder;
+    if (!image || image.damage) throw new Error("The image cannot be read.");
+    witness.beforeRestore(instanceId, machine, image, bundleRef);
+    folder.isUsed = true;
+    run(machine, { ...image.memory });
+    machine.wasBooted = false;
+    machine.isOwed = true;
+    world.wake();
+  }
+
+  function takeDisk(instanceId: string, path: string): void {
+    const machine = machineOf(instanceId);
+    const folder = folderAt(path);
+    if (folder.diskContent === undefined) return;
+    witness.beforeDiskIsReplaced(instanceId, machine);
+    machine.diskContent = folder.diskContent;
+    machine.image = folders.get(path.replace("/disk", "/memory"))?.image;
+    machine.lossCause = machine.image ? undefined : "a rollback to a disk alone";
+    folder.diskContent = undefined;
+  }
+
+  const snapshots: RuntimeSnapshots = {
+    hasBundle: () => true,
+    save: ({ instanceId }, path, signal) =>
+      call(`save ${instanceId} to ${path}`, () => save(instanceId, path), signal),
+    thaw: ({ instanceId }) =>
+      call(`thaw ${instanceId}`, () => {
+        const machine = machines.get(instanceId);
+        if (machine?.sandbox?.isFrozen) run(machine, machine.sandbox.memory);
+      }),
+    restore: ({ instanceId, bundleRef }, path, signal) =>
+      call(
+        `restore ${instanceId} from ${path}`,
+        () => restore(instanceId, bundleRef, path),
+        signal,
+      ),
+    copyDisk(instanceId, path, signal) {
+      const copy = () => {
+        const { sandbox, diskContent } = machineOf(instanceId);
+        world.demand(!sandbox || sandbox.isFrozen, `The disk of ${instanceId} is copied in use.`);
+        folderAt(path).diskContent = diskContent;
+      };
+      return call(`copyDisk ${instanceId} to ${path}`, copy, signal, "disk");
+    },
+    takeDisk: (instanceId, path) =>
+      call(`takeDisk ${instanceId} from ${path}`, () => takeDisk(instanceId, path)),
+  };
+
+  return {
+    name,
+    bundleRef: world.bundleRef,
+    snapshots: keepsMemory ? snapshots : undefined,
+    capabilities: create(RuntimeCapabilitiesSchema, {
+      memorySnapshot: keepsMemory,
+      liveCheckpoint: keepsMemory,
+      nodeNetwork: true,
+      diskQuota: true,
+    }),
+    probe: () => call("probe", () => name),
+    create({ instanceId }, signal) {
+      const make = () => {
+        if (machines.has(instanceId)) return;
+        const empty = { diskContent: world.next(), isSynced: true, isOwed: false };
+        machines.set(instanceId, {
+          ...empty,
+          runtime: name,
+          needsRelease: false,
+          wasBooted: false,
+        });
+      };
+      return call(`create ${instanceId}`, make, signal, "disk");
+    },
+    boot({ instanceId, bundleRef }, signal) {
+      const boot = () => {
+        const machine = machineOf(instanceId);
+        if (machine.sandbox) return;
+        witness.onMemoryLost(instanceId);
+        run(machine, { bundleRef, isQuiesced: false });
+        machine.wasBooted = true;
+        machine.isOwed = false;
+      };
+      return call(`boot ${instanceId}`, boot, signal);
+    },
+    isAlive: (instanceId) =>
+      call(`isAlive ${instanceId}`, () => !!machines.get(instanceId)?.sandbox),
+    release: (instanceId) => call(`release ${instanceId}`, () => release(instanceId)),
+    destroy: (instanceId) =>
+      call(`destroy ${instanceId}`, () => {
+        witness.beforeDiskIsDeleted(instanceId);
+        release(instanceId);
+        machines.delete(instanceId);
+      }),
+    list: () =>
+      call(`list ${name}`, () =>
+        [...machines]
+          .filter(([, { runtime }]) => runtime === name)
+          .map(([instanceId, { needsRelease }]) => ({ instanceId, hasSandbox: needsRelease })),
+      ),
+    connect: () => Promise.reject(new Error("The simulated guest needs no connection.")),
+    usage: (instanceId) => call(`usage ${instanceId}`, () => create(UsageSchema)),
+    async close() {},
+  };
+}

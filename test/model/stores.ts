@@ -1,0 +1,89 @@
+import { create } from "@bufbuild/protobuf";
+import { BaristaError } from "../../src/core/errors.js";
+import { ErrorReason, SizeSchema } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import type { StoredImage } from "../../src/images/image-store.js";
+import type { Capacity } from "../../src/operations/capacity.js";
+import type { Services } from "../../src/operations/services.js";
+import type { Witness } from "./witness.js";
+import type { World } from "./world.js";
+
+export const DIGEST = `sha256:${"0".repeat(64)}`;
+const DISK_BYTES = 2 ** 40;
+
+export function simulatedSnapshots(world: World, witness: Witness): Services["snapshots"] {
+  const { folders } = world;
+  const write = <T>(name: string, effect: () => T, signal?: AbortSignal) =>
+    world.call(name, effect, { signal, needs: ["disk"] });
+
+  return {
+    folder: (id, part) => `${id}/${part}`,
+    list: () => world.call("list snapshots", () => snapshotIdsIn(world)),
+    begin: (id, part) =>
+      write(`begin ${id}/${part}`, () => {
+        folders.set(`${id}/${part}`, { isSealed: false });
+        return `${id}/${part}`;
+      }),
+    seal: ({ snapshotId }, part) =>
+      write(`seal ${snapshotId}/${part}`, () => {
+        const folder = folders.get(`${snapshotId}/${part}`);
+        if (!folder) throw new Error("There is no folder to seal.");
+        folder.isSealed = true;
+      }),
+    copy(fromId, toId, part, signal) {
+      const copy = () =>
+        void folders.set(`${toId}/${part}`, {
+          isSealed: false,
+          ...folders.get(`${fromId}/${part}`),
+        });
+      return write(`copy ${fromId}/${part} to ${toId}`, copy, signal);
+    },
+    check: (id, part, depth) =>
+      world.call(`check ${id}/${part}, ${depth}`, () => {
+        const folder = folders.get(`${id}/${part}`);
+        const damage = folder?.isSealed ? folder.image?.damage : "plain";
+        if (!damage || (damage === "subtle" && depth === "quick" && !folder?.isDoubted)) return;
+        if (folder) folder.isDoubted = true;
+        throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, `${id}/${part} is damaged.`);
+      }),
+    isUsed: (id) => world.call(`isUsed ${id}`, () => !!folders.get(`${id}/memory`)?.isUsed),
+    size: (id) => world.call(`size ${id}`, () => create(SizeSchema)),
+    remove: (id) =>
+      world.call(`remove ${id}`, () => {
+        witness.beforeSnapshotIsRemoved(id);
+        for (const path of [`${id}/memory`, `${id}/disk`]) {
+          const folder = folders.get(path);
+          if (folder) world.removedFolders.set(path, folder);
+          folders.delete(path);
+        }
+      }),
+  };
+}
+
+export function snapshotIdsIn({ folders }: World): string[] {
+  return [...new Set([...folders.keys()].map((path) => path.replace(/\/.*/, "")))];
+}
+
+/** There is one image, and each node has to pull it. */
+export function simulatedImages(world: World): Services["images"] {
+  const config = { entrypoint: [], cmd: ["work"], env: {}, workdir: "/", user: "" };
+  const image: StoredImage = { digest: DIGEST, rootfs: "", sizeBytes: 0, config };
+  let stored: StoredImage | undefined;
+  return {
+    get: async () => stored,
+    list: async () => (stored ? [stored] : []),
+    pull: (_, { signal }) =>
+      world.call("pull", () => (stored = image), { signal, needs: ["disk"] }),
+  };
+}
+
+export function simulatedReserve(world: World): Capacity["reserve"] {
+  let reservedBytes = 0;
+  const freeBytes = () => (world.outages.has("disk") ? 0 : DISK_BYTES - reservedBytes);
+  return {
+    space: () => ({ totalBytes: DISK_BYTES, freeBytes: freeBytes(), reservedBytes }),
+    async resize(wanted) {
+      const bytes = Math.min(wanted(), reservedBytes + freeBytes());
+      if (bytes !== reservedBytes) await world.call("resize", () => (reservedBytes = bytes));
+    },
+  };
+}

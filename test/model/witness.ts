@@ -1,0 +1,245 @@
+import { fromBinary } from "@bufbuild/protobuf";
+import { timestampMs } from "@bufbuild/protobuf/wkt";
+import { required } from "../../src/core/required.js";
+import { hasEnded } from "../../src/core/states.js";
+import {
+  type Event,
+  EventType,
+  OperationState,
+  PauseInstanceRequestSchema,
+  ResumeInstanceRequestSchema,
+  type Snapshot,
+  SnapshotKind,
+  SnapshotOrigin,
+  InstanceState as State,
+} from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import type { Queries } from "../../src/journal/queries.js";
+import type { OperationRecord } from "../../src/journal/records.js";
+import { isLegal, TAKES_MEMORY } from "./state-machine.js";
+import type { Image, Machine, World } from "./world.js";
+
+export const MEMORY_MIB = 1024;
+
+/** A stretch of time in which a client used an instance. */
+export interface Use {
+  instanceId: string;
+  fromMs: number;
+  toMs: number;
+}
+
+/** Holds the invariants that are true at every moment. It sees each commit, and each risky effect. */
+export class Witness {
+  readonly states = new Map<string, State>();
+  /** The operations that have not ended, each as it was admitted. */
+  readonly open = new Map<string, OperationRecord>();
+  /** The instances that someone has asked to destroy, whatever came of it. */
+  readonly condemned = new Set<string>();
+  /** Likewise, the snapshots that someone has asked to delete. */
+  readonly unwanted = new Set<string>();
+  readonly uses: Use[] = [];
+  lastCursor = 0n;
+  readonly #memMib = new Map<string, number>();
+  readonly #hasHadDisk = new Set<string>();
+  readonly #ended = new Set<string>();
+  readonly #degraded = new Set<string>();
+
+  constructor(
+    private readonly world: World,
+    readonly read: Queries,
+  ) {}
+
+  afterCommit(): void {
+    const { world } = this;
+    for (const event of this.read.eventsAfter(this.lastCursor, "", -1)) {
+      const { cursor, type, opId, instanceId, message } = event;
+      world.demand(cursor === ++this.lastCursor, `Event ${cursor} does not follow the last one.`);
+      world.demand(!this.#ended.has(opId), `Operation ${opId} goes on after its end.`);
+      if (opId && !this.open.has(opId)) this.#onAdmitted(this.read.operation(opId));
+      world.note(`  ${EventType[type]} ${instanceId} ${message || State[event.state]}`);
+      if (type === EventType.STATE_CHANGED) this.#onState(event);
+      if (type === EventType.DEGRADATION) this.#degraded.add(opId);
+      if (type === EventType.OPERATION_PROGRESS && ["done", "failed"].includes(message)) {
+        this.#onEnded(this.read.operation(opId));
+      }
+    }
+    const busy = [...this.open.values()].flatMap(({ operation }) => operation.instanceId || []);
+    world.demand(new Set(busy).size === busy.length, "An instance has two open operations.");
+  }
+
+  /** The memory that goes with the instance's disk is given up. */
+  onMemoryLost(instanceId: string): void {
+    const { world } = this;
+    const machine = world.machines.get(instanceId);
+    if (!machine?.isOwed) return;
+    const { image } = machine;
+    const cause =
+      machine.lossCause ??
+      (this.condemned.has(instanceId) ? "a destroy" : undefined) ??
+      (image?.damage && `${image.damage} damage`) ??
+      (image && image.cpuClass !== world.cpuClass ? "another processor" : undefined);
+    world.demand(cause, `${instanceId} loses its memory for no cause.`);
+    world.reach(`memory is lost to ${cause}`);
+  }
+
+  beforeRestore(instanceId: string, machine: Machine, image: Image, bundleRef: string): void {
+    const { world } = this;
+    const demand = (holds: boolean, what: string) =>
+      world.demand(holds, `The memory of ${instanceId} ${what}.`);
+    demand(machine.sandbox?.isFrozen !== false, "is restored while it runs");
+    demand(image.diskContent === machine.diskContent, "runs twice, or on a disk not its own");
+    demand(image.cpuClass === world.cpuClass, "is restored on another processor");
+    demand(image.memory.bundleRef === bundleRef, "is restored with another bundle");
+    world.reach(bundleRef === world.bundleRef ? "a restore" : "a restore after an upgrade");
+  }
+
+  mayLackDisk(instanceId: string): boolean {
+    return this.condemned.has(instanceId) || !this.#hasHadDisk.has(instanceId);
+  }
+
+  beforeDiskIsDeleted(instanceId: string): void {
+    const mayGo = this.mayLackDisk(instanceId);
+    this.world.demand(mayGo, `The disk of ${instanceId} is deleted without a destroy.`);
+  }
+
+  beforeDiskIsReplaced(instanceId: string, { diskContent, sandbox }: Machine): void {
+    const { world } = this;
+    const isKept = this.read.snapshots(instanceId).some(({ snapshot }) => {
+      const folder = world.folders.get(`${snapshot.snapshotId}/disk`);
+      return folder?.isSealed && folder.diskContent === diskContent;
+    });
+    world.demand(isKept, `A rollback discards the disk of ${instanceId}.`);
+    world.demand(!sandbox, `The disk of ${instanceId} is replaced under its sandbox.`);
+    world.reach("a rollback");
+  }
+
+  beforeSnapshotIsRemoved(snapshotId: string): void {
+    const listed = this.read.findSnapshot(snapshotId)?.snapshot;
+    const mayGo = !listed || this.#isGivenUp(listed);
+    this.world.demand(mayGo, `The files of the listed snapshot ${snapshotId} are removed.`);
+  }
+
+  /** A listed snapshot has durable files, and its memory and its disk go together. */
+  checkFiles(snapshot: Snapshot): void {
+    const { snapshotId, origin, kind } = snapshot;
+    if (this.#isGivenUp(snapshot)) return;
+    const { world } = this;
+    const [memory, disk] = ["memory", "disk"].map((it) => world.folders.get(`${snapshotId}/${it}`));
+    const demand = (holds: unknown, what: string) =>
+      world.demand(holds, `Snapshot ${snapshotId} ${what}.`);
+    if (origin === SnapshotOrigin.PAUSE) {
+      const isCopyOfDeleted = disk && !memory?.image;
+      if (kind === SnapshotKind.DISK_ONLY || isCopyOfDeleted) return;
+      demand(memory?.isSealed && memory.image, "has no durable memory");
+      return;
+    }
+    demand(disk?.isSealed && disk.diskContent, "has no durable disk");
+    if (origin === SnapshotOrigin.REQUESTED && kind === SnapshotKind.MEMORY_AND_DISK) {
+      demand(memory?.isSealed && memory.image, "has no durable memory");
+    }
+    if (!memory?.image) return;
+    demand(memory.image.diskContent === disk?.diskContent, "pairs memory with another disk");
+  }
+
+  #isGivenUp({ snapshotId, instanceId }: Snapshot): boolean {
+    return this.unwanted.has(snapshotId) || this.condemned.has(instanceId);
+  }
+
+  #onAdmitted(record: OperationRecord): void {
+    const { world } = this;
+    const { operation, notes, request } = record;
+    const { kind, opId, instanceId } = operation;
+    this.open.set(opId, record);
+    world.note(`  admitted ${kind} ${instanceId} ${notes.trigger}`);
+    if (notes.trigger) world.reach(`${kind} for ${notes.trigger}`);
+    if (notes.trigger === "the TTL") this.#checkIdleTime(record);
+    if (kind === "destroy") this.condemned.add(instanceId);
+    if (kind === "delete_snapshot") this.unwanted.add(notes.snapshotId);
+
+    const machine = world.machines.get(instanceId);
+    if (!machine) return;
+    if (kind === "stop" && notes.stopReason?.requested) machine.lossCause ??= "a stop";
+    if (kind === "pause") {
+      const { keepMemory = true } = fromBinary(PauseInstanceRequestSchema, request);
+      if (!keepMemory || machine.runtime === "plain") machine.lossCause ??= "a disk-only pause";
+    }
+    const pausedIn = kind === "delete_snapshot" && this.read.instance(instanceId).pauseSnapshotId;
+    if (pausedIn === notes.snapshotId) machine.lossCause ??= "a deleted snapshot";
+  }
+
+  #checkIdleTime({ operation: { instanceId, createdAt } }: OperationRecord): void {
+    const atMs = timestampMs(required(createdAt, "a time"));
+    const ttlMs = Number(this.read.instance(instanceId).instance.policy?.ttlSeconds) * 1000;
+    const uses = this.uses.filter((use) => use.instanceId === instanceId && use.fromMs < atMs);
+    const wasIdle = ttlMs > 0 && uses.every(({ toMs }) => toMs + ttlMs <= atMs);
+    this.world.demand(wasIdle, `The TTL of ${instanceId} fires early.`);
+  }
+
+  #onState({ instanceId, opId, state, stopReason }: Event): void {
+    const { world, states } = this;
+    const from = states.get(instanceId) ?? State.UNSPECIFIED;
+    const change = `${State[from]} to ${State[state]}`;
+    world.demand(isLegal(from, state), `${instanceId} goes from ${change}.`);
+    world.reach(change);
+    states.set(instanceId, state);
+    if (state === State.CREATED || state === State.RUNNING) this.#hasHadDisk.add(instanceId);
+    if (state === State.CREATING) {
+      this.#memMib.set(
+        instanceId,
+        Number(this.read.instance(instanceId).instance.resources.memMib),
+      );
+    }
+
+    let promisedMib = 0;
+    for (const [id, its] of states)
+      promisedMib += TAKES_MEMORY.has(its) ? (this.#memMib.get(id) ?? 0) : 0;
+    world.demand(promisedMib <= MEMORY_MIB, `${promisedMib} MiB of memory are promised.`);
+
+    const machine = world.machines.get(instanceId);
+    if (machine && state === State.RUNNING) machine.isOwed = true;
+    const { operation, notes } = this.read.operation(opId);
+    // The memory of a rollback that failed half-way is in snapshots, and the operation says so.
+    if (machine && notes.workingCopyId && operation.degraded.includes("before the rollback")) {
+      if (state !== State.RUNNING && state !== State.PAUSED)
+        machine.lossCause ??= "a failed rollback";
+    }
+    if (state !== State.STOPPED) return;
+    this.onMemoryLost(instanceId);
+    world.demand(
+      stopReason?.requested || stopReason?.detail,
+      `${instanceId} stops with no reason.`,
+    );
+  }
+
+  #onEnded({ operation }: OperationRecord): void {
+    const { world } = this;
+    const { opId, kind, instanceId, degraded, state, error } = operation;
+    const admitted = required(this.open.get(opId), "an open operation");
+    this.open.delete(opId);
+    this.#ended.add(opId);
+    world.note(`  ended ${kind} ${instanceId} ${error?.message ?? ""}`);
+    world.reach(`${kind} ${OperationState[state]}`);
+    const demand = (holds: unknown, what: string) =>
+      world.demand(holds, `The ${kind} of ${instanceId} ${what}.`);
+    demand(hasEnded(operation), "is announced as ended, and is not");
+    demand(!degraded || this.#degraded.has(opId), "is degraded with no event");
+    demand(degraded || !this.#degraded.has(opId), "has a degradation only as an event");
+    if (error?.message.startsWith("Cancelled")) world.reach("a destroy cancels an operation");
+    if (error?.message.includes("restarted")) world.reach("an interrupted operation is undone");
+
+    const made = this.read.findSnapshot(operation.snapshotId)?.snapshot;
+    if (made) this.checkFiles(made);
+    const machine = world.machines.get(instanceId);
+    const now = this.states.get(instanceId);
+    if (kind === "resume" && now === State.RUNNING && machine?.wasBooted) {
+      const { requireMemory } = fromBinary(ResumeInstanceRequestSchema, admitted.request);
+      demand(!requireMemory, "boots afresh, though it required memory");
+      demand(degraded.includes("cold boot"), "boots afresh and does not say so");
+      world.reach("a resume falls back to a cold boot");
+    }
+    if (state !== OperationState.DONE) return;
+    if (kind === "destroy") demand(!machine, "is done, and the disk is there");
+    if (kind === "pause" || kind === "stop") {
+      demand(!machine?.needsRelease, "is done, and the sandbox is there");
+    }
+  }
+}

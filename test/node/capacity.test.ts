@@ -1,0 +1,109 @@
+import { statfsSync, statSync } from "node:fs";
+import { availableParallelism, totalmem } from "node:os";
+import { join } from "node:path";
+import { Code } from "@connectrpc/connect";
+import { afterEach, expect, test } from "vitest";
+import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { eventually, key, refusal } from "../support/driver.js";
+import { nodeForFile, nodeForTest } from "../support/fixtures.js";
+import { heldFor } from "../support/host.js";
+import { busyboxImage } from "../support/images.js";
+import { livesOf, runSession, SESSION } from "../support/session.js";
+
+const MIB = 1 << 20;
+const EXHAUSTED = { code: Code.ResourceExhausted, reason: "RESOURCES_EXHAUSTED" };
+
+// Two sessions of 128 MiB fit in the 300 that may be promised, though not in the 200 that there are.
+const node = await nodeForFile({ args: ["--memory-mib", "200", "--overcommit", "1.5"] });
+const image = await busyboxImage();
+const create = () => node.create(image, SESSION);
+const leftMib = async () => Number((await node.api.getNodeInfo({})).allocatableResources.memMib);
+
+afterEach(() => node.destroyAll());
+
+test("by default the totals are the host's, and its memory may be promised twice", async () => {
+  const plain = await nodeForTest();
+  const { totalResources, allocatableResources } = await plain.api.getNodeInfo({});
+  const { blocks, bsize } = statfsSync(plain.dataDir);
+  const [vcpu, memMib] = [availableParallelism(), BigInt(Math.floor(totalmem() / MIB))];
+  const diskMib = BigInt(Math.floor((blocks * bsize) / MIB));
+  expect(totalResources).toMatchObject({ vcpu, memMib, diskMib });
+  expect(allocatableResources).toMatchObject({ vcpu, memMib: 2n * memMib });
+  expect(allocatableResources.diskMib).toBeGreaterThan(0n);
+  expect(allocatableResources.diskMib).toBeLessThan(diskMib);
+});
+
+test("an instance counts against memory only while it runs", async () => {
+  const id = await create();
+  const seen = [await leftMib()];
+  for (const verb of ["start", "checkpoint", "pause", "resume", "stop", "start", "destroy"]) {
+    await node[verb](id);
+    seen.push(await leftMib());
+  }
+  expect(seen).toEqual([300, 172, 172, 300, 172, 300, 172, 300]);
+  expect((await node.api.getNodeInfo({})).totalResources.memMib).toBe(200n);
+});
+
+test("a start, resume or rollback that does not fit changes nothing, and works once there is room", async () => {
+  const [created, paused] = [await create(), await runSession(node)];
+  const lives = await livesOf(node, paused);
+  await node.pause(paused);
+  const snapshotId = await node.snapshot(paused);
+  const [first] = await Promise.all([runSession(node), runSession(node)]);
+
+  const everything = () => Promise.all([node.api.listInstances({}), node.snapshots("")]);
+  const before = await everything();
+  const resume = { target: { case: "instanceId", value: paused } as const, ...key() };
+  for (const call of [
+    () => node.start(created),
+    () => node.api.resumeInstance(resume),
+    () => node.resumeSnapshot(snapshotId),
+  ]) {
+    expect(await refusal(call())).toEqual({
+      ...EXHAUSTED,
+      message: expect.stringContaining("needs 128 MiB of memory, and 44 MiB are left"),
+    });
+  }
+  expect(await everything()).toEqual(before);
+  expect([heldFor(created), heldFor(paused)]).toEqual([[], []]);
+
+  await node.stop(first, 0);
+  await node.done(node.api.resumeInstance(resume));
+  expect(await livesOf(node, paused)).toEqual(lives);
+});
+
+test("of starts that race for the last room, only as many as fit are accepted", async () => {
+  const ids = await Promise.all([1, 2, 3, 4].map(create));
+  const results = await Promise.allSettled(ids.map((id) => node.start(id)));
+  const refused = results.filter(({ status }) => status === "rejected");
+  expect(refused).toMatchObject([1, 2].map(() => ({ reason: { code: EXHAUSTED.code } })));
+  expect(await leftMib()).toBe(44);
+});
+
+test("the disk reserve grows with what runs, holds real blocks, and is given back", async () => {
+  const untilReserved = (mib: number) =>
+    eventually(async () => Number((await node.api.getDiskUsage({})).reservedBytes) === mib * MIB);
+  // Each session needs its 128 MiB and 192 more for its image, and the journal needs 32.
+  const [first, second] = await Promise.all([runSession(node), runSession(node)]);
+  await untilReserved(672);
+  expect(statSync(join(node.dataDir, "reserve")).blocks * 512).toBeGreaterThanOrEqual(672 * MIB);
+
+  await node.pause(first);
+  await untilReserved(352);
+  await node.stop(second, 0);
+  await untilReserved(0);
+  await node.resume(first);
+  await untilReserved(352);
+});
+
+test("a start is refused if the disk could not take the instance's pause", async () => {
+  const memMib = (await node.api.getNodeInfo({})).totalResources.diskMib;
+  const roomy = await nodeForTest({ args: ["--memory-mib", String(memMib)] });
+  const id = await roomy.create(image, { resources: { ...SESSION.resources, memMib } });
+  expect(await refusal(roomy.start(id))).toEqual({
+    ...EXHAUSTED,
+    message: expect.stringMatching(/disk .* MiB short/),
+  });
+  expect((await roomy.get(id)).state).toBe(InstanceState.CREATED);
+  expect((await roomy.api.getDiskUsage({})).reservedBytes).toBe(0n);
+});

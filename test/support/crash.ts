@@ -1,0 +1,74 @@
+import { once } from "node:events";
+import { existsSync, readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { expect } from "vitest";
+import { ALL_STATES } from "../../src/core/states.js";
+import { InstanceState, type Operation } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { run } from "../../src/host/programs.js";
+import { heldFor, pidsOf } from "./host.js";
+import type { TestNode } from "./node.js";
+import type { Provided } from "./runtimes.js";
+
+const KILL_SWITCH = fileURLToPath(new URL("kill-switch.mjs", import.meta.url));
+
+/** Restarts the node so that `crashAt` can be used on it. */
+export async function armKillSwitch(node: TestNode) {
+  const env = { ...node.settings.env, KILL_SWITCH: join(node.dir, "kill-switch") };
+  node.settings = { ...node.settings, env, execArgv: ["--import", KILL_SWITCH] };
+  await node.restart();
+}
+
+/**
+ * Submits a request, has the node die at the moment, and starts another. `submit` is then called
+ * again, as a client that got no answer would, and the operation is returned once it has ended.
+ */
+export async function crashAt(node: TestNode, moment: string, submit: () => Promise<Operation>) {
+  writeFileSync(join(node.dir, "kill-switch"), moment);
+  const died = once(node.process, "exit");
+  const ended = await node.settle(submit()).catch(() => undefined);
+  if (ended) throw new Error(`The operation never came to "${moment}": ${ended.error?.message}`);
+  expect(await died).toEqual([null, "SIGKILL"]);
+  await node.launch();
+  return node.settle(submit());
+}
+
+/** Checks that the host holds for the node exactly what its listings account for. */
+export async function expectNoOrphans(node: TestNode, { engine }: Provided) {
+  const { nodeId } = await node.api.getNodeInfo({});
+  const { instances } = await node.api.listInstances({ states: ALL_STATES.slice(1) });
+  const { snapshots } = await node.api.listSnapshots({});
+  const idsOf = (some: typeof instances) => some.map(({ spec }) => spec?.instanceId ?? "");
+  const existing = instances.filter(({ state }) => state !== InstanceState.DESTROYED);
+  const running = instances.filter(({ state }) => state === InstanceState.RUNNING);
+  const namesIn = (folder: string) => {
+    const path = join(node.dataDir, folder);
+    return existsSync(path) ? readdirSync(path).sort() : [];
+  };
+
+  for (const id of idsOf(instances.slice(-3))) {
+    if (idsOf(running).includes(id)) expect(pidsOf(id)).not.toEqual([]);
+    else expect(heldFor(id)).toEqual([]);
+  }
+  // Used-up memory is removed just after the operation is DONE.
+  const withFiles = snapshots.filter((it) => it.sizeBytes > 0n).map((it) => it.snapshotId);
+  await expect.poll(() => namesIn("snapshots"), { timeout: 30_000 }).toEqual(withFiles.sort());
+  expect(namesIn("images").filter((name) => name.startsWith("unfinished-"))).toEqual([]);
+
+  if (engine) {
+    const containers = engine.docker("ps", "-aq", `--filter=label=barista.node=${nodeId}`);
+    expect(containers.length).toBeLessThanOrEqual(existing.length);
+    return;
+  }
+  expect(idsOf(existing)).toEqual(expect.arrayContaining(namesIn("instances")));
+  for (const id of namesIn("instances")) expect(namesIn(`instances/${id}`)).toEqual(["disk.img"]);
+  const routes = await run("ip", ["route", "show", "root", node.subnet]);
+  expect(routes.match(/ dev bar/g) ?? []).toHaveLength(running.length);
+  const openings = await run("nft", ["list", "set", "inet", `barista_${nodeId}`, "host_ports"]);
+  const allowed = existing.flatMap(({ spec }) => spec?.network?.allowHostPorts ?? []);
+  expect(openings.match(/\d \. \d+/g) ?? []).toHaveLength(allowed.length);
+  const loops = await run("losetup", ["--list", "--output=BACK-FILE"]);
+  expect(loops.split("\n").filter((line) => line.includes(node.dataDir))).toHaveLength(
+    running.length,
+  );
+}
