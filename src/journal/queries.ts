@@ -106,6 +106,10 @@ export class Queries {
     return this.#column("SELECT id FROM operations WHERE finished_ms < ? LIMIT ?", timeMs, limit);
   }
 
+  lastOperationEndMs(): number {
+    return this.#column<number | null>("SELECT max(finished_ms) FROM operations")[0] ?? 0;
+  }
+
   findSnapshot(snapshotId: string): SnapshotRecord | undefined {
     return this.#one(decodeSnapshot, "snapshots WHERE id = ?", snapshotId.toUpperCase());
   }

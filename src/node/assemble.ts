@@ -23,6 +23,7 @@ import { Capacity } from "../operations/capacity.js";
 import { updateFirewall } from "../operations/prepare.js";
 import { Sandboxes } from "../operations/sandboxes.js";
 import type { Services } from "../operations/services.js";
+import { keepStraySnapshots } from "../policy/strays.js";
 import type { Runtime } from "../runtimes/runtime.js";
 import { SnapshotStore } from "../snapshots/snapshot-store.js";
 import type { DataDir } from "./data-dir.js";
@@ -98,6 +99,7 @@ export async function assemble(
     activity: new Activity(systemClock),
     keptAutomaticSnapshots: options.keepAutomaticSnapshots,
   };
+  await keepStraySnapshots(services);
   await updateFirewall(services);
 
   async function close(): Promise<void> {
@@ -110,7 +112,7 @@ export async function assemble(
   return { nodeId, services, close };
 }
 
-/** With an empty journal, the first sweep would take every disk for an orphan. */
+/** A node with an empty journal would give out the addresses, and end the sandboxes, of the old one. */
 async function checkJournalIsThere(dataDir: DataDir): Promise<void> {
   const path = dataDir.file("journal.db");
   if (statSync(path, { throwIfNoEntry: false })?.size) return;

@@ -46,9 +46,10 @@ async function enforce({ services }: Context, record: InstanceRecord, expiry: Ex
       await expiry.act(record, action, ({ tx }) => applies(tx.edit(idOf(record))) && take(tx));
   } else if (leftMs <= 0) {
     await services.journal.commit((tx) => {
-      // An operation in progress may yet leave the instance running.
-      if (!tx.read.openOperationOn(idOf(record)) && !applies(tx.read.instance(idOf(record))))
-        take(tx);
+      const current = tx.read.instance(idOf(record));
+      // An operation in progress, or the end of a drain, may yet leave the instance running.
+      const mayRun = tx.read.openOperationOn(idOf(record)) || current.resumeAtStart;
+      if (!mayRun && !applies(current)) take(tx);
     });
   }
 }

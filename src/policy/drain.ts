@@ -69,18 +69,24 @@ export async function resumeDrained({ services, engine, signal }: Context): Prom
   const trigger = ({ draft }: Admission) => {
     draft.notes.trigger = "the end of the drain";
   };
-  const resuming = read
+  async function resumeOne(value: string): Promise<void> {
+    await engine.idle(value);
+    const { instance, resumeAtStart } = read.instance(value);
+    if (signal.aborted || !resumeAtStart || instance.state !== InstanceState.PAUSED) return;
+    await engine.submit(resume, { target: { case: "instanceId", value } }, { trigger });
+    await engine.idle(value);
+  }
+
+  const ids = read
     .instances(states)
     .filter(({ resumeAtStart }) => resumeAtStart)
-    .map(idOf)
-    .map(async (value) => {
-      await engine.idle(value);
-      if (signal.aborted || read.instance(value).instance.state !== InstanceState.PAUSED) return;
-      await engine
-        .submit(resume, { target: { case: "instanceId", value } }, { trigger })
-        .catch(({ message }) =>
-          degrade(services, value, `it stays paused after the drain: ${message}`),
-        );
-    });
-  await Promise.allSettled(resuming);
+    .map(idOf);
+  const inTurn = pLimit(AT_ONCE);
+  const outcomes = await Promise.allSettled(ids.map((id) => inTurn(resumeOne, id)));
+  // Those that were refused may fit now that the others have given back the space of their images.
+  for (const id of ids.filter((_, at) => outcomes[at]?.status === "rejected")) {
+    await resumeOne(id)
+      .catch(({ message }) => degrade(services, id, `it stays paused after the drain: ${message}`))
+      .catch(() => {});
+  }
 }

@@ -1,4 +1,5 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import pLimit, { type LimitFunction } from "p-limit";
 import type { GuestClient } from "../channel/guest-channel.js";
 import { guestUnreachable } from "../channel/guest-errors.js";
 import { isUp } from "../core/states.js";
@@ -20,12 +21,15 @@ const HEALTH_TIMEOUT_MS = 20_000;
 /** A substrate's view may lag, so one miss does not end an instance. */
 const MISSES_FOR_DEATH = 3;
 
+const AT_ONCE = 8;
+
 const SANDBOX_GONE = { detail: "the sandbox is gone: it was killed, or the host restarted" };
 
 /** Watches each running instance: its workload's exit, its sandbox's death, its readiness and its TTL. */
 export function supervise(context: Context): void {
   const { journal, activity } = context.services;
   const watches = new Map<string, AbortController>();
+  const turns = { substrate: pLimit(AT_ONCE), probe: pLimit(AT_ONCE) };
 
   function update(instanceId: string, state: InstanceState): void {
     watches.get(instanceId)?.abort();
@@ -34,7 +38,11 @@ export function supervise(context: Context): void {
     if (state !== InstanceState.RUNNING || context.signal.aborted) return;
     const watching = new AbortController();
     watches.set(instanceId, watching);
-    new Watch({ ...context, signal: watching.signal }, journal.read.instance(instanceId)).begin();
+    new Watch(
+      { ...context, signal: watching.signal },
+      journal.read.instance(instanceId),
+      turns,
+    ).begin();
   }
 
   journal.on("event", ({ type, instanceId, state }) => {
@@ -68,6 +76,8 @@ class Watch {
   constructor(
     private readonly context: Context,
     private readonly record: InstanceRecord,
+    /** Shared by all watches. Probes have their own turns, so that one that hangs hides no death. */
+    private readonly turns: Record<"substrate" | "probe", LimitFunction>,
   ) {}
 
   get #guest(): GuestClient {
@@ -119,7 +129,8 @@ class Watch {
   }
 
   #isAlive(): Promise<boolean> {
-    return this.context.services.sandboxes.runtimeOf(this.record).isAlive(idOf(this.record));
+    const runtime = this.context.services.sandboxes.runtimeOf(this.record);
+    return this.turns.substrate(() => runtime.isAlive(idOf(this.record)));
   }
 
   /** Asks often at first, since most workloads are soon ready, and seldom once the answer is yes. */
@@ -127,7 +138,11 @@ class Watch {
     const { services, signal } = this.context;
     const { journal, clock } = services;
     const options = { signal, timeoutMs: PROBE_TIMEOUT_MS };
-    const reply = await this.#guest.health({ runReadyCmd: true }, options).catch(() => undefined);
+    const ask = () => {
+      signal.throwIfAborted();
+      return this.#guest.health({ runReadyCmd: true }, options);
+    };
+    const reply = await this.turns.probe(ask).catch(() => undefined);
     if (!reply) return TICK_MS;
     const instanceId = idOf(this.record);
     if (reply.ready !== journal.read.instance(instanceId).instance.ready) {

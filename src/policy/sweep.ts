@@ -3,6 +3,7 @@ import { isUlid } from "../core/ids.js";
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Holding, Runtime } from "../runtimes/runtime.js";
 import type { Context } from "./repeat.js";
+import { isAccountedFor, keepStray, strayIds } from "./strays.js";
 
 /** The states in which an instance has a disk and no sandbox. */
 const AT_REST = [InstanceState.CREATED, InstanceState.PAUSED, InstanceState.STOPPED];
@@ -31,9 +32,13 @@ async function sweepHolding({ services, engine }: Context, runtime: Runtime, hol
   const { instanceId, hasSandbox } = holding;
   if (!isUlid(instanceId)) return;
   const state = services.journal.read.findInstance(instanceId)?.instance.state;
-  const isGone = state === undefined || state === InstanceState.DESTROYED;
-  if (!isGone && !(hasSandbox && AT_REST.includes(state))) return;
+  if (state === undefined) await keepStray(services, "disk of instance", instanceId);
+  const isGone = state === InstanceState.DESTROYED;
+  const isIdle = state === undefined || AT_REST.includes(state);
+  if (!isGone && !(hasSandbox && isIdle)) return;
   await engine.unlessBusy(instanceId, async () => {
+    // The instance may have moved on while the stray was noted.
+    if (services.journal.read.findInstance(instanceId)?.instance.state !== state) return;
     await (isGone ? runtime.destroy(instanceId) : runtime.release(instanceId));
     services.log.info({ instanceId, runtime: runtime.name }, "removed an orphan");
   });
@@ -41,13 +46,8 @@ async function sweepHolding({ services, engine }: Context, runtime: Runtime, hol
 
 async function sweepSnapshot({ services }: Context, snapshotId: string): Promise<void> {
   const { journal, snapshots, log } = services;
-  if (!isUlid(snapshotId) || journal.read.findSnapshot(snapshotId)) return;
-  const isBeingMade = journal.read
-    .openOperations()
-    .some(({ notes }) => [notes.snapshotId, notes.workingCopyId].includes(snapshotId));
-  // The second look catches an operation that ended since the first. A damaged row may be the maker.
-  if (isBeingMade || journal.read.findSnapshot(snapshotId) || journal.read.damagedRows.size > 0)
-    return;
+  if (!isUlid(snapshotId) || isAccountedFor(journal.read, snapshotId)) return;
+  if (strayIds(journal.read).includes(snapshotId)) return;
   await snapshots.remove(snapshotId);
   log.info({ snapshotId }, "removed an orphan");
 }

@@ -41,7 +41,7 @@ export interface Runtime {
   /** Says what an operator should know about the substrate. It throws if that cannot be used. */
   probe(): Promise<string>;
 
-  /** Makes the instance's empty disk, unless it has one. */
+  /** Makes the instance's empty disk, unless it has one. It throws if one that was booted is gone. */
   create(sandbox: Sandbox, signal: AbortSignal): Promise<void>;
 
   /** Starts the guest agent on the instance's disk, unless a sandbox is already running. */

@@ -61,7 +61,14 @@ describe("the server", () => {
       const [trailers] = await once(call.end(Buffer.from(hex, "hex")).resume(), "trailers");
       expect(trailers["grpc-status"]).toBe(String(code));
     }
-    await expect(guest.statPath({})).rejects.toMatchObject({ code: Code.Unimplemented });
+    const unknown = session.request({
+      ":method": "POST",
+      ":path": "/Other",
+      [TOKEN_HEADER]: TOKEN,
+    });
+    expect((await once(unknown.end(), "response"))[0]["grpc-status"]).toBe(
+      String(Code.Unimplemented),
+    );
     expect((await guest.health({})).alive).toBe(true);
   });
 

@@ -6,7 +6,7 @@ import {
   InstanceState,
   TtlAction,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { key, refusal } from "../support/driver.js";
+import { eventually, key, refusal } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { GATE, GATED_CAPTURE, openGate } from "../support/gate.js";
 import { heldFor } from "../support/host.js";
@@ -87,6 +87,16 @@ test("a deadline pauses an instance that is in use, once", async () => {
   expect((await node.get(id)).policy.deadline).toBeUndefined();
   await node.resume(id, { requireMemory: true });
   expect(await livesOf(node, id)).toEqual(lives);
+});
+
+test("a deadline that passes during a drain acts once the instance is back", async () => {
+  const id = await runSession(node);
+  await node.api.drainNode({});
+  const atMs = await setNearDeadline(id, TtlAction.STOP);
+  // The node looks at deadlines once a second.
+  await eventually(() => Date.now() > atMs + 1500);
+  await node.restart();
+  await node.untilState(id, InstanceState.STOPPED);
 });
 
 test("on a paused instance a deadline to stop lapses, and one to destroy acts after a restart", async () => {

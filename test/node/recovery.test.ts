@@ -1,8 +1,17 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync } from "node:fs";
+import {
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+} from "node:fs";
 import { join } from "node:path";
+import { fromBinary, toBinary } from "@bufbuild/protobuf";
 import { ulid } from "ulid";
 import { afterEach, expect, test } from "vitest";
+import { InstanceRecordSchema } from "../../src/gen/barista/journal/v1/journal_pb.js";
 import {
   ErrorReason,
   EventType,
@@ -78,7 +87,11 @@ test("a sweep removes this node's orphans, and nothing that is in use or another
   for (const path of foreign) mkdirSync(path);
 
   await editJournal(node, (db) => {
-    db.prepare("DELETE FROM instances WHERE id = ?").run(orphan);
+    const row = db.prepare("SELECT record FROM instances WHERE id = ?").pluck().get(orphan);
+    const record = fromBinary(InstanceRecordSchema, row);
+    record.instance.state = InstanceState.DESTROYED;
+    const update = db.prepare("UPDATE instances SET state = ?, record = ? WHERE id = ?");
+    update.run(record.instance.state, toBinary(InstanceRecordSchema, record), orphan);
     db.prepare("DELETE FROM snapshots WHERE instance_id = ?").run(orphan);
   });
   // Snapshots are swept last.
@@ -88,6 +101,40 @@ test("a sweep removes this node's orphans, and nothing that is in use or another
   expect(foreign.map(existsSync)).toEqual([true, true]);
   await node.resume(paused, { requireMemory: true });
   expect(await lives()).toEqual(before);
+});
+
+test("an old copy of the journal costs no disk and no snapshot that came after it", async () => {
+  const own = await nodeForTest();
+  const journal = join(own.dataDir, "journal.db");
+  const swapJournal = async (keepAs: string, from = keepAs) => {
+    await own.kill();
+    copyFileSync(journal, `${journal}.${keepAs}`);
+    copyFileSync(`${journal}.${from}`, journal);
+    await own.launch();
+  };
+  await swapJournal("old");
+  const id = await runSession(own);
+  const lives = await livesOf(own, id);
+  const { snapshotId } = await own.pause(id);
+
+  await swapJournal("new", "old");
+  await eventually(() => own.log.includes(`knows nothing of the disk of instance ${id}`));
+  expect(own.log).toContain(`knows nothing of the snapshot ${snapshotId}`);
+  await swapJournal("old", "new");
+  await own.resume(id, { requireMemory: true });
+  expect(await livesOf(own, id)).toEqual(lives);
+});
+
+test("a start does not put an empty disk in the place of a missing one", async () => {
+  const id = await runSession(node);
+  const lives = await livesOf(node, id);
+  await node.stop(id);
+  const disk = inData("instances", id, "disk.img");
+  renameSync(disk, `${disk}.away`);
+  await expect(node.start(id)).rejects.toThrow(/disk.img, is missing/);
+  renameSync(`${disk}.away`, disk);
+  await node.start(id);
+  expect(await livesOf(node, id)).toEqual([...lives, expect.any(String)]);
 });
 
 test("what a drain paused is resumed at the next start, with its memory, and nothing else is", async () => {

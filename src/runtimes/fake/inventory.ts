@@ -50,17 +50,17 @@ export class Inventory {
   }
 
   /** The newest comes first. */
-  async containers(): Promise<Container[]> {
+  async containers(...filters: string[]): Promise<Container[]> {
     const format = `--format={{.Names}} {{.State}} {{.Label "${INSTANCE}"}} {{.Label "${BUNDLE}"}}`;
-    return (await ask(["ps", "--all", this.#mine, format])).map((line) => {
+    return (await ask(["ps", "--all", this.#mine, ...filters, format])).map((line) => {
       const [name = "", state = "", instanceId = "", bundleRef = ""] = line.split(" ");
       return { name, instanceId, bundleRef, isRunning: !AT_REST.includes(state) };
     });
   }
 
   /** After a crash, an instance's container may be followed by the one that it replaces. */
-  async containersOf(instanceId: string): Promise<Container[]> {
-    return (await this.containers()).filter((it) => it.instanceId === instanceId);
+  containersOf(instanceId: string): Promise<Container[]> {
+    return this.containers(`--filter=label=${INSTANCE}=${instanceId}`);
   }
 
   async container(instanceId: string): Promise<Container | undefined> {

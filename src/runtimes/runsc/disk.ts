@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { chmod, mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { remove, renameDurably, syncPath } from "../../host/files.js";
@@ -7,9 +6,8 @@ import type { RunDir } from "./run-dir.js";
 
 export const DISK_FILE = "disk.img";
 
-/** Makes a sparse ext4 image that holds the two folders of an overlay, unless it exists. */
+/** Makes a sparse ext4 image that holds the two folders of an overlay. */
 export async function createDisk(path: string, sizeMib: bigint, signal: AbortSignal) {
-  if (existsSync(path)) return;
   const folder = dirname(path);
   const skeleton = join(folder, "skeleton");
   const draft = `${path}.draft`;

@@ -1,9 +1,12 @@
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { connect } from "node:net";
 import type { Duplex } from "node:stream";
 import { create } from "@bufbuild/protobuf";
 import type { BundleFiles } from "../../bundles/index.js";
+import { BaristaError } from "../../core/errors.js";
 import {
+  ErrorReason,
   RuntimeCapabilitiesSchema,
   type Usage,
   UsageSchema,
@@ -75,8 +78,13 @@ export class RunscRuntime implements Runtime {
     return `gVisor ${version}${needsGuards(release) ? ", an old release that runs with guards" : ""}`;
   }
 
-  create({ instanceId, resources }: Sandbox, signal: AbortSignal): Promise<void> {
-    return createDisk(this.#places.disk(instanceId), resources.diskMib, signal);
+  async create({ instanceId, resources, bundleRef }: Sandbox, signal: AbortSignal): Promise<void> {
+    const disk = this.#places.disk(instanceId);
+    if (existsSync(disk)) return;
+    // Only an instance that was never booted has no bundle, and so nothing on its disk to lose.
+    if (bundleRef === "") return createDisk(disk, resources.diskMib, signal);
+    const message = `The instance's disk, ${disk}, is missing. Put it back, or destroy the instance.`;
+    throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
   }
 
   async boot(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
