@@ -13,7 +13,7 @@ const LAYERS = [
   ["policy"],
   ["operations"],
   ["runtimes"],
-  ["snapshots", "images", "network", "journal", "bundles", "channel"],
+  ["snapshots", "images", "network", "journal", "bundles", "channel", "logs"],
   ["host"],
   ["guest"],
   ["core"],

@@ -3,7 +3,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { invalid } from "../core/errors.js";
 import { newId } from "../core/ids.js";
 import type { ExecFrameSchema as GuestFrameSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import type { ExecFrame, ExecFrameSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { ExecFrame, ExecFrameSchema } from "../gen/barista/node/v1alpha1/processes_pb.js";
 import type { Services } from "../operations/services.js";
 import { guestFailure, reachGuest } from "./guest-access.js";
 import { NODE_STOPPING } from "./shutdown.js";

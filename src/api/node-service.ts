@@ -17,7 +17,9 @@ import * as verbs from "../operations/verbs/index.js";
 import { drain } from "../policy/drain.js";
 import { exec } from "./exec.js";
 import { fileCalls } from "./files.js";
+import { folderCalls } from "./folders.js";
 import { reachGuest } from "./guest-access.js";
+import { listImages } from "./images.js";
 import { listInstances, listSnapshots, present } from "./listings.js";
 import { type Identity, nodeInfo } from "./node-info.js";
 import { callerIsLocal, sendHeaders } from "./server.js";
@@ -35,6 +37,8 @@ export function nodeService(
 ): ServiceImpl<typeof NodeAgent> {
   const { journal, images } = services;
   const { read } = journal;
+
+  const reach = reachGuest.bind(undefined, services);
 
   const submit =
     <Desc extends DescMessage>(verb: Verb<Desc>) =>
@@ -56,6 +60,9 @@ export function nodeService(
       checkImageAccess(request.image, context);
       return submit(verbs.pull)(request);
     },
+    listImages: () => listImages(services),
+    removeImage: submit(verbs.removeImage),
+    collectGarbage: submit(verbs.collectGarbage),
     async createInstance(request, context) {
       const oci = request.spec?.template?.oci;
       if (oci && isLocalForm(oci.image) && !(await images.get(oci.digest).catch(() => undefined))) {
@@ -91,7 +98,8 @@ export function nodeService(
     },
 
     exec: (frames, { signal }) => exec(services, frames, signal),
-    ...fileCalls(reachGuest.bind(undefined, services)),
+    ...fileCalls(reach),
+    ...folderCalls(reach),
   };
 }
 

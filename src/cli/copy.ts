@@ -22,11 +22,11 @@ export async function upload(instance: InstanceHandle, from: string, to: string)
   try {
     const source = await file.stat();
     if (source.isDirectory()) throw folderRefusal(from);
-    const path = fileIn(to, (await instance.stat(to)).isDir, from);
+    const path = fileIn(to, (await instance.files.stat(to)).isDir, from);
     // The mode of a pipe says nothing about what comes through it.
     const mode = source.isFile() ? source.mode & 0o7777 : undefined;
     const content = file.createReadStream({ highWaterMark: 256 << 10 });
-    return { path, bytes: await instance.writeFile(path, content, { mode }) };
+    return { path, bytes: await instance.files.writeFile(path, content, { mode }) };
   } finally {
     await file.close();
   }
@@ -37,7 +37,7 @@ export async function download(
   from: string,
   to: string,
 ): Promise<Copied> {
-  const source = await instance.stat(from);
+  const source = await instance.files.stat(from);
   if (!source.exists) throw notFound(`The instance has no "${from}". Check the path.`);
   if (source.isDir) throw folderRefusal(from);
   const path = fileIn(to, !!(await statIfPresent(to))?.isDirectory(), from);
@@ -45,7 +45,7 @@ export async function download(
 
   let bytes = 0;
   async function* content() {
-    for await (const chunk of instance.createReadStream(from)) {
+    for await (const chunk of instance.files.createReadStream(from)) {
       bytes += chunk.length;
       yield chunk;
     }

@@ -45,12 +45,16 @@ const nextStep: Partial<Record<State, string>> = {
   [State.FAILED]: "Start it again, or destroy it.",
 };
 
+const stepBeforeRollback: typeof nextStep = {
+  [State.RUNNING]: "Pause or stop it first.",
+  [State.FAILED]: "Stop it first.",
+};
+
 /** The state that the verb puts the instance in. It throws if the verb is not legal now. */
 export function beginTransition(instance: Instance, verb: Transition): State {
   const { from, through } = transitions[verb];
   if ((from as State[]).includes(instance.state)) return through;
-  const needsRest = verb === "roll back" && instance.state === State.RUNNING;
-  const advice = needsRest ? "Pause or stop it first." : undefined;
+  const advice = verb === "roll back" ? stepBeforeRollback[instance.state] : undefined;
   throw wrongState(instance, verb, ErrorReason.INVALID_SPEC, advice);
 }
 

@@ -1,6 +1,7 @@
 import { type Timestamp, timestampNow } from "@bufbuild/protobuf/wkt";
 import type { Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { exec } from "./exec.js";
+import { folderCalls } from "./folders.js";
 import type { Handler } from "./grpc.js";
 import { Hooks } from "./hooks.js";
 import type { HostedProcess } from "./hosted-process.js";
@@ -40,6 +41,7 @@ export function guestService(instance: Bootstrap, workload: HostedProcess): Gues
     readFile: (request) => readFile(instance, request),
     writeFile: (frames) => writeFile(instance, frames),
     statPath: ({ path }) => statPath(instance, path),
+    ...folderCalls(instance),
     runHook: (request) => hooks.run(request),
     runRestoreDuties: (request) => runRestoreDuties(request, instance.hostEntropyAndClock),
   };

@@ -16,6 +16,7 @@ import { namesIn, readIfPresent } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { ImageStore } from "../images/image-store.js";
 import { Journal } from "../journal/journal.js";
+import { LogStore } from "../logs/log-store.js";
 import { Network } from "../network/network.js";
 import { Subnet } from "../network/subnet.js";
 import { Activity } from "../operations/activity.js";
@@ -93,6 +94,7 @@ export async function assemble(
     journal,
     images,
     snapshots: new SnapshotStore(dataDir.file("snapshots")),
+    logs: new LogStore(dataDir.file("logs")),
     network,
     sandboxes: new Sandboxes(runtimes, openGuestChannel),
     capacity: new Capacity(host, options.overcommit, journal.read, runtimes, reserve),

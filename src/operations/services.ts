@@ -2,6 +2,7 @@ import type { Logger } from "pino";
 import type { Clock } from "../core/clock.js";
 import type { ImageStore } from "../images/image-store.js";
 import type { Journal } from "../journal/journal.js";
+import type { LogStore } from "../logs/log-store.js";
 import type { Network } from "../network/network.js";
 import type { SnapshotStore } from "../snapshots/snapshot-store.js";
 import type { Activity } from "./activity.js";
@@ -25,6 +26,7 @@ export interface Services {
   journal: Journal;
   images: Pick<ImageStore, "get" | "pull" | "list">;
   snapshots: Pick<SnapshotStore, keyof SnapshotStore>;
+  logs: Pick<LogStore, keyof LogStore>;
   /** Absent if no runtime has the `nodeNetwork` capability. */
   network?: Pick<Network, "subnet" | "allow" | "repair">;
   sandboxes: Sandboxes;

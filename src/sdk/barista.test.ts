@@ -227,7 +227,7 @@ test("a download that ends without its last chunk has failed", async () => {
       yield { data: MIB };
     },
   });
-  await expect(instance.readFile("/half")).rejects.toThrow("incomplete");
+  await expect(instance.files.readFile("/half")).rejects.toThrow("incomplete");
 });
 
 test("a download goes no faster than its reader, and ends when the reader leaves", async () => {
@@ -239,13 +239,13 @@ test("a download goes no faster than its reader, and ends when the reader leaves
       for (; !call.signal.aborted; sentMib++) yield { data: MIB };
     },
   });
-  const stream = instance.createReadStream("/endless");
+  const stream = instance.files.createReadStream("/endless");
   await once(stream, "readable");
   await setTimeout(300);
   expect(sentMib).toBeLessThan(8);
   stream.destroy();
   await ended;
-  const whole = instance.readFile("/endless", { maxBytes: 3 << 20 });
+  const whole = instance.files.readFile("/endless", { maxBytes: 3 << 20 });
   await expect(whole).rejects.toMatchObject({ reason: ErrorReason.RESOURCES_EXHAUSTED });
 });
 
@@ -260,6 +260,6 @@ test("an upload goes no faster than the node, and a refusal ends it", async () =
   async function* endless() {
     for (; ; takenMib++) yield MIB;
   }
-  await expect(instance.writeFile("/file", endless())).rejects.toThrow(/^It is paused.$/);
+  await expect(instance.files.writeFile("/file", endless())).rejects.toThrow(/^It is paused.$/);
   expect(takenMib).toBeLessThan(8);
 });

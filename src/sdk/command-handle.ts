@@ -1,7 +1,8 @@
 import { PassThrough, type Readable, Writable } from "node:stream";
 import { Code } from "@connectrpc/connect";
 import { BaristaError } from "../core/errors.js";
-import { ErrorReason, type ExitStatus } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { ExitStatus } from "../gen/barista/node/v1alpha1/processes_pb.js";
 import { argvOf, type CommandLine } from "./command-line.js";
 import type { Connection } from "./connection.js";
 import { Outbox } from "./outbox.js";

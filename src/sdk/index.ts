@@ -7,7 +7,6 @@ export {
   ErrorReason,
   type Event,
   EventType,
-  type ExitStatus,
   type Instance,
   InstanceState,
   type InstanceStats,
@@ -23,6 +22,7 @@ export {
   SubstrateHealth,
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+export type { ExitStatus } from "../gen/barista/node/v1alpha1/processes_pb.js";
 export {
   Barista,
   type BaristaOptions,

@@ -1,23 +1,9 @@
-import type { Readable } from "node:stream";
-import type {
-  Instance,
-  Operation,
-  Snapshot,
-  StatPathResponse,
-} from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Instance, Operation, Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { CommandHandle, type SpawnOptions } from "./command-handle.js";
 import type { CommandLine } from "./command-line.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { collect, type ExecOptions, type ExecResult } from "./exec.js";
-import {
-  type FileContent,
-  type ReadFileOptions,
-  type ReadOptions,
-  readStream,
-  readWhole,
-  type WriteOptions,
-  write,
-} from "./files.js";
+import { InstanceFiles } from "./instance-files.js";
 import { type OperationOptions, perform } from "./operations.js";
 import { instancePolicy, type PolicyOptions, updateMask } from "./policy.js";
 import { isReady, neverReady, type ReadyOptions, readyOrAtRest } from "./readiness.js";
@@ -61,11 +47,13 @@ export interface UpdateOptions extends PolicyOptions, CallOptions {}
  */
 export class InstanceHandle {
   readonly id: string;
+  readonly files: InstanceFiles;
   readonly #connection: Connection;
 
   /** @internal Use `Barista.run`, `create` or `connect`. */
   constructor(connection: Connection, id: string) {
     this.id = id;
+    this.files = new InstanceFiles(connection, id);
     this.#connection = connection;
   }
 
@@ -178,26 +166,5 @@ export class InstanceHandle {
   /** Starts a command whose input and output are streams. */
   async spawn(command: CommandLine, options: SpawnOptions = {}): Promise<CommandHandle> {
     return new CommandHandle(this.#connection, this.id, command, options);
-  }
-
-  /** Describes what a path leads to. For a missing one, `exists` is false. */
-  stat(path: string, { signal }: CallOptions = {}): Promise<StatPathResponse> {
-    const reply = this.#connection.rpc.statPath({ instanceId: this.id, path }, { signal });
-    return this.#connection.call(reply);
-  }
-
-  /** Reads a file into memory. Here as in the other file calls, a relative path is the workload's. */
-  readFile(path: string, options: ReadFileOptions = {}): Promise<Buffer> {
-    return readWhole(this.#connection, { instanceId: this.id, path }, options);
-  }
-
-  /** Reads a file of any size, only as fast as the stream is read. Destroying it ends the call. */
-  createReadStream(path: string, options: ReadOptions = {}): Readable {
-    return readStream(this.#connection, { instanceId: this.id, path }, options);
-  }
-
-  /** Creates or replaces a file, and gives its length. After a failure the old file is whole. */
-  writeFile(path: string, content: FileContent, options: WriteOptions = {}): Promise<number> {
-    return write(this.#connection, { instanceId: this.id, path }, content, options);
   }
 }

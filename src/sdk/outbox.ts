@@ -1,5 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import type { ExecFrameSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { ExecFrameSchema } from "../gen/barista/node/v1alpha1/processes_pb.js";
 
 type Frame = MessageInitShape<typeof ExecFrameSchema>["frame"];
 

@@ -38,7 +38,7 @@ test("a file goes in and comes out unchanged, with its mode and under its own na
     path: `/root/${name}`,
     bytes: content.length,
   });
-  expect((await box.stat(`/root/${name}`)).mode).toBe(0o750);
+  expect((await box.files.stat(`/root/${name}`)).mode).toBe(0o750);
   expect(await attempt("cp", `box:/root/${name}`, to)).toEqual({ code: 0, stdout: "", stderr: "" });
   expect(content.equals(await readFile(join(to, name)))).toBe(true);
   expect(await modeOf(join(to, name))).toBe(0o750);
@@ -46,7 +46,7 @@ test("a file goes in and comes out unchanged, with its mode and under its own na
 
 test("a download follows a symlink, keeps the old file's mode and never sets setuid", async () => {
   const dir = await newFolder();
-  await box.writeFile("/setuid", "", { mode: 0o4755 });
+  await box.files.writeFile("/setuid", "", { mode: 0o4755 });
   await writeFile(join(dir, "secret"), "old", { mode: 0o600 });
   await symlink("secret", join(dir, "link"));
   await barista("cp", "box:/setuid", join(dir, "link"));
@@ -102,12 +102,12 @@ test("a download that Ctrl-C or the instance's end breaks off leaves the old fil
 });
 
 test("the SDK writes text, reads a part of a file, and tells a missing one", async () => {
-  expect(await box.writeFile("/text", "héllo")).toBe(6);
-  expect(String(await box.readFile("/text", { offset: 1, limit: 2 }))).toBe("é");
-  expect(await box.stat("/text")).toMatchObject({ exists: true, sizeBytes: 6n, mode: 0o644 });
-  expect((await box.stat("/absent")).exists).toBe(false);
-  await expect(box.readFile("/absent")).rejects.toMatchObject({ code: Code.NotFound });
-  const refused = box.writeFile("/absent/file", Buffer.alloc(32 << 20));
+  expect(await box.files.writeFile("/text", "héllo")).toBe(6);
+  expect(String(await box.files.readFile("/text", { offset: 1, limit: 2 }))).toBe("é");
+  expect(await box.files.stat("/text")).toMatchObject({ exists: true, sizeBytes: 6n, mode: 0o644 });
+  expect((await box.files.stat("/absent")).exists).toBe(false);
+  await expect(box.files.readFile("/absent")).rejects.toMatchObject({ code: Code.NotFound });
+  const refused = box.files.writeFile("/absent/file", Buffer.alloc(32 << 20));
   await expect(refused).rejects.toMatchObject({ code: Code.NotFound });
 });
 
@@ -120,18 +120,18 @@ test("an upload whose source fails or is cancelled leaves the old file whole", a
     await then();
   }
   const torn = half(() => Promise.reject(new Error("The tape tore.")));
-  await expect(box.writeFile("/kept/file", torn)).rejects.toThrow("The tape tore.");
+  await expect(box.files.writeFile("/kept/file", torn)).rejects.toThrow("The tape tore.");
   await eventually(async () => (await files()) === 1);
 
   const cancel = new AbortController();
-  const cancelled = box.writeFile(
+  const cancelled = box.files.writeFile(
     "/kept/file",
     half(async () => cancel.abort()),
     cancel,
   );
   await expect(cancelled).rejects.toMatchObject({ code: Code.Canceled });
   const absent = createReadStream(join(node.dir, "absent"));
-  await expect(box.writeFile("/kept/file", absent)).rejects.toThrow(/cannot be read.*ENOENT/);
+  await expect(box.files.writeFile("/kept/file", absent)).rejects.toThrow(/cannot be read.*ENOENT/);
   await eventually(async () => (await files()) === 1);
   expect(await node.sh("box", "cat /kept/file")).toBe("old");
 });

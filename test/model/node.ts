@@ -15,7 +15,7 @@ import { startPolicies } from "../../src/policy/policies.js";
 import type { Context } from "../../src/policy/repeat.js";
 import { simulatedChannel } from "./guest.js";
 import { simulatedRuntime } from "./runtime.js";
-import { simulatedImages, simulatedReserve, simulatedSnapshots } from "./stores.js";
+import { simulatedImages, simulatedLogs, simulatedReserve, simulatedSnapshots } from "./stores.js";
 import { MEMORY_MIB, type Witness } from "./witness.js";
 import type { World } from "./world.js";
 
@@ -51,6 +51,7 @@ export function startNode(world: World, witness: Witness, db: Database.Database)
     journal,
     images: simulatedImages(world),
     snapshots: simulatedSnapshots(world, witness),
+    logs: simulatedLogs(world),
     sandboxes: new Sandboxes(runtimes, ({ token }) =>
       simulatedChannel(world, witness, ownerOf(token)),
     ),

@@ -87,3 +87,9 @@ export function simulatedReserve(world: World): Capacity["reserve"] {
     },
   };
 }
+
+/** The simulated workloads print nothing, but a failure to store their logs must cost no operation. */
+export function simulatedLogs(world: World) {
+  const write = (id: string) => world.call(`logs ${id}`, () => {}, { needs: ["disk"] });
+  return { record: write, remove: write, wakeReaders() {} } as unknown as Services["logs"];
+}

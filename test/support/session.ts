@@ -20,7 +20,12 @@ export const NOTING_HOOKS = {
 
 /** Runs a light workload that has a memory to lose. */
 export async function runSession(node: Driver, spec = {}, request = {}) {
-  return node.run(await busyboxImage(), { ...SESSION, ...spec }, request);
+  const [runtime] = (await node.api.getNodeInfo({})).runtimes;
+  const resources = {
+    ...SESSION.resources,
+    ...(!runtime.capabilities.diskQuota && { diskMib: 0n }),
+  };
+  return node.run(await busyboxImage(), { ...SESSION, resources, ...spec }, request);
 }
 
 /**

@@ -9,6 +9,8 @@
 
 import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { ListDirectoryRequestSchema, ListDirectoryResponseSchema, MakeDirectoryRequestSchema, MakeDirectoryResponseSchema, MakeSymlinkRequestSchema, MakeSymlinkResponseSchema, MovePathRequestSchema, MovePathResponseSchema, RemovePathRequestSchema, RemovePathResponseSchema, WatchPathRequestSchema, WatchPathResponseSchema } from "./folders_pb.js";
+import { file_barista_guest_v1alpha1_folders } from "./folders_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -17,7 +19,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/guest/v1alpha1/guest.proto.
  */
 export const file_barista_guest_v1alpha1_guest: GenFile = /*@__PURE__*/
-  fileDesc("CiJiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2d1ZXN0LnByb3RvEhZiYXJpc3RhLmd1ZXN0LnYxYWxwaGExIsUDCglCb290c3RyYXASDQoFdG9rZW4YASABKAkSDAoEcG9ydBgCIAEoDRIRCglzdGFydF9jbWQYAyADKAkSEQoJcmVhZHlfY21kGAQgAygJEjcKA2VudhgFIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwLkVudkVudHJ5Eg8KB3dvcmtkaXIYBiABKAkSDAoEdXNlchgHIAEoCRIyCgxwcmVfc25hcHNob3QYCCABKAsyHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2sSMgoMcG9zdF9yZXN0b3JlGAkgASgLMhwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rEjsKBWZpbGVzGAogAygLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXAuRmlsZXNFbnRyeRIeChZob3N0X2VudHJvcHlfYW5kX2Nsb2NrGAsgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIicKBEhvb2sSCwoDY21kGAEgAygJEhIKCnRpbWVvdXRfbXMYAiABKA0iJgoNSGVhbHRoUmVxdWVzdBIVCg1ydW5fcmVhZHlfY21kGAEgASgIIskBCg5IZWFsdGhSZXNwb25zZRINCgVhbGl2ZRgBIAEoCBINCgVyZWFkeRgCIAEoCBIWCg5yZWFkeV9jbWRfZXhpdBgDIAEoBRI2ChJsYXN0X3VzZXJfYWN0aXZpdHkYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCmd1ZXN0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3N0YXJ0X2Vycm9yGGQgASgJSgQIBhAHIuUBCglFeGVjRnJhbWUSMgoFc3RhcnQYASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydEgAEg8KBXN0ZGluGAIgASgMSAASEAoGc3Rkb3V0GAMgASgMSAASEAoGc3RkZXJyGAQgASgMSAASMgoGcmVzaXplGAUgASgLMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UZXJtU2l6ZUgAEjIKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXNIAEIHCgVmcmFtZSKJAgoJRXhlY1N0YXJ0EgsKA2NtZBgBIAMoCRI3CgNlbnYYAiADKAsyKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydC5FbnZFbnRyeRIPCgd3b3JrZGlyGAMgASgJEgsKA3B0eRgEIAEoCBIzCgl0ZXJtX3NpemUYBSABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEhUKDXVzZXJfYWN0aXZpdHkYBiABKAgSDAoEdXNlchhkIAEoCRISCgpwcm9jZXNzX2lkGGUgASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJgoIVGVybVNpemUSDAoEcm93cxgBIAEoDRIMCgRjb2xzGAIgASgNIioKCkV4aXRTdGF0dXMSDAoEY29kZRgBIAEoBRIOCgZzaWduYWwYZCABKAUiOgoUU2lnbmFsUHJvY2Vzc1JlcXVlc3QSEgoKcHJvY2Vzc19pZBgBIAEoCRIOCgZzaWduYWwYAiABKAUiFwoVU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlIjkKFFdhdGNoV29ya2xvYWRSZXF1ZXN0Eg4KBm9mZnNldBgBIAEoBBIRCglleGl0X29ubHkYAiABKAgiaQoVV2F0Y2hXb3JrbG9hZFJlc3BvbnNlEg4KBm9mZnNldBgBIAEoBBIOCgZvdXRwdXQYAiABKAwSMAoEZXhpdBgDIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhpdFN0YXR1cyInChNTdG9wV29ya2xvYWRSZXF1ZXN0EhAKCGdyYWNlX21zGAEgASgNIkgKFFN0b3BXb3JrbG9hZFJlc3BvbnNlEjAKBGV4aXQYASABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXMiPgoPUmVhZEZpbGVSZXF1ZXN0EgwKBHBhdGgYASABKAkSDgoGb2Zmc2V0GAIgASgEEg0KBWxpbWl0GAMgASgEIiYKCUZpbGVDaHVuaxIMCgRkYXRhGAEgASgMEgsKA2VvZhgCIAEoCCKWAQoQV3JpdGVGaWxlUmVxdWVzdBIxCgRvcGVuGAEgASgLMiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZU9wZW5IABIPCgVjaHVuaxgCIAEoDEgAEjUKBmNvbW1pdBhkIAEoCzIjLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV3JpdGVDb21taXRIAEIHCgVmcmFtZSINCgtXcml0ZUNvbW1pdCInCglXcml0ZU9wZW4SDAoEcGF0aBgBIAEoCRIMCgRtb2RlGAIgASgNIioKEVdyaXRlRmlsZVJlc3BvbnNlEhUKDWJ5dGVzX3dyaXR0ZW4YASABKAQiHwoPU3RhdFBhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkihQEKEFN0YXRQYXRoUmVzcG9uc2USDgoGZXhpc3RzGAEgASgIEg4KBmlzX2RpchgCIAEoCBISCgpzaXplX2J5dGVzGAMgASgEEgwKBG1vZGUYBCABKA0SLwoLbW9kaWZpZWRfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIs4BCg5SdW5Ib29rUmVxdWVzdBIuCgRraW5kGAEgASgOMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rS2luZBISCgp0aW1lb3V0X21zGAIgASgNEjwKA2VudhhkIAMoCzIvLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1JlcXVlc3QuRW52RW50cnkSDgoGcnVuX2lkGGUgASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEibgoPUnVuSG9va1Jlc3BvbnNlEgsKA3JhbhgBIAEoCBIRCgl0aW1lZF9vdXQYAiABKAgSEQoJZXhpdF9jb2RlGAMgASgFEhMKC3N0ZG91dF90YWlsGAQgASgJEhMKC3N0ZGVycl90YWlsGAUgASgJImIKFFJlc3RvcmVEdXRpZXNSZXF1ZXN0Eg8KB2VudHJvcHkYASABKAwSLQoJaG9zdF90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcEoECAMQBEoECAQQBSKbAQoVUmVzdG9yZUR1dGllc1Jlc3BvbnNlEhsKE2VudHJvcHlfYnl0ZXNfbWl4ZWQYASABKA0SGAoQZW50cm9weV9jcmVkaXRlZBgCIAEoCBIWCg5jbG9ja19kcmlmdF9tcxgDIAEoAxIVCg1jbG9ja19zdGVwcGVkGAQgASgIEhAKCGRlZ3JhZGVkGAUgASgJSgQIBhAHSgQIBxAIKl0KCEhvb2tLaW5kEhkKFUhPT0tfS0lORF9VTlNQRUNJRklFRBAAEhoKFkhPT0tfS0lORF9QUkVfU05BUFNIT1QQARIaChZIT09LX0tJTkRfUE9TVF9SRVNUT1JFEAIy6gcKCkd1ZXN0QWdlbnQSVwoGSGVhbHRoEiUuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5IZWFsdGhSZXF1ZXN0GiYuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5IZWFsdGhSZXNwb25zZRJQCgRFeGVjEiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGVjRnJhbWUaIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNGcmFtZSgBMAESbAoNU2lnbmFsUHJvY2VzcxIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU2lnbmFsUHJvY2Vzc1JlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlNpZ25hbFByb2Nlc3NSZXNwb25zZRJuCg1XYXRjaFdvcmtsb2FkEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFdvcmtsb2FkUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hXb3JrbG9hZFJlc3BvbnNlMAESaQoMU3RvcFdvcmtsb2FkEisuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXF1ZXN0GiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXNwb25zZRJYCghSZWFkRmlsZRInLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVhZEZpbGVSZXF1ZXN0GiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5GaWxlQ2h1bmswARJiCglXcml0ZUZpbGUSKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlcXVlc3QaKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlc3BvbnNlKAESXQoIU3RhdFBhdGgSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN0YXRQYXRoUmVxdWVzdBooLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RhdFBhdGhSZXNwb25zZRJaCgdSdW5Ib29rEiYuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SdW5Ib29rUmVxdWVzdBonLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1Jlc3BvbnNlEm8KEFJ1blJlc3RvcmVEdXRpZXMSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlc3RvcmVEdXRpZXNSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZXN0b3JlRHV0aWVzUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("CiJiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2d1ZXN0LnByb3RvEhZiYXJpc3RhLmd1ZXN0LnYxYWxwaGExIsUDCglCb290c3RyYXASDQoFdG9rZW4YASABKAkSDAoEcG9ydBgCIAEoDRIRCglzdGFydF9jbWQYAyADKAkSEQoJcmVhZHlfY21kGAQgAygJEjcKA2VudhgFIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwLkVudkVudHJ5Eg8KB3dvcmtkaXIYBiABKAkSDAoEdXNlchgHIAEoCRIyCgxwcmVfc25hcHNob3QYCCABKAsyHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2sSMgoMcG9zdF9yZXN0b3JlGAkgASgLMhwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rEjsKBWZpbGVzGAogAygLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXAuRmlsZXNFbnRyeRIeChZob3N0X2VudHJvcHlfYW5kX2Nsb2NrGAsgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIicKBEhvb2sSCwoDY21kGAEgAygJEhIKCnRpbWVvdXRfbXMYAiABKA0iJgoNSGVhbHRoUmVxdWVzdBIVCg1ydW5fcmVhZHlfY21kGAEgASgIIskBCg5IZWFsdGhSZXNwb25zZRINCgVhbGl2ZRgBIAEoCBINCgVyZWFkeRgCIAEoCBIWCg5yZWFkeV9jbWRfZXhpdBgDIAEoBRI2ChJsYXN0X3VzZXJfYWN0aXZpdHkYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCmd1ZXN0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3N0YXJ0X2Vycm9yGGQgASgJSgQIBhAHIqsDCglFeGVjRnJhbWUSMgoFc3RhcnQYASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydEgAEg8KBXN0ZGluGAIgASgMSAASEAoGc3Rkb3V0GAMgASgMSAASEAoGc3RkZXJyGAQgASgMSAASMgoGcmVzaXplGAUgASgLMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UZXJtU2l6ZUgAEjIKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXNIABI0CgZhdHRhY2gYZCABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNBdHRhY2hIABI4CghhdHRhY2hlZBhlIAEoCzIkLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY0F0dGFjaGVkSAASFQoLaW5wdXRfdGFrZW4YZiABKARIABIWCgxvdXRwdXRfdGFrZW4YZyABKARIABITCgllbmRfaW5wdXQYaCABKAhIABIQCgZkZXRhY2gYaSABKAhIAEIHCgVmcmFtZSLJAgoJRXhlY1N0YXJ0EgsKA2NtZBgBIAMoCRI3CgNlbnYYAiADKAsyKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydC5FbnZFbnRyeRIPCgd3b3JrZGlyGAMgASgJEgsKA3B0eRgEIAEoCBIzCgl0ZXJtX3NpemUYBSABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEhUKDXVzZXJfYWN0aXZpdHkYBiABKAgSDAoEdXNlchhkIAEoCRISCgpwcm9jZXNzX2lkGGUgASgJEhIKCmRldGFjaGFibGUYZiABKAgSEQoJY2xpZW50X2lkGGcgASgJEhcKD2tlZXBfYWxsX291dHB1dBhoIAEoCBoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBImEKCkV4ZWNBdHRhY2gSEgoKcHJvY2Vzc19pZBgBIAEoCRIRCgljbGllbnRfaWQYAiABKAkSGgoNb3V0cHV0X29mZnNldBgDIAEoBEgAiAEBQhAKDl9vdXRwdXRfb2Zmc2V0Il8KDEV4ZWNBdHRhY2hlZBIVCg1vdXRwdXRfb2Zmc2V0GAEgASgEEhUKDWRyb3BwZWRfYnl0ZXMYAiABKAQSFAoMaW5wdXRfb2Zmc2V0GAMgASgEEgsKA3B0eRgEIAEoCCIWChRMaXN0UHJvY2Vzc2VzUmVxdWVzdCJPChVMaXN0UHJvY2Vzc2VzUmVzcG9uc2USNgoJcHJvY2Vzc2VzGAEgAygLMiMuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Qcm9jZXNzSW5mbyLtAQoLUHJvY2Vzc0luZm8SEgoKcHJvY2Vzc19pZBgBIAEoCRIUCgxjb21tYW5kX2xpbmUYAiABKAkSCwoDcGlkGAMgASgNEgsKA3B0eRgEIAEoCBIuCgpzdGFydGVkX2F0GAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIwCgRleGl0GAYgASgLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGl0U3RhdHVzEhQKDG91dHB1dF9ieXRlcxgHIAEoBBIPCgdjbGllbnRzGAggASgNEhEKCWNvbGxlY3RlZBgJIAEoCCImCghUZXJtU2l6ZRIMCgRyb3dzGAEgASgNEgwKBGNvbHMYAiABKA0iKgoKRXhpdFN0YXR1cxIMCgRjb2RlGAEgASgFEg4KBnNpZ25hbBhkIAEoBSJOChRTaWduYWxQcm9jZXNzUmVxdWVzdBISCgpwcm9jZXNzX2lkGAEgASgJEg4KBnNpZ25hbBgCIAEoBRISCgptdXN0X2V4aXN0GAMgASgIIhcKFVNpZ25hbFByb2Nlc3NSZXNwb25zZSJMChRXYXRjaFdvcmtsb2FkUmVxdWVzdBIOCgZvZmZzZXQYASABKAQSEQoJZXhpdF9vbmx5GAIgASgIEhEKCXVudGlsX25vdxgDIAEoCCJpChVXYXRjaFdvcmtsb2FkUmVzcG9uc2USDgoGb2Zmc2V0GAEgASgEEg4KBm91dHB1dBgCIAEoDBIwCgRleGl0GAMgASgLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGl0U3RhdHVzIicKE1N0b3BXb3JrbG9hZFJlcXVlc3QSEAoIZ3JhY2VfbXMYASABKA0iSAoUU3RvcFdvcmtsb2FkUmVzcG9uc2USMAoEZXhpdBgBIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhpdFN0YXR1cyI+Cg9SZWFkRmlsZVJlcXVlc3QSDAoEcGF0aBgBIAEoCRIOCgZvZmZzZXQYAiABKAQSDQoFbGltaXQYAyABKAQiJgoJRmlsZUNodW5rEgwKBGRhdGEYASABKAwSCwoDZW9mGAIgASgIIpYBChBXcml0ZUZpbGVSZXF1ZXN0EjEKBG9wZW4YASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlT3BlbkgAEg8KBWNodW5rGAIgASgMSAASNQoGY29tbWl0GGQgASgLMiMuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUNvbW1pdEgAQgcKBWZyYW1lIg0KC1dyaXRlQ29tbWl0IicKCVdyaXRlT3BlbhIMCgRwYXRoGAEgASgJEgwKBG1vZGUYAiABKA0iKgoRV3JpdGVGaWxlUmVzcG9uc2USFQoNYnl0ZXNfd3JpdHRlbhgBIAEoBCIfCg9TdGF0UGF0aFJlcXVlc3QSDAoEcGF0aBgBIAEoCSKFAQoQU3RhdFBhdGhSZXNwb25zZRIOCgZleGlzdHMYASABKAgSDgoGaXNfZGlyGAIgASgIEhIKCnNpemVfYnl0ZXMYAyABKAQSDAoEbW9kZRgEIAEoDRIvCgttb2RpZmllZF9hdBgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAizgEKDlJ1bkhvb2tSZXF1ZXN0Ei4KBGtpbmQYASABKA4yIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2tLaW5kEhIKCnRpbWVvdXRfbXMYAiABKA0SPAoDZW52GGQgAygLMi8uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SdW5Ib29rUmVxdWVzdC5FbnZFbnRyeRIOCgZydW5faWQYZSABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJuCg9SdW5Ib29rUmVzcG9uc2USCwoDcmFuGAEgASgIEhEKCXRpbWVkX291dBgCIAEoCBIRCglleGl0X2NvZGUYAyABKAUSEwoLc3Rkb3V0X3RhaWwYBCABKAkSEwoLc3RkZXJyX3RhaWwYBSABKAkiYgoUUmVzdG9yZUR1dGllc1JlcXVlc3QSDwoHZW50cm9weRgBIAEoDBItCglob3N0X3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSgQIAxAESgQIBBAFIpsBChVSZXN0b3JlRHV0aWVzUmVzcG9uc2USGwoTZW50cm9weV9ieXRlc19taXhlZBgBIAEoDRIYChBlbnRyb3B5X2NyZWRpdGVkGAIgASgIEhYKDmNsb2NrX2RyaWZ0X21zGAMgASgDEhUKDWNsb2NrX3N0ZXBwZWQYBCABKAgSEAoIZGVncmFkZWQYBSABKAlKBAgGEAdKBAgHEAgqXQoISG9va0tpbmQSGQoVSE9PS19LSU5EX1VOU1BFQ0lGSUVEEAASGgoWSE9PS19LSU5EX1BSRV9TTkFQU0hPVBABEhoKFkhPT0tfS0lORF9QT1NUX1JFU1RPUkUQAjLGDQoKR3Vlc3RBZ2VudBJXCgZIZWFsdGgSJS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhlYWx0aFJlcXVlc3QaJi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhlYWx0aFJlc3BvbnNlElAKBEV4ZWMSIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNGcmFtZRohLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY0ZyYW1lKAEwARJsCg1TaWduYWxQcm9jZXNzEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TaWduYWxQcm9jZXNzUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlEmwKDUxpc3RQcm9jZXNzZXMSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpc3RQcm9jZXNzZXNSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5MaXN0UHJvY2Vzc2VzUmVzcG9uc2USbgoNV2F0Y2hXb3JrbG9hZBIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hXb3JrbG9hZFJlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldhdGNoV29ya2xvYWRSZXNwb25zZTABEmkKDFN0b3BXb3JrbG9hZBIrLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RvcFdvcmtsb2FkUmVxdWVzdBosLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RvcFdvcmtsb2FkUmVzcG9uc2USWAoIUmVhZEZpbGUSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlYWRGaWxlUmVxdWVzdBohLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRmlsZUNodW5rMAESYgoJV3JpdGVGaWxlEiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUZpbGVSZXF1ZXN0GikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUZpbGVSZXNwb25zZSgBEl0KCFN0YXRQYXRoEicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdGF0UGF0aFJlcXVlc3QaKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN0YXRQYXRoUmVzcG9uc2USbgoNTGlzdERpcmVjdG9yeRIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTGlzdERpcmVjdG9yeVJlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpc3REaXJlY3RvcnlSZXNwb25zZTABEmwKDU1ha2VEaXJlY3RvcnkSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1ha2VEaXJlY3RvcnlSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5NYWtlRGlyZWN0b3J5UmVzcG9uc2USZgoLTWFrZVN5bWxpbmsSKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1ha2VTeW1saW5rUmVxdWVzdBorLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTWFrZVN5bWxpbmtSZXNwb25zZRJdCghNb3ZlUGF0aBInLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTW92ZVBhdGhSZXF1ZXN0GiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Nb3ZlUGF0aFJlc3BvbnNlEmMKClJlbW92ZVBhdGgSKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlbW92ZVBhdGhSZXF1ZXN0GiouYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZW1vdmVQYXRoUmVzcG9uc2USYgoJV2F0Y2hQYXRoEiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFBhdGhSZXF1ZXN0GikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFBhdGhSZXNwb25zZTABEloKB1J1bkhvb2sSJi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJ1bkhvb2tSZXF1ZXN0GicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SdW5Ib29rUmVzcG9uc2USbwoQUnVuUmVzdG9yZUR1dGllcxIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVzdG9yZUR1dGllc1JlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlc3RvcmVEdXRpZXNSZXNwb25zZWIGcHJvdG8z", [file_barista_guest_v1alpha1_folders, file_google_protobuf_timestamp]);
 
 /**
  * Everything that the agent needs at boot. It arrives as a file, because it holds secrets.
@@ -228,6 +230,44 @@ export type ExecFrame = Message<"barista.guest.v1alpha1.ExecFrame"> & {
      */
     value: ExitStatus;
     case: "exit";
+  } | {
+    /**
+     * For detachable commands. They mean what they do in Contract A.
+     *
+     * @generated from field: barista.guest.v1alpha1.ExecAttach attach = 100;
+     */
+    value: ExecAttach;
+    case: "attach";
+  } | {
+    /**
+     * @generated from field: barista.guest.v1alpha1.ExecAttached attached = 101;
+     */
+    value: ExecAttached;
+    case: "attached";
+  } | {
+    /**
+     * @generated from field: uint64 input_taken = 102;
+     */
+    value: bigint;
+    case: "inputTaken";
+  } | {
+    /**
+     * @generated from field: uint64 output_taken = 103;
+     */
+    value: bigint;
+    case: "outputTaken";
+  } | {
+    /**
+     * @generated from field: bool end_input = 104;
+     */
+    value: boolean;
+    case: "endInput";
+  } | {
+    /**
+     * @generated from field: bool detach = 105;
+     */
+    value: boolean;
+    case: "detach";
   } | { case: undefined; value?: undefined };
 };
 
@@ -283,6 +323,21 @@ export type ExecStart = Message<"barista.guest.v1alpha1.ExecStart"> & {
    * @generated from field: string process_id = 101;
    */
   processId: string;
+
+  /**
+   * @generated from field: bool detachable = 102;
+   */
+  detachable: boolean;
+
+  /**
+   * @generated from field: string client_id = 103;
+   */
+  clientId: string;
+
+  /**
+   * @generated from field: bool keep_all_output = 104;
+   */
+  keepAllOutput: boolean;
 };
 
 /**
@@ -291,6 +346,152 @@ export type ExecStart = Message<"barista.guest.v1alpha1.ExecStart"> & {
  */
 export const ExecStartSchema: GenMessage<ExecStart> = /*@__PURE__*/
   messageDesc(file_barista_guest_v1alpha1_guest, 5);
+
+/**
+ * @generated from message barista.guest.v1alpha1.ExecAttach
+ */
+export type ExecAttach = Message<"barista.guest.v1alpha1.ExecAttach"> & {
+  /**
+   * @generated from field: string process_id = 1;
+   */
+  processId: string;
+
+  /**
+   * @generated from field: string client_id = 2;
+   */
+  clientId: string;
+
+  /**
+   * @generated from field: optional uint64 output_offset = 3;
+   */
+  outputOffset?: bigint;
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.ExecAttach.
+ * Use `create(ExecAttachSchema)` to create a new message.
+ */
+export const ExecAttachSchema: GenMessage<ExecAttach> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 6);
+
+/**
+ * @generated from message barista.guest.v1alpha1.ExecAttached
+ */
+export type ExecAttached = Message<"barista.guest.v1alpha1.ExecAttached"> & {
+  /**
+   * @generated from field: uint64 output_offset = 1;
+   */
+  outputOffset: bigint;
+
+  /**
+   * @generated from field: uint64 dropped_bytes = 2;
+   */
+  droppedBytes: bigint;
+
+  /**
+   * @generated from field: uint64 input_offset = 3;
+   */
+  inputOffset: bigint;
+
+  /**
+   * @generated from field: bool pty = 4;
+   */
+  pty: boolean;
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.ExecAttached.
+ * Use `create(ExecAttachedSchema)` to create a new message.
+ */
+export const ExecAttachedSchema: GenMessage<ExecAttached> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 7);
+
+/**
+ * @generated from message barista.guest.v1alpha1.ListProcessesRequest
+ */
+export type ListProcessesRequest = Message<"barista.guest.v1alpha1.ListProcessesRequest"> & {
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.ListProcessesRequest.
+ * Use `create(ListProcessesRequestSchema)` to create a new message.
+ */
+export const ListProcessesRequestSchema: GenMessage<ListProcessesRequest> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 8);
+
+/**
+ * @generated from message barista.guest.v1alpha1.ListProcessesResponse
+ */
+export type ListProcessesResponse = Message<"barista.guest.v1alpha1.ListProcessesResponse"> & {
+  /**
+   * @generated from field: repeated barista.guest.v1alpha1.ProcessInfo processes = 1;
+   */
+  processes: ProcessInfo[];
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.ListProcessesResponse.
+ * Use `create(ListProcessesResponseSchema)` to create a new message.
+ */
+export const ListProcessesResponseSchema: GenMessage<ListProcessesResponse> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 9);
+
+/**
+ * @generated from message barista.guest.v1alpha1.ProcessInfo
+ */
+export type ProcessInfo = Message<"barista.guest.v1alpha1.ProcessInfo"> & {
+  /**
+   * @generated from field: string process_id = 1;
+   */
+  processId: string;
+
+  /**
+   * @generated from field: string command_line = 2;
+   */
+  commandLine: string;
+
+  /**
+   * @generated from field: uint32 pid = 3;
+   */
+  pid: number;
+
+  /**
+   * @generated from field: bool pty = 4;
+   */
+  pty: boolean;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp started_at = 5;
+   */
+  startedAt?: Timestamp;
+
+  /**
+   * @generated from field: barista.guest.v1alpha1.ExitStatus exit = 6;
+   */
+  exit?: ExitStatus;
+
+  /**
+   * @generated from field: uint64 output_bytes = 7;
+   */
+  outputBytes: bigint;
+
+  /**
+   * @generated from field: uint32 clients = 8;
+   */
+  clients: number;
+
+  /**
+   * @generated from field: bool collected = 9;
+   */
+  collected: boolean;
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.ProcessInfo.
+ * Use `create(ProcessInfoSchema)` to create a new message.
+ */
+export const ProcessInfoSchema: GenMessage<ProcessInfo> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 10);
 
 /**
  * @generated from message barista.guest.v1alpha1.TermSize
@@ -312,7 +513,7 @@ export type TermSize = Message<"barista.guest.v1alpha1.TermSize"> & {
  * Use `create(TermSizeSchema)` to create a new message.
  */
 export const TermSizeSchema: GenMessage<TermSize> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 6);
+  messageDesc(file_barista_guest_v1alpha1_guest, 11);
 
 /**
  * @generated from message barista.guest.v1alpha1.ExitStatus
@@ -336,7 +537,7 @@ export type ExitStatus = Message<"barista.guest.v1alpha1.ExitStatus"> & {
  * Use `create(ExitStatusSchema)` to create a new message.
  */
 export const ExitStatusSchema: GenMessage<ExitStatus> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 7);
+  messageDesc(file_barista_guest_v1alpha1_guest, 12);
 
 /**
  * @generated from message barista.guest.v1alpha1.SignalProcessRequest
@@ -353,6 +554,13 @@ export type SignalProcessRequest = Message<"barista.guest.v1alpha1.SignalProcess
    * @generated from field: int32 signal = 2;
    */
   signal: number;
+
+  /**
+   * Refuses an id that is not known. Otherwise the signal waits for a command of that id.
+   *
+   * @generated from field: bool must_exist = 3;
+   */
+  mustExist: boolean;
 };
 
 /**
@@ -360,7 +568,7 @@ export type SignalProcessRequest = Message<"barista.guest.v1alpha1.SignalProcess
  * Use `create(SignalProcessRequestSchema)` to create a new message.
  */
 export const SignalProcessRequestSchema: GenMessage<SignalProcessRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 8);
+  messageDesc(file_barista_guest_v1alpha1_guest, 13);
 
 /**
  * @generated from message barista.guest.v1alpha1.SignalProcessResponse
@@ -373,25 +581,33 @@ export type SignalProcessResponse = Message<"barista.guest.v1alpha1.SignalProces
  * Use `create(SignalProcessResponseSchema)` to create a new message.
  */
 export const SignalProcessResponseSchema: GenMessage<SignalProcessResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 9);
+  messageDesc(file_barista_guest_v1alpha1_guest, 14);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchWorkloadRequest
  */
 export type WatchWorkloadRequest = Message<"barista.guest.v1alpha1.WatchWorkloadRequest"> & {
   /**
-   * How many bytes of output the node already has.
+   * How many bytes of output the node already has. After a boot or a rollback that may be more
+   * than this agent has ever sent, and the agent then goes on from what it has sent.
    *
    * @generated from field: uint64 offset = 1;
    */
   offset: bigint;
 
   /**
-   * Leaves out the output. An older agent sends it all the same.
+   * Leaves out the output.
    *
    * @generated from field: bool exit_only = 2;
    */
   exitOnly: boolean;
+
+  /**
+   * Ends after the output that there is now.
+   *
+   * @generated from field: bool until_now = 3;
+   */
+  untilNow: boolean;
 };
 
 /**
@@ -399,7 +615,7 @@ export type WatchWorkloadRequest = Message<"barista.guest.v1alpha1.WatchWorkload
  * Use `create(WatchWorkloadRequestSchema)` to create a new message.
  */
 export const WatchWorkloadRequestSchema: GenMessage<WatchWorkloadRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 10);
+  messageDesc(file_barista_guest_v1alpha1_guest, 15);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchWorkloadResponse
@@ -432,7 +648,7 @@ export type WatchWorkloadResponse = Message<"barista.guest.v1alpha1.WatchWorkloa
  * Use `create(WatchWorkloadResponseSchema)` to create a new message.
  */
 export const WatchWorkloadResponseSchema: GenMessage<WatchWorkloadResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 11);
+  messageDesc(file_barista_guest_v1alpha1_guest, 16);
 
 /**
  * @generated from message barista.guest.v1alpha1.StopWorkloadRequest
@@ -449,7 +665,7 @@ export type StopWorkloadRequest = Message<"barista.guest.v1alpha1.StopWorkloadRe
  * Use `create(StopWorkloadRequestSchema)` to create a new message.
  */
 export const StopWorkloadRequestSchema: GenMessage<StopWorkloadRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 12);
+  messageDesc(file_barista_guest_v1alpha1_guest, 17);
 
 /**
  * @generated from message barista.guest.v1alpha1.StopWorkloadResponse
@@ -468,7 +684,7 @@ export type StopWorkloadResponse = Message<"barista.guest.v1alpha1.StopWorkloadR
  * Use `create(StopWorkloadResponseSchema)` to create a new message.
  */
 export const StopWorkloadResponseSchema: GenMessage<StopWorkloadResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 13);
+  messageDesc(file_barista_guest_v1alpha1_guest, 18);
 
 /**
  * @generated from message barista.guest.v1alpha1.ReadFileRequest
@@ -497,7 +713,7 @@ export type ReadFileRequest = Message<"barista.guest.v1alpha1.ReadFileRequest"> 
  * Use `create(ReadFileRequestSchema)` to create a new message.
  */
 export const ReadFileRequestSchema: GenMessage<ReadFileRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 14);
+  messageDesc(file_barista_guest_v1alpha1_guest, 19);
 
 /**
  * @generated from message barista.guest.v1alpha1.FileChunk
@@ -519,7 +735,7 @@ export type FileChunk = Message<"barista.guest.v1alpha1.FileChunk"> & {
  * Use `create(FileChunkSchema)` to create a new message.
  */
 export const FileChunkSchema: GenMessage<FileChunk> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 15);
+  messageDesc(file_barista_guest_v1alpha1_guest, 20);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteFileRequest
@@ -554,7 +770,7 @@ export type WriteFileRequest = Message<"barista.guest.v1alpha1.WriteFileRequest"
  * Use `create(WriteFileRequestSchema)` to create a new message.
  */
 export const WriteFileRequestSchema: GenMessage<WriteFileRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 16);
+  messageDesc(file_barista_guest_v1alpha1_guest, 21);
 
 /**
  * Says that the upload is whole. The end of the stream cannot, because a reset may look the same.
@@ -569,7 +785,7 @@ export type WriteCommit = Message<"barista.guest.v1alpha1.WriteCommit"> & {
  * Use `create(WriteCommitSchema)` to create a new message.
  */
 export const WriteCommitSchema: GenMessage<WriteCommit> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 17);
+  messageDesc(file_barista_guest_v1alpha1_guest, 22);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteOpen
@@ -593,7 +809,7 @@ export type WriteOpen = Message<"barista.guest.v1alpha1.WriteOpen"> & {
  * Use `create(WriteOpenSchema)` to create a new message.
  */
 export const WriteOpenSchema: GenMessage<WriteOpen> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 18);
+  messageDesc(file_barista_guest_v1alpha1_guest, 23);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteFileResponse
@@ -610,7 +826,7 @@ export type WriteFileResponse = Message<"barista.guest.v1alpha1.WriteFileRespons
  * Use `create(WriteFileResponseSchema)` to create a new message.
  */
 export const WriteFileResponseSchema: GenMessage<WriteFileResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 19);
+  messageDesc(file_barista_guest_v1alpha1_guest, 24);
 
 /**
  * @generated from message barista.guest.v1alpha1.StatPathRequest
@@ -627,7 +843,7 @@ export type StatPathRequest = Message<"barista.guest.v1alpha1.StatPathRequest"> 
  * Use `create(StatPathRequestSchema)` to create a new message.
  */
 export const StatPathRequestSchema: GenMessage<StatPathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 20);
+  messageDesc(file_barista_guest_v1alpha1_guest, 25);
 
 /**
  * @generated from message barista.guest.v1alpha1.StatPathResponse
@@ -664,7 +880,7 @@ export type StatPathResponse = Message<"barista.guest.v1alpha1.StatPathResponse"
  * Use `create(StatPathResponseSchema)` to create a new message.
  */
 export const StatPathResponseSchema: GenMessage<StatPathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 21);
+  messageDesc(file_barista_guest_v1alpha1_guest, 26);
 
 /**
  * @generated from message barista.guest.v1alpha1.RunHookRequest
@@ -703,7 +919,7 @@ export type RunHookRequest = Message<"barista.guest.v1alpha1.RunHookRequest"> & 
  * Use `create(RunHookRequestSchema)` to create a new message.
  */
 export const RunHookRequestSchema: GenMessage<RunHookRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 22);
+  messageDesc(file_barista_guest_v1alpha1_guest, 27);
 
 /**
  * @generated from message barista.guest.v1alpha1.RunHookResponse
@@ -744,7 +960,7 @@ export type RunHookResponse = Message<"barista.guest.v1alpha1.RunHookResponse"> 
  * Use `create(RunHookResponseSchema)` to create a new message.
  */
 export const RunHookResponseSchema: GenMessage<RunHookResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 23);
+  messageDesc(file_barista_guest_v1alpha1_guest, 28);
 
 /**
  * @generated from message barista.guest.v1alpha1.RestoreDutiesRequest
@@ -770,7 +986,7 @@ export type RestoreDutiesRequest = Message<"barista.guest.v1alpha1.RestoreDuties
  * Use `create(RestoreDutiesRequestSchema)` to create a new message.
  */
 export const RestoreDutiesRequestSchema: GenMessage<RestoreDutiesRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 24);
+  messageDesc(file_barista_guest_v1alpha1_guest, 29);
 
 /**
  * @generated from message barista.guest.v1alpha1.RestoreDutiesResponse
@@ -811,7 +1027,7 @@ export type RestoreDutiesResponse = Message<"barista.guest.v1alpha1.RestoreDutie
  * Use `create(RestoreDutiesResponseSchema)` to create a new message.
  */
 export const RestoreDutiesResponseSchema: GenMessage<RestoreDutiesResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 25);
+  messageDesc(file_barista_guest_v1alpha1_guest, 30);
 
 /**
  * @generated from enum barista.guest.v1alpha1.HookKind
@@ -871,6 +1087,14 @@ export const GuestAgent: GenService<{
     output: typeof SignalProcessResponseSchema;
   },
   /**
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.ListProcesses
+   */
+  listProcesses: {
+    methodKind: "unary";
+    input: typeof ListProcessesRequestSchema;
+    output: typeof ListProcessesResponseSchema;
+  },
+  /**
    * Sends the workload's output and then its exit. The agent outlives the workload, so that the
    * node learns both however late it asks.
    *
@@ -918,6 +1142,54 @@ export const GuestAgent: GenService<{
     methodKind: "unary";
     input: typeof StatPathRequestSchema;
     output: typeof StatPathResponseSchema;
+  },
+  /**
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.ListDirectory
+   */
+  listDirectory: {
+    methodKind: "server_streaming";
+    input: typeof ListDirectoryRequestSchema;
+    output: typeof ListDirectoryResponseSchema;
+  },
+  /**
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.MakeDirectory
+   */
+  makeDirectory: {
+    methodKind: "unary";
+    input: typeof MakeDirectoryRequestSchema;
+    output: typeof MakeDirectoryResponseSchema;
+  },
+  /**
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.MakeSymlink
+   */
+  makeSymlink: {
+    methodKind: "unary";
+    input: typeof MakeSymlinkRequestSchema;
+    output: typeof MakeSymlinkResponseSchema;
+  },
+  /**
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.MovePath
+   */
+  movePath: {
+    methodKind: "unary";
+    input: typeof MovePathRequestSchema;
+    output: typeof MovePathResponseSchema;
+  },
+  /**
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.RemovePath
+   */
+  removePath: {
+    methodKind: "unary";
+    input: typeof RemovePathRequestSchema;
+    output: typeof RemovePathResponseSchema;
+  },
+  /**
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.WatchPath
+   */
+  watchPath: {
+    methodKind: "server_streaming";
+    input: typeof WatchPathRequestSchema;
+    output: typeof WatchPathResponseSchema;
   },
   /**
    * @generated from rpc barista.guest.v1alpha1.GuestAgent.RunHook

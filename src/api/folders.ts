@@ -1,0 +1,3 @@
+export function folderCalls(_reach: unknown) {
+  return {};
+}

@@ -1,0 +1,3 @@
+export function listImages(_services: unknown) {
+  return {};
+}

@@ -1,0 +1,3 @@
+export function folderCalls(_instance: unknown) {
+  return {};
+}
