@@ -1,3 +1,22 @@
-export function listImages(_services: unknown) {
-  return {};
+import { create } from "@bufbuild/protobuf";
+import {
+  type ListImagesResponse,
+  ListImagesResponseSchema,
+} from "../gen/barista/node/v1alpha1/images_pb.js";
+import { idOf } from "../journal/records.js";
+import { imageDigestOf } from "../operations/image-needs.js";
+import type { Services } from "../operations/services.js";
+
+export async function listImages({ images, journal }: Services): Promise<ListImagesResponse> {
+  const stored = await images.list();
+  const names = journal.read.imageNames();
+  const { records } = journal.read.instancesWithFiles();
+  return create(ListImagesResponseSchema, {
+    images: stored.map(({ digest, sizeBytes }) => ({
+      digest,
+      sizeBytes: BigInt(sizeBytes),
+      names: names.filter((it) => it.digest === digest).map(({ name }) => name),
+      instanceIds: records.filter((record) => imageDigestOf(record) === digest).map(idOf),
+    })),
+  });
 }

@@ -1,6 +1,7 @@
 // The shapes that `--json` prints. Scripts rely on them, so a key may be added but never changed.
 import type { DescEnum } from "@bufbuild/protobuf";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
+import type { Image, Removed } from "../gen/barista/node/v1alpha1/images_pb.js";
 import {
   EgressModeSchema,
   ErrorReasonSchema,
@@ -30,7 +31,7 @@ export function enumName(schema: DescEnum, value: number): string {
 }
 
 export function operationJson(operation: Operation) {
-  const { error, image } = operation;
+  const { error, image, removed } = operation;
   return {
     instance_id: operation.instanceId,
     op_id: operation.opId,
@@ -43,11 +44,23 @@ export function operationJson(operation: Operation) {
     frozen_ms: operation.frozenMs,
     snapshot_id: operation.snapshotId,
     digest: image?.digest ?? null,
+    ...(removed && { removed: removedJson(removed) }),
     steps: operation.steps.map(({ name, done, durationMs }) => ({
       name,
       done,
       duration_ms: durationMs,
     })),
+  };
+}
+
+export function imageJson({ digest, names, sizeBytes, instanceIds }: Image) {
+  return { digest, names, size_bytes: Number(sizeBytes), instance_ids: instanceIds };
+}
+
+function removedJson({ imageNames, images }: Removed) {
+  return {
+    image_names: imageNames,
+    images: images.map(({ digest, sizeBytes }) => ({ digest, size_bytes: Number(sizeBytes) })),
   };
 }
 

@@ -1,12 +1,15 @@
 import { createHash } from "node:crypto";
-import { mkdir } from "node:fs/promises";
+import { lstat, mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { invalid } from "../core/errors.js";
 import { type ImageSource, withAbsolutePath } from "../core/image-source.js";
-import { remove } from "../host/files.js";
+import { remove, unlessMissing } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
+import { loginFlags } from "./credentials.js";
+import { sparingTheDisk } from "./disk-room.js";
 import { type ImageConfig, ociConfigSchema, toImageConfig } from "./image-config.js";
+import { parseJson } from "./parse-json.js";
 import { wrongDigest, wrongPlatform } from "./pull-errors.js";
 import { transfer } from "./transfer.js";
 
@@ -33,6 +36,7 @@ export async function resolveDigest(
   context: FetchContext,
 ): Promise<string> {
   const flags = allowsPlainHttp(source) ? ["--tls-verify=false"] : [];
+  flags.push(...(await logIn(source, context)));
   const args = ["inspect", "--raw", ...flags, locate(source, wanted)];
   const manifest = await skopeo(args, context, () => `Looking up ${source.name}`);
   const digest = `sha256:${createHash("sha256").update(manifest).digest("hex")}`;
@@ -67,6 +71,7 @@ export async function fetchImage(
     "--dest-compress-format=gzip",
     "--dest-compress-level=1",
     ...(allowsPlainHttp(source) ? ["--src-tls-verify=false"] : []),
+    ...(await logIn(source, context)),
   ];
   await skopeo(["copy", ...flags, locate(source, digest), "oci:layout:image"], context, fetching);
   // A local form cannot be copied by digest, and may have been rebuilt meanwhile.
@@ -84,6 +89,10 @@ export async function fetchImage(
     context,
     unpacking,
   );
+  // A whiteout can name the root folder itself.
+  if (!(await unlessMissing(lstat(rootfs)))?.isDirectory()) {
+    throw invalid(`${source.name} deletes its own root folder. Build it again.`);
+  }
   await remove(layout);
   return toImageConfig(config);
 }
@@ -95,6 +104,11 @@ function locate(source: ImageSource, digest: string | undefined): string {
 
 function allowsPlainHttp(source: ImageSource): boolean {
   return source.kind === "registry" && LOOPBACK.test(source.registry);
+}
+
+async function logIn(source: ImageSource, { workDir, signal, stallMs }: FetchContext) {
+  if (source.kind === "local") return [];
+  return loginFlags(source.registry, { cwd: workDir, signal, stallMs, onTick() {} });
 }
 
 type Describe = (writtenBytes: number) => string;
@@ -114,15 +128,10 @@ function withProgress(
 ): Promise<Buffer> {
   const onTick = (bytes: number) => describe && onProgress(describe(bytes));
   onTick(0);
-  return transfer(program, args, { cwd: workDir, signal, stallMs, onTick });
-}
-
-function parseJson<T>(schema: z.ZodType<T>, text: Buffer): T | undefined {
-  try {
-    return schema.parse(JSON.parse(text.toString()));
-  } catch {
-    return undefined;
-  }
+  return sparingTheDisk(workDir, (noRoom) => {
+    const either = AbortSignal.any([signal, noRoom]);
+    return transfer(program, args, { cwd: workDir, signal: either, stallMs, onTick });
+  });
 }
 
 function nameOf(platform: z.infer<typeof platformSchema>): string {

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { mkdir, mkdtemp, rename, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { BaristaError, hasErrno, invalid } from "../core/errors.js";
@@ -31,6 +32,8 @@ export interface StoredImage {
   config: ImageConfig;
 }
 
+export type ListedImage = Pick<StoredImage, "digest" | "sizeBytes">;
+
 export interface PullOptions extends Watcher {
   /** The pull gives exactly this content, or fails. Empty or absent means whatever the name has. */
   digest?: string;
@@ -45,6 +48,8 @@ export class ImageStore {
   readonly #dir: string;
   readonly #stallMs: number;
   readonly #pulls = new SharedWork<StoredImage>();
+  /** The digests that are being taken away just now. */
+  readonly #leaving = new Map<string, Promise<unknown>>();
 
   /** A pull fails when it has moved no data for `stallMs`. The default is two minutes. */
   constructor(dir: string, stallMs = 120_000) {
@@ -76,6 +81,7 @@ export class ImageStore {
 
   async get(digest: string): Promise<StoredImage | undefined> {
     if (!isDigest(digest)) return undefined;
+    await this.#leaving.get(digest);
     const folder = this.#folderOf(digest);
     const text = await readIfPresent(join(folder, METADATA_FILE));
     if (text === undefined) return undefined;
@@ -90,19 +96,31 @@ export class ImageStore {
     return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config };
   }
 
-  async list(): Promise<StoredImage[]> {
-    const names = (await namesIn(this.#dir)).sort();
-    const images = await Promise.all(names.map((name) => this.get(name.replace("-", ":"))));
+  /** An image that cannot be read is listed with no size, so that it can still be removed. */
+  async list(): Promise<ListedImage[]> {
+    const digests = (await namesIn(this.#dir)).sort().map((name) => name.replace("-", ":"));
+    const images = await Promise.all(
+      digests.map((digest) => this.get(digest).catch(() => ({ digest, sizeBytes: 0 }))),
+    );
     return images.filter((image) => image !== undefined);
   }
 
-  /** Removes an image, if it is there. The caller knows that no instance uses it. */
+  /**
+   * Removes an image, if it is there. The caller knows that no instance uses it. From the moment of
+   * this call, `get` does not give it out.
+   */
   async remove(digest: string): Promise<void> {
     if (!isDigest(digest)) return;
-    const bin = await this.#newWorkDir();
-    // The name goes first, so that a crash cannot leave half an image under it.
-    await unlessMissing(rename(this.#folderOf(digest), join(bin, "image")));
-    await syncPath(this.#dir);
+    // The name goes first, so that a crash cannot leave half an image under it. It takes no new
+    // folder, for which a full disk would have no room.
+    const bin = join(this.#dir, UNFINISHED_PREFIX + randomUUID());
+    const moving = unlessMissing(rename(this.#folderOf(digest), bin));
+    const moved = Promise.allSettled([this.#leaving.get(digest), moving]);
+    this.#leaving.set(digest, moved);
+    await moved;
+    if (this.#leaving.get(digest) === moved) this.#leaving.delete(digest);
+    await moving;
+    await unlessMissing(syncPath(this.#dir));
     await remove(bin);
   }
 

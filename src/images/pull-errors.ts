@@ -3,6 +3,7 @@ import { BaristaError, invalid } from "../core/errors.js";
 import type { ImageSource } from "../core/image-source.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { ARCH } from "../host/machine.js";
+import { dockerConfigPath } from "./credentials.js";
 import { TransferFailure } from "./transfer.js";
 
 // skopeo tells its failures apart only in words.
@@ -43,8 +44,8 @@ export function explainPullFailure(source: ImageSource, caught: unknown): unknow
       return failure(
         ErrorReason.TEMPLATE_NOT_FOUND,
         `The registry ${registry} refused access to ${name}`,
-        `Check the name, and if the image is private run "docker login ${registry}" or ` +
-          `"skopeo login ${registry}" as the node's user.`,
+        `Check the name, and if the image is private run "docker login ${registry}" as the ` +
+          `node's user. The node reads ${dockerConfigPath()}.`,
         Code.PermissionDenied,
       );
     }

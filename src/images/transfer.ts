@@ -12,6 +12,8 @@ export interface TransferOptions {
   signal: AbortSignal;
   /** The program is killed when it has moved no data for this long. */
   stallMs: number;
+  /** Text for stdin. */
+  input?: string;
   /** Called every second with how much the program has written. */
   onTick(writtenBytes: number): void;
 }
@@ -20,30 +22,32 @@ export interface TransferOptions {
 export class TransferFailure extends Error {}
 
 /**
- * Runs skopeo or umoci and returns its stdout. An image may take any time to arrive, so the limit
- * is on standing still. The program never outlives this call or this process, which makes it safe
- * to remove the folder that it wrote to.
+ * Runs one of a pull's programs and returns its stdout. An image may take any time to arrive, so the
+ * limit is on standing still. The program never outlives this call or this process, which makes it
+ * safe to remove the folder that it wrote to.
  */
 export async function transfer(
   program: string,
   args: string[],
-  { cwd, signal, stallMs, onTick }: TransferOptions,
+  { cwd, signal, stallMs, input, onTick }: TransferOptions,
 ): Promise<Buffer> {
   signal.throwIfAborted();
   const path = findProgram(program);
   if (!path) throw missingProgram(program);
   const child = spawn("setpriv", ["--pdeathsig=KILL", "--", path, ...args], {
     env: { ...process.env, PATH: SEARCH_PATH, LC_ALL: "C" },
-    stdio: ["ignore", "pipe", "pipe"],
+    stdio: "pipe",
     cwd,
     detached: true,
   });
+  // A program that exits without reading its input is judged by its exit status.
+  child.stdin.on("error", () => {}).end(input);
 
   let killedFor: unknown;
   const kill = (reason: unknown) => {
     killedFor ??= reason;
     if (!child.pid || child.exitCode !== null || child.signalCode !== null) return;
-    // The whole group, because skopeo starts Docker's credential helpers.
+    // The whole group, because a credential helper starts programs of its own.
     process.kill(-child.pid, "SIGKILL");
   };
   const abort = () => kill(signal.reason);
@@ -79,7 +83,9 @@ export async function transfer(
     });
     if (killedFor) throw killedFor;
     if (status === 0) return Buffer.concat(stdout);
-    throw new TransferFailure(lastWords(stderr) || `${program} ended with ${status}`);
+    // Credential helpers complain on stdout.
+    const said = stderr.trim() || Buffer.concat(stdout).subarray(0, 200).toString();
+    throw new TransferFailure(lastWords(said) || `${program} ended with ${status}`);
   } finally {
     clearInterval(ticker);
     signal.removeEventListener("abort", abort);

@@ -4,7 +4,7 @@ import { messageOf, notFound } from "../core/errors.js";
 import {
   type Event,
   EventSchema,
-  type InstanceState,
+  InstanceState,
   type OciImageRef,
   OciImageRefSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -13,6 +13,7 @@ import {
   decodeOperation,
   decodeSnapshot,
   type InstanceRecord,
+  idOf,
   type OperationRecord,
   type SnapshotRecord,
 } from "./records.js";
@@ -21,6 +22,14 @@ import type { Value } from "./writer.js";
 
 /** The setting that holds the cursor of the last event that was pruned. */
 export const EVENT_FLOOR = "event_floor";
+
+/** The setting that holds the ids of the disks and snapshots that the journal knows nothing else of. */
+export const STRAYS = "strays";
+
+export interface ImageName {
+  name: string;
+  digest: string;
+}
 
 /** A part of a listing: up to `limit` rows, with ids beyond `after`. */
 export interface Page {
@@ -45,6 +54,10 @@ export class Queries {
 
   setting(name: string): string | undefined {
     return this.#column<string>("SELECT value FROM settings WHERE name = ?", name)[0];
+  }
+
+  strayIds(): string[] {
+    return this.setting(STRAYS)?.split(" ") ?? [];
   }
 
   findInstance(idOrName: string): InstanceRecord | undefined {
@@ -73,6 +86,16 @@ export class Queries {
   /** The instances whose network policy is not the default one. */
   instancesWithOpenings(): InstanceRecord[] {
     return this.#list(decodeInstance, "instances WHERE has_openings ORDER BY id");
+  }
+
+  /** The instances that have a disk or a snapshot, or may get one. */
+  instancesWithFiles(): { records: InstanceRecord[]; damagedIds: string[] } {
+    const rows = `instances WHERE state != ${InstanceState.DESTROYED}
+      OR id IN (SELECT instance_id FROM snapshots) ORDER BY id`;
+    const records = this.#list(decodeInstance, rows);
+    const intact = new Set(records.map(idOf));
+    const ids = this.#column<string>(`SELECT id FROM ${rows}`);
+    return { records, damagedIds: ids.filter((id) => !intact.has(id)) };
   }
 
   instancesWithDeadlineBy(timeMs: number): InstanceRecord[] {
@@ -129,6 +152,10 @@ export class Queries {
     const sql = "SELECT source AS image, digest FROM image_names WHERE name = ?";
     const row = this.#prepare(sql).get(name) as Pick<OciImageRef, "image" | "digest"> | undefined;
     return row && create(OciImageRefSchema, row);
+  }
+
+  imageNames(): ImageName[] {
+    return this.#prepare("SELECT name, digest FROM image_names ORDER BY name").all() as ImageName[];
   }
 
   /** Up to `limit` events after the cursor, of one instance or of the whole node. */

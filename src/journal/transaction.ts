@@ -13,7 +13,7 @@ import {
   type OciImageRef,
   type Operation,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { EVENT_FLOOR, type Queries } from "./queries.js";
+import { EVENT_FLOOR, type ImageName, type Queries } from "./queries.js";
 import { type InstanceRecord, idOf, type OperationRecord, type SnapshotRecord } from "./records.js";
 import type { Write } from "./writer.js";
 
@@ -70,6 +70,11 @@ export class Transaction {
 
   nameImage(name: string, { image, digest }: OciImageRef): void {
     this.#writes.push(["REPLACE INTO image_names VALUES (?, ?, ?)", name, image, digest]);
+  }
+
+  /** A name that has moved to another image meanwhile stays. */
+  unnameImage({ name, digest }: ImageName): void {
+    this.#writes.push(["DELETE FROM image_names WHERE name = ? AND digest = ?", name, digest]);
   }
 
   putSetting(name: string, value: string): void {

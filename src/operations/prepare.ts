@@ -4,7 +4,11 @@ import { invalid } from "../core/errors.js";
 import { GUEST_PORT } from "../core/guest-layout.js";
 import { required } from "../core/required.js";
 import { type Bootstrap, BootstrapSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import { type InstanceSpec, ProcessSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  type InstanceSpec,
+  type OciImageRef,
+  ProcessSchema,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { StoredImage } from "../images/image-store.js";
 import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
@@ -19,17 +23,25 @@ export const fetchImage: Step = {
   isPlanned: (_, { tx, draft }) => !tx.edit(draft.operation.instanceId).bootstrap,
   async run(run) {
     const { instance } = run.record;
-    const { images } = run.services;
-    const { image, digest } = required(instance.spec.template?.oci, "an instance's image");
-    const { config } =
-      (await images.get(digest)) ??
-      (await images.pull(image, { digest, signal: run.signal, onProgress: run.showProgress }));
+    const oci = required(instance.spec.template?.oci, "an instance's image");
+    const { config } = await ensureImage(run, oci);
     const resolved = resolveBootstrap(instance.spec, config);
     run.store((tx) => {
       tx.edit(run.instanceId).bootstrap = resolved;
     });
   },
 };
+
+/** The image, which is fetched if the node lacks it. */
+export async function ensureImage(run: Run, { image, digest }: OciImageRef): Promise<StoredImage> {
+  const { images } = run.services;
+  for (;;) {
+    const present = await images.get(digest);
+    if (present) return present;
+    // This may join an earlier pull just as its image is removed, hence the second look.
+    await images.pull(image, { digest, signal: run.signal, onProgress: run.showProgress });
+  }
+}
 
 export const provision: Step = {
   name: "provision",

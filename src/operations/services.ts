@@ -24,7 +24,7 @@ export interface Services {
   clock: Clock;
   log: Logger;
   journal: Journal;
-  images: Pick<ImageStore, "get" | "pull" | "list">;
+  images: Pick<ImageStore, "get" | "pull" | "list" | "remove">;
   snapshots: Pick<SnapshotStore, keyof SnapshotStore>;
   logs: Pick<LogStore, keyof LogStore>;
   /** Absent if no runtime has the `nodeNetwork` capability. */

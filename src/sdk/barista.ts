@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { DEFAULT_SOCKET } from "../core/address.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import { withAbsolutePath } from "../core/image-source.js";
+import { type Image, type Removed, RemovedSchema } from "../gen/barista/node/v1alpha1/images_pb.js";
 import {
   type DiskUsage,
   type Event,
@@ -37,6 +38,11 @@ export interface PullOptions extends OperationOptions {
   name?: string;
   /** Fetches only an image that the node does not know yet. The default is false. */
   ifMissing?: boolean;
+}
+
+export interface GarbageOptions extends OperationOptions {
+  /** Removes the unneeded images that have a name as well. The default is false. */
+  all?: boolean;
 }
 
 export interface RunOptions extends CreateOptions, ReadyOptions {}
@@ -101,6 +107,31 @@ export class Barista {
       this.#connection.rpc.pullImage({ ...request, idempotencyKey }, call),
     );
     return create(OciImageRefSchema, operation.image);
+  }
+
+  /** The images that the node has, with their names and the instances that need them. */
+  async images({ signal }: CallOptions = {}): Promise<Image[]> {
+    return (await this.#connection.call(this.#connection.rpc.listImages({}, { signal }))).images;
+  }
+
+  /**
+   * Removes an image by a name, a reference or its digest, or only the name if it has others. It
+   * fails if an instance or a snapshot needs the image.
+   */
+  async removeImage(image: string, options: OperationOptions = {}): Promise<Removed> {
+    const request = { image: withAbsolutePath(image, process.cwd()) };
+    const { removed } = await perform(this.#connection, options, (idempotencyKey, call) =>
+      this.#connection.rpc.removeImage({ ...request, idempotencyKey }, call),
+    );
+    return create(RemovedSchema, removed);
+  }
+
+  /** Removes the images that have no name, and that no instance or snapshot needs. */
+  async collectGarbage(options: GarbageOptions = {}): Promise<Removed> {
+    const { removed } = await perform(this.#connection, options, (idempotencyKey, call) =>
+      this.#connection.rpc.collectGarbage({ all: options.all, idempotencyKey }, call),
+    );
+    return create(RemovedSchema, removed);
   }
 
   /** Prepares an instance, pulling its image if the node lacks it. Nothing runs until `start`. */

@@ -23,6 +23,9 @@ const MOMENTS = allVerbs.flatMap(({ kind, steps }) =>
 /** The steps that no operation has on a runtime that keeps no memory. */
 const NEEDS_MEMORY = /^(checkpoint|create_snapshot) |^resume (stage|roll-back|post-restore-hook)/;
 
+/** No runtime has a part in these steps, so one is enough. */
+const ONLY_IMAGES = /^(remove_image|collect_garbage) |^pull keep-image/;
+
 interface Scenario {
   submit(key: { idempotencyKey: string }): Promise<Operation>;
   /** Runs once the operation has ended, as DONE or as undone. */
@@ -79,6 +82,19 @@ onEachRuntime(({ node, can, settings }) => {
     } satisfies Scenario;
   };
 
+  const removing = (submit: (image: string, key: object) => Promise<Operation>) => async () => {
+    const { digest, image } = await newImage();
+    await node.pull(image);
+    return {
+      submit: (key) => submit(image, key),
+      async check({ removed }) {
+        expect(removed?.imageNames).toContain(image);
+        expect(removed?.images.map((it) => it.digest)).toContain(digest);
+        expect((await node.api.listImages({})).images.map((it) => it.digest)).not.toContain(digest);
+      },
+    } satisfies Scenario;
+  };
+
   /** For each verb, a situation in which its plan has the step. */
   const scenarios: Record<string, (step: string) => Promise<Scenario>> = {
     async pull() {
@@ -91,6 +107,9 @@ onEachRuntime(({ node, can, settings }) => {
         },
       };
     },
+
+    remove_image: removing((image, key) => node.api.removeImage({ image, ...key })),
+    collect_garbage: removing((_, key) => node.api.collectGarbage({ all: true, ...key })),
 
     async create() {
       const { spec, instanceId } = await newImage();
@@ -204,7 +223,8 @@ onEachRuntime(({ node, can, settings }) => {
   };
 
   const moments = MOMENTS.filter(
-    ([, kind, step]) => can.memorySnapshot || !NEEDS_MEMORY.test(`${kind} ${step}`),
+    ([, kind, step]) =>
+      can.memorySnapshot || ![NEEDS_MEMORY, ONLY_IMAGES].some((it) => it.test(`${kind} ${step}`)),
   );
   test.each(moments)("the node is killed %s %s's step %s", async (when, kind, step) => {
     const { submit, check } = await scenarios[kind](step);

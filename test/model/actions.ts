@@ -9,7 +9,7 @@ import { drain } from "../../src/policy/drain.js";
 import { scrub } from "../../src/policy/scrub.js";
 import { sweep } from "../../src/policy/sweep.js";
 import { track } from "./client.js";
-import { liveInstances, randomPolicy, randomRequest } from "./requests.js";
+import { imageRequests, liveInstances, randomPolicy, randomRequest } from "./requests.js";
 import type { Simulation } from "./simulation.js";
 
 /** One thing that happens in a history. It does not wait for what it sets off. */
@@ -22,6 +22,14 @@ function submit(simulation: Simulation): void {
   client.send(node, sent, key);
   if (world.random.chance(0.05)) client.send(node, sent, key);
   if (world.random.chance(0.1)) client.send(node, randomRequest(simulation));
+}
+
+async function raceForImages(simulation: Simulation): Promise<void> {
+  const { client, node, world } = simulation;
+  for (const sent of imageRequests(simulation)) {
+    await world.clock.advance(world.random.below(6));
+    client.send(node, sent);
+  }
 }
 
 function replay(simulation: Simulation): void {
@@ -78,6 +86,7 @@ export const sweepNow = duty("SWEEP", ({ node }) => sweep(node));
 export const USES: [number, Action][] = [
   [62, submit],
   [6, replay],
+  [5, raceForImages],
   [4, update],
   [3, use],
   [4, sweepNow],

@@ -61,6 +61,8 @@ function checkInstance({ world, witness, read }: Simulation, record: InstanceRec
   const demand = (holds: unknown, what: string) =>
     world.demand(holds, `${idOf(record)} is ${State[state]}, and ${what}.`);
   demand(state === witness.states.get(idOf(record)), "no event said so");
+  const digest = record.instance.spec.template?.oci?.digest;
+  demand(!machine || world.images.has(digest), "its image is gone");
   const { pauseSnapshotId } = record;
   demand(!pauseSnapshotId || read.findSnapshot(pauseSnapshotId), "its snapshot is not listed");
   switch (state) {

@@ -15,6 +15,7 @@ const MUST_REACH = [
   ]),
   ...["pause", "stop", "destroy"].map((kind) => `${kind} for the TTL`),
   "a destroy cancels an operation",
+  "a removal spares a newly needed image",
   "a replay gets the same operation",
   "a restore adopts its sandbox",
   "a restore after an upgrade",

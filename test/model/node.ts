@@ -49,7 +49,7 @@ export function startNode(world: World, witness: Witness, db: Database.Database)
     clock,
     log: watchfulLog(world),
     journal,
-    images: simulatedImages(world),
+    images: simulatedImages(world, witness),
     snapshots: simulatedSnapshots(world, witness),
     logs: simulatedLogs(world),
     sandboxes: new Sandboxes(runtimes, ({ token }) =>

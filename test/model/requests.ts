@@ -3,7 +3,7 @@ import { InstanceState as State, TtlAction } from "../../src/gen/barista/node/v1
 import * as verbs from "../../src/operations/verbs/index.js";
 import { type Request, request } from "./client.js";
 import type { Simulation } from "./simulation.js";
-import { DIGEST } from "./stores.js";
+import { DIGESTS } from "./stores.js";
 import type { World } from "./world.js";
 
 const MAX_LIVE_INSTANCES = 3;
@@ -31,7 +31,7 @@ const create: Maker = (_, { world, witness }) => {
     spec: {
       instanceId: instanceIdOf(witness.states.size + 1),
       runtime: random.chance(0.12) ? "plain" : "",
-      template: { oci: { image: "app", digest: DIGEST } },
+      template: { oci: { image: "app", digest: random.pick(DIGESTS) } },
       resources: { memMib: random.pick([256n, 512n, 768n]) },
       process: { readyCmd: random.chance(0.2) ? ["ready"] : [] },
       hooks: random.chance(0.5) ? hooks : undefined,
@@ -45,6 +45,10 @@ const someSnapshot = (instanceId: string, { world, read }: Simulation) =>
 
 const pull: Maker = (_, { world }) =>
   request(verbs.pull, { image: "app", ifMissing: world.random.chance(0.5) });
+const removeImage: Maker = (_, { world }) =>
+  request(verbs.removeImage, { image: world.random.pick(["app", ...DIGESTS]) });
+const collectGarbage: Maker = (_, { world }) =>
+  request(verbs.collectGarbage, { all: world.random.chance(0.5) });
 const start: Maker = (instanceId) => request(verbs.start, { instanceId });
 const stop: Maker = (instanceId) => request(verbs.stop, { instanceId, graceSeconds: 1 });
 const checkpoint: Maker = (instanceId) => request(verbs.checkpoint, { instanceId });
@@ -112,6 +116,14 @@ const FITTING: Partial<Record<State, readonly Maker[]>> = {
 
 export function liveInstances({ witness }: Simulation): string[] {
   return [...witness.states].filter(([, state]) => state !== State.DESTROYED).map(([id]) => id);
+}
+
+/** Pulls, removals and a create, which race for the images when they are sent together. */
+export function imageRequests(simulation: Simulation): Request[] {
+  const { random } = simulation.world;
+  const hasRoom = liveInstances(simulation).length < MAX_LIVE_INSTANCES;
+  const makers = [pull, pull, removeImage, collectGarbage, hasRoom ? create : pull];
+  return makers.map(() => random.pick(makers)("", simulation));
 }
 
 /** Mostly a request that makes sense now, and otherwise any request on any instance. */

@@ -7,7 +7,7 @@ import type { Services } from "../../src/operations/services.js";
 import type { Witness } from "./witness.js";
 import type { World } from "./world.js";
 
-export const DIGEST = `sha256:${"0".repeat(64)}`;
+export const DIGESTS = ["0", "1"].map((digit) => `sha256:${digit.repeat(64)}`);
 const DISK_BYTES = 2 ** 40;
 
 export function simulatedSnapshots(world: World, witness: Witness): Services["snapshots"] {
@@ -63,16 +63,26 @@ export function snapshotIdsIn({ folders }: World): string[] {
   return [...new Set([...folders.keys()].map((path) => path.replace(/\/.*/, "")))];
 }
 
-/** There is one image, and each node has to pull it. */
-export function simulatedImages(world: World): Services["images"] {
+/** The registry has two images. Without a digest, a pull gives either: the tag moves. */
+export function simulatedImages(world: World, witness: Witness): Services["images"] {
   const config = { entrypoint: [], cmd: ["work"], env: {}, workdir: "/", user: "" };
-  const image: StoredImage = { digest: DIGEST, rootfs: "", sizeBytes: 0, config };
-  let stored: StoredImage | undefined;
+  const imageOf = (digest: string): StoredImage => ({ digest, rootfs: "", sizeBytes: 0, config });
+  const { images } = world;
+  let leaving: Promise<unknown> = Promise.resolve();
   return {
-    get: async () => stored,
-    list: async () => (stored ? [stored] : []),
-    pull: (_, { signal }) =>
-      world.call("pull", () => (stored = image), { signal, needs: ["disk"] }),
+    get: (digest) => leaving.then(() => (images.has(digest) ? imageOf(digest) : undefined)),
+    list: () => world.call("list images", () => [...images].map(imageOf)),
+    async pull(_, { signal, digest = world.random.pick(DIGESTS) }) {
+      await leaving;
+      await world.call(`pull ${digest}`, () => images.add(digest), { signal, needs: ["disk"] });
+      return imageOf(digest);
+    },
+    async remove(digest) {
+      witness.beforeImageIsRemoved(digest);
+      const removing = world.call(`remove ${digest}`, () => images.delete(digest));
+      leaving = Promise.allSettled([leaving, removing]);
+      await removing;
+    },
   };
 }
 

@@ -112,6 +112,14 @@ export class Witness {
     world.reach("a rollback");
   }
 
+  beforeImageIsRemoved(digest: string): void {
+    for (const [instanceId, state] of this.states) {
+      if (state === State.DESTROYED && this.read.snapshots(instanceId).length === 0) continue;
+      const its = this.read.instance(instanceId).instance.spec.template?.oci?.digest;
+      this.world.demand(its !== digest, `The image of ${instanceId} is removed.`);
+    }
+  }
+
   beforeSnapshotIsRemoved(snapshotId: string): void {
     const listed = this.read.findSnapshot(snapshotId)?.snapshot;
     const mayGo = !listed || this.#isGivenUp(listed);
@@ -237,6 +245,8 @@ export class Witness {
       world.reach("a resume falls back to a cold boot");
     }
     if (state !== OperationState.DONE) return;
+    if (operation.image) demand(world.images.has(operation.image.digest), "leaves no image");
+    if (degraded.includes("it is now needed")) world.reach("a removal spares a newly needed image");
     if (kind === "destroy") demand(!machine, "is done, and the disk is there");
     if (kind === "pause" || kind === "stop") {
       demand(!machine?.needsRelease, "is done, and the sandbox is there");

@@ -83,6 +83,8 @@ export class World {
   readonly folders = new Map<string, Folder>();
   /** Folders whose removal a power cut may undo. */
   readonly removedFolders = new Map<string, Folder>();
+  /** The digests in the image store. */
+  readonly images = new Set<string>();
   readonly outages = new Set<Outage>();
   /** Woken whenever a sandbox or its workload ends. */
   readonly waiters = new Set<() => void>();

@@ -1,5 +1,8 @@
 import type { Command } from "commander";
+import type { Image, Removed } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import type { Context } from "../context.js";
+import { imageJson } from "../json.js";
+import { printable, sizeText, table } from "../text.js";
 
 export function addImageVerbs(program: Command, context: Context): void {
   program
@@ -14,4 +17,51 @@ export function addImageVerbs(program: Command, context: Context): void {
         return digest;
       });
     });
+
+  program
+    .command("images")
+    .description("list the images that the node has")
+    .action(async () => {
+      const images = await (await context.client()).images();
+      context.print(images.map(imageJson), imageTable(images));
+    });
+
+  program
+    .command("rmi")
+    .description("remove an image that nothing needs, or one of its several names")
+    .argument("<image>", "a name, a reference or a digest, as the images verb lists them")
+    .action(async (image: string) => {
+      const barista = await context.client();
+      await context.follow((options) => barista.removeImage(image, options).then(removedText));
+    });
+
+  program
+    .command("gc")
+    .description("remove the images that have no name and that nothing needs")
+    .option("-a, --all", "those that have a name too")
+    .action(async ({ all }: { all?: boolean }) => {
+      const barista = await context.client();
+      await context.follow((options) =>
+        barista.collectGarbage({ ...options, all }).then(removedText),
+      );
+    });
+}
+
+function imageTable(images: Image[]): string {
+  const rows = images.map(({ digest, sizeBytes, instanceIds, names }) => [
+    digest.replace("sha256:", "").slice(0, 12),
+    sizeText(sizeBytes),
+    String(instanceIds.length),
+    names.join(", ") || "-",
+  ]);
+  return table([["DIGEST", "SIZE", "INSTANCES", "NAMES"], ...rows]);
+}
+
+function removedText({ imageNames, images }: Removed): string {
+  const lines = [
+    ...imageNames.map((name) => `Removed the name ${name}`),
+    ...images.map(({ digest }) => `Removed the image ${digest}`),
+    `Freed ${sizeText(images.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0n))}`,
+  ];
+  return printable(lines.join("\n"));
 }

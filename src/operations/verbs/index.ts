@@ -1,22 +1,26 @@
 import type { Verb } from "../verb.js";
 import { checkpoint, createSnapshot } from "./checkpoint.js";
+import { collectGarbage } from "./collect-garbage.js";
 import { create } from "./create.js";
 import { deleteSnapshot } from "./delete-snapshot.js";
 import { destroy } from "./destroy.js";
 import { pause } from "./pause.js";
 import { pull } from "./pull.js";
+import { removeImage } from "./remove-image.js";
 import { resume } from "./resume.js";
 import { start } from "./start.js";
 import { stop } from "./stop.js";
 
 export {
   checkpoint,
+  collectGarbage,
   create,
   createSnapshot,
   deleteSnapshot,
   destroy,
   pause,
   pull,
+  removeImage,
   resume,
   start,
   stop,
@@ -34,4 +38,6 @@ export const allVerbs: Verb[] = [
   createSnapshot,
   deleteSnapshot,
   destroy,
+  removeImage,
+  collectGarbage,
 ];

@@ -8,6 +8,7 @@ import {
   type PullImageRequest,
   PullImageRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { ensureImage } from "../prepare.js";
 import type { Run } from "../run.js";
 import { defineVerb } from "../verb.js";
 
@@ -28,6 +29,13 @@ export const pull = defineVerb({
       name: "fetch-image",
       async run(run) {
         run.operation.image = (await alreadyHere(run)) ?? (await fetch(run));
+      },
+    },
+    {
+      // Only now does the journal show who needs the image, so a removal may have come in between.
+      name: "keep-image",
+      async run(run) {
+        await ensureImage(run, required(run.operation.image, "the pulled image"));
       },
     },
   ],

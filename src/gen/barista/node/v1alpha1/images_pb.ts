@@ -12,7 +12,45 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/node/v1alpha1/images.proto.
  */
 export const file_barista_node_v1alpha1_images: GenFile = /*@__PURE__*/
-  fileDesc("CiJiYXJpc3RhL25vZGUvdjFhbHBoYTEvaW1hZ2VzLnByb3RvEhViYXJpc3RhLm5vZGUudjFhbHBoYTEiEwoRTGlzdEltYWdlc1JlcXVlc3QiFAoSTGlzdEltYWdlc1Jlc3BvbnNlIjwKElJlbW92ZUltYWdlUmVxdWVzdBINCgVpbWFnZRgBIAEoCRIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkiMAoVQ29sbGVjdEdhcmJhZ2VSZXF1ZXN0EhcKD2lkZW1wb3RlbmN5X2tleRgBIAEoCSIJCgdSZW1vdmVkYgZwcm90bzM");
+  fileDesc("CiJiYXJpc3RhL25vZGUvdjFhbHBoYTEvaW1hZ2VzLnByb3RvEhViYXJpc3RhLm5vZGUudjFhbHBoYTEiUAoFSW1hZ2USDgoGZGlnZXN0GAEgASgJEg0KBW5hbWVzGAIgAygJEhIKCnNpemVfYnl0ZXMYAyABKAQSFAoMaW5zdGFuY2VfaWRzGAQgAygJIhMKEUxpc3RJbWFnZXNSZXF1ZXN0IkIKEkxpc3RJbWFnZXNSZXNwb25zZRIsCgZpbWFnZXMYASADKAsyHC5iYXJpc3RhLm5vZGUudjFhbHBoYTEuSW1hZ2UiPAoSUmVtb3ZlSW1hZ2VSZXF1ZXN0Eg0KBWltYWdlGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSI9ChVDb2xsZWN0R2FyYmFnZVJlcXVlc3QSFwoPaWRlbXBvdGVuY3lfa2V5GAEgASgJEgsKA2FsbBgCIAEoCCJTCgdSZW1vdmVkEhMKC2ltYWdlX25hbWVzGAEgAygJEjMKBmltYWdlcxgCIAMoCzIjLmJhcmlzdGEubm9kZS52MWFscGhhMS5SZW1vdmVkSW1hZ2UiMgoMUmVtb3ZlZEltYWdlEg4KBmRpZ2VzdBgBIAEoCRISCgpzaXplX2J5dGVzGAIgASgEYgZwcm90bzM");
+
+/**
+ * @generated from message barista.node.v1alpha1.Image
+ */
+export type Image = Message<"barista.node.v1alpha1.Image"> & {
+  /**
+   * @generated from field: string digest = 1;
+   */
+  digest: string;
+
+  /**
+   * The references that it was pulled by, and the names that it was given.
+   *
+   * @generated from field: repeated string names = 2;
+   */
+  names: string[];
+
+  /**
+   * The space that its unpacked files take.
+   *
+   * @generated from field: uint64 size_bytes = 3;
+   */
+  sizeBytes: bigint;
+
+  /**
+   * The instances that need it. A destroyed one does while it has snapshots.
+   *
+   * @generated from field: repeated string instance_ids = 4;
+   */
+  instanceIds: string[];
+};
+
+/**
+ * Describes the message barista.node.v1alpha1.Image.
+ * Use `create(ImageSchema)` to create a new message.
+ */
+export const ImageSchema: GenMessage<Image> = /*@__PURE__*/
+  messageDesc(file_barista_node_v1alpha1_images, 0);
 
 /**
  * @generated from message barista.node.v1alpha1.ListImagesRequest
@@ -25,12 +63,16 @@ export type ListImagesRequest = Message<"barista.node.v1alpha1.ListImagesRequest
  * Use `create(ListImagesRequestSchema)` to create a new message.
  */
 export const ListImagesRequestSchema: GenMessage<ListImagesRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_images, 0);
+  messageDesc(file_barista_node_v1alpha1_images, 1);
 
 /**
  * @generated from message barista.node.v1alpha1.ListImagesResponse
  */
 export type ListImagesResponse = Message<"barista.node.v1alpha1.ListImagesResponse"> & {
+  /**
+   * @generated from field: repeated barista.node.v1alpha1.Image images = 1;
+   */
+  images: Image[];
 };
 
 /**
@@ -38,13 +80,16 @@ export type ListImagesResponse = Message<"barista.node.v1alpha1.ListImagesRespon
  * Use `create(ListImagesResponseSchema)` to create a new message.
  */
 export const ListImagesResponseSchema: GenMessage<ListImagesResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_images, 1);
+  messageDesc(file_barista_node_v1alpha1_images, 2);
 
 /**
  * @generated from message barista.node.v1alpha1.RemoveImageRequest
  */
 export type RemoveImageRequest = Message<"barista.node.v1alpha1.RemoveImageRequest"> & {
   /**
+   * A name, a reference, a digest, or at least 12 of a digest's first digits. If a name is not the
+   * image's last, only the name is removed.
+   *
    * @generated from field: string image = 1;
    */
   image: string;
@@ -60,7 +105,7 @@ export type RemoveImageRequest = Message<"barista.node.v1alpha1.RemoveImageReque
  * Use `create(RemoveImageRequestSchema)` to create a new message.
  */
 export const RemoveImageRequestSchema: GenMessage<RemoveImageRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_images, 2);
+  messageDesc(file_barista_node_v1alpha1_images, 3);
 
 /**
  * @generated from message barista.node.v1alpha1.CollectGarbageRequest
@@ -70,6 +115,13 @@ export type CollectGarbageRequest = Message<"barista.node.v1alpha1.CollectGarbag
    * @generated from field: string idempotency_key = 1;
    */
   idempotencyKey: string;
+
+  /**
+   * Removes the unneeded images that have a name as well.
+   *
+   * @generated from field: bool all = 2;
+   */
+  all: boolean;
 };
 
 /**
@@ -77,14 +129,23 @@ export type CollectGarbageRequest = Message<"barista.node.v1alpha1.CollectGarbag
  * Use `create(CollectGarbageRequestSchema)` to create a new message.
  */
 export const CollectGarbageRequestSchema: GenMessage<CollectGarbageRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_images, 3);
+  messageDesc(file_barista_node_v1alpha1_images, 4);
 
 /**
- * What a removal took away.
+ * What a removal took away. It is final once the operation is DONE.
  *
  * @generated from message barista.node.v1alpha1.Removed
  */
 export type Removed = Message<"barista.node.v1alpha1.Removed"> & {
+  /**
+   * @generated from field: repeated string image_names = 1;
+   */
+  imageNames: string[];
+
+  /**
+   * @generated from field: repeated barista.node.v1alpha1.RemovedImage images = 2;
+   */
+  images: RemovedImage[];
 };
 
 /**
@@ -92,5 +153,27 @@ export type Removed = Message<"barista.node.v1alpha1.Removed"> & {
  * Use `create(RemovedSchema)` to create a new message.
  */
 export const RemovedSchema: GenMessage<Removed> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_images, 4);
+  messageDesc(file_barista_node_v1alpha1_images, 5);
+
+/**
+ * @generated from message barista.node.v1alpha1.RemovedImage
+ */
+export type RemovedImage = Message<"barista.node.v1alpha1.RemovedImage"> & {
+  /**
+   * @generated from field: string digest = 1;
+   */
+  digest: string;
+
+  /**
+   * @generated from field: uint64 size_bytes = 2;
+   */
+  sizeBytes: bigint;
+};
+
+/**
+ * Describes the message barista.node.v1alpha1.RemovedImage.
+ * Use `create(RemovedImageSchema)` to create a new message.
+ */
+export const RemovedImageSchema: GenMessage<RemovedImage> = /*@__PURE__*/
+  messageDesc(file_barista_node_v1alpha1_images, 6);
 
