@@ -1,47 +1,47 @@
 import { constants } from "node:os";
-import type { MessageInitShape } from "@bufbuild/protobuf";
-import { invalid } from "../core/errors.js";
-import { newId } from "../core/ids.js";
-import type { ExecFrameSchema as GuestFrameSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import type { Message, MessageInitShape } from "@bufbuild/protobuf";
+import { Code } from "@connectrpc/connect";
+import { BaristaError, invalid } from "../core/errors.js";
+import { isUlid, newId } from "../core/ids.js";
+import type * as guest from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import type { ExecFrame, ExecFrameSchema } from "../gen/barista/node/v1alpha1/processes_pb.js";
 import type { Services } from "../operations/services.js";
-import { guestFailure, reachGuest } from "./guest-access.js";
+import { guestFailure, reachGuest, UNTIL_RESUMED } from "./guest-access.js";
 import { NODE_STOPPING } from "./shutdown.js";
 
 const SIGNAL_TIMEOUT_MS = 10_000;
+const MAX_CLIENT_ID_LENGTH = 64;
 
-/** Runs a command in a guest. The two contracts number their fields differently, so frames are copied. */
+type GuestFrame = MessageInitShape<typeof guest.ExecFrameSchema>["frame"];
+type ClientFrame = MessageInitShape<typeof ExecFrameSchema>["frame"];
+
+/** Joins a client to a command in a guest. The node keeps nothing of it, so it may restart at any time. */
 export async function* exec(
   services: Services,
   frames: AsyncIterable<ExecFrame>,
   clientGone: AbortSignal,
-): AsyncGenerator<MessageInitShape<typeof ExecFrameSchema>> {
+): AsyncGenerator<{ frame: ClientFrame }> {
   const input = frames[Symbol.asyncIterator]();
   const first: ExecFrame | undefined = (await input.next()).value;
-  if (first?.frame.case !== "start") throw invalid("The first frame of an Exec must be `start`.");
-  const { instanceId, cmd, env, workdir, pty, termSize, user } = first.frame.value;
-  if (!instanceId || cmd.length === 0) throw invalid("An Exec needs an instance and a command.");
-  const channel = reachGuest(services, instanceId, "run a command in", clientGone);
-  const processId = newId();
+  const { instanceId, processId, isPlain, opening } = openingOf(first?.frame);
+  const channel = await (opening.case === "start"
+    ? reachGuest(services, instanceId, "run a command in", clientGone)
+    : reachGuest(services, instanceId, "attach to a command of", clientGone, UNTIL_RESUMED));
   const refusal = new AbortController();
 
-  async function* toGuest(): AsyncGenerator<MessageInitShape<typeof GuestFrameSchema>> {
-    const size = { rows: termSize?.rows, cols: termSize?.cols };
-    const value = { cmd, env, workdir, pty, termSize: size, user, processId, userActivity: true };
-    yield { frame: { case: "start", value } };
+  async function* toGuest(): AsyncGenerator<{ frame: GuestFrame }> {
+    yield { frame: opening };
     for await (const { frame } of { [Symbol.asyncIterator]: () => input }) {
-      if (frame.case === "stdin") yield { frame };
-      if (frame.case === "resize") {
-        yield {
-          frame: { case: "resize", value: { rows: frame.value.rows, cols: frame.value.cols } },
-        };
+      if (frame.case === "start" || frame.case === "attach") {
+        refusal.abort(invalid("An Exec takes only one `start` or `attach` frame."));
       }
-      if (frame.case === "start") refusal.abort(invalid("An Exec takes only one `start` frame."));
+      const copy = forGuest(frame);
+      if (copy) yield { frame: copy };
     }
   }
 
-  // A command ends with its client. A pause closes the channel instead, and ends no process. This is
-  // a listener because a client that dies with output backed up never resumes the generator.
+  // A plain command ends with its client. A pause closes the channel instead, and ends no process.
+  // This is a listener because a client that dies with output backed up never resumes the generator.
   const signal = AbortSignal.any([clientGone, refusal.signal]);
   function kill(): void {
     // A node that stops leaves commands running, as one that crashes does.
@@ -49,20 +49,87 @@ export async function* exec(
     const request = { processId, signal: constants.signals.SIGKILL };
     channel.client.signalProcess(request, { timeoutMs: SIGNAL_TIMEOUT_MS }).catch(() => {});
   }
-  signal.addEventListener("abort", kill);
-
+  if (isPlain) signal.addEventListener("abort", kill);
   try {
     for await (const { frame } of channel.client.exec(toGuest(), { signal })) {
-      if (frame.case === "stdout" || frame.case === "stderr") yield { frame };
-      if (frame.case !== "exit") continue;
-      signal.removeEventListener("abort", kill);
-      yield {
-        frame: { case: "exit", value: { code: frame.value.code, signal: frame.value.signal } },
-      };
-      return;
+      if (frame.case === "exit") signal.removeEventListener("abort", kill);
+      const copy = forClient(frame);
+      if (copy) yield { frame: copy };
+      if (frame.case === "exit" && isPlain) return;
     }
-    throw new Error("its stream ended without an exit status");
+    if (isPlain) throw new Error("its stream ended without an exit status");
   } catch (error) {
-    throw refusal.signal.aborted ? refusal.signal.reason : guestFailure(channel, error);
+    if (refusal.signal.aborted) throw refusal.signal.reason;
+    const { reason, message, code } = guestFailure(channel, error);
+    // This status tells a client that attaching again will work.
+    const wasCut = !isPlain && channel.closed.aborted;
+    throw new BaristaError(reason, message, { code: wasCut ? Code.Aborted : code });
   }
+}
+
+export function checkProcessId(text: string): string {
+  if (isUlid(text)) return text.toUpperCase();
+  throw invalid(`"${text.slice(0, 64)}" is not a command's id. "barista ps INSTANCE" lists them.`);
+}
+
+function openingOf(frame: ExecFrame["frame"] | undefined) {
+  if (frame?.case !== "start" && frame?.case !== "attach") {
+    throw invalid("The first frame of an Exec must be `start` or `attach`.");
+  }
+  const { instanceId, clientId } = frame.value;
+  const isPlain = frame.case === "start" && !frame.value.processId;
+  const processId = isPlain ? newId() : checkProcessId(frame.value.processId);
+  if (!instanceId || (frame.case === "start" && frame.value.cmd.length === 0)) {
+    throw invalid("An Exec needs an instance and a command.");
+  }
+  if (!isPlain && (!clientId || clientId.length > MAX_CLIENT_ID_LENGTH)) {
+    throw invalid(`Give a client_id of 1 to ${MAX_CLIENT_ID_LENGTH} characters, such as a ULID.`);
+  }
+  const target = { instanceId, processId, isPlain };
+  if (frame.case === "attach") {
+    return {
+      ...target,
+      opening: { case: frame.case, value: { ...fieldsOf(frame.value), processId } },
+    };
+  }
+  const termSize = frame.value.termSize && fieldsOf(frame.value.termSize);
+  const ours = { termSize, processId, detachable: !isPlain, userActivity: true };
+  return { ...target, opening: { case: frame.case, value: { ...fieldsOf(frame.value), ...ours } } };
+}
+
+// The two contracts number their fields differently, so frames are copied. Those that are not the
+// sender's to send are left out.
+
+function forGuest(frame: ExecFrame["frame"]): GuestFrame {
+  switch (frame.case) {
+    case "stdin":
+    case "outputTaken":
+    case "endInput":
+    case "detach":
+      return frame;
+    case "resize":
+      return { case: frame.case, value: fieldsOf(frame.value) };
+    default:
+      return undefined;
+  }
+}
+
+function forClient(frame: guest.ExecFrame["frame"]): ClientFrame {
+  switch (frame.case) {
+    case "stdout":
+    case "stderr":
+    case "inputTaken":
+      return frame;
+    case "attached":
+      return { case: frame.case, value: fieldsOf(frame.value) };
+    case "exit":
+      return { case: frame.case, value: fieldsOf(frame.value) };
+    default:
+      return undefined;
+  }
+}
+
+/** A message's known fields, for the message of the same shape in the other contract. */
+export function fieldsOf<T extends Message>({ $typeName, $unknown, ...fields }: T) {
+  return fields;
 }

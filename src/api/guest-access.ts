@@ -1,9 +1,16 @@
+import { on } from "node:events";
 import { Code, ConnectError } from "@connectrpc/connect";
 import type { GuestChannel } from "../channel/guest-channel.js";
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { BaristaError } from "../core/errors.js";
 import { wrongState } from "../core/states.js";
-import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ErrorReason,
+  type Event,
+  EventType,
+  InstanceState,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Journal } from "../journal/journal.js";
 import { idOf } from "../journal/records.js";
 import type { Services } from "../operations/services.js";
 
@@ -11,24 +18,40 @@ import type { Services } from "../operations/services.js";
 const REFUSALS = [
   Code.InvalidArgument,
   Code.NotFound,
+  Code.AlreadyExists,
   Code.PermissionDenied,
   Code.FailedPrecondition,
   Code.ResourceExhausted,
 ];
 
+/** A checkpoint is soon over, and is not meant to be noticed. */
+const BRIEF = [InstanceState.CHECKPOINTING];
+export const UNTIL_RESUMED = [
+  ...BRIEF,
+  InstanceState.PAUSING,
+  InstanceState.PAUSED,
+  InstanceState.RESUMING,
+];
+
 /** The channel to a running instance's guest. The instance counts as in use until the call ends. */
-export function reachGuest(
+export async function reachGuest(
   services: Services,
   idOrName: string,
   action: string,
   callEnded: AbortSignal,
-): GuestChannel {
-  const record = services.journal.read.instance(idOrName);
+  waitedOut = BRIEF,
+): Promise<GuestChannel> {
+  const { journal, activity, sandboxes } = services;
+  let record = journal.read.instance(idOrName);
+  while (waitedOut.includes(record.instance.state)) {
+    await nextStateChange(journal, idOf(record), callEnded);
+    record = journal.read.instance(idOf(record));
+  }
   if (record.instance.state !== InstanceState.RUNNING) {
     throw wrongState(record.instance, action, ErrorReason.GUEST_UNREACHABLE);
   }
-  services.activity.hold(idOf(record), callEnded);
-  return services.sandboxes.channelTo(record);
+  activity.hold(idOf(record), callEnded);
+  return sandboxes.channelTo(record);
 }
 
 /** What to tell a client whose call failed in the guest. Nothing of the guest's passes unchecked. */
@@ -42,4 +65,10 @@ export function guestFailure(channel: GuestChannel, caught: unknown): BaristaErr
     return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: caught.code });
   }
   return guestUnreachable(caught);
+}
+
+async function nextStateChange(journal: Journal, instanceId: string, signal: AbortSignal) {
+  for await (const [event] of on(journal, "event", { signal }) as AsyncIterable<[Event]>) {
+    if (event.instanceId === instanceId && event.type === EventType.STATE_CHANGED) return;
+  }
 }

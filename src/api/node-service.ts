@@ -15,13 +15,13 @@ import type { Services } from "../operations/services.js";
 import type { Verb } from "../operations/verb.js";
 import * as verbs from "../operations/verbs/index.js";
 import { drain } from "../policy/drain.js";
-import { exec } from "./exec.js";
 import { fileCalls } from "./files.js";
 import { folderCalls } from "./folders.js";
 import { reachGuest } from "./guest-access.js";
 import { listImages } from "./images.js";
 import { listInstances, listSnapshots, present } from "./listings.js";
 import { type Identity, nodeInfo } from "./node-info.js";
+import { processCalls } from "./processes.js";
 import { callerIsLocal, sendHeaders } from "./server.js";
 import { diskUsage, stats } from "./usage.js";
 import { checkCursor, watchEvents, watchOperation } from "./watch.js";
@@ -97,7 +97,7 @@ export function nodeService(
       return watchEvents(journal, after, id, context.signal);
     },
 
-    exec: (frames, { signal }) => exec(services, frames, signal),
+    ...processCalls(services),
     ...fileCalls(reach),
     ...folderCalls(reach),
   };

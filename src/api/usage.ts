@@ -34,6 +34,7 @@ export async function diskUsage(services: Services, file: (name: string) => stri
     disks: { allocatedBytes: total("allocatedBytes"), apparentBytes: total("apparentBytes") },
     snapshots: await snapshots.size(),
     images: { allocatedBytes: imageBytes, apparentBytes: imageBytes },
+    logs: await services.logs.size(),
     bundles: await sizeOf(file("bundles")),
     journal: await sizeOf(file("journal.db"), file("journal.db-wal")),
     reservedBytes: BigInt(reservedBytes),

@@ -1,10 +1,11 @@
 import { EventEmitter, once } from "node:events";
-import { BaristaError } from "../core/errors.js";
+import { BaristaError, invalid } from "../core/errors.js";
 import { hasEnded } from "../core/states.js";
 import { ErrorReason, type Event, type Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../journal/journal.js";
 
 const EVENT_PAGE = 256;
+const MAX_CURSOR = 2n ** 63n - 1n;
 
 /**
  * The events after a cursor, without end. They are always read from the journal, so a slow reader
@@ -30,6 +31,8 @@ export async function* watchEvents(
 }
 
 export function checkCursor(journal: Journal, cursor: bigint): void {
+  if (cursor > MAX_CURSOR)
+    throw invalid(`There is no cursor ${cursor}. Give one from an event, or 0.`);
   const floor = journal.read.eventFloor();
   if (cursor >= floor) return;
   throw new BaristaError(

@@ -1,50 +1,80 @@
 import { spawnSync } from "node:child_process";
 import { finished } from "node:stream/promises";
-import type { InstanceHandle, SpawnOptions, TerminalSize } from "../sdk/index.js";
+import type { CommandHandle, TerminalSize } from "../sdk/index.js";
+import { detachKeys } from "./detach-keys.js";
 import { exitCodeFor } from "./failure.js";
 
-export interface AttachOptions extends Pick<SpawnOptions, "env" | "workdir" | "user"> {
-  tty: boolean;
+export interface Joining {
+  /** How to come back to the command. */
+  hint: string;
   forwardInput: boolean;
+  /** Whether the end of this process's input is the end of the command's. */
+  endInput: boolean;
+  /** A command that this process started ends with it, as a local one would. Another's is only left. */
+  isOwn: boolean;
 }
 
-/** Runs a command on this process's standard streams, and gives its exit code. */
-export async function attach(
-  instance: InstanceHandle,
-  argv: string[],
-  { tty, forwardInput, ...options }: AttachOptions,
-): Promise<number> {
+/** Joins a command to this process's standard streams, and gives the exit code for this process. */
+export async function join(command: CommandHandle, joining: Joining): Promise<number> {
   const { stdin, stdout, stderr } = process;
-  const { TERM } = process.env;
-  const command = await instance.spawn(argv, {
-    ...options,
-    env: { ...(tty && TERM && { TERM }), ...options.env },
-    terminal: tty ? terminalSize() : undefined,
-  });
+  const { hint, forwardInput, endInput, isOwn } = joining;
+  let leftWith: number | undefined;
+  const leave = (code: number) => {
+    leftWith ??= code;
+    void command.detach();
+  };
 
-  // As for a local command, losing the reader is the end. Node.js restores the terminal at exit.
-  for (const stream of [stdout, stderr]) {
-    stream.once("error", () => process.exit(exitCodeFor("SIGPIPE")));
+  // Node.js restores the terminal at exit.
+  const onReaderGone = async () => {
+    await (isOwn ? command.kill("SIGKILL").catch(() => {}) : command.detach());
+    process.exit(exitCodeFor("SIGPIPE"));
+  };
+  for (const stream of [stdout, stderr]) stream.once("error", onReaderGone);
+  process.on("SIGHUP", () => command.detach().then(() => process.exit(exitCodeFor("SIGHUP"))));
+  for (const signal of ["SIGINT", "SIGTERM"] as const) {
+    // A second signal finds no handler, and ends this process whatever the command does.
+    process.once(signal, () => {
+      if (isOwn) command.kill(signal).catch(() => leave(exitCodeFor(signal)));
+      else leave(exitCodeFor(signal));
+    });
   }
+
+  let reportedBytes = 0;
+  const reportDropped = () => {
+    const bytes = command.droppedBytes - reportedBytes;
+    if (bytes > 0)
+      stderr.write(`warning: ${bytes} bytes of output were dropped while nobody read it\n`);
+    reportedBytes += bytes;
+  };
+  reportDropped();
   command.stdout.pipe(stdout);
   command.stderr.pipe(stderr);
 
-  const raw = tty && stdin.isTTY;
+  const raw = command.pty && forwardInput && stdin.isTTY;
   if (raw) enterRawMode();
-  if (tty) {
+  if (command.pty) {
     const screen = stdout.isTTY ? stdout : stderr;
     screen.on("resize", () => command.resize(terminalSize()));
+    if (raw && !isOwn) command.resize(terminalSize());
   }
-  // Input that cannot be read, such as that of nohup, counts as ended.
-  if (forwardInput) stdin.on("error", () => command.stdin.end()).pipe(command.stdin);
-  else command.stdin.end();
+  const endStdin = () => endInput && command.stdin.end();
+  if (forwardInput) {
+    // Input that cannot be read, such as that of nohup, counts as ended. A terminal that goes away does not.
+    if (!raw) stdin.on("end", endStdin);
+    stdin.on("error", raw ? () => {} : endStdin);
+    (raw ? stdin.pipe(detachKeys(() => leave(0))) : stdin).pipe(command.stdin, { end: false });
+  } else {
+    endStdin();
+  }
 
   try {
     await Promise.all([finished(command.stdout), finished(command.stderr)]);
-    return (await command.wait()).code;
+    return leftWith ?? (await command.wait()).code;
   } finally {
     if (raw) stdin.setRawMode(false);
     stdin.destroy();
+    reportDropped();
+    if (leftWith !== undefined) stderr.write(`\nThe command runs on. To come back: ${hint}\n`);
   }
 }
 
@@ -55,7 +85,7 @@ function enterRawMode(): void {
   spawnSync("stty", ["-opost"], { stdio: ["inherit", "ignore", "ignore"] });
 }
 
-function terminalSize(): TerminalSize {
+export function terminalSize(): TerminalSize {
   const { rows, columns } = process.stdout.isTTY ? process.stdout : process.stderr;
   return { rows: rows || 24, cols: columns || 80 };
 }

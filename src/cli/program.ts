@@ -10,6 +10,7 @@ import { addImageVerbs } from "./verbs/images.js";
 import { addInspectVerbs } from "./verbs/inspect.js";
 import { addLifecycleVerbs } from "./verbs/lifecycle.js";
 import { addNodeVerbs } from "./verbs/node.js";
+import { addProcessVerbs } from "./verbs/processes.js";
 import { addSnapshotVerbs } from "./verbs/snapshots.js";
 
 const { version, description } = createRequire(import.meta.url)("../../package.json");
@@ -32,6 +33,7 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
   addLifecycleVerbs(program, context);
   addSnapshotVerbs(program.commandsGroup("Snapshots:"), context);
   addCommandVerbs(program.commandsGroup("Inside an instance:"), context);
+  addProcessVerbs(program, context);
   addCopyVerb(program, context);
   addInspectVerbs(program.commandsGroup("Looking around:"), context);
   program.helpCommand(true);

@@ -9,7 +9,7 @@ import {
   type TermSize,
 } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { Sink, Source } from "./descriptors.js";
-import { type Command, planLaunch } from "./launch.js";
+import { type Invocation, planLaunch } from "./launch.js";
 import type { Channel } from "./output-buffer.js";
 import { sendSignal, signalSession, signalTree } from "./process-tree.js";
 import { onExit } from "./reaper.js";
@@ -22,7 +22,7 @@ const DRAIN_MS = 500;
 const CTRL_D = 4;
 const LINE_ENDS = [0x0a, 0x0d];
 
-export interface ChildOptions extends Omit<Command, "pty"> {
+export interface ChildOptions extends Omit<Invocation, "pty"> {
   stdio: StdioKind;
   termSize?: TermSize;
 }
@@ -64,6 +64,10 @@ export class Child {
       this.exit = create(ExitStatusSchema, { code: error instanceof MissingError ? 127 : 126 });
       this.ended = Promise.resolve(this.exit);
     }
+  }
+
+  get pid(): number | undefined {
+    return this.#pid;
   }
 
   async writeStdin(data: Uint8Array): Promise<void> {

@@ -1,11 +1,12 @@
-import { setImmediate } from "node:timers/promises";
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { Code } from "@connectrpc/connect";
 import { invalid } from "../core/errors.js";
 import type { ExecFrame, ExecFrameSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import type { Child } from "./child.js";
+import { Attachment } from "./attachment.js";
+import { statusError } from "./grpc.js";
 import type { ProcessTable } from "./process-table.js";
 
-/** Starts the command that a stream asks for, and joins the two until either ends. */
+/** Starts or finds the command that a stream asks for, and joins the two until either ends. */
 export async function* exec(
   table: ProcessTable,
   requests: AsyncIterable<ExecFrame>,
@@ -14,45 +15,27 @@ export async function* exec(
 ): AsyncGenerator<MessageInitShape<typeof ExecFrameSchema>> {
   const frames = requests[Symbol.asyncIterator]();
   const first: IteratorResult<ExecFrame, undefined> = await frames.next();
-  if (first.value?.frame.case !== "start") {
-    throw invalid("The first frame of an Exec must be `start`.");
+  const frame = first.value?.frame;
+  if (frame?.case !== "start" && frame?.case !== "attach") {
+    throw invalid("The first frame of an Exec must be `start` or `attach`.");
   }
-  const start = first.value.frame.value;
-  const { child, output } = table.start(start);
-  const onInput = start.userActivity ? noteUserActivity : () => {};
-  onInput();
-
-  const detach = new AbortController();
-  streamBroken.addEventListener("abort", () => detach.abort(streamBroken.reason));
   if (streamBroken.aborted) return;
-  forwardInput(frames, child, streamBroken, onInput).catch((error) => detach.abort(error));
-
-  for await (const { channel, data } of output.read(0, detach.signal)) {
-    yield { frame: { case: channel, value: data } };
+  const isStart = frame.case === "start";
+  const command = isStart ? table.start(frame.value) : table.find(frame.value.processId);
+  const { output } = command;
+  const offset = isStart ? 0 : Number(frame.value.outputOffset ?? output.confirmedOffset);
+  if (!isStart && !command.detachable) {
+    throw statusError(Code.FailedPrecondition, "That command was not started as a detachable one.");
   }
-  detach.signal.throwIfAborted();
-  yield { frame: { case: "exit", value: await child.ended } };
-  output.clear();
-}
-
-async function forwardInput(
-  frames: AsyncIterator<ExecFrame>,
-  child: Child,
-  streamBroken: AbortSignal,
-  onInput: () => void,
-): Promise<void> {
-  for (let next = await frames.next(); !next.done; next = await frames.next()) {
-    const { frame } = next.value;
-    if (frame.case === "start") {
-      throw invalid("An Exec takes only one `start` frame.");
-    }
-    if (frame.case === "resize") child.resize(frame.value);
-    if (frame.case === "stdin") {
-      onInput();
-      await child.writeStdin(frame.value);
-    }
+  if (offset > output.takenOffset) {
+    const message = `The command has sent ${output.takenOffset} bytes, and not ${offset}. If the instance was rolled back, attach anew.`;
+    throw statusError(Code.FailedPrecondition, message);
   }
-  // A broken stream ends its frames just as a half-close does, and says so a moment later.
-  await setImmediate();
-  if (!streamBroken.aborted) await child.endStdin();
+
+  const onInput = !isStart || frame.value.userActivity ? noteUserActivity : () => {};
+  onInput();
+  const client = command.client(frame.value.clientId);
+  const attachment = new Attachment(command, client, offset, streamBroken);
+  attachment.listen(frames, onInput);
+  for await (const reply of attachment.replies()) yield { frame: reply };
 }

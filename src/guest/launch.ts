@@ -5,7 +5,7 @@ import { lookUpUser, type User } from "./users.js";
 const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /** A command as it was asked for. What it leaves out comes from the instance. */
-export interface Command {
+export interface Invocation {
   cmd: string[];
   env?: Record<string, string>;
   workdir?: string;
@@ -22,7 +22,7 @@ export interface Launch {
 }
 
 /** The agent's own environment has no part in the result, so none of it can leak. */
-export function planLaunch(instance: Bootstrap, command: Command): Launch {
+export function planLaunch(instance: Bootstrap, command: Invocation): Launch {
   const user = lookUpUser(command.user || instance.user);
   const terminal: Record<string, string> = command.pty ? { TERM: "xterm" } : {};
   const env = { PATH: DEFAULT_PATH, HOME: user.home, ...terminal, ...instance.env, ...command.env };

@@ -2,43 +2,55 @@ import fc from "fast-check";
 import { expect, test, vi } from "vitest";
 import { type Channel, OutputBuffer } from "./output-buffer.js";
 
-const never = new AbortController().signal;
+const ignore = () => {};
 
-test("a reader gets every byte once and on its own channel, however far it lags", async () => {
-  const write = fc.tuple(
-    fc.constantFrom<Channel>("stdout", "stderr"),
-    fc.string({ minLength: 1 }),
-    fc.nat(4),
-  );
-  const law = fc.asyncProperty(fc.array(write), async (writes) => {
+test("a client that confirms gets every byte once and on its own channel, however often it is cut off", () => {
+  const write = fc.tuple(fc.constantFrom<Channel>("stdout", "stderr"), fc.string({ minLength: 1 }));
+  const step = fc.oneof(write, fc.constantFrom("take", "lose", "confirm"));
+  const law = fc.property(fc.array(step, { size: "large" }), (steps) => {
     const buffer = new OutputBuffer(16);
+    buffer.keepUnconfirmed(true);
     const sent = { stdout: "", stderr: "" };
     const received = { ...sent };
-    const reading = (async () => {
-      for await (const { channel, data } of buffer.read(0, never)) received[channel] += data;
-    })();
-    for (const [channel, text, turns] of writes) {
-      buffer.append(channel, Buffer.from(text));
-      sent[channel] += text;
-      for (let turn = 0; turn < turns; turn++) await undefined;
+    const receivedBytes = () => received.stdout.length + received.stderr.length;
+    let reader = buffer.open(0, ignore);
+    const take = () => {
+      const chunk = reader.take();
+      if (chunk) received[chunk.channel] += chunk.data;
+      return chunk;
+    };
+    for (const step of steps) {
+      if (step === "take") take();
+      else if (step === "confirm") buffer.confirm(receivedBytes());
+      else if (step === "lose") {
+        reader.take();
+        reader.close();
+        reader = buffer.open(receivedBytes(), ignore);
+      } else {
+        buffer.append(step[0], Buffer.from(step[1]));
+        sent[step[0]] += step[1];
+      }
     }
-    buffer.end();
-    await reading;
+    while (take());
     expect(received).toEqual(sent);
   });
-  await fc.assert(law);
+  fc.assert(law, { seed: Number(process.env.SEED ?? 1) });
 });
 
-test("a stuck reader keeps the buffer full only until it is aborted", async () => {
+test("a stuck reader keeps the buffer full only until it is closed", () => {
   const buffer = new OutputBuffer(10_000);
-  buffer.onRoom = vi.fn();
-  const stream = new AbortController();
-  const first = buffer.read(0, stream.signal).next();
+  const reader = buffer.open(0, ignore);
   for (let count = 0; count < 5; count++) buffer.append("stdout", Buffer.alloc(5000));
-  await first;
+  buffer.onRoom = vi.fn();
   expect(buffer.full).toBe(true);
-  expect(buffer.onRoom).not.toHaveBeenCalled();
-  stream.abort();
+  reader.close();
   expect(buffer.onRoom).toHaveBeenCalledOnce();
-  expect((await buffer.read(0, never).next()).value).toMatchObject({ offset: 15_000 });
+  expect(buffer.open(0, ignore).offset).toBe(15_000);
+});
+
+test("of confirmed output only a screenful or so is kept", () => {
+  const buffer = new OutputBuffer(4 << 20);
+  for (let count = 0; count < 128; count++) buffer.append("stdout", Buffer.alloc(8192));
+  buffer.confirm(buffer.endOffset);
+  expect(buffer.heldBytes).toBe(64 << 10);
 });

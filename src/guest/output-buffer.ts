@@ -7,34 +7,49 @@ export interface Chunk {
   data: Buffer;
 }
 
+/** A place in the output. Nothing from there on is dropped until it is closed. */
+export interface Reader {
+  readonly offset: number;
+  /** What follows on one channel, or `undefined` if there is nothing just now. */
+  take(): Chunk | undefined;
+  close(): void;
+}
+
 /** Small writes are joined up to this size, so that bookkeeping does not outweigh them. */
 const JOIN_BYTES = 4096;
 const MAX_CHUNKS = 4096;
+const TAKE_BYTES = 128 << 10;
+/** How much confirmed output is kept for a client that comes later. */
+const SCROLLBACK_BYTES = 64 << 10;
 
 /**
  * The latest output of one process, by offset. Beyond its limit it drops the oldest chunks, except
- * those that an attached reader has yet to take; then it is full, and the writer should wait.
+ * those that are still owed to someone; then it is full, and the writer should wait.
  */
 export class OutputBuffer {
   /** Called when a buffer that was full has room again. */
   onRoom = () => {};
-  readonly #limitBytes: number;
+  endOffset = 0;
+  /** The furthest that any reader has come. */
+  takenOffset = 0;
+  confirmedOffset = 0;
+  ended = false;
   readonly #chunks: Chunk[] = [];
-  readonly #readers = new Set<{ offset: number; wake: () => void }>();
-  #endOffset = 0;
-  #ended = false;
+  readonly #readers = new Map<Reader, () => void>();
+  #keepsUnconfirmed = false;
 
-  constructor(limitBytes: number) {
-    this.#limitBytes = limitBytes;
-  }
+  constructor(private readonly limitBytes: number) {}
 
-  get endOffset(): number {
-    return this.#endOffset;
+  get heldBytes(): number {
+    return this.endOffset - (this.#chunks[0]?.offset ?? this.endOffset);
   }
 
   get full(): boolean {
-    const heldBytes = this.#endOffset - (this.#chunks[0]?.offset ?? this.#endOffset);
-    return heldBytes > this.#limitBytes || this.#chunks.length > MAX_CHUNKS;
+    return this.heldBytes > this.limitBytes || this.#chunks.length > MAX_CHUNKS;
+  }
+
+  get readerCount(): number {
+    return this.#readers.size;
   }
 
   append(channel: Channel, data: Buffer): void {
@@ -42,72 +57,82 @@ export class OutputBuffer {
     if (last?.channel === channel && last.data.length + data.length <= JOIN_BYTES) {
       last.data = Buffer.concat([last.data, data]);
     } else {
-      this.#chunks.push({ channel, offset: this.#endOffset, data });
+      this.#chunks.push({ channel, offset: this.endOffset, data });
     }
-    this.#endOffset += data.length;
+    this.endOffset += data.length;
     this.#trim();
-    for (const reader of this.#readers) reader.wake();
+    for (const onMore of this.#readers.values()) onMore();
   }
 
   end(): void {
-    this.#ended = true;
-    for (const reader of this.#readers) reader.wake();
+    this.ended = true;
+    for (const onMore of this.#readers.values()) onMore();
   }
 
-  /** Frees output that nobody will ask for again. */
+  /** A client has the output up to here, so it need not be kept. */
+  confirm(offset: number): void {
+    this.confirmedOffset = Math.min(offset, this.endOffset);
+    this.#trim();
+  }
+
+  /** Whether output is owed until it is confirmed, or only to the readers that are open. */
+  keepUnconfirmed(keeps: boolean): void {
+    this.#keepsUnconfirmed = keeps;
+    this.#trim();
+  }
+
+  /** Frees the output of a process that has ended. */
   clear(): void {
     this.#chunks.length = 0;
   }
 
-  /** Yields all from `offset`, or from the oldest byte held, until the end or the abort. */
-  async *read(offset: number, signal: AbortSignal): AsyncGenerator<Chunk> {
-    const reader = { offset, wake: () => {} };
-    // A consumer that is stuck on a dead stream never comes back, so the abort itself detaches.
-    const detach = () => {
-      this.#readers.delete(reader);
-      this.#makeRoom();
-      reader.wake();
+  /** Opens a reader at the offset, or at the oldest byte held. `onMore` also announces the end. */
+  open(wanted: number, onMore: () => void): Reader {
+    const reader = {
+      offset: Math.max(wanted, this.endOffset - this.heldBytes),
+      take: () => {
+        const chunk = this.#joinFrom(reader.offset);
+        reader.offset += chunk?.data.length ?? 0;
+        this.takenOffset = Math.max(this.takenOffset, reader.offset);
+        this.#trim();
+        return chunk;
+      },
+      close: () => {
+        this.#readers.delete(reader);
+        this.#trim();
+      },
     };
-    this.#readers.add(reader);
-    signal.addEventListener("abort", detach);
-    try {
-      while (!signal.aborted) {
-        const chunk = this.#chunkAt(reader.offset);
-        if (chunk) {
-          reader.offset = chunk.offset + chunk.data.length;
-          this.#makeRoom();
-          yield chunk;
-        } else if (this.#ended) {
-          return;
-        } else {
-          await new Promise<void>((resolve) => {
-            reader.wake = resolve;
-          });
-        }
-      }
-    } finally {
-      signal.removeEventListener("abort", detach);
-      detach();
+    this.#readers.set(reader, onMore);
+    return reader;
+  }
+
+  #joinFrom(offset: number): Chunk | undefined {
+    let at = this.#chunks.findLastIndex((chunk) => chunk.offset <= offset);
+    const first = this.#chunks[at];
+    if (!first || offset >= this.endOffset) return undefined;
+    const parts = [first.data.subarray(offset - first.offset)];
+    for (
+      let next = this.#chunks[++at];
+      next?.channel === first.channel;
+      next = this.#chunks[++at]
+    ) {
+      if (next.offset - offset >= TAKE_BYTES) break;
+      parts.push(next.data);
     }
-  }
-
-  #chunkAt(wanted: number): Chunk | undefined {
-    const chunk = this.#chunks.find(({ offset, data }) => offset + data.length > wanted);
-    if (!chunk) return undefined;
-    const offset = Math.max(wanted, chunk.offset);
-    return { channel: chunk.channel, offset, data: chunk.data.subarray(offset - chunk.offset) };
-  }
-
-  #makeRoom(): void {
-    if (!this.full) return;
-    this.#trim();
-    if (!this.full) this.onRoom();
+    return { channel: first.channel, offset, data: Buffer.concat(parts) };
   }
 
   #trim(): void {
-    const takenOffset = Math.min(...Array.from(this.#readers, ({ offset }) => offset));
-    while (this.full && (this.#chunks[1]?.offset ?? this.#endOffset) <= takenOffset) {
+    const wasFull = this.full;
+    const owedOffset = Math.min(
+      this.#keepsUnconfirmed ? this.confirmedOffset : Number.POSITIVE_INFINITY,
+      ...Array.from(this.#readers.keys(), ({ offset }) => offset),
+    );
+    for (let oldest = this.#chunks[0]; oldest; oldest = this.#chunks[0]) {
+      const end = oldest.offset + oldest.data.length;
+      if (end > owedOffset || !(this.full || end + SCROLLBACK_BYTES <= this.confirmedOffset)) break;
       this.#chunks.shift();
     }
+    if (wasFull && !this.full) this.onRoom();
   }
 }

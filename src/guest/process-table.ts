@@ -1,69 +1,102 @@
 import { Code } from "@connectrpc/connect";
-import { invalid } from "../core/errors.js";
-import type { Bootstrap, ExecStart } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { invalid, notFound } from "../core/errors.js";
+import type {
+  Bootstrap,
+  ExecStart,
+  ProcessInfo,
+  SignalProcessRequest,
+} from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { Command } from "./command.js";
 import { statusError } from "./grpc.js";
-import { type HostedProcess, hostProcess } from "./hosted-process.js";
 
 const MAX_RUNNING = 1024;
-const MAX_FINISHED = 32;
+/** How many commands that have ended are remembered: those that a client saw end, and the others. */
+const MAX_COLLECTED = 32;
+const MAX_UNCOLLECTED = 1024;
+const MAX_ENDED_OUTPUT_BYTES = 32 << 20;
 const MAX_EARLY_SIGNALS = 256;
 const MAX_ID_LENGTH = 256;
 const MAX_SIGNAL = 64;
 
 /** The commands that Exec has started, by the node's name for them. */
 export class ProcessTable {
-  readonly #instance: Bootstrap;
-  readonly #processes = new Map<string | symbol, HostedProcess>();
   /** Oldest first. */
-  readonly #finished: (string | symbol)[] = [];
+  readonly #commands = new Map<string | symbol, Command>();
+  /** In the order in which they ended. */
+  readonly #ended = new Map<string | symbol, Command>();
   /** Signals that overtook their Exec, which travels on another stream. Oldest first. */
   #earlySignals: { id: string; signal: number }[] = [];
 
-  constructor(instance: Bootstrap) {
-    this.#instance = instance;
-  }
+  constructor(private readonly instance: Bootstrap) {}
 
-  start({ processId, cmd, env, workdir, user, pty, termSize }: ExecStart): HostedProcess {
+  start(start: ExecStart): Command {
+    const { processId, clientId } = start;
     checkId(processId);
+    this.#forgetOldest();
     const id = processId || Symbol("unnamed");
-    if (this.#processes.has(id)) {
+    const existing = this.#commands.get(id);
+    if (existing?.detachable && clientId && existing.startedBy === clientId) return existing;
+    if (existing) {
       throw statusError(Code.AlreadyExists, `Process id "${processId}" is taken. Use another.`);
     }
-    if (this.#processes.size - this.#finished.length >= MAX_RUNNING) {
+    if (this.#commands.size - this.#ended.size >= MAX_RUNNING) {
       const message = `${MAX_RUNNING} commands are running already. End some, and try again.`;
       throw statusError(Code.ResourceExhausted, message);
     }
-    const stdio = pty ? "pty" : "pipes";
-    const hosted = hostProcess(this.#instance, { cmd, env, workdir, user, stdio, termSize });
-    this.#processes.set(id, hosted);
-    void hosted.child.ended.then(() => {
-      this.#finished.push(id);
-      for (const old of this.#finished.splice(0, this.#finished.length - MAX_FINISHED)) {
-        this.#processes.delete(old);
-      }
+    const command = new Command(this.instance, start);
+    this.#commands.set(id, command);
+    void command.child.ended.then(() => {
+      this.#ended.set(id, command);
+      this.#forgetOldest();
     });
+
     const early = this.#earlySignals.filter((it) => it.id === id);
     this.#earlySignals = this.#earlySignals.filter((it) => it.id !== id);
-    for (const { signal } of early) hosted.child.signalTree(signal);
-    return hosted;
+    for (const { signal } of early) command.child.signalTree(signal);
+    return command;
   }
 
-  /** An id that is not known is no error: its command is yet to start, or ended long ago. */
-  signal(id: string, signal: number): void {
+  find(id: string): Command {
+    checkId(id);
+    const command = this.#commands.get(id);
+    if (command) return command;
+    throw notFound(
+      `There is no command ${id}: it ended long ago, or the instance was booted or rolled back since. "barista ps" lists them.`,
+    );
+  }
+
+  list(): ProcessInfo[] {
+    return Array.from(this.#commands.values(), (command) => command.describe());
+  }
+
+  signal({ processId: id, signal, mustExist }: SignalProcessRequest): void {
     checkId(id);
     if (signal < 0 || signal > MAX_SIGNAL) {
-      const message = `There is no signal ${signal}. Give a number up to ${MAX_SIGNAL}.`;
-      throw invalid(message);
+      throw invalid(`There is no signal ${signal}. Give a number up to ${MAX_SIGNAL}.`);
     }
-    const hosted = this.#processes.get(id);
-    if (hosted) hosted.child.signalTree(signal);
+    if (mustExist || this.#commands.has(id)) this.find(id).child.signalTree(signal);
     else this.#earlySignals = [...this.#earlySignals, { id, signal }].slice(-MAX_EARLY_SIGNALS);
+  }
+
+  #forgetOldest(): void {
+    const left = {
+      collected: MAX_COLLECTED,
+      others: MAX_UNCOLLECTED,
+      bytes: MAX_ENDED_OUTPUT_BYTES,
+    };
+    for (const [id, { output, collected }] of [...this.#ended].reverse()) {
+      if (output.readerCount > 0) continue;
+      left.bytes -= output.heldBytes;
+      if (left.bytes < 0) output.clear();
+      if (--left[collected ? "collected" : "others"] >= 0) continue;
+      this.#ended.delete(id);
+      this.#commands.delete(id);
+    }
   }
 }
 
 function checkId(id: string): void {
   if (id.length > MAX_ID_LENGTH) {
-    const message = `The process id has ${id.length} characters. Use at most ${MAX_ID_LENGTH}.`;
-    throw invalid(message);
+    throw invalid(`The process id has ${id.length} characters. Use at most ${MAX_ID_LENGTH}.`);
   }
 }

@@ -6,7 +6,7 @@ import {
   RunHookResponseSchema,
 } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { Child } from "./child.js";
-import type { Command } from "./launch.js";
+import type { Invocation } from "./launch.js";
 import { afterRunningFor } from "./ticks.js";
 
 const TAIL_BYTES = 4096;
@@ -14,7 +14,7 @@ const TAIL_BYTES = 4096;
 /** Runs a hook or a probe. At the timeout its whole tree is killed, and its output so far kept. */
 export async function runToEnd(
   instance: Bootstrap,
-  command: Command,
+  command: Invocation,
   timeoutMs: number,
 ): Promise<RunHookResponse> {
   const tails = { stdout: Buffer.alloc(0), stderr: Buffer.alloc(0) };

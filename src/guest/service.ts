@@ -32,8 +32,9 @@ export function guestService(instance: Bootstrap, workload: HostedProcess): Gues
       return { alive: true, ...readiness.verdict, lastUserActivity, guestTime, startError };
     },
     exec: (frames, closed) => exec(table, frames, closed, noteUserActivity),
-    signalProcess({ processId, signal }) {
-      table.signal(processId, signal);
+    listProcesses: () => ({ processes: table.list() }),
+    signalProcess(request) {
+      table.signal(request);
       return {};
     },
     watchWorkload: (request, closed) => watchWorkload(workload, request, closed),

@@ -1,5 +1,6 @@
 import { constants } from "node:os";
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { Wakeup } from "../core/wakeup.js";
 import type {
   ExitStatus,
   WatchWorkloadRequest,
@@ -8,18 +9,38 @@ import type {
 import type { HostedProcess } from "./hosted-process.js";
 import { afterRunningFor } from "./ticks.js";
 
+/** More than the connection to the node can hold, and so lose when it breaks. */
+const IN_FLIGHT_BYTES = 2 << 20;
+
 export async function* watchWorkload(
   { child, output }: HostedProcess,
-  request: WatchWorkloadRequest,
+  { offset: asked, exitOnly, untilNow }: WatchWorkloadRequest,
   streamBroken: AbortSignal,
 ): AsyncGenerator<MessageInitShape<typeof WatchWorkloadResponseSchema>> {
+  const wakeup = new Wakeup();
   // A reader beyond the end gets no output and holds none back, and still learns of the end.
-  const from = request.exitOnly ? Number.POSITIVE_INFINITY : Number(request.offset);
-  for await (const { offset, data } of output.read(from, streamBroken)) {
-    yield { offset: BigInt(offset), output: data };
+  const from = exitOnly ? Number.POSITIVE_INFINITY : Math.min(Number(asked), output.takenOffset);
+  const reader = output.open(from, () => (!exitOnly || output.ended) && wakeup.wake());
+  const lastOffset = untilNow ? output.endOffset : Number.POSITIVE_INFINITY;
+  // A consumer that is stuck on a dead stream never comes back, so the abort itself lets go.
+  streamBroken.addEventListener("abort", reader.close);
+  streamBroken.addEventListener("abort", wakeup.wake);
+  try {
+    while (!streamBroken.aborted && (exitOnly || reader.offset < lastOffset)) {
+      const chunk = exitOnly ? undefined : reader.take();
+      if (chunk) {
+        yield { offset: BigInt(chunk.offset), output: chunk.data };
+        // The node has a copy, so memory images need not carry one.
+        output.confirm(Math.max(output.confirmedOffset, chunk.offset - IN_FLIGHT_BYTES));
+      } else if (output.ended) {
+        return yield { offset: BigInt(output.endOffset), exit: await child.ended };
+      } else {
+        await wakeup.wait();
+      }
+    }
+  } finally {
+    reader.close();
   }
-  streamBroken.throwIfAborted();
-  yield { offset: BigInt(output.endOffset), exit: await child.ended };
 }
 
 /** Gives `undefined` if the workload outlasts the grace period. */

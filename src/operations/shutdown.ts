@@ -3,6 +3,7 @@ import type { Run } from "./run.js";
 import type { Step } from "./verb.js";
 
 const REPLY_MARGIN_MS = 3000;
+const LOGS_TIMEOUT_MS = 2000;
 
 /** Asks the workload to end, and returns its exit code if it does so within the grace period. */
 export async function endWorkload(run: Run, graceMs: number): Promise<number | undefined> {
@@ -16,7 +17,21 @@ export async function endWorkload(run: Run, graceMs: number): Promise<number | u
   }
 }
 
+/** Fetches the output that the node does not have yet. No log is worth failing an operation for. */
+export async function collectLogs(run: Run): Promise<void> {
+  const options = { signal: run.signal, timeoutMs: LOGS_TIMEOUT_MS };
+  await run.services.logs
+    .record(run.instanceId, (offset) =>
+      run.guest.watchWorkload({ offset, untilNow: true }, options),
+    )
+    .catch(() => {});
+}
+
+/** Ends a sandbox whose memory is not kept. */
 export const release: Step = {
   name: "release",
-  run: (run) => run.services.sandboxes.release(run.record),
+  async run(run) {
+    if (await run.runtime.isAlive(run.instanceId)) await collectLogs(run);
+    await run.services.sandboxes.release(run.record);
+  },
 };

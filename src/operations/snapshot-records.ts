@@ -57,10 +57,11 @@ export function pruneAutomatic(run: Run, tx: Transaction, sparedId: string): voi
   const automatic = tx.read
     .snapshots(run.instanceId)
     .map(({ snapshot }) => snapshot)
-    .filter(({ snapshotId, origin }) => AUTOMATIC.includes(origin) && snapshotId !== sparedId);
-  for (const { snapshotId } of automatic.reverse().slice(run.services.keptAutomaticSnapshots - 1)) {
+    .filter(({ origin }) => AUTOMATIC.includes(origin));
+  const excess = automatic.length + 1 - run.services.keptAutomaticSnapshots;
+  const oldestFirst = automatic.filter(({ snapshotId }) => snapshotId !== sparedId);
+  for (const { snapshotId } of oldestFirst.slice(0, Math.max(0, excess)))
     discard(run, tx, snapshotId);
-  }
 }
 
 /** For when the disk moves on, which makes the memory that went with it useless. */

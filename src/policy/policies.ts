@@ -7,6 +7,8 @@ import { prune } from "./retention.js";
 import { scrub } from "./scrub.js";
 import { stopTheDead, supervise } from "./supervisor.js";
 import { sweep } from "./sweep.js";
+import { whileRunning } from "./while-running.js";
+import { followLogs } from "./workload-logs.js";
 
 const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
@@ -20,6 +22,7 @@ export async function startPolicies(context: Context, eventRetentionMs: number):
   engine.recover();
   await stopTheDead(context);
   supervise(context);
+  whileRunning(context, followLogs);
   void resumeDrained(context);
   void enforceDeadlines(context);
   void watchDiskSpace(context);

@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
-import type { ServiceImpl } from "@connectrpc/connect";
+import { ConnectError, type ServiceImpl } from "@connectrpc/connect";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { expect, onTestFinished, test } from "vitest";
 import { BaristaError } from "../core/errors.js";
@@ -19,6 +19,7 @@ const MIB = Buffer.alloc(1 << 20);
 const queued = () => ({ opId: "OP", kind: "pause", state: OperationState.QUEUED });
 const done = () => ({ state: OperationState.DONE, instanceId: "ID" });
 const exit = (code: number) => ({ frame: { case: "exit", value: { code } } }) as const;
+const attached = { frame: { case: "attached", value: {} } } as const;
 const stdout = (value: Uint8Array) => ({ frame: { case: "stdout", value } }) as const;
 
 async function scripted(script: Partial<ServiceImpl<typeof NodeAgent>>, token = "") {
@@ -148,18 +149,44 @@ test("leaving a loop over events ends the subscription", async () => {
   await ended;
 });
 
-test("a command whose stream ends without an exit status has failed", async () => {
+test("a command whose stream ends without an exit status is attached to again, until that is given up", async () => {
+  const openings = [];
   const { instance } = await scripted({
-    async *exec() {
+    async *exec(frames) {
+      const { frame } = (await frames[Symbol.asyncIterator]().next()).value;
+      if (openings.push(frame) > 1) return;
+      yield attached;
       yield stdout(Buffer.from("half"));
     },
   });
-  await expect(instance.exec(["true"])).rejects.toThrow("without an exit status");
+  const running = instance.exec(["true"], { reattachTimeoutMs: 50 });
+  await expect(running).rejects.toThrow(/without an exit status.*barista attach ID \w{26}/);
+  const { processId, clientId } = openings[0].value;
+  expect(openings[1]).toMatchObject({
+    case: "attach",
+    value: { processId, clientId, outputOffset: 4n },
+  });
+});
+
+test("a start that is cut is sent again only once the guest has said that it never came", async () => {
+  const openings = [];
+  const { instance } = await scripted({
+    async *exec(frames) {
+      const count = openings.push((await frames[Symbol.asyncIterator]().next()).value.frame.case);
+      if (count < 4)
+        throw new ConnectError("", [Code.Aborted, Code.Unavailable, Code.NotFound][count - 1]);
+      yield attached;
+      yield exit(7);
+    },
+  });
+  expect((await instance.exec(["true"])).exitCode).toBe(7);
+  expect(openings).toEqual(["start", "attach", "attach", "start"]);
 });
 
 test("a command that prints too much for exec is ended", async () => {
   const { instance } = await scripted({
     async *exec(_, call) {
+      yield attached;
       while (!call.signal.aborted) yield stdout(MIB);
     },
   });
@@ -171,6 +198,7 @@ test("output that nobody reads holds the command up, and none of it is lost", as
   let sentMib = 0;
   const { instance } = await scripted({
     async *exec() {
+      yield attached;
       for (; sentMib < 32; sentMib++) yield stdout(MIB);
       yield exit(0);
     },
@@ -185,6 +213,7 @@ test("output that nobody reads holds the command up, and none of it is lost", as
 test("input that nobody reads holds the writer up, but not the command's end", async () => {
   const { instance } = await scripted({
     async *exec() {
+      yield attached;
       await setTimeout(1000);
       yield exit(3);
     },
@@ -199,8 +228,10 @@ test("input that nobody reads holds the writer up, but not the command's end", a
 
 test("more commands than HTTP/2 lets a client reset all share one connection", async () => {
   const { instance, sessions } = await scripted({
-    async *exec() {
+    async *exec(frames) {
+      yield attached;
       yield exit(0);
+      for await (const _ of frames);
     },
   });
   for (let count = 0; count < 1500; count++) await (await instance.spawn(["true"])).wait();

@@ -3,112 +3,134 @@ import { Code } from "@connectrpc/connect";
 import { BaristaError } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { ExitStatus } from "../gen/barista/node/v1alpha1/processes_pb.js";
-import { argvOf, type CommandLine } from "./command-line.js";
+import { CommandInput } from "./command-input.js";
+import { CommandLink, type CommandTarget } from "./command-link.js";
+import type { CommandState, TerminalSize } from "./command-stream.js";
 import type { Connection } from "./connection.js";
-import { Outbox } from "./outbox.js";
+import { type Signal, signalCommand } from "./signals.js";
 
-const MAX_FRAME_BYTES = 64 << 10;
-
-export interface TerminalSize {
-  rows: number;
-  cols: number;
-}
-
-export interface SpawnOptions {
-  /** Laid over the workload's environment. */
-  env?: Record<string, string>;
-  /** The default is the workload's folder. */
-  workdir?: string;
-  /** USER or USER:GROUP, by name or number. The default is the workload's user. */
-  user?: string;
-  /** Runs the command on a terminal of this size, where stderr arrives as stdout. */
-  terminal?: TerminalSize;
-  /** Ends the command. */
-  signal?: AbortSignal;
-}
+const LAST_KILL_TIMEOUT_MS = 10_000;
 
 /**
- * A command in an instance. As with a child process, output that nobody reads holds the command
- * up, and its streams simply end when it does: only `wait` tells whether it went well.
+ * A command in an instance. It goes on across a pause, a checkpoint or a restart of the node, with
+ * no byte lost or repeated. As with a child process, output that nobody reads holds the command up,
+ * and its streams simply end when it does: only `wait` tells whether it went well.
  */
 export class CommandHandle {
+  /** The name under which any client can attach to it or signal it. */
+  readonly id: string;
   /** Ending it ends the command's input. It is destroyed when the command ends. */
   readonly stdin: Writable;
   readonly stdout: Readable;
   readonly stderr: Readable;
-  readonly #outbox = new Outbox();
-  readonly #exit: Promise<ExitStatus>;
+  /** Whether it runs on a terminal. */
+  pty = false;
+  /** How much of its output the instance had dropped before this client could get it. */
+  droppedBytes = 0;
+  readonly #state: CommandState;
+  readonly #link: CommandLink;
+  readonly #attached: Promise<void>;
+  readonly #over: Promise<void>;
+  readonly #leaving = new AbortController();
+  readonly #hangUp = new AbortController();
 
-  /** @internal Use `InstanceHandle.spawn`. */
-  constructor(connection: Connection, instanceId: string, cmd: CommandLine, options: SpawnOptions) {
-    const { env, workdir, user, terminal: termSize, signal } = options;
-    const start = { instanceId, cmd: argvOf(cmd), env, workdir, user, termSize, pty: !!termSize };
-    this.#outbox.add({ case: "start", value: start });
-
-    this.stdin = new Writable({
-      write: (chunk: Buffer, _encoding, sent) => {
-        for (let at = 0; at < chunk.length; at += MAX_FRAME_BYTES) {
-          this.#outbox.add({ case: "stdin", value: chunk.subarray(at, at + MAX_FRAME_BYTES) });
-        }
-        this.#outbox.whenEmpty(sent);
-      },
-      final: (done) => {
-        this.#outbox.close();
-        done();
-      },
-    });
+  private constructor(
+    private readonly connection: Connection,
+    private readonly target: CommandTarget,
+    stop: AbortSignal | undefined,
+  ) {
+    this.id = target.processId;
+    const input = new CommandInput();
     const output = { stdout: new PassThrough(), stderr: new PassThrough() };
     this.stdout = output.stdout;
     this.stderr = output.stderr;
+    this.stdin = new Writable({
+      write: (chunk: Buffer, _encoding, done) => {
+        input.add(chunk, done);
+        this.#link.stream.wake();
+      },
+      final: (done) => {
+        input.ended = true;
+        this.#link.stream.wake();
+        done();
+      },
+    });
 
-    this.#exit = connection.call(this.#converse(connection, output, signal)).finally(() => {
-      this.#outbox.close();
+    const signal = AbortSignal.any([
+      this.#hangUp.signal,
+      connection.closed,
+      ...(stop ? [stop] : []),
+    ]);
+    const impatient = AbortSignal.any([signal, this.#leaving.signal]);
+    let resolveAttached = () => {};
+    this.#attached = new Promise((resolve) => {
+      resolveAttached = resolve;
+    });
+    this.#state = {
+      input,
+      isLeaving: false,
+      onOutput: (channel, data) => deliver(data, output[channel], impatient),
+      onAttached: ({ pty, droppedBytes }) => {
+        this.pty = pty;
+        this.droppedBytes += Number(droppedBytes);
+        resolveAttached();
+      },
+    };
+    this.#link = new CommandLink(connection, target, this.#state);
+    this.#over = this.#follow(signal, stop).finally(() => {
       this.stdin.destroy();
       output.stdout.end();
       output.stderr.end();
     });
-    // A failure belongs to whoever calls `wait`, however late that is.
-    this.#exit.catch(() => {});
   }
 
-  /** Changes the size of the command's terminal. It has no effect once stdin has ended. */
+  /** @internal Use `InstanceHandle.spawn` or `attach`. */
+  static async open(connection: Connection, target: CommandTarget, stop?: AbortSignal) {
+    const command = new CommandHandle(connection, target, stop);
+    await Promise.race([command.#attached, command.#over]);
+    return command;
+  }
+
+  /** Changes the size of the command's terminal. */
   resize(size: TerminalSize): void {
-    this.#outbox.add({ case: "resize", value: size });
+    this.#state.size = { ...size };
+    this.#link.stream.wake();
   }
 
-  /** Resolves when the command has ended. It throws if the command could not be run or was lost. */
-  wait(): Promise<ExitStatus> {
-    return this.#exit;
+  /** Signals the command and all that descends from it. The default is SIGTERM. */
+  kill(signal?: Signal): Promise<void> {
+    return signalCommand(this.connection, this.target, signal);
   }
 
-  async #converse(connection: Connection, output: Output, stop?: AbortSignal): Promise<ExitStatus> {
-    const hangUp = new AbortController();
-    const signal = AbortSignal.any([hangUp.signal, ...(stop ? [stop] : [])]);
-    let exit: ExitStatus | undefined;
-    for await (const { frame } of connection.rpc.exec(this.#outbox.frames(), { signal })) {
-      if (frame.case === "stdout" || frame.case === "stderr") {
-        await deliver(frame.value, output[frame.case], signal);
-      } else if (frame.case === "exit") {
-        exit = frame.value;
-        this.#outbox.close();
-        // Input that nobody will read would hold the stream open. Otherwise both halves close in
-        // the ordinary way, because HTTP/2 servers drop a client that resets many streams.
-        if (this.#outbox.isSending) {
-          hangUp.abort();
-          break;
-        }
+  /** Leaves the command running. The next client to attach gets the output from here on. */
+  async detach(): Promise<void> {
+    this.#state.isLeaving = true;
+    this.#leaving.abort();
+    if (this.#link.stream.isAttached) this.#link.stream.wake();
+    else this.#hangUp.abort();
+    await this.#over.catch(() => {});
+  }
+
+  /** Resolves when the command has ended. It throws if the command was lost, or was detached from. */
+  async wait(): Promise<ExitStatus> {
+    await this.#over;
+    if (this.#state.exit) return this.#state.exit;
+    const message = `This client has detached from command ${this.id}. Attach again to learn how it ends.`;
+    throw new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.Canceled });
+  }
+
+  async #follow(signal: AbortSignal, stop: AbortSignal | undefined): Promise<void> {
+    try {
+      await this.#link.run(signal);
+    } catch (error) {
+      if (stop?.aborted && this.target.start) {
+        const options = { timeoutMs: LAST_KILL_TIMEOUT_MS };
+        await signalCommand(this.connection, this.target, "SIGKILL", options).catch(() => {});
       }
+      throw error;
     }
-    if (exit) return exit;
-    throw new BaristaError(
-      ErrorReason.UNSPECIFIED,
-      "The command's stream ended without an exit status, so its output may be incomplete. Check that the node and the instance are running.",
-      { code: Code.Unavailable },
-    );
   }
 }
-
-type Output = Record<"stdout" | "stderr", Writable>;
 
 /** Waits until there is room for more. Output for a reader that has gone is dropped. */
 async function deliver(data: Uint8Array, to: Writable, signal: AbortSignal): Promise<void> {

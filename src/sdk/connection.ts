@@ -19,6 +19,7 @@ export class Connection {
   readonly rpc: Client<typeof NodeAgent>;
   readonly #address: Address;
   readonly #sessions: Http2SessionManager;
+  #closing = new AbortController();
 
   constructor(node: string, token: string | undefined) {
     const address = parseAddress(node);
@@ -56,7 +57,29 @@ export class Connection {
     return new BaristaError(ErrorReason.UNSPECIFIED, advice.message, { ...advice, cause: caught });
   }
 
+  /** The replies of a streaming call, which ends when the loop over them is left. */
+  async *stream<T>(
+    stop: AbortSignal | undefined,
+    open: (call: CallOptions) => AsyncIterable<T>,
+  ): AsyncGenerator<T> {
+    const left = new AbortController();
+    try {
+      yield* open({ signal: AbortSignal.any([left.signal, ...(stop ? [stop] : [])]) });
+    } catch (caught) {
+      throw this.explain(caught);
+    } finally {
+      left.abort();
+    }
+  }
+
+  /** Aborted by the next `close`, so that a command does not take that for a break and attach again. */
+  get closed(): AbortSignal {
+    return this.#closing.signal;
+  }
+
   close(): void {
+    this.#closing.abort();
+    this.#closing = new AbortController();
     this.#sessions.abort();
   }
 }

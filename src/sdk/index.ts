@@ -22,7 +22,7 @@ export {
   SubstrateHealth,
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-export type { ExitStatus } from "../gen/barista/node/v1alpha1/processes_pb.js";
+export type { ExitStatus, ProcessInfo } from "../gen/barista/node/v1alpha1/processes_pb.js";
 export {
   Barista,
   type BaristaOptions,
@@ -31,16 +31,20 @@ export {
   type RunOptions,
   type StatsOptions,
 } from "./barista.js";
-export type { CommandHandle, SpawnOptions, TerminalSize } from "./command-handle.js";
+export type { CommandHandle } from "./command-handle.js";
 export type { CommandLine } from "./command-line.js";
+export type { TerminalSize } from "./command-stream.js";
+export type { AttachOptions, DetachedOptions, SpawnOptions } from "./commands.js";
 export type { CallOptions } from "./connection.js";
 export type { CreateOptions } from "./create-options.js";
 export type { EventOptions } from "./events.js";
 export type { ExecOptions, ExecResult } from "./exec.js";
 export type { FileContent, ReadFileOptions, ReadOptions, WriteOptions } from "./files.js";
+export type { InstanceFiles } from "./instance-files.js";
 export type {
   DestroyOptions,
   InstanceHandle,
+  LogOptions,
   PauseOptions,
   ResumeOptions,
   SnapshotOptions,
@@ -50,4 +54,5 @@ export type {
 export type { OperationOptions } from "./operations.js";
 export type { PolicyOptions } from "./policy.js";
 export type { ReadyOptions } from "./readiness.js";
+export type { Signal } from "./signals.js";
 export type { SnapshotListOptions } from "./snapshots.js";

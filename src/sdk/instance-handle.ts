@@ -1,12 +1,22 @@
 import type { Instance, Operation, Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { CommandHandle, type SpawnOptions } from "./command-handle.js";
+import type { ProcessInfo } from "../gen/barista/node/v1alpha1/processes_pb.js";
+import type { CommandHandle } from "./command-handle.js";
 import type { CommandLine } from "./command-line.js";
+import {
+  type AttachOptions,
+  attach,
+  type DetachedOptions,
+  type SpawnOptions,
+  spawn,
+  spawnDetached,
+} from "./commands.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { collect, type ExecOptions, type ExecResult } from "./exec.js";
 import { InstanceFiles } from "./instance-files.js";
 import { type OperationOptions, perform } from "./operations.js";
 import { instancePolicy, type PolicyOptions, updateMask } from "./policy.js";
 import { isReady, neverReady, type ReadyOptions, readyOrAtRest } from "./readiness.js";
+import { type Signal, signalCommand } from "./signals.js";
 import { listSnapshots, ownSnapshotId } from "./snapshots.js";
 
 export interface StopOptions extends OperationOptions {
@@ -36,6 +46,11 @@ export interface SnapshotOptions extends OperationOptions {
 export interface DestroyOptions extends OperationOptions {
   /** Leaves its snapshots on the node. The default is false. */
   keepSnapshots?: boolean;
+}
+
+export interface LogOptions extends CallOptions {
+  /** Goes on with new output, also across pauses, until the instance stops. The default is false. */
+  follow?: boolean;
 }
 
 export interface UpdateOptions extends PolicyOptions, CallOptions {}
@@ -163,8 +178,38 @@ export class InstanceHandle {
     return collect((spawnOptions) => this.spawn(command, spawnOptions), options);
   }
 
-  /** Starts a command whose input and output are streams. */
+  /** Starts a command whose input and output are streams. It outlives this client. */
   async spawn(command: CommandLine, options: SpawnOptions = {}): Promise<CommandHandle> {
-    return new CommandHandle(this.#connection, this.id, command, options);
+    return spawn(this.#connection, this.id, command, options);
+  }
+
+  /** Starts a command and leaves it running. It gives the id that `attach` and `kill` take. */
+  spawnDetached(command: CommandLine, options: DetachedOptions = {}): Promise<string> {
+    return spawnDetached(this.#connection, this.id, command, options);
+  }
+
+  /** Joins a command that any client has started, also one that has ended. It waits out a pause. */
+  async attach(processId: string, options: AttachOptions = {}): Promise<CommandHandle> {
+    return attach(this.#connection, this.id, processId, options);
+  }
+
+  /** The commands that run, and those that ended lately, the oldest first. */
+  async processes({ signal }: CallOptions = {}): Promise<ProcessInfo[]> {
+    const reply = this.#connection.rpc.listProcesses({ instanceId: this.id }, { signal });
+    return (await this.#connection.call(reply)).processes;
+  }
+
+  /** Signals a command and all that descends from it. The default is SIGTERM. */
+  kill(processId: string, signal?: Signal): Promise<void> {
+    return signalCommand(this.#connection, { instanceId: this.id, processId }, signal);
+  }
+
+  /** The workload's latest output, in any state of the instance. */
+  async *logs({ follow, signal }: LogOptions = {}): AsyncGenerator<Uint8Array> {
+    const request = { instanceId: this.id, follow };
+    const replies = this.#connection.stream(signal, (call) =>
+      this.#connection.rpc.readLogs(request, call),
+    );
+    for await (const { data } of replies) yield data;
   }
 }

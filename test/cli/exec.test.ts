@@ -1,5 +1,7 @@
+import { spawn } from "node:child_process";
 import { createHash, randomBytes } from "node:crypto";
 import { dirname } from "node:path";
+import { pipeline } from "node:stream/promises";
 import { beforeAll, expect, test } from "vitest";
 import { run } from "../../src/host/programs.js";
 import { eventually } from "../support/driver.js";
@@ -9,7 +11,7 @@ import { CLI } from "../support/node.js";
 import { cliFor, Launched, launch } from "./cli.js";
 
 const node = await nodeForFile();
-const { env, attempt, barista } = cliFor(node.socket);
+const { env, attempt, barista, json } = cliFor(node.socket);
 const BARISTA = '"$NODE" "$CLI"';
 const shellEnv = { ...env, NODE: process.execPath, CLI, SHELL: "/bin/sh", TERM: "vt220" };
 
@@ -47,10 +49,21 @@ test("options may follow the instance, and the command's own are left to it", as
   ).toBe("1 /etc app -t --json -- -V");
 });
 
-test("piped bytes pass through unchanged, both ways at once", async () => {
-  const input = randomBytes(16 << 20);
-  const { stdout } = await inBash(`${BARISTA} exec box cat | sha256sum`).finish(input);
-  expect(stdout).toContain(createHash("sha256").update(input).digest("hex"));
+test("1 GiB passes through unchanged, both ways at once", async () => {
+  const cat = spawn(process.execPath, [CLI, "exec", "box", "--", "dd", "bs=256k"], {
+    env: { ...process.env, ...env },
+  });
+  const [sent, received] = [createHash("sha1"), createHash("sha1")];
+  const noise = randomBytes(2 << 20);
+  function* gibibyte() {
+    for (let mib = 0; mib < 1024; mib++) {
+      const chunk = noise.subarray(mib * 1021, mib * 1021 + (1 << 20));
+      sent.update(chunk);
+      yield chunk;
+    }
+  }
+  await Promise.all([pipeline(gibibyte, cat.stdin), pipeline(cat.stdout, received)]);
+  expect(received.digest("hex")).toBe(sent.digest("hex"));
 });
 
 test("exec ends with its command, whether stdin is silent or endless", async () => {
@@ -100,16 +113,75 @@ test("a shell gets the size, each resize and Ctrl-C, and the terminal is restore
   expect((await terminal.outcome).stdout).toMatch(/exit 9\r\nrestored/);
 });
 
-test("a pause cuts a command off with an error, and the terminal is restored", async () => {
+test("an editor in a shell carries on across a checkpoint, a pause, a restart and a new client", async () => {
   const id = await barista("run", await busyboxImage());
-  const terminal = onTerminal(
-    `before=$(stty -g); ${BARISTA} exec -it ${id} -- sh -c 'echo begun; sleep 1000'
-     echo "exit $?"; [ "$before" = "$(stty -g)" ] && echo restored`,
+  const terminal = onTerminal(`${BARISTA} shell ${id}; echo "left with $?"`);
+  const type = (keys: string) => terminal.child.stdin.write(keys);
+  await terminal.printed(/# /);
+  type("vi /note\r");
+  await terminal.printed(/\/note.*1\/1/s);
+  type("ione ");
+  await node.checkpoint(id);
+  type("two ");
+  await node.pause(id);
+  type("three ");
+  await node.resume(id);
+  await node.kill("SIGKILL");
+  type("four\r~five");
+  await node.launch();
+  await terminal.printed(/2\/2/);
+  type("\r~d");
+  const comeBack = await terminal.printed(/barista (attach \w+ \w+)\s+left with 0/);
+
+  const second = onTerminal(`${BARISTA} ${comeBack}; echo "ended with $?"`);
+  await second.printed(/3\/3/);
+  second.child.stdin.write("six\x03:wq\r");
+  await eventually(async () => (await node.exec(id, ["test", "-s", "/note"])).code === 0);
+  await second.printed(/3L, \d+C.*# /s);
+  second.child.stdin.write("exit 4\r");
+  await second.printed(/ended with 4/);
+  expect(await node.sh(id, "cat /note")).toBe("one two three four\n~five\nsix");
+});
+
+test("a detached command is listed, signalled, and its end fetched later", async () => {
+  const line = 'trap "echo bye; exit 6" INT; echo hello; while :; do sleep 0.1; done';
+  const id = await barista("exec", "-d", "box", "sh", "-c", line);
+  const listed = async () => (await json("ps", "box")).find(({ process_id }) => process_id === id);
+  await eventually(async () => (await listed()).output_bytes === 6);
+  expect(await barista("ps", "box")).toMatch(new RegExp(`${id} +\\d+ +running .* sh -c trap`));
+  await barista("kill", "box", id, "-s", "sigint");
+  expect(await attempt("attach", "box", id)).toEqual({
+    code: 6,
+    stdout: "hello\nbye\n",
+    stderr: "",
+  });
+  expect(await listed()).toBeUndefined();
+});
+
+test("a client passes Ctrl-C on, and one that is killed leaves its command waiting with all its output", async () => {
+  const line =
+    'trap "exit 8" INT; echo begun; until [ -e /tmp/go ]; do sleep 0.1; done; seq 900000';
+  const [interrupted, killed] = [1, 2].map(() =>
+    launch(["exec", "box", "sh", "-c", line], { env }),
   );
-  await terminal.printed(/begun/);
-  await barista("pause", id);
-  expect((await terminal.outcome).stdout).toMatch(/error: .*\r\nexit 1\r\nrestored/s);
-  expect((await attempt("exec", id, "true")).stderr).toMatch(/PAUSED/i);
+  await Promise.all([interrupted, killed].map((client) => client.printed(/begun/)));
+  interrupted.child.kill("SIGINT");
+  expect((await interrupted.outcome).code).toBe(8);
+  killed.child.kill("SIGKILL");
+  await killed.outcome;
+
+  await node.sh("box", ": >/tmp/go");
+  const waiting = await eventually(async () =>
+    (await json("ps", "box")).find(({ output_bytes }) => output_bytes > 4 << 20),
+  );
+  expect(waiting.running).toBe(true);
+  const numbers = Array.from({ length: 900_000 }, (_, at) => at + 1).join("\n");
+  expect((await barista("attach", "box", waiting.process_id)) === `begun\n${numbers}`).toBe(true);
+});
+
+test("logs prints the output of a workload that has ended", async () => {
+  const id = await barista("run", await busyboxImage(), "sh", "-c", "echo out; echo err >&2");
+  expect(await barista("logs", "-f", id)).toBe("out\nerr");
 });
 
 test("a program that runs a command through the SDK exits without closing its client", async () => {

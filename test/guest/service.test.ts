@@ -116,8 +116,8 @@ describe("the workload", () => {
     await eventually(() => read("done"));
     const { offset, output } = await watch(guest);
     expect(Number(offset) + output.length).toBe(5_000_004);
-    expect(output.length).toBeGreaterThan(900_000);
-    expect(output.length).toBeLessThan(1_200_000);
+    expect(output.length).toBeGreaterThan(3 << 20);
+    expect(output.length).toBeLessThanOrEqual(4 << 20);
   });
 
   test.for([

@@ -1,15 +1,19 @@
 import { isatty } from "node:tty";
 import type { Command } from "commander";
-import { attach } from "../attach.js";
+import { InstanceState } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { CommandHandle, InstanceHandle } from "../../sdk/index.js";
+import { join, terminalSize } from "../attach.js";
 import type { Context } from "../context.js";
 import { UsageError } from "../failure.js";
 import { trailingCommand } from "../trailing-command.js";
-import { trueOrFalse, variable } from "../values.js";
+import { trueOrFalse, variable, wholeNumber, word } from "../values.js";
 
 interface CommandFlags {
   interactive?: boolean;
   t?: boolean;
   tty?: boolean;
+  detach?: boolean;
+  keepAllOutput?: boolean;
   env?: Record<string, string>;
   workdir?: string;
   user?: string;
@@ -18,31 +22,79 @@ interface CommandFlags {
 const BEST_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec /bin/sh"];
 
 export function addCommandVerbs(program: Command, context: Context): void {
-  const runIn = async (idOrName: string, command: string[], flags: CommandFlags) => {
-    // A terminal would put carriage returns into output that goes to a file or a pipe.
-    const tty = flags.tty ?? flags.t ?? (isatty(0) && isatty(1));
-    const forwardInput = flags.interactive || tty || !isatty(0);
-    const { env, workdir, user } = flags;
-    const instance = await context.instance(idOrName);
-    process.exitCode = await attach(instance, command, { env, workdir, user, tty, forwardInput });
-  };
-
   const exec = withCommandOptions(program.command("exec"))
     .description("run a command in an instance, and exit with its code")
     .argument("<command...>")
     .passThroughOptions()
-    .option("-i, --interactive", "forward the keyboard even without a terminal")
+    .option(
+      "-i, --interactive",
+      "forward the keyboard even without a terminal; with -d, keep stdin open",
+    )
     .option("-t", "run it on a terminal (default: when stdin and stdout are terminals)")
     .option("--tty <true|false>", "whether to run it on a terminal", trueOrFalse)
+    .option("-d, --detach", "leave it running, and print its id")
+    .option("--keep-all-output", "while detached, have it wait rather than lose its oldest output")
     .action(async (idOrName: string, words: string[]) => {
       const command = trailingCommand(exec, words);
       if (command.length === 0) throw new UsageError("Give a command after the instance and --.");
-      await runIn(idOrName, command, exec.opts());
+      await runIn(context, idOrName, command, exec.opts());
     });
 
   withCommandOptions(program.command("shell"))
     .description("open bash in an instance, or sh if it has no bash")
-    .action((idOrName: string, flags: CommandFlags) => runIn(idOrName, BEST_SHELL, flags));
+    .action((idOrName: string, flags: CommandFlags) => runIn(context, idOrName, BEST_SHELL, flags));
+
+  program
+    .command("attach")
+    .description("join a command that is running or has ended, and exit with its code")
+    .argument("<instance>", "an id or a name")
+    .argument("<command-id>", "as exec -d or ps prints it", word)
+    .option(
+      "-i, --interactive",
+      "forward the keyboard even without a terminal, and the end of stdin",
+    )
+    .option(
+      "--offset <bytes>",
+      "where in its output to begin (default: where the last client left off)",
+      wholeNumber(0, Number.MAX_SAFE_INTEGER),
+    )
+    .action(async (idOrName: string, id: string, flags: CommandFlags & { offset?: number }) => {
+      const instance = await context.instance(idOrName);
+      if ((await instance.get()).state === InstanceState.PAUSED) {
+        context.note("The instance is paused. Waiting until it is resumed.");
+      }
+      const command = await instance.attach(id, { offset: flags.offset });
+      const endInput = !!flags.interactive;
+      const forwardInput = endInput || command.pty || !isatty(0);
+      const hint = hintFor(instance, command);
+      process.exitCode = await join(command, { hint, forwardInput, endInput, isOwn: false });
+    });
+}
+
+async function runIn(context: Context, idOrName: string, argv: string[], flags: CommandFlags) {
+  const { interactive, detach, keepAllOutput, workdir, user } = flags;
+  // A terminal would put carriage returns into output that goes to a file or a pipe.
+  const tty = flags.tty ?? flags.t ?? (!detach && isatty(0) && isatty(1));
+  const { TERM } = process.env;
+  const env = { ...(tty && TERM && { TERM }), ...flags.env };
+  const terminal = tty ? terminalSize() : undefined;
+  const instance = await context.instance(idOrName);
+  const options = { env, workdir, user, terminal, keepAllOutput };
+  if (detach) {
+    const id = await instance.spawnDetached(argv, {
+      ...options,
+      keepStdinOpen: interactive || tty,
+    });
+    return context.print({ instance_id: instance.id, process_id: id }, id);
+  }
+  const command = await instance.spawn(argv, options);
+  const forwardInput = interactive || tty || !isatty(0);
+  const hint = hintFor(instance, command);
+  process.exitCode = await join(command, { hint, forwardInput, endInput: true, isOwn: true });
+}
+
+function hintFor(instance: InstanceHandle, command: CommandHandle): string {
+  return `barista attach ${instance.id} ${command.id}`;
 }
 
 function withCommandOptions(verb: Command): Command {

@@ -63,6 +63,7 @@ export const destroy = defineVerb({
       async run(run) {
         run.services.sandboxes.closeChannel(run.instanceId);
         await Promise.all([run.runtime.destroy(run.instanceId), updateFirewall(run.services)]);
+        await run.services.logs.remove(run.instanceId);
       },
     },
     { name: "delete-snapshots", run: deleteSnapshots },

@@ -11,7 +11,7 @@ import {
 import { abandonCapture, saveMemory } from "../capture.js";
 import { quiesce } from "../hooks.js";
 import type { Run } from "../run.js";
-import { endWorkload } from "../shutdown.js";
+import { collectLogs, endWorkload, release as releaseUnsaved } from "../shutdown.js";
 import { describeSnapshot, listSnapshot } from "../snapshot-records.js";
 import { begin, enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
@@ -58,7 +58,7 @@ async function save(run: Run<PauseInstanceRequest>): Promise<void> {
   const snapshot = describeSnapshot(run, kind, SnapshotOrigin.PAUSE);
   if (keepsMemory(run)) {
     // A reserve that cannot be adjusted is reported elsewhere, and the save may well fit without it.
-    await capacity.adjustReserve().catch(() => {});
+    await Promise.all([capacity.adjustReserve().catch(() => {}), collectLogs(run)]);
     await saveMemory(run);
     await snapshots.seal(snapshot, "memory");
   } else if (run.request.keepMemory !== false) {
@@ -72,6 +72,7 @@ async function save(run: Run<PauseInstanceRequest>): Promise<void> {
 }
 
 async function release(run: Run<PauseInstanceRequest>): Promise<void> {
-  if (!keepsMemory(run)) await endWorkload(run, DISK_ONLY_GRACE_MS);
-  await run.services.sandboxes.release(run.record);
+  if (keepsMemory(run)) return run.services.sandboxes.release(run.record);
+  await endWorkload(run, DISK_ONLY_GRACE_MS);
+  await releaseUnsaved.run(run);
 }

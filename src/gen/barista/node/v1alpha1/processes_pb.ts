@@ -87,7 +87,7 @@ export type ExecFrame = Message<"barista.node.v1alpha1.ExecFrame"> & {
   } | {
     /**
      * From the client: the offset up to which it has the output. The command waits while 4 MiB are
-     * not confirmed. After `exit`, the stream ends when all is confirmed or the client's half closes.
+     * not confirmed. It should confirm every 256 KiB or 256 frames, and after `exit`.
      *
      * @generated from field: uint64 output_taken = 103;
      */
@@ -103,7 +103,7 @@ export type ExecFrame = Message<"barista.node.v1alpha1.ExecFrame"> & {
     case: "endInput";
   } | {
     /**
-     * From the client: it leaves on purpose, and the node then ends the stream.
+     * From the client: it leaves on purpose.
      *
      * @generated from field: bool detach = 105;
      */

@@ -1,0 +1,68 @@
+import type { ServiceImpl } from "@connectrpc/connect";
+import { quoteGuest } from "../channel/guest-errors.js";
+import {
+  type Event,
+  EventType,
+  InstanceState,
+  type NodeAgent,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { idOf } from "../journal/records.js";
+import type { Services } from "../operations/services.js";
+import { checkProcessId, exec, fieldsOf } from "./exec.js";
+import { guestFailure, reachGuest } from "./guest-access.js";
+
+const REPLY_TIMEOUT_MS = 30_000;
+const LAST_SECOND = 253_402_300_799n;
+/** In these states no more output comes unless somebody starts the instance again. */
+const OVER = [InstanceState.STOPPED, InstanceState.FAILED, InstanceState.DESTROYED];
+
+type ProcessCalls = Pick<
+  ServiceImpl<typeof NodeAgent>,
+  "exec" | "listProcesses" | "signalProcess" | "readLogs"
+>;
+
+/** The calls on an instance's commands, and on its workload's output. */
+export function processCalls(services: Services): ProcessCalls {
+  const { journal, logs } = services;
+  journal.on("event", ({ type, instanceId }: Event) => {
+    if (type === EventType.STATE_CHANGED) logs.wakeReaders(instanceId);
+  });
+
+  return {
+    exec: (frames, { signal }) => exec(services, frames, signal),
+
+    async listProcesses({ instanceId }, { signal }) {
+      const channel = await reachGuest(services, instanceId, "list the commands of", signal);
+      const { processes } = await channel.client
+        .listProcesses({}, { signal, timeoutMs: REPLY_TIMEOUT_MS })
+        .catch((error) => Promise.reject(guestFailure(channel, error)));
+      return {
+        processes: processes.map(({ startedAt, ...info }) => ({
+          ...fieldsOf(info),
+          processId: quoteGuest(info.processId),
+          commandLine: quoteGuest(info.commandLine),
+          exit: info.exit && fieldsOf(info.exit),
+          startedAt:
+            startedAt && startedAt.seconds >= 0 && startedAt.seconds <= LAST_SECOND
+              ? { seconds: startedAt.seconds }
+              : undefined,
+        })),
+      };
+    },
+
+    async signalProcess({ instanceId, processId, signal: number }, { signal }) {
+      const request = { processId: checkProcessId(processId), signal: number, mustExist: true };
+      const channel = await reachGuest(services, instanceId, "signal a command of", signal);
+      await channel.client
+        .signalProcess(request, { signal, timeoutMs: REPLY_TIMEOUT_MS })
+        .catch((error) => Promise.reject(guestFailure(channel, error)));
+      return {};
+    },
+
+    async *readLogs({ instanceId, follow }, { signal }) {
+      const id = idOf(journal.read.instance(instanceId));
+      const goesOn = () => follow && !OVER.includes(journal.read.instance(id).instance.state);
+      for await (const data of logs.read(id, goesOn, signal)) yield { data };
+    },
+  };
+}

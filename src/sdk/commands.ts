@@ -1,0 +1,103 @@
+import { ulid } from "ulid";
+import { CommandHandle } from "./command-handle.js";
+import { CommandInput } from "./command-input.js";
+import { argvOf, type CommandLine } from "./command-line.js";
+import { CommandLink, type CommandTarget } from "./command-link.js";
+import type { CommandState, TerminalSize } from "./command-stream.js";
+import type { Connection } from "./connection.js";
+import { wholeNumber } from "./whole-number.js";
+
+interface LinkOptions {
+  /** How long a node or a guest may be out of reach. A pause may last any time. The default is 300 s. */
+  reattachTimeoutMs?: number;
+}
+
+export interface SpawnOptions extends LinkOptions {
+  /** Laid over the workload's environment. */
+  env?: Record<string, string>;
+  /** The default is the workload's folder. */
+  workdir?: string;
+  /** USER or USER:GROUP, by name or number. The default is the workload's user. */
+  user?: string;
+  /** Runs the command on a terminal of this size, where stderr arrives as stdout. */
+  terminal?: TerminalSize;
+  /**
+   * After `detach`, the command waits once 4 MiB of its output are unread. The default is that it
+   * runs on and loses the oldest.
+   */
+  keepAllOutput?: boolean;
+  /** Kills the command. */
+  signal?: AbortSignal;
+}
+
+export interface AttachOptions extends LinkOptions {
+  /** Where to begin, in stdout and stderr together. The default is where the last client left off. */
+  offset?: number;
+  /** Drops the connection, and leaves the command running. */
+  signal?: AbortSignal;
+}
+
+export interface DetachedOptions extends SpawnOptions {
+  /** Leaves its input open for a client that attaches later. The default is that it has none. */
+  keepStdinOpen?: boolean;
+}
+
+export function spawn(
+  connection: Connection,
+  instanceId: string,
+  command: CommandLine,
+  options: SpawnOptions,
+) {
+  return CommandHandle.open(connection, newCommand(instanceId, command, options), options.signal);
+}
+
+/** Leaves as soon as the command has started, having taken none of its output. */
+export async function spawnDetached(
+  connection: Connection,
+  instanceId: string,
+  command: CommandLine,
+  options: DetachedOptions,
+): Promise<string> {
+  const target = newCommand(instanceId, command, options);
+  const input = new CommandInput();
+  input.ended = !options.keepStdinOpen;
+  const state: CommandState = {
+    input,
+    isLeaving: false,
+    onOutput: async () => {},
+    onAttached() {
+      state.isLeaving = true;
+    },
+  };
+  await new CommandLink(connection, target, state).run(options.signal ?? connection.closed);
+  return target.processId;
+}
+
+export function attach(
+  connection: Connection,
+  instanceId: string,
+  processId: string,
+  options: AttachOptions,
+) {
+  const offset = options.offset && wholeNumber("offset", options.offset, Number.MAX_SAFE_INTEGER);
+  const target = { instanceId, processId, offset, patienceMs: options.reattachTimeoutMs };
+  return CommandHandle.open(connection, target, options.signal);
+}
+
+function newCommand(
+  instanceId: string,
+  command: CommandLine,
+  options: SpawnOptions,
+): CommandTarget {
+  const { env, workdir, user, terminal: termSize, keepAllOutput } = options;
+  const start = {
+    cmd: argvOf(command),
+    env,
+    workdir,
+    user,
+    termSize,
+    pty: !!termSize,
+    keepAllOutput,
+  };
+  return { instanceId, processId: ulid(), start, patienceMs: options.reattachTimeoutMs };
+}
