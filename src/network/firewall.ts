@@ -1,18 +1,25 @@
+import { GUEST_PORT } from "../core/guest-layout.js";
 import type { NetworkPolicy } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { NEVER_OPEN, ruleFor } from "./allowed-nets.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
 
-/** Everything that is not the public internet. */
+/**
+ * The link of an instance without the internet is in this group. A link keeps it for life, whereas
+ * an instance's grant goes when its destroy begins or its record is damaged.
+ */
+export const OFFLINE_GROUP = 0xba01;
+
+/** With NEVER_OPEN, everything that is not the public internet. */
 const PRIVATE_RANGES = [
-  "0.0.0.0/8",
   "10.0.0.0/8",
   "100.64.0.0/10",
-  "127.0.0.0/8",
+  // Azure serves its platform's secrets on this public address.
+  "168.63.129.16/32",
   "169.254.0.0/16",
   "172.16.0.0/12",
   "192.0.0.0/24",
   "192.168.0.0/16",
   "198.18.0.0/15",
-  "224.0.0.0/3",
 ];
 
 export interface Grant {
@@ -42,6 +49,14 @@ export function renderFirewall({ table, linkPrefix, subnet, resolvers, grants }:
     match: `ip daddr ${subnet.address(n + 1)} ${isDns}`,
     resolver: resolvers[n % resolvers.length],
   }));
+  const withNets = grants
+    .filter(({ address, policy }) => address && policy.allowNets.length > 0)
+    .map(({ address, policy }) => ({
+      address,
+      chain: `nets_${address.replaceAll(".", "_")}`,
+      rules: policy.allowNets.map((net) => ruleFor(net, subnet.range)),
+    }));
+  const jumps = withNets.map(({ address, chain }) => `${address} : jump ${chain}`);
 
   return `
 add table inet ${table}
@@ -55,22 +70,34 @@ table inet ${table} {
     meta l4proto tcp reject with tcp reset
     reject
   }
+  ${withNets.map(({ chain, rules }) => `chain ${chain} {\n${rules.join("\n")}\n}`).join("\n")}
+  # This runs before connections are tracked, so a forged packet cannot disturb another's.
+  chain check_source {
+    type filter hook prerouting priority raw - 1
+    iifname != ${links} accept
+    meta nfproto ipv6 drop
+    fib saddr . iif oif missing drop
+  }
   # This runs before any address is translated, so it sees what the guest asked for.
   chain from_guests {
     type filter hook prerouting priority mangle
     iifname != ${links} accept
-    meta nfproto ipv6 drop
-    fib saddr . iif oif missing drop
-    ct direction reply accept
-    ${dnsRules.map(({ match }) => `${match} accept`).join("\n")}
+    ct direction reply ct state established accept
+    ${dnsRules.map(({ match }) => `iifgroup != ${OFFLINE_GROUP} ${match} accept`).join("\n")}
     ${isHostPort} accept
+    ip daddr { ${NEVER_OPEN.join(", ")} } goto refuse
+    fib daddr type broadcast goto refuse
+    ip daddr ${subnet.gateway}-${subnet.address(NODE_ADDRESSES)} goto refuse
+    ip daddr ${subnet.cidr} tcp dport ${GUEST_PORT} goto refuse
+    ${jumps.length > 0 ? `ip saddr vmap { ${jumps.join(", ")} }` : ""}
+    iifgroup ${OFFLINE_GROUP} goto refuse
     fib daddr type local goto refuse
     ip daddr ${subnet.cidr} goto refuse
     ip daddr { ${PRIVATE_RANGES.join(", ")} } goto refuse
   }
   chain to_guests {
     type filter hook forward priority filter
-    oifname ${links} ct state != { established, related } drop
+    iifname != ${links} oifname ${links} ct state != { established, related } drop
   }
   chain redirect_to_host {
     type nat hook prerouting priority dstnat - 1
@@ -85,7 +112,7 @@ table inet ${table} {
   }
   chain leave_as_host {
     type nat hook postrouting priority srcnat
-    iifname ${links} masquerade
+    iifname ${links} oifname != ${links} masquerade
   }
   # The host's uplink may carry smaller packets than a guest's link.
   chain fit_uplink {

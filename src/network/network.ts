@@ -3,8 +3,10 @@ import { writeFile } from "node:fs/promises";
 import pLimit from "p-limit";
 import { invalid, messageOf } from "../core/errors.js";
 import { HOST_NAME } from "../core/guest-layout.js";
-import { run } from "../host/programs.js";
-import { type Grant, renderFirewall } from "./firewall.js";
+import { findProgram, missingProgram, run } from "../host/programs.js";
+import { forgetConnections, renderConnectionLimits } from "./connections.js";
+import { type Grant, OFFLINE_GROUP, renderFirewall } from "./firewall.js";
+import { IptablesPass } from "./iptables.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
 
 // Each link has two ends and nothing else on it, so all links can use the same pair.
@@ -26,11 +28,14 @@ export class Network {
   readonly #inTurn = pLimit(1);
   /** The script that made each of the node's tables, by the table's name. */
   readonly #scripts = new Map<string, string>();
+  #iptables?: IptablesPass;
 
   constructor(
     nodeId: string,
     readonly subnet: Subnet,
     private readonly resolvers: string[],
+    /** Whether the instance that is being launched at this address may reach the internet. */
+    private readonly isOnline: (address: string) => boolean = () => false,
   ) {
     this.table = `barista_${nodeId}`;
     // A link's name has room for 15 characters, too few for the node's id.
@@ -47,7 +52,10 @@ export class Network {
     return (await ip([`address show dev lo to ${gateway}`])).includes(label);
   }
 
-  async up(): Promise<void> {
+  /** `warn` is told when the host's iptables will not take the node's rules. */
+  async up(warn: (error: string) => void): Promise<void> {
+    // Its first use is in a pause, which is too late to find out.
+    if (!findProgram("conntrack")) throw missingProgram("conntrack");
     if (!(await this.claim())) {
       throw invalid(
         `Another node on this host uses ${this.subnet.cidr}. Stop it. If it is gone, run: ip address delete ${this.subnet.gateway}/32 dev lo`,
@@ -59,10 +67,20 @@ export class Network {
     // The route keeps packets for a paused instance from leaving by the default route.
     await ip([...addresses, `route replace unreachable ${this.subnet.cidr}`]);
     await writeFile("/proc/sys/net/ipv4/ip_forward", "1");
+    const limits = `${this.table}_limits`;
+    await this.addTable(limits, renderConnectionLimits(limits, this.linkPrefix));
+    this.#iptables = new IptablesPass(this.linkPrefix, warn);
+    await this.#iptables.start();
+  }
+
+  /** Stops looking after the host, and leaves all in place for the sandboxes that run on. */
+  async leave(): Promise<void> {
+    await this.#iptables?.stop();
   }
 
   /** Removes what `up` and `allow` made. Only a node with no sandboxes may do this. */
   async down(): Promise<void> {
+    await this.#iptables?.remove();
     const addresses = this.#nodeAddresses().map((address) => `address delete ${address} dev lo`);
     await ip([...addresses, `route delete unreachable ${this.subnet.cidr}`]);
     // Adding a table first makes its deletion succeed if it is already gone.
@@ -108,10 +126,11 @@ export class Network {
     const link = this.linkName(address);
     const { gateway } = this.subnet;
     const peer = `peer name eth0 address ${GUEST_MAC} netns /proc/self/fd/4`;
+    const group = this.isOnline(address) ? 0 : OFFLINE_GROUP;
     // Fixed neighbours spare the first packet after a resume an ARP exchange.
     return {
       host: lines([
-        `link add ${link} address ${HOST_MAC} type veth ${peer}`,
+        `link add ${link} group ${group} address ${HOST_MAC} type veth ${peer}`,
         `link set ${link} addrgenmode none`,
         `link set ${link} up`,
         `route replace ${address} dev ${link} src ${gateway}`,
@@ -139,6 +158,8 @@ export class Network {
     await ip([`link delete ${link}`]).catch((error) => {
       if (!/Cannot find device|No such device/.test(messageOf(error))) throw error;
     });
+    const ending = Buffer.from(link.slice(this.linkPrefix.length), "hex");
+    await forgetConnections([...this.subnet.gateway.split(".", 2), ...ending].join("."));
   }
 
   /** The files that tell a guest its name and where to look up others. */

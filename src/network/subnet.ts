@@ -1,24 +1,21 @@
 import { randomInt } from "node:crypto";
-import { BlockList, isIPv4 } from "node:net";
 import { BaristaError, invalid } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../host/programs.js";
+import { Range } from "./range.js";
 
 /** The first addresses are the node's: the gateway, and one more for each further resolver. */
 export const NODE_ADDRESSES = 3;
 
 /** A range of IPv4 addresses, from which each instance has one. */
 export class Subnet {
-  readonly #base: number;
-  readonly #size: number;
+  readonly range: Range;
 
   constructor(readonly cidr: string) {
-    const [address = "", prefix = ""] = cidr.split("/");
-    this.#base = address.split(".").reduce((sum, part) => sum * 256 + Number(part), 0);
-    this.#size = 2 ** (32 - Number(prefix));
-    if (!isIPv4(address) || !/^(1[6-9]|2[0-8])$/.test(prefix) || this.#base % this.#size !== 0) {
+    if (!/^[\d.]+\/(1[6-9]|2[0-8])$/.test(cidr)) {
       throw invalid(`"${cidr}" is not an IPv4 network from /16 to /28, such as 198.18.0.0/19.`);
     }
+    this.range = Range.parse(cidr);
   }
 
   /** Takes a part of the range that is set aside for benchmarks, and that no route here overlaps. */
@@ -42,13 +39,12 @@ export class Subnet {
   }
 
   address(index: number): string {
-    const value = this.#base + index;
-    return [24, 16, 8, 0].map((shift) => (value >>> shift) & 255).join(".");
+    return this.range.address(index);
   }
 
   /** A free address. The search starts anywhere, so that a fresh instance rarely follows an old one. */
   allocate(isTaken: (address: string) => boolean): string {
-    const count = this.#size - NODE_ADDRESSES - 2;
+    const count = this.range.size - NODE_ADDRESSES - 2;
     const start = randomInt(count);
     for (let n = 0; n < count; n++) {
       const address = this.address(NODE_ADDRESSES + 1 + ((start + n) % count));
@@ -61,12 +57,7 @@ export class Subnet {
   }
 }
 
-function overlap(a: string, b: string): boolean {
-  const holds = (outer: string, inner: string) => {
-    const [address = "", prefix = "32"] = outer.split("/");
-    const list = new BlockList();
-    list.addSubnet(address, Number(prefix));
-    return list.check(inner.split("/")[0] ?? "");
-  };
-  return holds(a, b) || holds(b, a);
+function overlap(one: string, other: string): boolean {
+  const [a, b] = [Range.parse(one), Range.parse(other)];
+  return a.holds(b) || b.holds(a);
 }

@@ -67,8 +67,9 @@ export async function assemble(
   let network: Network | undefined;
   async function openNetwork(): Promise<Network> {
     const resolvers = resolversOf(options, log);
-    const opened = new Network(nodeId, await subnetOf(nodeId, journal, options), resolvers);
-    await opened.up();
+    const subnet = await subnetOf(nodeId, journal, options);
+    const opened = new Network(nodeId, subnet, resolvers, (address) => isOnline(journal, address));
+    await opened.up((error) => log.warn({ error }, "iptables may cut instances off"));
     network = opened;
     return opened;
   }
@@ -109,7 +110,7 @@ export async function assemble(
     const hasSandboxes = mayHold.length + journal.read.openOperations().length > 0;
     await journal.close();
     await Promise.all(runtimes.map((runtime) => runtime.close(hasSandboxes)));
-    if (!hasSandboxes) await network?.down();
+    await (hasSandboxes ? network?.leave() : network?.down());
   }
   return { nodeId, services, close };
 }
@@ -149,6 +150,14 @@ async function subnetOf(nodeId: string, journal: Journal, options: NodeOptions):
   throw invalid(
     `This node's instances have addresses in ${cidr}, which cannot change. Leave out --subnet.`,
   );
+}
+
+/** Every launch is part of an operation, which spares a wake the reading of all instances. */
+function isOnline({ read }: Journal, address: string): boolean {
+  return read.openOperations().some(({ operation: { instanceId } }) => {
+    const record = instanceId ? read.findInstance(instanceId) : undefined;
+    return record?.address === address && !record.instance.spec.network?.none;
+  });
 }
 
 function resolversOf({ dns }: NodeOptions, log: Logger): string[] {

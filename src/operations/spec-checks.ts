@@ -11,6 +11,7 @@ import {
   ResourcesSchema,
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { checkAllowedNets } from "../network/allowed-nets.js";
 import type { Runtime } from "../runtimes/runtime.js";
 import type { Host } from "./services.js";
 
@@ -56,6 +57,7 @@ export function checkSpec(spec: InstanceSpec): void {
   if (ports.length > MAX_HOST_PORTS || ports.some((port) => port < 1 || port > 65_535)) {
     throw invalid(`Allow at most ${MAX_HOST_PORTS} host ports, each from 1 to 65535.`);
   }
+  checkAllowedNets(network?.allowNets ?? []);
 }
 
 function checkCommand(
@@ -118,6 +120,12 @@ export function chooseRuntime(request: CreateInstanceRequest, runtimes: Runtime[
       "a network for allow_host_ports",
       (it) => it.capabilities.nodeNetwork,
     ],
+    [
+      !!spec?.network?.allowNets.length,
+      "a network for allow_nets",
+      (it) => it.capabilities.nodeNetwork,
+    ],
+    [spec?.network?.none, "walls for network none", (it) => it.capabilities.nodeNetwork],
     [!!spec?.resources?.diskMib, "a quota for disk_mib", (it) => it.capabilities.diskQuota],
     [spec?.idleAction !== undefined, "idle declarations", () => false],
   ];

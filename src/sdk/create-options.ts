@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { ulid } from "ulid";
+import { invalid } from "../core/errors.js";
 import type { EgressMode, TtlAction } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { argvOf, type CommandLine } from "./command-line.js";
 import type { OperationOptions } from "./operations.js";
@@ -42,11 +43,19 @@ export interface CreateOptions extends OperationOptions, PolicyOptions {
   mediatedEgress?: EgressMode;
   /** TCP ports on the host's loopback that the instance reaches as `host.barista.internal`. */
   allowHostPorts?: number[];
+  /** IPv4 ranges or addresses, such as `10.0.0.0/8`, that it reaches although they are walled off. */
+  allowNets?: string[];
+  /** `none` closes the internet and DNS. What the two options above allow stays open. */
+  network?: "default" | "none";
 }
 
 /** The fields of an InstanceSpec, apart from its template. */
 export function instanceSpec(options: CreateOptions) {
-  const mode = options.mediatedEgress;
+  const { mediatedEgress: mode, network = "default", allowHostPorts, allowNets } = options;
+  // A misspelt "none" must not leave the internet open.
+  if (network !== "default" && network !== "none") {
+    throw invalid(`network is ${JSON.stringify(network)}, and must be "default" or "none".`);
+  }
   return {
     instanceId: options.instanceId ?? newInstanceId(options.idempotencyKey),
     labels: options.labels,
@@ -75,7 +84,7 @@ export function instanceSpec(options: CreateOptions) {
     ttlAction: options.ttlAction,
     idleAction: options.idleAction,
     egress: mode === undefined ? undefined : { mediated: true, mode },
-    network: { allowHostPorts: options.allowHostPorts },
+    network: { allowHostPorts, allowNets, none: network === "none" },
   };
 }
 

@@ -26,21 +26,33 @@ done`;
 
 /** The end of input ends the namespaces and all that is in them, also if the test was killed. */
 const KEEPER = `
-unshare --mount --net --pid --fork --mount-proc tini-static -- sh -c "$1"
+unshare --mount $3 --pid --fork --mount-proc tini-static -- sh -c "$1"
 find /sys/fs/cgroup -depth -type d -path "*/$(basename "$2")*" -delete
 rm -rf "$2"`;
 
 /** The engines that this test file has started and not closed. */
 export const engines = new Set<TestEngine>();
 
-/** A real dockerd with its own folder and namespaces. Its containers have only loopback. */
+/** Gives an engine a bridge and a firewall in the caller's network, which must be its own. */
+export interface Bridge {
+  /** The bridge's address and range. */
+  cidr: string;
+  iptables: "iptables-nft" | "iptables-legacy";
+  /** Where the legacy program takes its lock, since the engine has a /run of its own. */
+  lockFile: string;
+}
+
+/** A real dockerd with its own folder and namespaces. Without a bridge, containers have only loopback. */
 export class TestEngine {
   /** Points a node, or the docker command, at this engine and at no other. */
   readonly env: Record<string, string>;
   isUp = false;
   readonly #keeper: ChildProcessWithoutNullStreams;
 
-  constructor(private readonly dir: string) {
+  constructor(
+    private readonly dir: string,
+    bridge?: Bridge,
+  ) {
     this.env = {
       DOCKER_HOST: `unix://${dir}/docker.sock`,
       DOCKER_CONFIG: join(dir, "client"),
@@ -49,9 +61,9 @@ export class TestEngine {
       PATH: `${dir}/client:${process.env.PATH}`,
     };
     // Detached, so that a signal to the tests' process group lets it clean up.
-    this.#keeper = spawn("sh", ["-c", KEEPER, "sh", DAEMON, dir], {
+    this.#keeper = spawn("sh", ["-c", KEEPER, "sh", DAEMON, dir, bridge ? "" : "--net"], {
       cwd: dir,
-      env: { PATH },
+      env: { PATH: `${dir}/client:${PATH}`, XTABLES_LOCKFILE: bridge?.lockFile },
       detached: true,
     });
   }
@@ -103,23 +115,23 @@ export class TestEngine {
   }
 }
 
-export async function startEngine() {
+export async function startEngine(bridge?: Bridge) {
   const [client] = ["docker", "dockerd"].map(programPath);
   const dir = await mkdtemp("/var/tmp/barista-docker-");
   // The client that came with the daemon is sure to speak its version of the API.
   await mkdir(join(dir, "client"));
   await symlink(client, join(dir, "client/docker"));
+  if (bridge) await symlink(programPath(bridge.iptables), join(dir, "client/iptables"));
   const settings = {
     hosts: [`unix://${dir}/docker.sock`],
     "data-root": join(dir, "data"),
     "cgroup-parent": `/${basename(dir)}`,
     "exec-opts": ["native.cgroupdriver=cgroupfs"],
     "live-restore": true,
-    bridge: "none",
-    iptables: false,
+    ...(bridge ? { bip: bridge.cidr } : { bridge: "none", iptables: false }),
   };
   await writeFile(join(dir, "daemon.json"), JSON.stringify(settings));
-  const engine = new TestEngine(dir);
+  const engine = new TestEngine(dir, bridge);
   engines.add(engine);
   await engine.start();
   return engine;

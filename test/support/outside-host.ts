@@ -1,14 +1,20 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { createInterface } from "node:readline";
 import { run } from "../../src/host/programs.js";
 
-/** Port 7 echoes, port 80 tells the caller its address, port 8 never closes, port 9 never answers. */
+/**
+ * Port 7 echoes, port 80 tells the caller its address, port 8 never closes, port 9 never answers.
+ * What comes to UDP port 7 is printed, with its source.
+ */
 const SERVERS = `
   const net = require("node:net");
   const serve = (port, handle) =>
     net.createServer({ allowHalfOpen: port === 8 }, (socket) => handle(socket.on("error", () => {})))
       .listen(port, "0.0.0.0");
   serve(7, (socket) => socket.pipe(socket));
+  require("node:dgram").createSocket("udp4").bind(7)
+    .on("message", (text, { address, port }) => console.log(address, String(port), String(text).trim()));
   serve(8, () => {});
   serve(80, (socket) => socket.end(socket.remoteAddress + "\\n")).on("listening", () => console.log("up"));
   process.stdin.resume().on("end", process.exit);`;
@@ -30,6 +36,8 @@ export async function outsideHost(range = "203.0.113") {
     stdio: ["pipe", "pipe", "inherit"],
   });
   await once(child.stdout, "data");
+  const heard: string[] = [];
+  createInterface({ input: child.stdout }).on("line", (line) => heard.push(line));
 
   const inside = (args: string[], input?: string) =>
     run("nsenter", [`--target=${child.pid}`, "--net", ...args], { input });
@@ -47,5 +55,5 @@ export async function outsideHost(range = "203.0.113") {
     child.stdin.end();
     await once(child, "exit");
   }
-  return { address, gateway, inside, close };
+  return { address, gateway, heard, inside, close };
 }

@@ -2,22 +2,28 @@ import type { Command } from "commander";
 import { EgressMode } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { CreateOptions } from "../../sdk/index.js";
 import type { Context } from "../context.js";
+import { type EnvFlags, environmentOf, withEnvOptions } from "../env-file.js";
 import { UsageError } from "../failure.js";
 import { action, type PolicyFlags, policyOptions, withPolicyOptions } from "../policy-options.js";
 import { trailingCommand } from "../trailing-command.js";
-import { each, oneOf, pair, variable, wholeNumber } from "../values.js";
+import { each, oneOf, pair, wholeNumber } from "../values.js";
 
 /** Most flags have the name of the SDK's option. These are the others. */
-interface CreateFlags extends Omit<CreateOptions, "entrypoint" | "deadline">, PolicyFlags {
+interface CreateFlags
+  extends Omit<CreateOptions, "entrypoint" | "deadline">,
+    PolicyFlags,
+    EnvFlags {
   image?: string;
   entrypoint?: string;
   label?: Record<string, string>;
   allowHost?: number[];
+  allowNet?: string[];
   egress?: EgressMode;
 }
 
 const IMAGE = "a reference such as python:3.12, a name from pull --as, or oci:DIR:TAG";
 const COMMAND = "in place of the image's CMD";
+const network = oneOf({ default: "default", none: "none" });
 const egress = oneOf({
   mediated: EgressMode.ALL,
   "mediated:all": EgressMode.ALL,
@@ -30,7 +36,7 @@ export function addCreateVerbs(program: Command, context: Context): void {
     .argument("<image>", IMAGE)
     .argument("[command...]", COMMAND)
     .action(async (image: string, words: string[]) => {
-      const spec = createOptions(trailingCommand(run, words), run.opts());
+      const spec = await createOptions(trailingCommand(run, words), run.opts());
       const barista = await context.client();
       await context.follow(
         async (options) => (await barista.run(image, { ...spec, ...options })).id,
@@ -48,7 +54,7 @@ export function addCreateVerbs(program: Command, context: Context): void {
       const image = flags.image ?? first;
       if (image === undefined) throw new UsageError("Name an image, as in: barista create IMAGE");
       const command = flags.image ? create.args : trailingCommand(create, create.args.slice(1));
-      const spec = createOptions(command, create.opts());
+      const spec = await createOptions(command, create.opts());
       const barista = await context.client();
       await context.follow(
         async (options) => (await barista.create(image, { ...spec, ...options })).id,
@@ -57,10 +63,9 @@ export function addCreateVerbs(program: Command, context: Context): void {
 }
 
 function withSpecOptions(verb: Command): Command {
-  return withPolicyOptions(verb)
+  return withEnvOptions(withPolicyOptions(verb))
     .passThroughOptions()
     .option("-l, --label <key=value>", "a label; may be repeated", pair)
-    .option("-e, --env <key[=value]>", "a variable; KEY alone passes it on from here", variable)
     .option("-w, --workdir <dir>", "the working folder")
     .option("-u, --user <user[:group]>", "by name or number")
     .option("--entrypoint <program>", "in place of the image's ENTRYPOINT; empty for none")
@@ -74,6 +79,12 @@ function withSpecOptions(verb: Command): Command {
     .option("--post-restore-cmd <line>", "a shell line to run when it goes on after that")
     .option("--idle-action <action>", "for a node that takes idle declarations", action)
     .option("--egress <policy>", "for a runtime that can mediate egress", egress)
+    .option("--network <mode>", "none closes the internet and DNS", network)
+    .option(
+      "--allow-net <cidr>",
+      "open this IPv4 range or address to it; may be repeated",
+      each(String),
+    )
     .option(
       "--allow-host <port>",
       "open this loopback port to it as host.barista.internal:PORT; may be repeated",
@@ -81,10 +92,30 @@ function withSpecOptions(verb: Command): Command {
     );
 }
 
-function createOptions(command: string[], flags: CreateFlags): CreateOptions {
-  const { entrypoint, label, allowHost, egress, deadline: _, ...same } = flags;
-  const renamed = { labels: label, allowHostPorts: allowHost, mediatedEgress: egress };
-  const options = { ...same, ...renamed, ...policyOptions(flags) };
+async function createOptions(command: string[], flags: CreateFlags): Promise<CreateOptions> {
+  const {
+    entrypoint,
+    label,
+    allowHost,
+    allowNet,
+    egress,
+    env,
+    envFile,
+    deadline: _,
+    ...same
+  } = flags;
+  const renamed = {
+    labels: label,
+    allowHostPorts: allowHost,
+    allowNets: allowNet,
+    mediatedEgress: egress,
+  };
+  const options = {
+    ...same,
+    ...renamed,
+    ...policyOptions(flags),
+    env: await environmentOf({ env, envFile }),
+  };
   if (entrypoint === undefined) return { ...options, command };
   const whole = entrypoint ? [entrypoint, ...command] : command;
   if (whole.length === 0) throw new UsageError("With an empty --entrypoint, give a command.");

@@ -1,0 +1,34 @@
+// The host tracks every connection of a guest, in one table that all of its programs share.
+import { messageOf } from "../core/errors.js";
+import { run } from "../host/programs.js";
+
+const MAX_OPEN = 2048;
+const NEW_PER_SECOND = 100;
+const NEW_AT_ONCE = 4096;
+
+/**
+ * An nft script that bounds each guest's share. It keeps the counts that the table has. A closed
+ * connection is tracked for two more minutes without being counted, which is why there is a rate.
+ */
+export function renderConnectionLimits(table: string, linkPrefix: string): string {
+  const rule = `add rule inet ${table} count iifname "${linkPrefix}*" ct state new`;
+  const tooFast = `limit rate over ${NEW_PER_SECOND}/second burst ${NEW_AT_ONCE} packets`;
+  return `
+add table inet ${table}
+add set inet ${table} open { type ipv4_addr; flags dynamic; size 65536; }
+add set inet ${table} recent { type ipv4_addr; flags dynamic; timeout 1m; size 65536; }
+add chain inet ${table} count { type filter hook prerouting priority mangle + 1; }
+flush chain inet ${table} count
+${rule} update @recent { ip saddr ${tooFast} } drop
+${rule} add @open { ip saddr ct count over ${MAX_OPEN} } reject
+`;
+}
+
+/** Forgets the connections from and to an address, which would let their peers reach its next owner. */
+export async function forgetConnections(address: string): Promise<void> {
+  const forget = (side: string) =>
+    run("conntrack", ["--delete", side, address]).catch((error) => {
+      if (!/\b0 flow entries/.test(messageOf(error))) throw error;
+    });
+  await Promise.all(["--orig-src", "--reply-src"].map(forget));
+}
