@@ -1,18 +1,41 @@
-// Compiles the package, then bundles the programs that run inside sandboxes into one file each.
+// Compiles the package, then bundles the command line and the programs that run inside sandboxes.
 import { execFileSync } from "node:child_process";
-import { chmodSync } from "node:fs";
+import { chmodSync, rmSync } from "node:fs";
 import { build } from "esbuild";
 
+rmSync("dist", { recursive: true, force: true });
 execFileSync("node_modules/.bin/tsc", { stdio: "inherit" });
+
+const common = { bundle: true, platform: "node", target: "node20" };
+
+// Loading hundreds of modules would be most of the time that a verb takes. Each verb loads only the
+// chunks that it needs, and the threads lie beside the chunks that start them.
+await build({
+  ...common,
+  entryPoints: {
+    "cli/main": "src/cli/main.ts",
+    "chunks/writer-thread": "src/journal/writer-thread.ts",
+    "chunks/repair-thread": "src/runtimes/runsc/legacy/repair-thread.ts",
+    // The crash tests reach the running node's steps through this one.
+    "chunks/verbs": "src/operations/verbs/index.ts",
+  },
+  outdir: "dist",
+  format: "esm",
+  splitting: true,
+  chunkNames: "chunks/[name]-[hash]",
+  external: ["better-sqlite3", "koffi"],
+  // Some dependencies are CommonJS.
+  banner: {
+    js: 'const require = process.getBuiltinModule("module").createRequire(import.meta.url);',
+  },
+});
 chmodSync("dist/cli/main.js", 0o755);
 
 await build({
+  ...common,
   entryPoints: { agent: "src/guest/main.ts", "demo-agent": "src/demo/agent/main.ts" },
   outdir: "dist/bundled",
   outExtension: { ".js": ".cjs" },
-  bundle: true,
-  platform: "node",
-  target: "node20",
   // The source text of the agent is part of every memory image.
   minify: true,
 });

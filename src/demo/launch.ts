@@ -10,7 +10,7 @@ import { SEARCH_PATH } from "../host/programs.js";
 import { checkHost, type HostCheck } from "../setup/check-host.js";
 import type { Say, TaskName } from "./main.js";
 
-const MAIN = fileURLToPath(new URL("main.js", import.meta.url));
+const MAIN = fileURLToPath(new URL("../demo/main.js", import.meta.url));
 
 export async function demo(say: Say, signal: AbortSignal): Promise<void> {
   const failed = (await checkHost()).filter(({ ok }) => !ok);

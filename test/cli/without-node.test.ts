@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { chmod, mkdtemp, writeFile } from "node:fs/promises";
 import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
@@ -118,8 +119,9 @@ test("a client verb loads nothing of the server", async () => {
   );
   const command = [process.execPath, "--no-warnings", "--loader", hooks, CLI, "ls"];
   const { stdout } = await new Launched(command, { env }).finish();
-  const dist = new URL("../../dist/", import.meta.url).href;
-  const ours = stdout.split("\n").filter((url) => url.startsWith(dist));
-  const folders = new Set(ours.map((url) => url.slice(dist.length).split("/")[0]));
+  const loaded = stdout.split("\n").filter((url) => url.startsWith("file:"));
+  // The bundler heads each part of a chunk with the path of its source.
+  const code = loaded.map((url) => readFileSync(new URL(url), "utf8")).join("\n");
+  const folders = new Set(code.match(/(?<=^\/\/ src\/)\w+/gm));
   expect([...folders].sort()).toEqual(["cli", "core", "gen", "sdk"]);
 });

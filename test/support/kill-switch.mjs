@@ -11,7 +11,7 @@ function dieIfAsked(moment) {
 }
 
 if (isMainThread) {
-  const { allVerbs } = await import("../../dist/operations/verbs/index.js");
+  const { allVerbs } = await import("../../dist/chunks/verbs.js");
   for (const verb of allVerbs) {
     verb.steps = verb.steps.map((step) => ({
       ...step,
