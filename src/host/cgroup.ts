@@ -1,13 +1,16 @@
 import { existsSync } from "node:fs";
-import { mkdir, rmdir, writeFile } from "node:fs/promises";
+import { mkdir, readFile, rmdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { hasErrno } from "../core/errors.js";
 import { namesIn, readIfPresent, unlessMissing } from "./files.js";
+import { pollUntil } from "./processes.js";
 
 const ROOT = "/sys/fs/cgroup";
 const CONTROLLERS = ["memory", "cpu", "pids"] as const;
 /** On v1, CPU time is counted by a controller of its own. */
 const HIERARCHIES = [...CONTROLLERS, "cpuacct"];
 const CPU_PERIOD_US = 100_000;
+const SHRINK_TIMEOUT_MS = 60_000;
 const isV2 = existsSync(join(ROOT, "cgroup.controllers"));
 
 export interface Limits {
@@ -32,21 +35,32 @@ export class Cgroup {
 
   async create({ memoryBytes, cpus, tasks }: Limits): Promise<void> {
     await Promise.all(this.#dirs().map((dir) => mkdir(dir, { recursive: true })));
-    if (isV2) {
-      const enable = CONTROLLERS.map((controller) => `+${controller}`).join(" ");
-      await writeFile(join(ROOT, "cgroup.subtree_control"), enable);
-      await writeFile(join(ROOT, this.parent, "cgroup.subtree_control"), enable);
-    }
+    if (isV2) for (const dir of [ROOT, join(ROOT, this.parent)]) await enableControllers(dir);
     const quotaUs = cpus * CPU_PERIOD_US;
     await Promise.all([
-      this.limitMemory(memoryBytes),
+      this.#setMemory(memoryBytes),
+      // The file of v2 is missing where the kernel has no swap.
+      unlessMissing(this.#write(isV2 ? "memory.swap.max" : "memory.swappiness", 0)),
       this.#write("pids.max", tasks),
+      shareOfHostTasks().then((share) => new Cgroup(this.parent, "").#write("pids.max", share)),
       isV2 ? this.#write("cpu.max", quotaUs) : this.#write("cpu.cfs_quota_us", quotaUs),
     ]);
   }
 
-  limitMemory(bytes: bigint): Promise<void> {
-    return this.#write(isV2 ? "memory.max" : "memory.limit_in_bytes", bytes);
+  /** Changes the limit. It waits for cached files to be written out and dropped, and kills nothing. */
+  async limitMemory(bytes: bigint): Promise<void> {
+    await pollUntil("the sandbox's memory to fit its limit", SHRINK_TIMEOUT_MS, async () => {
+      if (isV2) {
+        // A memory.max below what is in use would kill. This one only reclaims.
+        await this.#write("memory.high", bytes);
+        await this.#write("memory.high", "max");
+        if ((await this.#read("memory.current")) > bytes) return false;
+      }
+      return this.#setMemory(bytes).then(
+        () => true,
+        (error) => (hasErrno(error, "EBUSY") ? false : Promise.reject(error)),
+      );
+    });
   }
 
   /**
@@ -74,9 +88,26 @@ export class Cgroup {
     return { memoryBytes: BigInt(Math.max(0, charged - cached)), cpuSeconds };
   }
 
+  /** How often the limits have struck since the group was made. */
+  async breaches(): Promise<{ oomKills: number; refusedTasks: number }> {
+    const [oomKills, refusedTasks] = await Promise.all([
+      this.#read(isV2 ? "memory.events" : "memory.oom_control", "oom_kill"),
+      this.#read("pids.events", "max"),
+    ]);
+    return { oomKills, refusedTasks };
+  }
+
   /** Fails with EBUSY until the last of its processes has gone. */
   async remove(): Promise<void> {
     await Promise.all(this.#dirs().map((dir) => unlessMissing(rmdir(dir))));
+  }
+
+  async #setMemory(bytes: bigint): Promise<void> {
+    if (isV2) return this.#write("memory.max", bytes);
+    // The limit with swap may never be the lower one. It is missing where swap is not counted.
+    await unlessMissing(this.#write("memory.memsw.limit_in_bytes", -1));
+    await this.#write("memory.limit_in_bytes", bytes);
+    await unlessMissing(this.#write("memory.memsw.limit_in_bytes", bytes));
   }
 
   /** The number in a file, or on its line that has this key. */
@@ -85,8 +116,8 @@ export class Cgroup {
     return Number(new RegExp(`^${key} ?(\\d+)$`, "m").exec(text)?.[1] ?? 0);
   }
 
-  #write(file: string, value: number | bigint): Promise<void> {
-    return writeFile(this.#file(file), String(value));
+  #write(file: string, value: number | bigint | "max"): Promise<void> {
+    return writeFile(this.#file(file), String(value), { flag: "r+" });
   }
 
   #file(name: string): string {
@@ -100,4 +131,23 @@ export class Cgroup {
   #dir(controller: string): string {
     return join(ROOT, isV2 ? "" : controller, this.parent, this.name);
   }
+}
+
+/** Lets a v2 group's children be limited. Only the host's true root may also hold processes. */
+async function enableControllers(dir: string): Promise<void> {
+  const enable = CONTROLLERS.map((controller) => `+${controller}`).join(" ");
+  await writeFile(join(dir, "cgroup.subtree_control"), enable).catch((error) => {
+    if (!hasErrno(error, "EBUSY")) throw error;
+    throw new Error(
+      `The cgroup ${dir} holds processes, so no limits can be set below it. In a container, move them into a child group first, or share the host's cgroup namespace.`,
+    );
+  });
+}
+
+/** What all groups under a parent may have together, so that the host can always fork. */
+async function shareOfHostTasks(): Promise<number> {
+  const limits = await Promise.all(
+    ["pid_max", "threads-max"].map((name) => readFile(`/proc/sys/kernel/${name}`, "utf8")),
+  );
+  return Math.floor(0.75 * Math.min(...limits.map(Number)));
 }

@@ -11,37 +11,44 @@ import {
 import { type InstanceRecord, idOf } from "../journal/records.js";
 import { setReady } from "../operations/transitions.js";
 import { stop } from "../operations/verbs/index.js";
+import { causeOfEnd, limitsOf, reportLimits, type Sightings } from "./limits.js";
 import { type Context, degrade, repeat, TICK_MS } from "./repeat.js";
 import { enforceTtl } from "./ttl.js";
 
 const FIRST_PROBE_GAP_MS = 20;
 const READY_PROBE_GAP_MS = 10_000;
 const PROBE_TIMEOUT_MS = 2500;
+const LIMITS_GAP_MS = 3 * TICK_MS;
 const HEALTH_TIMEOUT_MS = 20_000;
 /** A substrate's view may lag, so one miss does not end an instance. */
 const MISSES_FOR_DEATH = 3;
 
 const AT_ONCE = 8;
 
-const SANDBOX_GONE = { detail: "the sandbox is gone: it was killed, or the host restarted" };
-
-/** Watches each running instance: its workload's exit, its sandbox's death, its readiness and its TTL. */
+/** Watches each running instance: its workload's exit, its sandbox's death, its limits, its readiness and its TTL. */
 export function supervise(context: Context): void {
   const { journal, activity } = context.services;
   const watches = new Map<string, AbortController>();
-  const turns = { substrate: pLimit(AT_ONCE), probe: pLimit(AT_ONCE) };
+  const turns = { substrate: pLimit(AT_ONCE), probe: pLimit(AT_ONCE), limits: pLimit(AT_ONCE) };
+  /** These outlast a watch, so that a checkpoint or a pause does not bring the same report again. */
+  const sightings = new Map<string, Sightings>();
 
   function update(instanceId: string, state: InstanceState): void {
     watches.get(instanceId)?.abort();
     watches.delete(instanceId);
     if (!isUp(state)) activity.forget(instanceId);
+    if (state === InstanceState.STOPPED || state === InstanceState.DESTROYED)
+      sightings.delete(instanceId);
     if (state !== InstanceState.RUNNING || context.signal.aborted) return;
     const watching = new AbortController();
     watches.set(instanceId, watching);
+    const seen: Sightings = sightings.get(instanceId) ?? new Map();
+    sightings.set(instanceId, seen);
     new Watch(
       { ...context, signal: watching.signal },
       journal.read.instance(instanceId),
       turns,
+      seen,
     ).begin();
   }
 
@@ -61,7 +68,7 @@ export async function stopTheDead(context: Context): Promise<void> {
   const { journal, sandboxes } = context.services;
   const stopping = journal.read.instances([InstanceState.RUNNING]).map(async (record) => {
     if (await sandboxes.runtimeOf(record).isAlive(idOf(record))) return;
-    await recordStop(context, record, SANDBOX_GONE);
+    await recordDeath(context, record);
     await context.engine.idle(idOf(record));
   });
   // A substrate that is down gives no verdict. The watches ask it again.
@@ -77,7 +84,8 @@ class Watch {
     private readonly context: Context,
     private readonly record: InstanceRecord,
     /** Shared by all watches. Probes have their own turns, so that one that hangs hides no death. */
-    private readonly turns: Record<"substrate" | "probe", LimitFunction>,
+    private readonly turns: Record<"substrate" | "probe" | "limits", LimitFunction>,
+    private readonly sightings: Sightings,
   ) {}
 
   get #guest(): GuestClient {
@@ -90,6 +98,10 @@ class Watch {
     void enforceTtl(context, idOf(this.record));
     void repeat(context, "workload", TICK_MS, () => this.#awaitExit());
     void repeat(context, "sandbox", TICK_MS, () => this.#checkSandbox());
+    context.services.clock.sleep(LIMITS_GAP_MS, context.signal).then(
+      () => repeat(context, "limits", LIMITS_GAP_MS, () => this.#checkLimits()),
+      () => {},
+    );
     if (!this.record.bootstrap?.readyCmd.length) return;
     void repeat(context, "readiness", TICK_MS, () => this.#probe(begunMs));
   }
@@ -100,7 +112,9 @@ class Watch {
       for await (const { exit } of this.#guest.watchWorkload({ exitOnly: true }, { signal })) {
         if (!exit) continue;
         const how = exit.signal ? `was ended by signal ${exit.signal}` : `exited with ${exit.code}`;
-        const reason = { exitCode: exit.code, detail: `the workload ${how}` };
+        const cause = exit.code !== 0 && (await causeOfEnd(this.context.services, this.record));
+        const detail = `the workload ${how}${cause ? `, after the instance ${cause}` : ""}`;
+        const reason = { exitCode: exit.code, detail };
         return void (await recordStop(this.context, this.record, reason));
       }
     } catch {
@@ -125,7 +139,13 @@ class Watch {
 
   async #checkSandbox(): Promise<void> {
     this.#misses = (await this.#isAlive()) ? 0 : this.#misses + 1;
-    if (this.#misses >= MISSES_FOR_DEATH) await recordStop(this.context, this.record, SANDBOX_GONE);
+    if (this.#misses >= MISSES_FOR_DEATH) await recordDeath(this.context, this.record);
+  }
+
+  async #checkLimits(): Promise<void> {
+    const { services, signal } = this.context;
+    const limits = await this.turns.limits(() => limitsOf(services, this.record));
+    if (!signal.aborted) await reportLimits(services, this.record, limits, this.sightings);
   }
 
   #isAlive(): Promise<boolean> {
@@ -151,6 +171,12 @@ class Watch {
     if (reply.ready) return READY_PROBE_GAP_MS;
     return Math.min(FIRST_PROBE_GAP_MS + (clock.now() - begunMs) / 10, TICK_MS);
   }
+}
+
+async function recordDeath(context: Context, record: InstanceRecord) {
+  const cause = await causeOfEnd(context.services, record);
+  const detail = `the sandbox is gone: it ${cause ?? "was killed, or the host restarted"}`;
+  return recordStop(context, record, { detail });
 }
 
 function recordStop(

@@ -5,6 +5,7 @@ import type {
   RuntimeCapabilities,
   Usage,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Limit } from "./limits.js";
 
 /** All that a runtime is told about an instance. */
 export interface Sandbox {
@@ -63,6 +64,12 @@ export interface Runtime {
   list(): Promise<Holding[]>;
 
   usage(instanceId: string): Promise<Usage>;
+
+  /**
+   * The limits that the sandbox is at, or has run into, the gravest first. Until `release` this also
+   * tells what ended a dead one, whether or not a node was running then.
+   */
+  limitsReached?(sandbox: Sandbox): Promise<Limit[]>;
 
   /** The node is stopping. Sandboxes run on; what only they need goes if there are none. */
   close(hasSandboxes: boolean): Promise<void>;

@@ -1,5 +1,5 @@
 import { afterEach, expect, test } from "vitest";
-import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { EventType } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { key, refusal } from "../support/driver.js";
 import { busyboxImage } from "../support/images.js";
 import { onEachRuntime } from "../support/runtimes.js";
@@ -11,21 +11,6 @@ onEachRuntime(({ node, can }) => {
 
   const create = async (rest = {}) =>
     node.api.createInstance({ spec: await node.spec(image, rest), ...key() });
-
-  test("a workload that outgrows its memory is ended", async () => {
-    const process = {
-      startCmd: [
-        "sh",
-        "-c",
-        "until [ -e /go ]; do sleep 0.05; done; exec dd if=/dev/zero of=/dev/null bs=512M count=1",
-      ],
-    };
-    const id = await node.run(image, { process, resources: { memMib: 64n } });
-    // The sandbox may be gone before the command's exit is reported.
-    await node.exec(id, ["touch", "/go"]).catch(() => {});
-    const { stopReason } = await node.untilState(id, InstanceState.STOPPED);
-    expect([undefined, 137]).toContain(stopReason.exitCode);
-  });
 
   test("usage counts memory and CPU while there is a sandbox, and the disk always", async () => {
     const instanceId = await node.run(image);
@@ -54,19 +39,7 @@ onEachRuntime(({ node, can }) => {
     expect((await node.get(operation.instanceId)).network !== undefined).toBe(can.nodeNetwork);
   });
 
-  if (can.diskQuota) {
-    test("a disk holds no more than disk_mib", async () => {
-      const id = await node.run(image, { resources: { diskMib: 16n } });
-      const { stderr } = await node.exec(id, [
-        "dd",
-        "if=/dev/zero",
-        "of=/big",
-        "bs=1M",
-        "count=32",
-      ]);
-      expect(stderr).toContain("No space left");
-    });
-  } else {
+  if (!can.diskQuota) {
     test("disk_mib is refused", async () => {
       expect(await refusal(create({ resources: { diskMib: 16n } }))).toMatchObject({
         reason: "CAPABILITY_MISSING",

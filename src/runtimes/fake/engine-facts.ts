@@ -22,6 +22,7 @@ const infoSchema = z.object({
 /** A container that has just ended has no figures. */
 const statsSchema = z.object({
   memory_stats: z.object({ usage: z.number().default(0) }),
+  pids_stats: z.object({ current: z.number().default(0) }),
   cpu_stats: z.object({ cpu_usage: z.object({ total_usage: z.number().default(0) }) }),
 });
 
@@ -58,12 +59,25 @@ export async function statsOf(container: string) {
     return {
       memoryBytes: BigInt(stats?.memory_stats.usage ?? 0),
       cpuSeconds: (stats?.cpu_stats.cpu_usage.total_usage ?? 0) / 1e9,
+      tasks: stats?.pids_stats.current ?? 0,
     };
   } catch (error) {
     throw unavailable(messageOf(error), error);
   } finally {
     socket.destroy();
   }
+}
+
+/** Whether the kernel has killed one of the container's processes for memory since it last started. */
+export async function ranOutOfMemory(container: string): Promise<boolean> {
+  const format = "--format={{.State.OOMKilled}} {{.State.StartedAt}}";
+  const [state = ""] = await ask(["container", "inspect", format, container]);
+  const [wasKilled, startedAt] = state.split(" ");
+  if (wasKilled === "true") return true;
+  // Older engines set that flag only when the container ends. The event takes a moment to get there.
+  const period = [`--since=${startedAt}`, "--until=-500ms"];
+  const filters = [`--filter=container=${container}`, "--filter=event=oom"];
+  return (await ask(["events", ...period, ...filters])).length > 0;
 }
 
 function unfit(message: string): BaristaError {

@@ -19,11 +19,12 @@ import {
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
 import type { ImageStore } from "../../images/image-store.js";
+import { isAtProcessLimit, type Limit, reached } from "../limits.js";
 import type { Holding, Runtime, Sandbox } from "../runtime.js";
 import { openBridge } from "./bridge.js";
 import { containerFlags } from "./container-flags.js";
 import { ask, change, settled } from "./docker.js";
-import { checkEngine, statsOf } from "./engine-facts.js";
+import { checkEngine, ranOutOfMemory, statsOf } from "./engine-facts.js";
 import { type Container, Inventory } from "./inventory.js";
 import { Supplies } from "./supplies.js";
 
@@ -135,6 +136,16 @@ export class FakeRuntime implements Runtime {
     const bytes = BigInt(Math.max(Number(size) || 0, 0));
     const stats = container.isRunning ? await statsOf(container.name) : {};
     return create(UsageSchema, { ...stats, disk: { allocatedBytes: bytes, apparentBytes: bytes } });
+  }
+
+  async limitsReached({ instanceId, resources }: Sandbox): Promise<Limit[]> {
+    const container = await this.#inventory.container(instanceId);
+    if (!container) return [];
+    const [memory, stats] = await Promise.all([
+      ranOutOfMemory(container.name),
+      container.isRunning ? statsOf(container.name) : undefined,
+    ]);
+    return reached({ memory, processes: isAtProcessLimit(stats?.tasks ?? 0, resources) });
   }
 
   async close(hasSandboxes: boolean): Promise<void> {

@@ -6,7 +6,10 @@ import type { RunscBinary } from "./binary.js";
 const TRAITS_FILE = "runsc/traits.json";
 
 /** What a bundle says about the runsc in it. */
-type Traits = Pick<RunscBinary, "release" | "backgroundRestore">;
+type Traits = Pick<RunscBinary, "release" | "backgroundRestore"> & {
+  /** Whether its guests are booted with limits of their own. A restore must match the boot. */
+  guestLimits?: boolean;
+};
 
 /** Stores the guest agent together with this runsc, and returns the bundle's ref. */
 export async function addBundle(
@@ -15,7 +18,7 @@ export async function addBundle(
   binary: RunscBinary,
 ): Promise<string> {
   const { files, release, backgroundRestore } = binary;
-  const traits: Traits = { release, backgroundRestore };
+  const traits: Traits = { release, backgroundRestore, guestLimits: true };
   return bundles.add({
     ...guest,
     ...Object.fromEntries(Object.entries(files).map(([name, path]) => [`runsc/${name}`, path])),

@@ -21,6 +21,9 @@ const CAPABILITIES = [
   "SYS_CHROOT",
 ].map((name) => `CAP_${name}`);
 
+/** A process may raise its limit by this much, to have room for clearing up after a fork bomb. */
+const SPARE_PROCESSES = 32;
+
 export function runscFlags(dir: RunDir): string[] {
   return [
     `--root=${dir.file("state")}`,
@@ -37,15 +40,23 @@ export interface ContainerOptions {
   hostname: string;
   argv: string[];
   env: Record<string, string>;
+  /** What gVisor itself refuses, with an error that the guest survives. */
+  limits?: { processes: number; memMib: bigint };
 }
 
 /** The OCI runtime configuration. A restore must be given the same one as the boot. */
-export function containerConfig(dir: RunDir, { hostname, argv, env }: ContainerOptions): object {
+export function containerConfig(dir: RunDir, options: ContainerOptions): object {
+  const { hostname, argv, env, limits } = options;
   const memoryFolder = (destination: string, mode: string) => ({
     destination,
     type: "tmpfs",
     source: "tmpfs",
-    options: ["nosuid", "nodev", `mode=${mode}`],
+    options: [
+      "nosuid",
+      "nodev",
+      `mode=${mode}`,
+      ...(limits ? [`size=${limits.memMib << 20n}`] : []),
+    ],
   });
   const readOnly = (destination: string, source: string) => ({
     destination,
@@ -63,7 +74,19 @@ export function containerConfig(dir: RunDir, { hostname, argv, env }: ContainerO
       cwd: "/",
       user: { uid: 0, gid: 0 },
       capabilities: { bounding: CAPABILITIES, effective: CAPABILITIES, permitted: CAPABILITIES },
-      rlimits: [{ type: "RLIMIT_NOFILE", hard: 1_048_576, soft: 65_536 }],
+      rlimits: [
+        { type: "RLIMIT_NOFILE", hard: 1_048_576, soft: 65_536 },
+        // Unlike Linux, gVisor holds root to this too, as long as it lacks SYS_ADMIN and SYS_RESOURCE.
+        ...(limits
+          ? [
+              {
+                type: "RLIMIT_NPROC",
+                hard: limits.processes + SPARE_PROCESSES,
+                soft: limits.processes,
+              },
+            ]
+          : []),
+      ],
     },
     mounts: [
       { destination: "/proc", type: "proc", source: "proc" },

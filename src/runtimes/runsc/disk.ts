@@ -1,10 +1,11 @@
-import { chmod, mkdir } from "node:fs/promises";
+import { chmod, mkdir, statfs } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { remove, renameDurably, syncPath } from "../../host/files.js";
+import { remove, renameDurably, syncPath, unlessMissing } from "../../host/files.js";
 import { run } from "../../host/programs.js";
 import type { RunDir } from "./run-dir.js";
 
 export const DISK_FILE = "disk.img";
+const FULL_BELOW_BYTES = 1 << 20;
 
 /** Makes a sparse ext4 image that holds the two folders of an overlay. */
 export async function createDisk(path: string, sizeMib: bigint, signal: AbortSignal) {
@@ -36,8 +37,19 @@ export function rootMounts(dir: RunDir): string[] {
   ];
 }
 
-/** Makes all that the guest has written durable. The disk is mounted only where the holder is. */
+/** Makes all that the guest has written durable. */
 export async function syncDisk(dir: RunDir, holder: number): Promise<void> {
-  const mounted = join(`/proc/${holder}/root`, dir.file("disk"));
-  await run("sync", ["--file-system", mounted], { timeoutMs: 10 * 60_000 });
+  await run("sync", ["--file-system", mountedDisk(dir, holder)], { timeoutMs: 10 * 60_000 });
+}
+
+/** Whether the disk of a sandbox has run out of space or of inodes. */
+export async function isDiskFull(dir: RunDir): Promise<boolean> {
+  const holder = await dir.pid("holder");
+  const left = holder ? await unlessMissing(statfs(mountedDisk(dir, holder))) : undefined;
+  return left !== undefined && (left.bavail * left.bsize < FULL_BELOW_BYTES || left.ffree === 0);
+}
+
+/** The disk is mounted only where the holder is. */
+function mountedDisk(dir: RunDir, holder: number): string {
+  return join(`/proc/${holder}/root`, dir.file("disk"));
 }

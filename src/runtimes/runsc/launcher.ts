@@ -7,6 +7,7 @@ import { readIfPresent } from "../../host/files.js";
 import { isRunning, kill, pollUntil } from "../../host/processes.js";
 import { SEARCH_PATH } from "../../host/programs.js";
 import { CONTAINER_ID, runscFlags } from "./config.js";
+import { someCpus, unpin } from "./cpus.js";
 import type { RunDir } from "./run-dir.js";
 
 const LAUNCH_TIMEOUT_MS = 10 * 60_000;
@@ -34,8 +35,9 @@ wait $!
 exec 4<&- 5<&-
 
 # The guest can write to what runsc is given as output, so errors come by way of a log.
-runsc() { bundle/runsc/runsc $RUNSC_FLAGS --log="$PWD/runsc.log" "$@" ${CONTAINER_ID} </dev/null >/dev/null 2>&1 3>&-; }
+runsc() { $PIN bundle/runsc/runsc $RUNSC_FLAGS --log="$PWD/runsc.log" "$@" ${CONTAINER_ID} </dev/null >/dev/null 2>&1 3>&-; }
 runsc create -pid-file sandbox.pid
+PIN=
 echo prepared >&3
 read -r go
 trap '' PIPE
@@ -59,6 +61,8 @@ exec sleep infinity 3>&- </dev/null
 export interface Launch {
   dir: RunDir;
   cgroup: Cgroup;
+  /** How many CPUs the guest sees. */
+  cpus: number;
   /** Unset for a cold boot. */
   image?: { folder: string; mark: string; flags: string[] };
   /** Runs once the sandbox is ready to go, and before it does. */
@@ -70,7 +74,8 @@ export function launch(plan: Launch, signal: AbortSignal): Promise<void> {
   return withDeadline(LAUNCH_TIMEOUT_MS, signal, (patience) => follow(plan, patience));
 }
 
-async function follow({ dir, cgroup, image, beforeGo }: Launch, signal: AbortSignal) {
+async function follow({ dir, cgroup, cpus, image, beforeGo }: Launch, signal: AbortSignal) {
+  const pinned = await someCpus(cpus);
   signal.throwIfAborted();
   const log = openSync(dir.file("launcher.log"), "w");
   const hostNetwork = openSync("/proc/self/ns/net", "r");
@@ -83,6 +88,7 @@ async function follow({ dir, cgroup, image, beforeGo }: Launch, signal: AbortSig
     env: {
       PATH: SEARCH_PATH,
       CGROUP_FILES: cgroup.joinFiles().join(" "),
+      PIN: pinned && `taskset --cpu-list ${pinned}`,
       RUNSC_FLAGS: runscFlags(dir).join(" "),
       RESTORE_FLAGS: image?.flags.join(" "),
       IMAGE: image?.folder,
@@ -100,7 +106,9 @@ async function follow({ dir, cgroup, image, beforeGo }: Launch, signal: AbortSig
   try {
     for await (const report of createInterface({ input: reports, signal })) {
       if (report === "running") return;
-      if (report === "prepared") await beforeGo().then(() => child.stdin?.write("go\n"));
+      if (report !== "prepared") continue;
+      await Promise.all([beforeGo(), pinned && unpin(cgroup)]);
+      child.stdin?.write("go\n");
     }
   } finally {
     for (const pipe of child.stdio) pipe?.destroy();

@@ -6,6 +6,7 @@ import { required } from "../../core/required.js";
 import { BootstrapSchema } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import type { ImageStore } from "../../images/image-store.js";
 import type { Network } from "../../network/network.js";
+import { processLimit } from "../limits.js";
 import type { Sandbox } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { containerConfig } from "./config.js";
@@ -31,13 +32,17 @@ export async function prepareRunDir(sandbox: Sandbox, places: Places, materials:
   const link = network.planLink(address);
   const files = network.guestFiles(hostname, address);
   const bootstrap = { ...sandbox.bootstrap, files, hostEntropyAndClock: true };
+  const { release, guestLimits } = await traitsOf(bundles, sandbox.bundleRef);
   const mounts = [
     ...rootMounts(dir),
     // runsc tells the guest the total that it reads here.
     `${dir.file("meminfo")} /proc/meminfo none bind 0 0`,
-    ...(needsGuards((await traitsOf(bundles, sandbox.bundleRef)).release) ? [Guards.mount] : []),
+    ...(needsGuards(release) ? [Guards.mount] : []),
   ];
-  const config = containerConfig(dir, { hostname, ...(await guestCommand(bundle)) });
+  const limits = guestLimits
+    ? { processes: processLimit(resources), memMib: resources.memMib }
+    : undefined;
+  const config = containerConfig(dir, { hostname, limits, ...(await guestCommand(bundle)) });
 
   await mkdir(dir.path, { recursive: true, mode: 0o700 });
   await Promise.all(["disk", "rootfs", "boot"].map((name) => mkdir(dir.file(name))));

@@ -13,11 +13,13 @@ import {
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
 import { sizeOf } from "../../host/space.js";
+import type { Limit } from "../limits.js";
 import type { Holding, Runtime, Sandbox } from "../runtime.js";
 import type { RunscBinary } from "./binary.js";
 import { addBundle } from "./bundle.js";
 import { createDisk } from "./disk.js";
 import { Guards, needsGuards } from "./legacy/guards.js";
+import { limitsReached } from "./limits.js";
 import { Places } from "./places.js";
 import type { Materials } from "./prepare.js";
 import { RunscSandboxes } from "./sandboxes.js";
@@ -121,5 +123,9 @@ export class RunscRuntime implements Runtime {
   async usage(instanceId: string): Promise<Usage> {
     const disk = await sizeOf(this.#places.disk(instanceId));
     return create(UsageSchema, { ...(await this.#places.cgroup(instanceId).usage()), disk });
+  }
+
+  limitsReached(sandbox: Sandbox): Promise<Limit[]> {
+    return limitsReached(sandbox, this.#places);
   }
 }

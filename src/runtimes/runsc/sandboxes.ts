@@ -6,16 +6,9 @@ import { readIfPresent, remove, syncPath, unlessMissing } from "../../host/files
 import { pollUntil } from "../../host/processes.js";
 import type { Sandbox } from "../runtime.js";
 import { killAll, type Launch, launch, settleLaunch } from "./launcher.js";
+import { hostLimits } from "./limits.js";
 import type { Places } from "./places.js";
 import { type Materials, prepareRunDir } from "./prepare.js";
-
-/** Room for gVisor and the guest agent, on top of the memory that the workload was promised. */
-const OVERHEAD_MIB = 128n;
-const MAX_HOST_TASKS = 16_384;
-
-export function memoryLimit({ resources }: Sandbox): bigint {
-  return (resources.memMib + OVERHEAD_MIB) << 20n;
-}
 
 /** Makes, finds and ends the sandboxes of one node. */
 export class RunscSandboxes {
@@ -45,21 +38,16 @@ export class RunscSandboxes {
     const { network } = this.materials;
     const dir = this.places.runDir(instanceId);
     const cgroup = this.places.cgroup(instanceId);
-    const limits = {
-      memoryBytes: memoryLimit(sandbox),
-      cpus: resources.vcpu,
-      tasks: MAX_HOST_TASKS,
-    };
     return this.#launchSlot(async () => {
       if (existsSync(dir.path)) await this.release(instanceId);
       try {
         await prepareRunDir(sandbox, this.places, this.materials);
-        await cgroup.create(limits);
+        await cgroup.create(hostLimits(sandbox));
         // The walls are checked while the launcher prepares, and a failure is reported at "go".
         const walled = network.repair();
         walled.catch(() => {});
         const beforeGo = () => walled.then(() => network.finishLink(address));
-        await launch({ dir, cgroup, image, beforeGo }, signal);
+        await launch({ dir, cgroup, image, cpus: resources.vcpu, beforeGo }, signal);
       } catch (error) {
         await this.release(instanceId);
         throw error;

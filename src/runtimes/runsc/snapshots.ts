@@ -12,7 +12,8 @@ import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { DISK_FILE, syncDisk } from "./disk.js";
 import { type Guards, needsGuards } from "./legacy/guards.js";
-import { memoryLimit, type RunscSandboxes } from "./sandboxes.js";
+import { hostLimits } from "./limits.js";
+import type { RunscSandboxes } from "./sandboxes.js";
 import { Saver, thaw } from "./saver.js";
 
 /** Saves and restores the memory and the disks of gVisor sandboxes. */
@@ -32,7 +33,7 @@ export class RunscSnapshots implements RuntimeSnapshots {
     const dir = places.runDir(sandbox.instanceId);
     const saver = new Saver(dir, folder, signal);
     // The image counts against the sandbox's limit until it is on disk.
-    await places.cgroup(sandbox.instanceId).limitMemory(2n * memoryLimit(sandbox));
+    await places.cgroup(sandbox.instanceId).limitMemory(2n * hostLimits(sandbox).memoryBytes);
     if (needsGuards((await traitsOf(this.bundles, sandbox.bundleRef)).release)) {
       await this.guards.save(saver, sandbox.address, signal);
     } else {
@@ -44,8 +45,12 @@ export class RunscSnapshots implements RuntimeSnapshots {
 
   async thaw(sandbox: Sandbox): Promise<void> {
     const { places } = this.sandboxes;
-    await thaw(places.runDir(sandbox.instanceId));
-    await places.cgroup(sandbox.instanceId).limitMemory(memoryLimit(sandbox));
+    try {
+      // A guest that ran first could take the room that was lent for the save, and keep it.
+      await places.cgroup(sandbox.instanceId).limitMemory(hostLimits(sandbox).memoryBytes);
+    } finally {
+      await thaw(places.runDir(sandbox.instanceId));
+    }
   }
 
   async restore(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void> {

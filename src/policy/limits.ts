@@ -1,0 +1,41 @@
+import { type InstanceRecord, idOf } from "../journal/records.js";
+import { sandboxOf } from "../operations/sandboxes.js";
+import type { Services } from "../operations/services.js";
+import { explainLimit, type Limit } from "../runtimes/limits.js";
+import { degrade } from "./repeat.js";
+
+/** A limit is news again only after this long clear of it, so that a guest cannot flood the events. */
+const QUIET_MS = 10 * 60_000;
+
+/** When an instance was last seen at each limit. */
+export type Sightings = Map<Limit, number>;
+
+/** Reports each limit that a running instance has newly run into. */
+export async function reportLimits(
+  services: Services,
+  record: InstanceRecord,
+  limits: Limit[],
+  sightings: Sightings,
+): Promise<void> {
+  for (const limit of limits) {
+    const nowMs = services.clock.now();
+    if (nowMs - (sightings.get(limit) ?? Number.NEGATIVE_INFINITY) > QUIET_MS) {
+      const message = `the instance ${explainLimit(limit, record.instance.resources)}`;
+      await degrade(services, idOf(record), message);
+    }
+    sightings.set(limit, nowMs);
+  }
+}
+
+export async function limitsOf({ sandboxes }: Services, record: InstanceRecord): Promise<Limit[]> {
+  return (await sandboxes.runtimeOf(record).limitsReached?.(sandboxOf(record))) ?? [];
+}
+
+/** The limit that best explains an end, in words that follow "it". A stop need not wait for one. */
+export async function causeOfEnd(
+  services: Services,
+  record: InstanceRecord,
+): Promise<string | undefined> {
+  const [limit] = await limitsOf(services, record).catch(() => []);
+  return limit && explainLimit(limit, record.instance.resources);
+}

@@ -1,0 +1,37 @@
+import type { Resources } from "../gen/barista/node/v1alpha1/node_pb.js";
+
+/** What a workload can run out of. CPU is not among them: past that limit it only waits. */
+export type Limit = "memory" | "processes" | "disk";
+
+/** Under gVisor an idle process takes nearly 1 MiB, which leaves half of the memory for real work. */
+const MIB_PER_PROCESS = 2;
+const FEWEST_PROCESSES = 128;
+const MOST_PROCESSES = 4096;
+
+/**
+ * How many processes and threads a guest may have. The figure grows with its memory, so that a fork
+ * bomb meets this limit, which refuses a fork, before it meets that one, which kills.
+ */
+export function processLimit({ memMib }: Resources): number {
+  const affordable = Math.floor(Number(memMib) / MIB_PER_PROCESS);
+  return Math.min(Math.max(affordable, FEWEST_PROCESSES), MOST_PROCESSES);
+}
+
+/** A look from outside seldom falls on the very moment of a refused fork, so nearly full counts. */
+export function isAtProcessLimit(count: number, resources: Resources): boolean {
+  return count >= 0.9 * processLimit(resources);
+}
+
+/** The limits that are marked as reached, the gravest first. */
+export function reached(marks: Partial<Record<Limit, boolean>>): Limit[] {
+  return (["memory", "processes", "disk"] as const).filter((limit) => marks[limit]);
+}
+
+/** Says what happened and what to do, in words that follow "it". */
+export function explainLimit(limit: Limit, resources: Resources): string {
+  return {
+    memory: `ran out of memory: mem_mib is ${resources.memMib}. Use less, or create an instance with more`,
+    processes: `ran up against its limit of ${processLimit(resources)} processes and threads, which grows with mem_mib. End some, or create an instance with more`,
+    disk: `filled its disk: disk_mib is ${resources.diskMib}. Delete files, or create an instance with more`,
+  }[limit];
+}

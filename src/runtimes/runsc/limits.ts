@@ -1,0 +1,37 @@
+import type { Limits } from "../../host/cgroup.js";
+import { isAtProcessLimit, type Limit, processLimit, reached } from "../limits.js";
+import type { Sandbox } from "../runtime.js";
+import { isDiskFull } from "./disk.js";
+import type { Places } from "./places.js";
+
+/** Room for gVisor and the guest agent, on top of the memory that the workload was promised. */
+const OVERHEAD_MIB = 128n;
+/** A guest's process takes two host tasks, and more while it has threads or waits for the disk. */
+const HOST_TASKS_PER_PROCESS = 4;
+const OVERHEAD_TASKS = 256;
+
+/**
+ * What the host allows a sandbox. gVisor does not survive a refused thread, so its own limit on the
+ * guest's processes comes well before the one here.
+ */
+export function hostLimits({ resources }: Sandbox): Limits {
+  return {
+    memoryBytes: (resources.memMib + OVERHEAD_MIB) << 20n,
+    cpus: resources.vcpu,
+    tasks: HOST_TASKS_PER_PROCESS * processLimit(resources) + OVERHEAD_TASKS,
+  };
+}
+
+/** The cgroup and its counters outlast the sandbox's processes, and the node's. */
+export async function limitsReached(sandbox: Sandbox, places: Places): Promise<Limit[]> {
+  const cgroup = places.cgroup(sandbox.instanceId);
+  const [{ oomKills, refusedTasks }, pids, disk] = await Promise.all([
+    cgroup.breaches(),
+    cgroup.pids(),
+    isDiskFull(places.runDir(sandbox.instanceId)),
+  ]);
+  // gVisor does not count the forks that it refuses. It has two host processes for each of the guest's,
+  // and keeps those for reuse, so their number shows the most that the guest has had at once.
+  const processes = refusedTasks > 0 || isAtProcessLimit(pids.length / 2, sandbox.resources);
+  return reached({ memory: oomKills > 0, processes, disk });
+}
