@@ -1,7 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { Code, type ServiceImpl } from "@connectrpc/connect";
-import type { GuestChannel } from "../channel/guest-channel.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import type { WriteFileRequestSchema as GuestFrameSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import {
@@ -9,18 +7,15 @@ import {
   type FileChunkSchema,
   type NodeAgent,
   type ReadFileRequest,
-  type StatPathRequest,
   type WriteFileRequest,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { validTime } from "./guest-paths.js";
 import { clientIsWaiting } from "./server.js";
-import { Transfer } from "./transfer.js";
+import { askGuest, type Reach, Transfer } from "./transfer.js";
 
 /** A client's chunks may be larger than a guest accepts. */
 const GUEST_CHUNK_BYTES = 256 << 10;
-/** The years 1 to 9999, outside which a Timestamp is invalid. */
-const TIMESTAMP_SECONDS = { min: -62_135_596_800n, max: 253_402_300_799n };
 
-type Reach = (idOrName: string, action: string, signal: AbortSignal) => GuestChannel;
 type FileCalls = Pick<ServiceImpl<typeof NodeAgent>, "readFile" | "writeFile" | "statPath">;
 
 /** Passes file calls on to a guest, a chunk at a time, and checks each of its replies. */
@@ -32,9 +27,14 @@ export function fileCalls(reach: Reach): FileCalls {
       const isWhole = () => clientIsWaiting(context);
       return writeFile(reach, frames, isWhole, transfer).finally(() => transfer.end());
     },
-    statPath(request, { signal }) {
-      const transfer = new Transfer(signal);
-      return statPath(reach, request, transfer).finally(() => transfer.end());
+    async statPath({ instanceId, path }, { signal }) {
+      const channel = await reach(instanceId, "look at a path in", signal);
+      const { exists, isDir, sizeBytes, mode, modifiedAt } = await askGuest(
+        channel,
+        signal,
+        (options) => channel.client.statPath({ path }, options),
+      );
+      return { exists, isDir, sizeBytes, mode: mode & 0o7777, modifiedAt: validTime(modifiedAt) };
     },
   };
 }
@@ -45,7 +45,7 @@ async function* readFile(
   transfer: Transfer,
 ): AsyncGenerator<MessageInitShape<typeof FileChunkSchema>> {
   const { signal } = transfer;
-  const channel = reach(instanceId, "read a file of", signal);
+  const channel = await reach(instanceId, "read a file of", signal);
   let sentBytes = 0n;
   try {
     transfer.waitForGuest();
@@ -81,7 +81,9 @@ async function writeFile(
   const first = await nextFrame();
   if (first?.case !== "open") throw invalid("The first frame of an upload must be `open`.");
   const { instanceId, path, mode } = first.value;
-  const channel = reach(instanceId, "write a file to", signal);
+  // The instance may be busy with a capture, which is not the guest's silence.
+  transfer.stopWaiting();
+  const channel = await reach(instanceId, "write a file to", signal);
   let sentBytes = 0n;
   let committed = false;
 
@@ -102,30 +104,13 @@ async function writeFile(
   }
 
   try {
+    transfer.waitForGuest();
     const { bytesWritten } = await channel.client.writeFile(toGuest(), { signal });
     if (committed && bytesWritten === sentBytes) return { bytesWritten };
     throw new Error(`it reported ${bytesWritten} bytes, which is not the whole upload`);
   } catch (error) {
     throw transfer.failure(channel, error);
   }
-}
-
-async function statPath(reach: Reach, { instanceId, path }: StatPathRequest, transfer: Transfer) {
-  const { signal } = transfer;
-  const channel = reach(instanceId, "look at a path in", signal);
-  transfer.waitForGuest();
-  const { exists, isDir, sizeBytes, mode, modifiedAt } = await channel.client
-    .statPath({ path }, { signal })
-    .catch((error) => Promise.reject(transfer.failure(channel, error)));
-  return { exists, isDir, sizeBytes, mode: mode & 0o7777, modifiedAt: ifValid(modifiedAt) };
-}
-
-function ifValid(time: Timestamp | undefined) {
-  if (!time) return undefined;
-  const { seconds, nanos } = time;
-  const { min, max } = TIMESTAMP_SECONDS;
-  const isValid = seconds >= min && seconds <= max && nanos >= 0 && nanos < 1e9;
-  return isValid ? { seconds, nanos } : undefined;
 }
 
 function brokenOff(): BaristaError {

@@ -7,6 +7,30 @@ import { guestFailure } from "./guest-access.js";
 /** Only a standstill is limited, so that a file may have any size and take any time. */
 const GAP_SECONDS = 60;
 
+/** Gives the channel to an instance's guest. The instance is in use until the signal aborts. */
+export type Reach = (
+  idOrName: string,
+  action: string,
+  signal: AbortSignal,
+) => GuestChannel | Promise<GuestChannel>;
+
+/** Makes a call to which the guest gives one reply, within the gap. */
+export async function askGuest<T>(
+  channel: GuestChannel,
+  clientGone: AbortSignal,
+  call: (options: { signal: AbortSignal }) => Promise<T>,
+): Promise<T> {
+  const transfer = new Transfer(clientGone);
+  try {
+    transfer.waitForGuest();
+    return await call({ signal: transfer.signal });
+  } catch (error) {
+    throw transfer.failure(channel, error);
+  } finally {
+    transfer.end();
+  }
+}
+
 /** One file call between a client and a guest. It ends the call when either keeps it waiting. */
 export class Transfer {
   /** Aborted when the call is given up, for whatever reason. */

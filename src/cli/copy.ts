@@ -1,121 +1,95 @@
-// One file, into or out of an instance.
-import { randomUUID } from "node:crypto";
-import { createWriteStream, rmSync, type Stats } from "node:fs";
-import { open, realpath, rename, rm, stat, writeFile } from "node:fs/promises";
-import { basename, dirname } from "node:path";
-import { pipeline } from "node:stream/promises";
+// What copies into and out of an instance have in common.
+import { setMaxListeners } from "node:events";
+import { basename } from "node:path";
 import { getSystemErrorMap } from "node:util";
 import { Code } from "@connectrpc/connect";
 import { BaristaError, hasErrno, notFound } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { InstanceHandle } from "../sdk/index.js";
-import { exitCodeFor } from "./failure.js";
+
+/** Enough to hide the round trips of small files. */
+const CALLS_AT_ONCE = 16;
 
 export interface Copied {
-  /** The file that was written. */
+  /** The file or the folder that was written. */
   path: string;
   bytes: number;
+  /** Pipes, sockets and devices, which have no content to copy. */
+  skipped: string[];
 }
 
-export async function upload(instance: InstanceHandle, from: string, to: string): Promise<Copied> {
-  const file = await locally("read", from, open(from));
-  try {
-    const source = await file.stat();
-    if (source.isDirectory()) throw folderRefusal(from);
-    const path = fileIn(to, (await instance.files.stat(to)).isDir, from);
-    // The mode of a pipe says nothing about what comes through it.
-    const mode = source.isFile() ? source.mode & 0o7777 : undefined;
-    const content = file.createReadStream({ highWaterMark: 256 << 10 });
-    return { path, bytes: await instance.files.writeFile(path, content, { mode }) };
-  } finally {
-    await file.close();
+/** Where a copy goes: into a destination that is a folder, unless the source is `DIR/.`. */
+export function targetOf(
+  source: { path: string; isDir: boolean },
+  destination: { path: string; exists: boolean; isDir: boolean },
+): string {
+  const { path } = destination;
+  if (destination.isDir) {
+    const name = basename(source.path);
+    return /^\.{0,2}$/.test(name) ? path : inside(path, name);
   }
+  if (source.isDir && destination.exists) {
+    throw refusal(
+      `"${path}" is not a folder, so a folder cannot be copied to it. Name another path.`,
+    );
+  }
+  if (source.isDir || !path.endsWith("/")) return path;
+  throw notFound(`There is no folder "${path}". Create it first.`);
 }
 
-export async function download(
-  instance: InstanceHandle,
-  from: string,
-  to: string,
-): Promise<Copied> {
-  const source = await instance.files.stat(from);
-  if (!source.exists) throw notFound(`The instance has no "${from}". Check the path.`);
-  if (source.isDir) throw folderRefusal(from);
-  const path = fileIn(to, !!(await statIfPresent(to))?.isDirectory(), from);
-  const old = await statIfPresent(path);
+/** Unlike `join`, it leaves `..` alone, which may follow a symlink. */
+export function inside(folder: string, name: string): string {
+  return `${folder.replace(/\/+$/, "")}/${name}`;
+}
 
-  let bytes = 0;
-  async function* content() {
-    for await (const chunk of instance.files.createReadStream(from)) {
-      bytes += chunk.length;
-      yield chunk;
+/** Runs several jobs at once, and takes more only as they end. The first failure ends them all. */
+export async function inParallel<T>(
+  items: (signal: AbortSignal) => AsyncGenerator<T>,
+  work: (item: T, signal: AbortSignal) => Promise<void>,
+): Promise<void> {
+  const failed = new AbortController();
+  const { signal } = failed;
+  setMaxListeners(0, signal);
+  const queue = items(signal);
+  const worker = async () => {
+    try {
+      for (let next = await queue.next(); !next.done; next = await queue.next()) {
+        signal.throwIfAborted();
+        await work(next.value, signal);
+      }
+    } catch (caught) {
+      failed.abort(caught);
     }
-  }
-  // A device or a pipe, such as /dev/stdout, must be written to and never replaced.
-  const written =
-    old && !old.isFile()
-      ? pipeline(content, createWriteStream(path))
-      : replace(old ? await realpath(path) : path, content(), old, source.mode);
-  await locally("write", path, written);
-  return { path, bytes };
+  };
+  await Promise.all(Array.from({ length: CALLS_AT_ONCE }, worker));
+  signal.throwIfAborted();
 }
 
-/** Fills a file beside the target, which takes the target's place only once it is whole. */
-async function replace(
-  path: string,
-  content: AsyncIterable<Buffer>,
-  old: Stats | undefined,
-  mode: number,
-) {
-  const draft = `${dirname(path)}/.barista-download-${randomUUID()}`;
-  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
-    process.once(signal, () => {
-      rmSync(draft, { force: true });
-      process.exit(exitCodeFor(signal));
-    });
-  }
-  // The guest is not trusted with the setuid and setgid bits of a file on this host.
-  const file = await open(draft, "wx", old ? 0o600 : mode & 0o777);
-  try {
-    if (old) {
-      // Only root may give a file away. For anyone else it becomes their own.
-      await file.chown(old.uid, old.gid).catch(() => {});
-      await file.chmod(old.mode & 0o777);
-    }
-    await writeFile(file, content);
-    await file.sync();
-    await rename(draft, path);
-  } finally {
-    await file.close();
-    await rm(draft, { force: true });
-  }
-}
-
-function fileIn(destination: string, isFolder: boolean, source: string): string {
-  if (isFolder) return `${destination.replace(/\/$/, "")}/${basename(source)}`;
-  if (!destination.endsWith("/")) return destination;
-  throw notFound(`There is no folder "${destination}". Create it first.`);
-}
-
-function statIfPresent(path: string): Promise<Stats | undefined> {
-  const absent = (caught: unknown) =>
-    hasErrno(caught, "ENOENT", "ENOTDIR") ? undefined : Promise.reject(caught);
-  return locally("write", path, stat(path).catch(absent));
+/** Fails a copy that had to leave something out, once the rest is done. */
+export function refuseGarbled([first, ...rest]: string[]): void {
+  if (first === undefined) return;
+  const others = rest.length > 0 ? ` and ${rest.length} more` : "";
+  throw refusal(
+    `All was copied but "${first}"${others}, because a name or a symlink's target is not UTF-8. Rename it, and copy again.`,
+  );
 }
 
 /** Words a failed system call with the user's path, where Node's message would name the draft. */
-async function locally<T>(action: "read" | "write", path: string, work: Promise<T>): Promise<T> {
+export async function locally<T>(
+  action: "read" | "write",
+  path: string,
+  work: () => T | Promise<T>,
+): Promise<T> {
   try {
-    return await work;
+    return await work();
   } catch (caught) {
     const words = getSystemErrorMap().get((caught as NodeJS.ErrnoException).errno ?? 0)?.[1];
     if (!words) throw caught;
-    const message = `Cannot ${action} the local file "${path}": ${words}. Check the path.`;
+    const message = `Cannot ${action} the local path "${path}": ${words}. Check the path.`;
     const code = hasErrno(caught, "ENOENT") ? Code.NotFound : Code.FailedPrecondition;
     throw new BaristaError(ErrorReason.UNSPECIFIED, message, { code, cause: caught });
   }
 }
 
-function folderRefusal(path: string): BaristaError {
-  const message = `"${path}" is a folder, and cp copies one file. For a folder, pipe tar through "barista exec".`;
+export function refusal(message: string): BaristaError {
   return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.FailedPrecondition });
 }

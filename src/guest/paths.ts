@@ -1,4 +1,4 @@
-import type { Stats } from "node:fs";
+import { type Stats, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { getSystemErrorMap } from "node:util";
 import { Code } from "@connectrpc/connect";
@@ -25,14 +25,38 @@ export function requirePlainFile(stat: Stats, path: string): void {
   throw statusError(Code.FailedPrecondition, `"${path}" ${advice}.`);
 }
 
+/** A path for a call that acts on its last name, which a trailing slash would have it follow. */
+export function namedPath(instance: Bootstrap, given: string): string {
+  const path = absolutePath(instance, given).replace(/\/+$/, "");
+  if (/(^|\/\.\.?)$/.test(path)) throw invalid(`"${given}" has no name at its end. Add one.`);
+  return path;
+}
+
+export function requireFolder(path: string): void {
+  if (statSync(path).isDirectory()) return;
+  throw statusError(Code.FailedPrecondition, `"${path}" is not a folder. Name the one it is in.`);
+}
+
+type Action = "read" | "write" | "list" | "create" | "move" | "remove" | "watch";
+
 /** The status for a failed system call. Node's own words would name a temporary file. */
-export function fileError(action: "read" | "write", path: string, caught: unknown): BaristaError {
+export function fileError(action: Action, path: string, caught: unknown): BaristaError {
   if (caught instanceof BaristaError) return caught;
   const words = getSystemErrorMap().get((caught as NodeJS.ErrnoException).errno ?? 0)?.[1];
   const fail = (code: Code, advice: string) =>
     statusError(code, `Cannot ${action} "${path}": ${words ?? messageOf(caught)}. ${advice}`);
   if (hasErrno(caught, "ENOENT", "ENOTDIR")) {
-    return fail(Code.NotFound, action === "write" ? "Create its folder first." : "Check the path.");
+    const isNew = action === "write" || action === "create";
+    return fail(Code.NotFound, isNew ? "Create its folder first." : "Check the path.");
+  }
+  if (hasErrno(caught, "EEXIST")) {
+    return fail(Code.FailedPrecondition, "Remove what is there, or name another path.");
+  }
+  if (hasErrno(caught, "ENOTEMPTY")) {
+    return fail(Code.FailedPrecondition, "Remove the folder recursively.");
+  }
+  if (hasErrno(caught, "EXDEV")) {
+    return fail(Code.FailedPrecondition, 'Run "mv" in the instance, which copies if it must.');
   }
   if (hasErrno(caught, "EACCES", "EPERM", "EROFS")) {
     return fail(Code.PermissionDenied, "Name another path.");

@@ -21,6 +21,8 @@ import { lookUpUser } from "./users.js";
 
 const DEFAULT_MODE = 0o644;
 const MAX_SYMLINKS = 40;
+/** A draft's name tells a watch whether its target is new. */
+export const DRAFT_NAME = /^\.barista-upload-(new|over)-[\da-f-]{36}$/;
 
 /**
  * Fills a file beside the target, and renames it at the commit. That file has a name for as long as
@@ -42,7 +44,7 @@ export async function writeFile(
     const { uid, gid } = old ?? lookUpUser(instance.user);
     const mode = (first.frame.value.mode || (old?.mode ?? DEFAULT_MODE)) & 0o7777;
     const target = throughSymlinks(path);
-    const draft = `${dirname(target)}/.barista-upload-${randomUUID()}`;
+    const draft = `${dirname(target)}/.barista-upload-${old ? "over" : "new"}-${randomUUID()}`;
     const fd = openSync(draft, "wx", mode & 0o700);
     try {
       const bytesWritten = await fill(fd, { uid, gid, mode }, frames);

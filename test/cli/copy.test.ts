@@ -1,18 +1,9 @@
-import { randomBytes } from "node:crypto";
+import { createHash, randomBytes } from "node:crypto";
 import { createReadStream } from "node:fs";
-import {
-  chmod,
-  lstat,
-  mkdir,
-  mkdtemp,
-  readdir,
-  readFile,
-  stat,
-  symlink,
-  writeFile,
-} from "node:fs/promises";
+import { chmod, mkdir, mkdtemp, readdir, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { run } from "../../src/host/programs.js";
 import { Barista, Code } from "../../src/sdk/index.js";
 import { eventually } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
@@ -37,6 +28,7 @@ test("a file goes in and comes out unchanged, with its mode and under its own na
     instance_id: box.id,
     path: `/root/${name}`,
     bytes: content.length,
+    skipped: [],
   });
   expect((await box.files.stat(`/root/${name}`)).mode).toBe(0o750);
   expect(await attempt("cp", `box:/root/${name}`, to)).toEqual({ code: 0, stdout: "", stderr: "" });
@@ -44,18 +36,92 @@ test("a file goes in and comes out unchanged, with its mode and under its own na
   expect(await modeOf(join(to, name))).toBe(0o750);
 });
 
-test("a download follows a symlink, keeps the old file's mode and never sets setuid", async () => {
+test("a download keeps the old file's mode and never sets setuid", async () => {
   const dir = await newFolder();
   await box.files.writeFile("/setuid", "", { mode: 0o4755 });
   await writeFile(join(dir, "secret"), "old", { mode: 0o600 });
-  await symlink("secret", join(dir, "link"));
-  await barista("cp", "box:/setuid", join(dir, "link"));
+  await barista("cp", "box:/setuid", join(dir, "secret"));
   await barista("cp", "box:/setuid", `${dir}/`);
-  expect((await lstat(join(dir, "link"))).isSymbolicLink()).toBe(true);
   expect(await readFile(join(dir, "secret"), "utf8")).toBe("");
   expect([await modeOf(join(dir, "secret")), await modeOf(join(dir, "setuid"))]).toEqual([
     0o600, 0o755,
   ]);
+});
+
+test("a folder goes in and comes out the same, with odd names, symlinks and many files", async () => {
+  const [from, to] = [await newFolder(), await newFolder()];
+  const sh = (cwd: string, line: string) => run("sh", ["-ec", `cd "$0"; ${line}`, cwd]);
+  await sh(
+    from,
+    `mkdir -p tree/empty tree/many tree/locked/deep; cd tree; chmod 750 .
+     for n in $(seq 300); do echo $n > many/$n; done
+     echo run > locked/deep/tool; chmod 711 locked/deep/tool; chmod 500 locked; : > none; chmod 0 none
+     ln -s many/1 near; ln -s /nowhere far; ln -s .. up`,
+  );
+  for (const name of ["-a b:$(c)'*\\\n☕", "\uFEFFmark", "..."]) {
+    await writeFile(join(from, "tree", name), name);
+  }
+  const survey = `cd tree; find . -exec busybox stat -c '%A %n' {} + | LC_ALL=C sort | md5sum
+    find . -type f -exec busybox md5sum {} + | LC_ALL=C sort | md5sum; for l in near far up; do readlink $l; done`;
+  const expected = await sh(from, survey);
+
+  const sent = await json("cp", join(from, "tree"), "box:/root");
+  expect(await node.sh("box", `cd /root; ${survey}`)).toBe(expected.trim());
+  const fetched = await json("cp", "box:/root/tree/", to);
+  expect(await sh(to, survey)).toBe(expected);
+  expect([sent.path, fetched.path]).toEqual(["/root/tree", join(to, "tree")]);
+  expect([sent.bytes, fetched.bytes]).toEqual([1122, 1122]);
+});
+
+test("a folder becomes a new destination, and DIR/. merges into an old one", async () => {
+  const dir = await newFolder();
+  await node.sh(
+    "box",
+    "mkdir /a /b; echo a >/a/a; ln -s a /a/l; echo b >/b/b; ln -s b /b/l; mkfifo /b/p",
+  );
+  await barista("cp", "box:/a", join(dir, "new"));
+  expect((await json("cp", "box:/b/.", join(dir, "new"))).skipped).toEqual(["/b/./p"]);
+  expect((await readdir(join(dir, "new"))).sort()).toEqual(["a", "b", "l"]);
+
+  await run("mkfifo", [join(dir, "new/p")]);
+  const { stderr } = await attempt("cp", join(dir, "new"), "box:/c");
+  expect(stderr).toContain('new/p", which is a pipe');
+  await barista("cp", `${dir}/new/.`, "box:/a");
+  expect(await node.sh("box", "echo /a/* /c/*; cat /a/l")).toBe("/a/a /a/b /a/l /c/a /c/b /c/l\nb");
+});
+
+test("a name that is not UTF-8 fails a copy, after all else is copied", async () => {
+  const dir = await newFolder();
+  const failure = { code: 1, stderr: expect.stringMatching(/All was copied but ".*caf\uFFFD"/) };
+  await node.sh("box", "mkdir /latin; cd /latin; touch $(printf 'caf\\351') plain");
+  expect(await attempt("cp", "box:/latin/.", dir)).toMatchObject(failure);
+  expect(await readdir(dir)).toEqual(["plain"]);
+  await writeFile(Buffer.from(`${dir}/caf\xe9`, "latin1"), "");
+  expect(await attempt("cp", dir, "box:/latin2")).toMatchObject(failure);
+  expect(await node.sh("box", "ls /latin2")).toBe("plain");
+});
+
+test("1 GiB goes in and comes out with the same hash", async () => {
+  const id = await node.run(await busyboxImage(), { resources: { diskMib: 1200n } });
+  onTestFinished(async () => void (await node.destroy(id)));
+  const pipe = join(await newFolder(), "pipe");
+  await run("mkfifo", [pipe]);
+  const [sent, fetched] = [createHash("sha1"), createHash("sha1")];
+  const noise = randomBytes(2 << 20);
+  function* mebibytes() {
+    for (let n = 0; n < 1024; n++) {
+      const block = noise.subarray(n, n + (1 << 20));
+      sent.update(block);
+      yield block;
+    }
+  }
+  const [up] = await Promise.all([json("cp", pipe, `${id}:/large`), writeFile(pipe, mebibytes())]);
+  const [down] = await Promise.all([
+    json("cp", `${id}:/large`, pipe),
+    createReadStream(pipe).forEach((chunk) => void fetched.update(chunk)),
+  ]);
+  expect([up.bytes, down.bytes]).toEqual([2 ** 30, 2 ** 30]);
+  expect(fetched.digest("hex")).toBe(sent.digest("hex"));
 });
 
 test("pipes serve as the local side", async () => {
@@ -65,12 +131,12 @@ test("pipes serve as the local side", async () => {
   expect(outcome).toEqual({ code: 0, stdout: "piped\n", stderr: "" });
 });
 
-test("a folder or a missing path is refused by name, and nothing is written", async () => {
+test("a folder onto a file, or a missing path, is refused by name, and nothing is written", async () => {
   const dir = await newFolder();
   await mkdir(join(dir, "folder"));
   for (const [from, to, advice] of [
-    [join(dir, "folder"), "box:/root", 'folder" is a folder'],
-    ["box:/etc", dir, '"/etc" is a folder'],
+    [join(dir, "folder"), "box:/etc/passwd", 'passwd" is not a folder'],
+    ["box:/etc", "/dev/null", 'null" is not a folder'],
     [join(dir, "absent"), "box:/root", 'absent": no such file'],
     ["box:/absent", dir, 'has no "/absent"'],
     [CLI, "box:/absent/", 'no folder "/absent/"'],

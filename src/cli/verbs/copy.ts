@@ -1,13 +1,14 @@
 import type { Command } from "commander";
 import type { Context } from "../context.js";
-import { download, upload } from "../copy.js";
+import { download } from "../download.js";
 import { UsageError } from "../failure.js";
+import { upload } from "../upload.js";
 
 export function addCopyVerb(program: Command, context: Context): void {
   program
     .command("cp")
-    .description("copy one file into or out of an instance")
-    .argument("<source>", "a local path, or INSTANCE:/path")
+    .description("copy a file or a folder into or out of an instance")
+    .argument("<source>", "a local path, or INSTANCE:/path; DIR/. is what DIR holds")
     .argument("<destination>", "the other of the two; a folder gets the source's name")
     .action(async (source: string, destination: string) => {
       const [from, to] = [placeOf(source), placeOf(destination)];
@@ -18,8 +19,11 @@ export function addCopyVerb(program: Command, context: Context): void {
         );
       }
       const instance = await context.instance(idOrName);
-      const { path, bytes } = await (to.instance ? upload : download)(instance, from.path, to.path);
-      context.print({ instance_id: instance.id, path, bytes }, "");
+      const copied = await (to.instance ? upload : download)(instance, from.path, to.path);
+      for (const path of copied.skipped) {
+        context.note(`Skipped "${path}", which is a pipe, a socket or a device.`);
+      }
+      context.print({ instance_id: instance.id, ...copied }, "");
     });
 }
 

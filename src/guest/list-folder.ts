@@ -1,0 +1,59 @@
+import { lstatSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import type { ListDirectoryRequest } from "../gen/barista/guest/v1alpha1/folders_pb.js";
+import type { Bootstrap } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { absolutePath, fileError, requireFolder } from "./paths.js";
+import { below, bytesOf, unlessGone, walk } from "./walk.js";
+
+/** With the longest paths and targets, a message is still under the node's 1 MiB. */
+export const ENTRIES_PER_MESSAGE = 100;
+const MAX_DATABASE_BYTES = 16 << 20;
+
+export async function* listFolder(
+  instance: Bootstrap,
+  { path: given, depth, itself }: ListDirectoryRequest,
+  closed: AbortSignal,
+) {
+  const root = absolutePath(instance, given);
+  try {
+    const [users, groups] = [namesIn("/etc/passwd"), namesIn("/etc/group")];
+    const describe = (location: string | Buffer, path: string) => {
+      const stat = lstatSync(location);
+      return {
+        path: bytesOf(path),
+        mode: stat.mode,
+        sizeBytes: BigInt(stat.size),
+        uid: stat.uid,
+        gid: stat.gid,
+        owner: users.get(stat.uid),
+        group: groups.get(stat.gid),
+        modifiedAt: timestampFromMs(Math.floor(stat.mtimeMs)),
+        symlinkTarget: stat.isSymbolicLink() ? readlinkSync(location, "buffer") : undefined,
+      };
+    };
+    if (itself) {
+      yield { entries: [describe(root, "")] };
+      return;
+    }
+
+    requireFolder(root);
+    const entries = [];
+    for await (const { path, leaving } of walk(root, "", depth, closed)) {
+      const entry = !leaving && unlessGone(() => describe(below(root, path), path));
+      if (entry) entries.push(entry);
+      if (entries.length === ENTRIES_PER_MESSAGE) yield { entries: entries.splice(0) };
+    }
+    if (entries.length > 0) yield { entries };
+  } catch (error) {
+    throw fileError("list", root, error);
+  }
+}
+
+/** The first name for each number. A pipe in the file's place would hang the agent. */
+function namesIn(database: string): Map<number, string | undefined> {
+  const stat = unlessGone(() => statSync(database));
+  const isUsable = stat?.isFile() && stat.size <= MAX_DATABASE_BYTES;
+  const text = isUsable ? readFileSync(database, "utf8") : "";
+  const lines = [...text.matchAll(/^([^#:\n]{1,255}):[^:\n]*:(\d+):/gm)];
+  return new Map(lines.reverse().map(([, name, id]) => [Number(id), name]));
+}

@@ -1,0 +1,70 @@
+import type { PathChange, PathEntry } from "../gen/barista/node/v1alpha1/folders_pb.js";
+import type { CallOptions, Connection } from "./connection.js";
+import type { GuestFile } from "./files.js";
+import { wholeNumber } from "./whole-number.js";
+
+const ALL_LEVELS = 2 ** 32 - 1;
+
+export interface ListOptions extends CallOptions {
+  /** How many levels to list. The default is 1, and `Infinity` lists them all. */
+  depth?: number;
+}
+
+export interface WatchPathOptions extends CallOptions {
+  /** Also watches the folders below, including those that come later. */
+  recursive?: boolean;
+}
+
+/** The changes in a folder. Leaving the loop over them closes the watch. */
+export interface PathWatch extends AsyncIterable<PathChange> {
+  /** Ends the watch, and with it the loop. */
+  close(): void;
+}
+
+export async function* listEntries(
+  connection: Connection,
+  folder: GuestFile & { itself?: boolean },
+  options: ListOptions,
+): AsyncGenerator<PathEntry> {
+  const depth = options.depth === Infinity ? ALL_LEVELS : wholeNumber("depth", options.depth);
+  const left = new AbortController();
+  const signal = AbortSignal.any([left.signal, ...(options.signal ? [options.signal] : [])]);
+  try {
+    for await (const { entries } of connection.rpc.listDirectory(
+      { ...folder, depth },
+      { signal },
+    )) {
+      yield* entries;
+    }
+  } catch (caught) {
+    throw connection.explain(caught);
+  } finally {
+    left.abort();
+  }
+}
+
+export async function watchPath(
+  connection: Connection,
+  folder: GuestFile,
+  { recursive, ...options }: WatchPathOptions,
+): Promise<PathWatch> {
+  const closed = new AbortController();
+  const signal = AbortSignal.any([closed.signal, ...(options.signal ? [options.signal] : [])]);
+  const stream = connection.rpc.watchPath({ ...folder, recursive }, { signal });
+  const replies = stream[Symbol.asyncIterator]();
+  await connection.call(replies.next());
+  return {
+    close: () => closed.abort(),
+    async *[Symbol.asyncIterator]() {
+      try {
+        for (let reply = await replies.next(); !reply.done; reply = await replies.next()) {
+          yield* reply.value.changes;
+        }
+      } catch (caught) {
+        if (!closed.signal.aborted) throw connection.explain(caught);
+      } finally {
+        closed.abort();
+      }
+    },
+  };
+}
