@@ -89,10 +89,10 @@ test("removing an image and clearing what a crash left keep the other images", a
   const { digest } = await pull((await markedImage()).source);
   await mkdir(join(dir, "unfinished-crashed/image/rootfs"), { recursive: true });
 
-  await store.remove(digest);
-  await store.remove(digest);
-  await store.clearUnfinished();
+  const removing = store.remove(digest);
   expect(await store.get(digest)).toBeUndefined();
+  await Promise.all([removing, store.remove(digest)]);
+  await store.clearUnfinished();
   expect(await store.list()).toEqual([kept]);
   expect(await readdir(dir)).toHaveLength(1);
 });
@@ -102,6 +102,7 @@ test("an image stored in a later format is refused, not misread", async () => {
   const { digest, rootfs } = await pull((await markedImage()).source);
   await writeFile(join(dirname(rootfs), "image.json"), '{"formatVersion":2}');
   await expect(store.get(digest)).rejects.toThrow("Upgrade Barista");
+  expect(await store.list()).toEqual([{ digest, sizeBytes: 0 }]);
 });
 
 test("the programs in the test images run for a plain user, with nothing of the host", async () => {

@@ -6,7 +6,7 @@ import { Code } from "@connectrpc/connect";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { ErrorReason } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { ARCH } from "../../src/host/machine.js";
-import { type Registry, startRegistry } from "../support/registry.js";
+import { admitOnly, type Registry, startRegistry } from "../support/registry.js";
 import { foreignImage, markedImage, markOf, newStore, scratchDir } from "./fixtures.js";
 
 const OCI_INDEX = "application/vnd.oci.image.index.v1+json";
@@ -178,21 +178,35 @@ test("plain HTTP is refused from a registry that is not named as loopback", asyn
   await expect(newStore().pull(elsewhere)).rejects.toThrow("HTTP response to HTTPS client");
 });
 
-test("Docker's credentials are used, and refused ones are explained", async () => {
+test("Docker's credentials and helpers are used, and refused ones are explained", async () => {
   const { image, mark } = await publish();
-  registry.gate = ({ headers }, response, forward) =>
-    headers.authorization === `Basic ${btoa("me:right")}`
-      ? forward()
-      : response.writeHead(401, { "www-authenticate": 'Basic realm="test"' }).end();
-  const configDir = scratchDir();
-  vi.stubEnv("DOCKER_CONFIG", configDir);
-  const logIn = (password: string) => {
-    const auths = { [registry.address]: { auth: btoa(`me:${password}`) } };
-    return writeFile(join(configDir, "config.json"), JSON.stringify({ auths }));
+  registry.gate = admitOnly("me:right");
+  const dir = scratchDir();
+  vi.stubEnv("DOCKER_CONFIG", dir);
+  vi.stubEnv("PATH", `${dir}:${process.env.PATH}`);
+  const helpers = {
+    knows: `[ "$1 $(cat)" = "get ${registry.address}" ] && echo '{"Username":"me","Secret":"right"}'`,
+    empty: "echo credentials not found in native keychain; exit 1",
+    locked: "echo the keychain is locked; exit 1",
+  };
+  for (const [name, script] of Object.entries(helpers)) {
+    await writeFile(join(dir, `docker-credential-${name}`), `#!/bin/sh\n${script}`, {
+      mode: 0o755,
+    });
+  }
+  const auths = (password: string) => ({ [registry.address]: { auth: btoa(`me:${password}`) } });
+  const pullWith = async (config: object) => {
+    await writeFile(join(dir, "config.json"), JSON.stringify(config));
+    return markOf(await newStore().pull(image));
   };
 
-  await logIn("wrong");
-  await expect(newStore().pull(image)).rejects.toThrow(`docker login ${registry.address}`);
-  await logIn("right");
-  expect(await markOf(await newStore().pull(image))).toBe(mark);
+  expect(await pullWith({ auths: auths("right") })).toBe(mark);
+  expect(await pullWith({ credsStore: "knows", auths: { [registry.address]: {} } })).toBe(mark);
+  const credHelpers = { [registry.address]: "knows" };
+  expect(await pullWith({ credsStore: "locked", credHelpers })).toBe(mark);
+  const advice = new RegExp(`docker login ${registry.address}.*${dir}/config.json`);
+  await expect(pullWith({ auths: auths("wrong") })).rejects.toThrow(advice);
+  await expect(pullWith({ credsStore: "empty" })).rejects.toThrow(advice);
+  await expect(pullWith({ credsStore: "locked" })).rejects.toThrow("the keychain is locked");
+  await expect(pullWith({ credsStore: "absent" })).rejects.toThrow("docker-credential-absent");
 });

@@ -31,7 +31,7 @@ const create: Maker = (_, { world, witness }) => {
     spec: {
       instanceId: instanceIdOf(witness.states.size + 1),
       runtime: random.chance(0.12) ? "plain" : "",
-      template: { oci: { image: "app", digest: random.pick(DIGESTS) } },
+      template: { oci: { image: "app", digest: random.pick(DIGESTS.slice(1)) } },
       resources: { memMib: random.pick([256n, 512n, 768n]) },
       process: { readyCmd: random.chance(0.2) ? ["ready"] : [] },
       hooks: random.chance(0.5) ? hooks : undefined,
@@ -46,7 +46,7 @@ const someSnapshot = (instanceId: string, { world, read }: Simulation) =>
 const pull: Maker = (_, { world }) =>
   request(verbs.pull, { image: "app", ifMissing: world.random.chance(0.5) });
 const removeImage: Maker = (_, { world }) =>
-  request(verbs.removeImage, { image: world.random.pick(["app", ...DIGESTS]) });
+  request(verbs.removeImage, { image: world.random.pick(["app", ...world.images]) });
 const collectGarbage: Maker = (_, { world }) =>
   request(verbs.collectGarbage, { all: world.random.chance(0.5) });
 const start: Maker = (instanceId) => request(verbs.start, { instanceId });
@@ -122,7 +122,7 @@ export function liveInstances({ witness }: Simulation): string[] {
 export function imageRequests(simulation: Simulation): Request[] {
   const { random } = simulation.world;
   const hasRoom = liveInstances(simulation).length < MAX_LIVE_INSTANCES;
-  const makers = [pull, pull, removeImage, collectGarbage, hasRoom ? create : pull];
+  const makers = [pull, pull, removeImage, removeImage, collectGarbage, hasRoom ? create : pull];
   return makers.map(() => random.pick(makers)("", simulation));
 }
 

@@ -7,7 +7,7 @@ import type { Services } from "../../src/operations/services.js";
 import type { Witness } from "./witness.js";
 import type { World } from "./world.js";
 
-export const DIGESTS = ["0", "1"].map((digit) => `sha256:${digit.repeat(64)}`);
+export const DIGESTS = ["0", "1", "2"].map((digit) => `sha256:${digit.repeat(64)}`);
 const DISK_BYTES = 2 ** 40;
 
 export function simulatedSnapshots(world: World, witness: Witness): Services["snapshots"] {
@@ -63,7 +63,7 @@ export function snapshotIdsIn({ folders }: World): string[] {
   return [...new Set([...folders.keys()].map((path) => path.replace(/\/.*/, "")))];
 }
 
-/** The registry has two images. Without a digest, a pull gives either: the tag moves. */
+/** The registry has a few images. Without a digest, a pull gives any: the tag moves. */
 export function simulatedImages(world: World, witness: Witness): Services["images"] {
   const config = { entrypoint: [], cmd: ["work"], env: {}, workdir: "/", user: "" };
   const imageOf = (digest: string): StoredImage => ({ digest, rootfs: "", sizeBytes: 0, config });

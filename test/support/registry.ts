@@ -17,6 +17,14 @@ export type Gate = (
   forward: () => void,
 ) => void;
 
+/** A gate that makes the registry private. */
+export function admitOnly(userAndPassword: string): Gate {
+  return ({ headers }, response, forward) =>
+    headers.authorization === `Basic ${btoa(userAndPassword)}`
+      ? forward()
+      : response.writeHead(401, { "www-authenticate": 'Basic realm="test"' }).end();
+}
+
 export interface Registry {
   /** `127.0.0.1:PORT`, serving plain HTTP. */
   address: string;
