@@ -114,14 +114,13 @@ test("links where the runtime mounts and writes lead nowhere but into the image"
   expect(seen).toMatch(/^guest\n.*No such file/);
 });
 
-// Which of these gVisor can boot differs between its releases.
+// Whether such an image boots is gVisor's choice.
 test.each([
   ["links at /proc, /dev and /sys", linksAt("proc", "dev", "sys")],
   ["files at every mount point", [...MOUNT_POINTS, "etc"].map((name) => file(name))],
 ])("an image with %s runs apart from the host, or does not start", async (_, layer) => {
   const id = await node.create(imageOf(layer), spec);
   const { error } = await node.settle(node.api.startInstance({ instanceId: id, ...key() }));
-  console.log("RESULT", _, error?.message);
   if (error) {
     expect(error.message).toContain("The sandbox did not start");
     expect(heldFor(id)).toEqual([]);

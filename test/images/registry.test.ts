@@ -1,19 +1,26 @@
 import { createHash } from "node:crypto";
-import { readdir, writeFile } from "node:fs/promises";
+import { mkdir, readdir, rm, writeFile } from "node:fs/promises";
 import type { ServerResponse } from "node:http";
 import { join } from "node:path";
 import { Code } from "@connectrpc/connect";
-import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { ErrorReason } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { ARCH } from "../../src/host/machine.js";
 import { admitOnly, type Registry, startRegistry } from "../support/registry.js";
-import { foreignImage, markedImage, markOf, newStore, scratchDir } from "./fixtures.js";
+import { foreignImage, markedImage, markOf, newStore } from "./fixtures.js";
 
 const OCI_INDEX = "application/vnd.oci.image.index.v1+json";
 const DOCKER_LIST = "application/vnd.docker.distribution.manifest.list.v2+json";
 const OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json";
 const DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json";
 const OUR_ARCHITECTURE = ARCH === "x86_64" ? "amd64" : "arm64";
+
+// The PATH is read once, on import.
+const helperDir = vi.hoisted(() => {
+  const dir = `/var/tmp/barista-helpers-${crypto.randomUUID()}`;
+  process.env.PATH += `:${dir}`;
+  return dir;
+});
 
 let registry: Registry;
 beforeEach(async () => {
@@ -181,9 +188,10 @@ test("plain HTTP is refused from a registry that is not named as loopback", asyn
 test("Docker's credentials and helpers are used, and refused ones are explained", async () => {
   const { image, mark } = await publish();
   registry.gate = admitOnly("me:right");
-  const dir = scratchDir();
+  const dir = helperDir;
+  await mkdir(dir, { mode: 0o700 });
+  onTestFinished(() => rm(dir, { recursive: true }));
   vi.stubEnv("DOCKER_CONFIG", dir);
-  vi.stubEnv("PATH", `${dir}:${process.env.PATH}`);
   const helpers = {
     knows: `[ "$1 $(cat)" = "get ${registry.address}" ] && echo '{"Username":"me","Secret":"right"}'`,
     empty: "echo credentials not found in native keychain; exit 1",
