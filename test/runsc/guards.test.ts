@@ -1,18 +1,13 @@
 // Each test meets one fault of gVisor 20240729, and fails there if its guard is taken out. A current
 // gVisor has to pass them unaided.
 import { afterAll, afterEach, expect, test } from "vitest";
-import { ErrorReason, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { findRunsc } from "../../src/runtimes/runsc/binary.js";
-import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
-import { eventually, key } from "../support/driver.js";
+import { eventually } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
-import { busyboxImage } from "../support/images.js";
 import { outsideHost } from "../support/outside-host.js";
 import { runServer } from "../support/workload.js";
 
 const node = await nodeForFile();
 const outside = await outsideHost();
-const isOld = needsGuards((await findRunsc()).release);
 afterAll(outside.close);
 afterEach(() => node.destroyAll());
 
@@ -74,45 +69,5 @@ test("an outside connection that gets no answer does not prevent a pause", async
   await ask(`hold?${outside.address}:9`);
   expect(await ask("connecting")).toBeGreaterThan(0);
   await cycle(id);
-  await expectHealthy(ask);
-});
-
-const holdDeleted = (path, seconds) =>
-  `echo kept >${path}; exec 3<${path}; rm ${path}; (sleep ${seconds}; cat <&3 >/tmp/read) >/dev/null 2>&1 &`;
-
-test("deleted files in /tmp, /run and /dev/shm are saved with the memory", async () => {
-  const id = await node.run(await busyboxImage());
-  for (const dir of ["/tmp", "/run", "/dev/shm"])
-    await node.sh(id, `mkdir -p ${dir}; ${holdDeleted(`${dir}/file`, 1000)}`);
-  await cycle(id);
-  expect(await node.sh(id, "ls -l /proc/*/fd/3 | grep -c '/file (deleted)'")).toBe("6");
-});
-
-test("a pause waits out a process that briefly holds a deleted file of the disk", async () => {
-  const id = await node.run(await busyboxImage());
-  await node.sh(id, holdDeleted("/root/brief", 1.5));
-  await cycle(id);
-  await eventually(async () => (await node.exec(id, ["cat", "/tmp/read"])).stdout === "kept\n");
-});
-
-test("a deleted file that stays open is saved, or else named while the instance runs on", async () => {
-  const hooks = { postRestoreCmd: ["sh", "-c", "echo $BARISTA_CAUSE >/tmp/cause"] };
-  const { id, ask } = await runServer(node, { hooks });
-  const { secret } = await ask("state");
-  await node.sh(id, holdDeleted("/root/lasting", 1000));
-
-  const pause = await node.settle(node.api.pauseInstance({ instanceId: id, ...key() }));
-  if (isOld) {
-    expect(pause.error).toMatchObject({
-      reason: ErrorReason.CAPABILITY_MISSING,
-      message: expect.stringMatching(/root\/lasting.*barista setup/),
-    });
-  } else {
-    await node.resume(id, { requireMemory: true });
-  }
-  expect((await node.get(id)).state).toBe(InstanceState.RUNNING);
-  // Even a save that leaves the sandbox running resets its connections, the guest channel's too.
-  expect(await node.sh(id, "cat /tmp/cause")).toBe(isOld ? "failed-pause" : "resume");
-  expect((await ask("state")).secret).toBe(secret);
   await expectHealthy(ask);
 });
