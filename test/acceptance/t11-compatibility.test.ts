@@ -1,0 +1,130 @@
+import { text } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { ErrorReason, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { findRunsc } from "../../src/runtimes/runsc/binary.js";
+import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
+import { Random } from "../model/random.js";
+import { AGENT_COMMAND, agentInstance, workThroughTasks } from "../support/coding-session.js";
+import { key } from "../support/driver.js";
+import { nodeForFile } from "../support/fixtures.js";
+import { TASKS } from "../workloads/coding-agent/model.js";
+
+const SEED = Number(process.env.SEED ?? 1);
+const MOST_PAUSES_IN_A_CALL = 2;
+const TITLES = Object.values(TASKS).flatMap((calls) => calls.map(({ title }) => title));
+
+const node = await nodeForFile();
+const isOld = needsGuards((await findRunsc()).release);
+
+/** One session, from the agent's start to its exit, on a single `spawn`. */
+async function runAgent(instance, watcher) {
+  const agent = await instance.spawn(AGENT_COMMAND);
+  const stderr = text(agent.stderr);
+  const calls = await workThroughTasks(agent, watcher).catch(async (cause) => {
+    agent.stdin.end();
+    await agent.wait();
+    throw new Error(`The session broke off. The agent said: ${await stderr}`, { cause });
+  });
+  return { calls, code: (await agent.wait()).code, stderr: await stderr };
+}
+
+/** Pauses and resumes. It gives false for the one refusal that docs/gvisor.md allows. */
+async function cycle(instanceId) {
+  const request = { instanceId, requireMemory: true, ...key() };
+  const { error } = await node.settle(node.api.pauseInstance(request));
+  if (error && isOld) {
+    expect(error.message).toMatch(/A process holds ".+", which was deleted.*barista setup/);
+    expect(error.reason).toBe(ErrorReason.CAPABILITY_MISSING);
+    expect((await node.get(instanceId)).state).toBe(InstanceState.RUNNING);
+    return false;
+  }
+  expect(error).toBeUndefined();
+  expect((await node.resume(instanceId, { requireMemory: true })).degraded).toBe("");
+  return true;
+}
+
+const tookMs = {};
+let undisturbed: Awaited<ReturnType<typeof runAgent>>;
+
+test("T11: an ACP agent installs, builds, commits and serves on Debian", async () => {
+  const instance = await agentInstance(node);
+  let started = 0;
+  undisturbed = await runAgent(instance, {
+    beforeCall: () => (started = performance.now()),
+    afterCall: (title) => (tookMs[title] = performance.now() - started),
+  });
+  await instance.destroy();
+
+  const { calls, ...ending } = undisturbed;
+  expect(calls.filter(({ status }) => status !== "completed")).toEqual([]);
+  expect(calls.map(({ title }) => title)).toEqual(TITLES);
+  expect(ending).toEqual({ code: 0, stderr: "" });
+
+  // What the C program computes, worked out apart from it.
+  let sum = 0n;
+  for (let part = 0n; part < 4n; part++) {
+    let x = part + 1n;
+    for (let i = 0; i < 200_000; i++) {
+      x = BigInt.asUintN(64, x * 6364136223846793005n + 2n * part + 1n);
+    }
+    sum = BigInt.asUintN(64, sum + x);
+  }
+  const says = (word) => `hello ${word} ${sum.toString(16)}\n`;
+  const replies = (first, word) =>
+    Array.from({ length: 4 }, (_, n) => `${first + n} ${says(word)}`).join("");
+  expect(Object.fromEntries(calls.map(({ title, output }) => [title, output]))).toMatchObject({
+    "apt-get install": "greeter install ok installed\ngreeting install ok installed\ngreeter\n",
+    "pip install": "INSTALLED\n",
+    make: expect.stringContaining(says("world")),
+    query: replies(1, "world"),
+    edit: `5 ${says("again").toUpperCase()}`,
+    "query again": replies(6, "again"),
+    "stop and commit": expect.stringMatching(/^([0-9a-f]{40} .+\n){5}$/),
+    "su and sudo": "app\napp\n",
+    strace: `${says("again").repeat(2)}2\n`,
+    history: "write_files write_files http_get http_get history",
+  });
+});
+
+test(`T11: paused at random moments, it gets the same results (SEED=${SEED})`, async () => {
+  expect(undisturbed, "the results of the test above").toBeDefined();
+  const instance = await agentInstance(node);
+  const random = new Random(SEED);
+  const finished = new Set();
+  const count = { pauses: 0, duringACall: 0, refused: 0 };
+
+  // The moments are fractions of the call's undisturbed time, so they fall within the work on a
+  // machine of any speed.
+  async function disturb(title) {
+    const fractions = Array.from({ length: MOST_PAUSES_IN_A_CALL }, () => random.below(600) / 1000);
+    for (const fraction of fractions) {
+      await setTimeout(fraction * tookMs[title]);
+      const wasUnderWay = !finished.has(title);
+      if (await cycle(instance.id)) {
+        count.pauses++;
+        if (wasUnderWay) count.duringACall++;
+      } else count.refused++;
+      if (finished.has(title)) return;
+    }
+  }
+
+  let disturbing = Promise.resolve();
+  const session = await new Promise((resolve, reject) => {
+    runAgent(instance, {
+      async beforeCall(title) {
+        await disturbing;
+        disturbing = disturb(title);
+        // After a failed resume, the session would wait for ever.
+        disturbing.catch(reject);
+      },
+      afterCall: (title) => finished.add(title),
+    }).then(resolve, reject);
+  });
+  await disturbing;
+
+  console.log(count);
+  expect(session).toEqual(undisturbed);
+  expect(count.pauses).toBeGreaterThanOrEqual(TITLES.length - 3);
+  expect(count.duringACall).toBeGreaterThanOrEqual(TITLES.length / 2);
+});
