@@ -1,6 +1,7 @@
 import { createServer as createHttp1Server } from "node:http";
 import { createServer as createHttp2Server, type ServerHttp2Stream } from "node:http2";
 import type { Socket } from "node:net";
+import { TLSSocket } from "node:tls";
 import {
   Code,
   type ConnectRouter,
@@ -63,7 +64,11 @@ export function connectionHandler(api: Api, access: Access) {
   });
 
   return (socket: Socket): void => {
-    socket.on("error", () => {}).setTimeout(FIRST_BYTES_TIMEOUT_MS, () => socket.destroy());
+    socket.on("error", () => {});
+    if (socket instanceof TLSSocket) {
+      return void (socket.alpnProtocol === "h2" ? http2 : http1).emit("connection", socket);
+    }
+    socket.setTimeout(FIRST_BYTES_TIMEOUT_MS, () => socket.destroy());
     socket.once("data", (first) => {
       socket.setTimeout(0).pause().unshift(first);
       if (HTTP2_PREFACE.startsWith(first.toString("latin1", 0, HTTP2_PREFACE.length))) {

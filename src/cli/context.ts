@@ -9,6 +9,7 @@ import { printable } from "./text.js";
 export interface GlobalFlags {
   node?: string;
   tokenFile?: string;
+  caFile?: string;
   json: boolean;
 }
 
@@ -22,10 +23,11 @@ export class Context {
 
   async client(): Promise<Barista> {
     const { Barista } = await import("../sdk/index.js");
-    const { node, tokenFile } = this.flags;
+    const { node, tokenFile, caFile } = this.flags;
     try {
       return new Barista({
         node,
+        caFile,
         token: tokenFile === undefined ? undefined : readToken(tokenFile),
       });
     } catch (caught) {

@@ -50,9 +50,14 @@ function addGlobalOptions(command: Command, flags: GlobalFlags): void {
     .optionsGroup("Global options:")
     .option("--node <address>", `PATH or HOST:PORT (default: $BARISTA_NODE, or ${DEFAULT_SOCKET})`)
     .option("--token-file <file>", "holds the token that TCP needs (default: $BARISTA_TOKEN)")
+    .option(
+      "--ca-file <file>",
+      "the authority of a node on TLS (default: $BARISTA_CA_FILE, or Node's own)",
+    )
     .option("--json", "print JSON")
     .on("option:node", (node) => Object.assign(flags, { node }))
     .on("option:token-file", (tokenFile) => Object.assign(flags, { tokenFile }))
+    .on("option:ca-file", (caFile) => Object.assign(flags, { caFile }))
     .on("option:json", () => Object.assign(flags, { json: true }));
   for (const verb of command.commands) addGlobalOptions(verb, flags);
 }

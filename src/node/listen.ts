@@ -44,7 +44,3 @@ async function removeStaleSocket(path: string): Promise<void> {
   await once(probe, "connect").catch(() => rm(path));
   probe.destroy();
 }
-
-export function isLoopback(host: string): boolean {
-  return /^(localhost|::1|127(\.\d+){3})$/i.test(host);
-}

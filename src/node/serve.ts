@@ -9,8 +9,7 @@ import { nodeService } from "../api/node-service.js";
 import { addReflection } from "../api/reflection.js";
 import { connectionHandler } from "../api/server.js";
 import { Shutdown } from "../api/shutdown.js";
-import { type Address, DEFAULT_SOCKET, formatAddress, parseAddress } from "../core/address.js";
-import { invalid } from "../core/errors.js";
+import { type Address, DEFAULT_SOCKET, isLoopback, parseAddress } from "../core/address.js";
 import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Health } from "../gen/grpc/health/v1/health_pb.js";
 import { Engine } from "../operations/engine.js";
@@ -19,14 +18,15 @@ import { startPolicies } from "../policy/policies.js";
 import { assemble, type NodeOptions } from "./assemble.js";
 import { DataDir } from "./data-dir.js";
 import { logJournal } from "./journal-log.js";
-import { isLoopback, type Listener, listen } from "./listen.js";
+import { type Listener, listen } from "./listen.js";
 import { openLog } from "./log.js";
 import { collectMetrics } from "./metrics.js";
+import { type TlsOptions, transportFor } from "./tls.js";
 
 /** How long a node that is told to stop lets operations finish. The next node takes up the rest. */
 const SHUTDOWN_GRACE_MS = 20_000;
 
-export interface ServeOptions extends NodeOptions {
+export interface ServeOptions extends NodeOptions, TlsOptions {
   dataDir: string;
   /** Socket paths and HOST:PORT addresses. The default is DEFAULT_SOCKET. */
   listen: string[];
@@ -44,7 +44,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   const addresses = (options.listen.length > 0 ? options.listen : [DEFAULT_SOCKET]).map(
     parseAddress,
   );
-  addresses.forEach(checkAddress);
+  const doors = addresses.map((address) => ({ address, secure: transportFor(address, options) }));
   const stopRequested = Promise.race([once(process, "SIGTERM"), once(process, "SIGINT")]);
   const { log, droppedLines } = openLog(options.logLevel);
   // What a sandbox is given must be readable in it. The data directory is what keeps others out.
@@ -70,10 +70,10 @@ export async function serve(options: ServeOptions): Promise<void> {
   const supervision = new AbortController();
   try {
     await startPolicies({ services, engine, signal: supervision.signal }, options.eventRetentionMs);
-    for (const address of addresses) {
+    for (const { address, secure } of doors) {
       const access = await accessTo(address, options, dataDir);
       listeners.push(
-        await listen(address, connectionHandler({ routes, metrics, shutdown }, access)),
+        await listen(address, secure(connectionHandler({ routes, metrics, shutdown }, access))),
       );
     }
     if (options.metrics) {
@@ -99,18 +99,13 @@ export async function serve(options: ServeOptions): Promise<void> {
   log.info("node stopped");
 }
 
-function checkAddress(address: Address): void {
-  if ("path" in address || isLoopback(address.host)) return;
-  throw invalid(
-    `${formatAddress(address)} is beyond loopback, where the token would travel in the clear. Listen on 127.0.0.1.`,
-  );
-}
-
 async function accessTo(
   address: Address,
   options: ServeOptions,
   dataDir: DataDir,
 ): Promise<Access> {
   if ("path" in address) return "socket";
-  return options.allowAnonymous ? "anonymous" : { token: await dataDir.token() };
+  return options.allowAnonymous && isLoopback(address.host)
+    ? "anonymous"
+    : { token: await dataDir.token() };
 }

@@ -31,6 +31,8 @@ export interface BaristaOptions {
   node?: string;
   /** The node's token, which TCP needs. The default is `BARISTA_TOKEN`. */
   token?: string;
+  /** A PEM file with the authority of a node on TLS. The default is `BARISTA_CA_FILE`, or else Node's own. */
+  caFile?: string;
 }
 
 export interface PullOptions extends OperationOptions {
@@ -71,7 +73,8 @@ export class Barista {
 
   constructor(options: BaristaOptions = {}) {
     const node = options.node ?? (process.env.BARISTA_NODE || DEFAULT_SOCKET);
-    this.#connection = new Connection(node, (options.token ?? process.env.BARISTA_TOKEN)?.trim());
+    const token = (options.token ?? process.env.BARISTA_TOKEN)?.trim();
+    this.#connection = new Connection(node, token, options.caFile);
   }
 
   /** The node's identity, runtimes and resources. */

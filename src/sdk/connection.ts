@@ -1,8 +1,10 @@
-import { connect } from "node:net";
+import { readFileSync } from "node:fs";
+import { connect, isIP, type Socket } from "node:net";
+import { connect as connectTls } from "node:tls";
 import { type Client, Code, createClient, type Interceptor } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
-import { type Address, formatAddress, parseAddress } from "../core/address.js";
-import { BaristaError, hasErrno, invalid } from "../core/errors.js";
+import { type Address, formatAddress, parseAddress, usesTls } from "../core/address.js";
+import { BaristaError, hasErrno, invalid, messageOf } from "../core/errors.js";
 import { SESSION_MEMORY_MB } from "../core/http2.js";
 import { fromConnectError } from "../core/wire-errors.js";
 import { ErrorReason, NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -21,12 +23,13 @@ export class Connection {
   readonly #sessions: Http2SessionManager;
   #closing = new AbortController();
 
-  constructor(node: string, token: string | undefined) {
+  constructor(node: string, token: string | undefined, caFile = process.env.BARISTA_CA_FILE) {
     const address = parseAddress(node);
-    const baseUrl = `http://${"path" in address ? "localhost" : formatAddress(address)}`;
+    const ca = caFile && usesTls(address) ? readAuthority(caFile) : undefined;
+    const baseUrl = "http://node";
     this.#address = address;
     this.#sessions = new Http2SessionManager(baseUrl, undefined, {
-      createConnection: () => connect({ ...address, noDelay: true }),
+      createConnection: () => dial(address, ca),
       maxSessionMemory: SESSION_MEMORY_MB,
     });
     const transport = createGrpcTransport({
@@ -84,6 +87,23 @@ export class Connection {
   }
 }
 
+function readAuthority(file: string): string {
+  try {
+    return readFileSync(file, "utf8");
+  } catch (caught) {
+    throw invalid(
+      `The authority cannot be read from ${file} (${messageOf(caught)}). Check the path.`,
+    );
+  }
+}
+
+function dial(address: Address, ca: string | undefined): Socket {
+  if ("path" in address || !usesTls(address)) return connect({ ...address, noDelay: true });
+  const { host, port } = address;
+  const servername = isIP(host) ? undefined : host;
+  return connectTls({ host, port, servername, ca, ALPNProtocols: ["h2"] }).setNoDelay();
+}
+
 function bearer(token: string): Interceptor {
   // The error for an invalid header would quote the token.
   if (!/^[!-~]+$/.test(token)) throw invalid("The token is not one word of printable ASCII.");
@@ -107,6 +127,10 @@ function adviceFor(cause: unknown, node: string): { message: string; code: Code 
     return { message, code: Code.PermissionDenied };
   }
   if (cause instanceof Error && "code" in cause && typeof cause.code === "string") {
+    if (/CERT|UNABLE_TO_VERIFY/.test(cause.code)) {
+      const message = `The certificate of ${node} is not trusted (${cause.message}). Use a name that it covers, and give its authority with --ca-file or BARISTA_CA_FILE.`;
+      return { message, code: Code.Unauthenticated };
+    }
     const message = `The connection to ${node} failed (${cause.message}). Check the address, and that a node is running there.`;
     return { message, code: Code.Unavailable };
   }

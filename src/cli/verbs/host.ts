@@ -62,6 +62,11 @@ export function addHostVerbs(program: Command, context: Context): void {
       `PATH or HOST:PORT; may be repeated (default: ${DEFAULT_SOCKET})`,
       each(checkedAddress),
     )
+    .option(
+      "--tls-cert <file>",
+      "the PEM certificate for TCP beyond loopback, and for https:// addresses",
+    )
+    .option("--tls-key <file>", "its key")
     .option("--allow-anonymous", "ask no token of callers on loopback", false)
     .option(
       "--runtime <name>",
