@@ -7,6 +7,7 @@ import {
   InstanceState,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Run } from "./run.js";
+import { withoutSecrets } from "./secrets.js";
 import type { Admission, Step } from "./verb.js";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
@@ -54,7 +55,8 @@ async function runHook(
       { kind, timeoutMs, env, runId: run.operation.opId },
       { signal: run.signal, timeoutMs: timeoutMs + REPLY_MARGIN_MS },
     );
-    const said = quoteGuest(stderrTail) && ` (${quoteGuest(stderrTail)})`;
+    const quoted = quoteGuest(withoutSecrets(stderrTail, run.record));
+    const said = quoted && ` (${quoted})`;
     if (timedOut) run.degrade(`HOOK_TIMEOUT: ${name} was killed after ${timeoutMs} ms${said}`);
     else if (exitCode !== 0) run.degrade(`${name} exited with ${exitCode}${said}`);
     return create(HookOutcomeSchema, { ran, timedOut, exitCode });

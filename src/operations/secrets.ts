@@ -1,3 +1,4 @@
+import type { InstanceRecord } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
 import type { Run } from "./run.js";
 
@@ -8,4 +9,15 @@ export function forgetSecrets(run: Run, tx: Transaction): void {
   record.bootstrap = undefined;
   if (process) process.env = {};
   run.afterwards.push(() => run.services.journal.eraseDeleted());
+}
+
+/** Shorter values, such as `1` or `true`, are no secrets and would be found everywhere. */
+const MIN_SECRET_LENGTH = 8;
+
+/** A guest's text with the name of each of the instance's own variables in the place of its value. */
+export function withoutSecrets(text: string, { instance, bootstrap }: InstanceRecord): string {
+  return Object.entries({ ...instance.spec.process?.env, TOKEN: bootstrap?.token ?? "" })
+    .filter(([, value]) => value.length >= MIN_SECRET_LENGTH)
+    .sort(([, a], [, b]) => b.length - a.length)
+    .reduce((rest, [name, value]) => rest.replaceAll(value, () => `$${name}`), text);
 }

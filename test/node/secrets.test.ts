@@ -3,15 +3,17 @@ import { join } from "node:path";
 import Database from "better-sqlite3";
 import { ulid } from "ulid";
 import { expect, test } from "vitest";
+import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { Queries } from "../../src/journal/queries.js";
 import { eventually } from "../support/driver.js";
-import { nodeForFile } from "../support/fixtures.js";
+import { nodeForFile, nodeForTest } from "../support/fixtures.js";
+import { pidsOf } from "../support/host.js";
 import { runSession, SESSION } from "../support/session.js";
 
 const node = await nodeForFile();
 
-function tokenOf(id: string) {
-  const db = new Database(join(node.dataDir, "journal.db"), { readonly: true });
+function tokenOf(id: string, { dataDir } = node) {
+  const db = new Database(join(dataDir, "journal.db"), { readonly: true });
   const { token } = new Queries(db).instance(id).bootstrap;
   db.close();
   return token;
@@ -43,4 +45,31 @@ test("a destroyed instance's token and environment leave the journal's files wit
   expect(kept.areStored()).toEqual([true, true]);
   await node.deleteSnapshot((await node.get(kept.id)).latestSnapshotId);
   await kept.untilGone();
+});
+
+test("no token and no variable's value reaches a log, an event, the host's processes or a command", async () => {
+  const open = await nodeForTest({ args: ["--listen", "127.0.0.1:0", "--log-level", "debug"] });
+  const secret = ulid();
+  const hooks = { preSnapshotCmd: ["sh", "-c", 'echo "bad key $API_KEY" >&2; exit 1'] };
+  const process = { ...SESSION.process, env: { API_KEY: secret }, user: "app" };
+  const id = await runSession(open, { process: { ...process, startCmd: [], readyCmd: [] }, hooks });
+  const tokens = [tokenOf(id, open), readFileSync(join(open.dataDir, "token"), "utf8").trim()];
+
+  const inside = await open.sh(
+    id,
+    "env; cat /proc/*/environ /proc/*/cmdline /.barista-boot/* 2>&1; :",
+  );
+  expect(inside).toContain(`API_KEY=${secret}`);
+  const onHost = pidsOf(id).map((pid) =>
+    ["cmdline", "environ"].map((it) => readFileSync(`/proc/${pid}/${it}`)),
+  );
+  const pause = await open.pause(id);
+  expect(pause.degraded).toContain("bad key $API_KEY");
+  const events = (await open.events(id, ({ state }) => state === InstanceState.PAUSED)).map(
+    (it) => it.message,
+  );
+
+  for (const token of tokens) expect(inside).not.toContain(token);
+  for (const text of [...tokens, secret])
+    expect(String([open.log, events, onHost])).not.toContain(text);
 });
