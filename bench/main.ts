@@ -7,12 +7,14 @@ import { nodeImage } from "../test/support/images.js";
 import { startNode } from "../test/support/node.js";
 import { ByHand } from "./by-hand.js";
 import { Samples } from "./samples.js";
+import { measureStreams } from "./streams.js";
 import { type Subject, ThroughNode } from "./subject.js";
 
 const { values } = parseArgs({
   options: {
     heaps: { type: "string", default: "16,256" },
     rounds: { type: "string", default: "9" },
+    "no-streams": { type: "boolean" },
   },
 });
 const runsc = await findRunsc();
@@ -40,6 +42,7 @@ try {
     }
   }
   console.log(samples.table("Barista", "by hand"));
+  if (!values["no-streams"]) console.log(`\n${await measureStreams(node)}`);
 } finally {
   await node.close();
 }

@@ -21,11 +21,14 @@ export class Samples {
       const ratio = quantile(sides[ours] ?? [], 0.5) / quantile(sides[baseline] ?? [], 0.5);
       return [row, show(sides[ours]), show(sides[baseline]), ratio.toFixed(2)];
     });
-    const head = ["Measure", ours, baseline, "Ratio"];
-    return [head, head.map(() => "---"), ...rows]
-      .map((cells) => `| ${cells.join(" | ")} |`)
-      .join("\n");
+    return markdownTable(["Measure", ours, baseline, "Ratio"], rows);
   }
+}
+
+export function markdownTable(head: string[], rows: string[][]): string {
+  return [head, head.map(() => "---"), ...rows]
+    .map((cells) => `| ${cells.join(" | ")} |`)
+    .join("\n");
 }
 
 export function quantile(values: number[], q: number): number {
