@@ -1,10 +1,7 @@
 // `fs.watch` is of no use here, because it drops the kernel's notice that events were lost.
 import { closeSync, constants, readSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { getSystemErrorName } from "node:util";
-import type * as Koffi from "koffi";
 import { hasErrno } from "../core/errors.js";
-import { type PollHandle, poll } from "./libc.js";
+import { libc, type PollHandle, poll } from "./libc.js";
 
 export const IN = {
   MODIFY: 0x2,
@@ -36,31 +33,8 @@ export interface InotifyEvent {
   name: string;
 }
 
-let bindings: ReturnType<typeof bind> | undefined;
-
-function bind() {
-  const addon = { exports: {} };
-  process.dlopen(addon, join(dirname(process.argv[1] ?? ""), "koffi.node"));
-  const koffi = addon.exports as typeof Koffi;
-  const library = koffi.load("libc.so.6");
-  const checked = (result: number) => {
-    if (result !== -1) return result;
-    const errno = -koffi.errno();
-    const code = getSystemErrorName(errno);
-    throw Object.assign(new Error(code), { code, errno });
-  };
-  const init = library.func("int inotify_init1(int)");
-  const add = library.func("int inotify_add_watch(int, void *, unsigned int)");
-  return {
-    init: (flags: number) => checked(init(flags)),
-    add: (fd: number, path: Buffer, mask: number) => checked(add(fd, path, mask)),
-    remove: library.func("int inotify_rm_watch(int, int)"),
-  };
-}
-
 /** A set of watched folders, and their events in order. */
 export class Inotify {
-  readonly #calls: ReturnType<typeof bind>;
   readonly #fd: number;
   readonly #poll: PollHandle;
   readonly #buffer = Buffer.allocUnsafeSlow(READ_BYTES);
@@ -69,20 +43,18 @@ export class Inotify {
   #wake = () => {};
 
   constructor() {
-    bindings ??= bind();
-    this.#calls = bindings;
-    this.#fd = this.#calls.init(constants.O_NONBLOCK | O_CLOEXEC);
+    this.#fd = libc.inotifyInit(constants.O_NONBLOCK | O_CLOEXEC);
     this.#poll = poll(this.#fd, { readable: true }, () => this.#read());
   }
 
   /** Gives the number by which events name the folder. */
   add(path: Buffer, mask: number): number {
-    return this.#calls.add(this.#fd, Buffer.concat([path, Buffer.of(0)]), mask);
+    return libc.inotifyAdd(this.#fd, Buffer.concat([path, Buffer.of(0)]), mask);
   }
 
   /** It does not matter if the watch has gone with its folder. */
   remove(watch: number): void {
-    this.#calls.remove(this.#fd, watch);
+    libc.inotifyRemove(this.#fd, watch);
   }
 
   /** Waits for events. Once some have been lost, it gives Q_OVERFLOW for ever. */

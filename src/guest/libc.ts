@@ -12,7 +12,7 @@ const strerror = library.func("const char *strerror(int)");
 /** An error like those of `node:fs`, with the name of the errno as its `code`. */
 function systemError(what: string, errno: number): Error {
   const code = Object.entries(constants.errno).find(([, value]) => value === errno)?.[0];
-  return Object.assign(new Error(`${what}: ${strerror(errno)}`), { code });
+  return Object.assign(new Error(`${what}: ${strerror(errno)}`), { code, errno: -errno });
 }
 
 /** Binds a function that returns -1 and sets errno when it fails. The binding throws instead. */
@@ -48,6 +48,13 @@ export const libc = {
   prctl: settingErrno<[number, number, 0, 0, 0]>("int prctl(int, long, long, long, long)"),
   syscall: settingErrno<[number, number, number, number]>("long syscall(long, long, long, long)"),
   syscallWithList: settingErrno<[number, number, Bytes]>("long syscall(long, long, void *)"),
+
+  inotifyInit: settingErrno<[number]>("int inotify_init1(int)"),
+  inotifyAdd: settingErrno<[number, Bytes, number]>(
+    "int inotify_add_watch(int, void *, unsigned int)",
+  ),
+  /** It fails only for a watch that is gone already, so its errno is of no interest. */
+  inotifyRemove: library.func("int inotify_rm_watch(int, int)"),
 
   spawn: returningErrno<[Int32Array, string, Bytes, Bytes, Strings, Strings]>(
     "int posix_spawn(void *, const char *, void *, void *, const char **, const char **)",

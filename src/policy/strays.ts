@@ -1,23 +1,17 @@
 import { decodeTime } from "ulid";
 import { isUlid } from "../core/ids.js";
 import { EventType } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Queries } from "../journal/queries.js";
+import { type Queries, STRAYS } from "../journal/queries.js";
 import type { Services } from "../operations/services.js";
 
 // The journal is written before anything is made. So a disk or a snapshot that it cannot have known
 // of is no orphan: the journal is an old copy, and that stray may be someone's session.
 
-const STRAYS = "strays";
-
-export function strayIds(read: Queries): string[] {
-  return read.setting(STRAYS)?.split(" ") ?? [];
-}
-
 /** Puts a disk or a snapshot beyond the reach of sweeps, and says so once. */
 export function keepStray({ journal }: Services, what: string, id: string): Promise<void> {
   return journal.commit((tx) => {
-    if (strayIds(tx.read).includes(id)) return;
-    tx.putSetting(STRAYS, [...strayIds(tx.read), id].join(" "));
+    if (tx.read.strayIds().includes(id)) return;
+    tx.putSetting(STRAYS, [...tx.read.strayIds(), id].join(" "));
     const message = `the journal knows nothing of the ${what} ${id}, so it is left in place. Put a newer journal back, or delete it by hand`;
     tx.emit({ type: EventType.DEGRADATION, message });
   });

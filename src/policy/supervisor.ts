@@ -14,6 +14,7 @@ import { stop } from "../operations/verbs/index.js";
 import { causeOfEnd, limitsOf, reportLimits, type Sightings } from "./limits.js";
 import { type Context, degrade, repeat, TICK_MS } from "./repeat.js";
 import { enforceTtl } from "./ttl.js";
+import { whileRunning } from "./while-running.js";
 
 const FIRST_PROBE_GAP_MS = 20;
 const READY_PROBE_GAP_MS = 10_000;
@@ -28,38 +29,21 @@ const AT_ONCE = 8;
 /** Watches each running instance: its workload's exit, its sandbox's death, its limits, its readiness and its TTL. */
 export function supervise(context: Context): void {
   const { journal, activity } = context.services;
-  const watches = new Map<string, AbortController>();
   const turns = { substrate: pLimit(AT_ONCE), probe: pLimit(AT_ONCE), limits: pLimit(AT_ONCE) };
   /** These outlast a watch, so that a checkpoint or a pause does not bring the same report again. */
   const sightings = new Map<string, Sightings>();
 
-  function update(instanceId: string, state: InstanceState): void {
-    watches.get(instanceId)?.abort();
-    watches.delete(instanceId);
-    if (!isUp(state)) activity.forget(instanceId);
-    if (state === InstanceState.STOPPED || state === InstanceState.DESTROYED)
-      sightings.delete(instanceId);
-    if (state !== InstanceState.RUNNING || context.signal.aborted) return;
-    const watching = new AbortController();
-    watches.set(instanceId, watching);
-    const seen: Sightings = sightings.get(instanceId) ?? new Map();
-    sightings.set(instanceId, seen);
-    new Watch(
-      { ...context, signal: watching.signal },
-      journal.read.instance(instanceId),
-      turns,
-      seen,
-    ).begin();
-  }
-
   journal.on("event", ({ type, instanceId, state }) => {
-    if (type === EventType.STATE_CHANGED) update(instanceId, state);
+    if (type !== EventType.STATE_CHANGED) return;
+    if (!isUp(state)) activity.forget(instanceId);
+    if (state === InstanceState.STOPPED || state === InstanceState.DESTROYED) {
+      sightings.delete(instanceId);
+    }
   });
-  for (const record of journal.read.instances([InstanceState.RUNNING])) {
-    update(idOf(record), InstanceState.RUNNING);
-  }
-  context.signal.addEventListener("abort", () => {
-    for (const watching of watches.values()) watching.abort();
+  whileRunning(context, (stretch, record) => {
+    const seen: Sightings = sightings.get(idOf(record)) ?? new Map();
+    sightings.set(idOf(record), seen);
+    new Watch(stretch, record, turns, seen).begin();
   });
 }
 

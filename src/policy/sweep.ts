@@ -3,7 +3,7 @@ import { isUlid } from "../core/ids.js";
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Holding, Runtime } from "../runtimes/runtime.js";
 import type { Context } from "./repeat.js";
-import { isAccountedFor, keepStray, strayIds } from "./strays.js";
+import { isAccountedFor, keepStray } from "./strays.js";
 
 /** The states in which an instance has a disk and no sandbox. */
 const AT_REST = [InstanceState.CREATED, InstanceState.PAUSED, InstanceState.STOPPED];
@@ -47,7 +47,7 @@ async function sweepHolding({ services, engine }: Context, runtime: Runtime, hol
 async function sweepSnapshot({ services }: Context, snapshotId: string): Promise<void> {
   const { journal, snapshots, log } = services;
   if (!isUlid(snapshotId) || isAccountedFor(journal.read, snapshotId)) return;
-  if (strayIds(journal.read).includes(snapshotId)) return;
+  if (journal.read.strayIds().includes(snapshotId)) return;
   await snapshots.remove(snapshotId);
   log.info({ snapshotId }, "removed an orphan");
 }

@@ -5,7 +5,7 @@ import { wholeNumber } from "./whole-number.js";
 
 const ALL_LEVELS = 2 ** 32 - 1;
 
-export interface ListOptions extends CallOptions {
+export interface ListFolderOptions extends CallOptions {
   /** How many levels to list. The default is 1, and `Infinity` lists them all. */
   depth?: number;
 }
@@ -24,23 +24,13 @@ export interface PathWatch extends AsyncIterable<PathChange> {
 export async function* listEntries(
   connection: Connection,
   folder: GuestFile & { itself?: boolean },
-  options: ListOptions,
+  options: ListFolderOptions,
 ): AsyncGenerator<PathEntry> {
   const depth = options.depth === Infinity ? ALL_LEVELS : wholeNumber("depth", options.depth);
-  const left = new AbortController();
-  const signal = AbortSignal.any([left.signal, ...(options.signal ? [options.signal] : [])]);
-  try {
-    for await (const { entries } of connection.rpc.listDirectory(
-      { ...folder, depth },
-      { signal },
-    )) {
-      yield* entries;
-    }
-  } catch (caught) {
-    throw connection.explain(caught);
-  } finally {
-    left.abort();
-  }
+  const replies = connection.stream(options.signal, (call) =>
+    connection.rpc.listDirectory({ ...folder, depth }, call),
+  );
+  for await (const { entries } of replies) yield* entries;
 }
 
 export async function watchPath(

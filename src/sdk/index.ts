@@ -2,6 +2,13 @@
 export { Code } from "@connectrpc/connect";
 export { BaristaError } from "../core/errors.js";
 export {
+  type PathChange,
+  PathChangeKind,
+  type PathEntry,
+  PathType,
+} from "../gen/barista/node/v1alpha1/folders_pb.js";
+export type { Image, Removed, RemovedImage } from "../gen/barista/node/v1alpha1/images_pb.js";
+export {
   type DiskUsage,
   EgressMode,
   ErrorReason,
@@ -26,6 +33,7 @@ export type { ExitStatus, ProcessInfo } from "../gen/barista/node/v1alpha1/proce
 export {
   Barista,
   type BaristaOptions,
+  type GarbageOptions,
   type ListOptions,
   type PullOptions,
   type RunOptions,
@@ -40,7 +48,13 @@ export type { CreateOptions } from "./create-options.js";
 export type { EventOptions } from "./events.js";
 export type { ExecOptions, ExecResult } from "./exec.js";
 export type { FileContent, ReadFileOptions, ReadOptions, WriteOptions } from "./files.js";
-export type { InstanceFiles } from "./instance-files.js";
+export type { ListFolderOptions, PathWatch, WatchPathOptions } from "./folders.js";
+export type {
+  InstanceFiles,
+  MkdirOptions,
+  RemoveOptions,
+  SymlinkOptions,
+} from "./instance-files.js";
 export type {
   DestroyOptions,
   InstanceHandle,

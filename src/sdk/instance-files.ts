@@ -13,7 +13,7 @@ import {
   write,
 } from "./files.js";
 import {
-  type ListOptions,
+  type ListFolderOptions,
   listEntries,
   type PathWatch,
   type WatchPathOptions,
@@ -80,7 +80,7 @@ export class InstanceFiles {
   }
 
   /** Gives what a folder holds, only as fast as it is read. A folder comes before its content. */
-  list(path: string, options: ListOptions = {}): AsyncGenerator<PathEntry> {
+  list(path: string, options: ListFolderOptions = {}): AsyncGenerator<PathEntry> {
     return listEntries(this.#connection, { instanceId: this.id, path }, options);
   }
 
