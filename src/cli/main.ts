@@ -1,4 +1,5 @@
-#!/usr/bin/env node
+#!/usr/bin/env -S node --
+// Without the "--", Node.js would take a verb's --env-file as its own.
 import { reportFailure } from "./failure.js";
 import { createProgram } from "./program.js";
 

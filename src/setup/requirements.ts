@@ -24,10 +24,13 @@ export const REQUIREMENTS: Requirement[] = [
   program("skopeo"),
   program("umoci"),
   program("nft", "nftables"),
+  program("conntrack"),
   program("ip", "iproute2"),
   program("tini-static", "tini"),
   program("mkfs.ext4", "e2fsprogs"),
-  ...["flock", "nsenter", "setpriv", "unshare"].map((name) => program(name, "util-linux")),
+  ...["flock", "nsenter", "setpriv", "taskset", "unshare"].map((name) =>
+    program(name, "util-linux"),
+  ),
   ...["losetup", "mount"].map((name) => program(name, "mount")),
   {
     name: "CA certificates",

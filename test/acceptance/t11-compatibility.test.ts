@@ -123,7 +123,6 @@ test(`T11: paused at random moments, it gets the same results (SEED=${SEED})`, a
   });
   await disturbing;
 
-  console.log(count);
   expect(session).toEqual(undisturbed);
   expect(count.pauses).toBeGreaterThanOrEqual(TITLES.length - 3);
   expect(count.duringACall).toBeGreaterThanOrEqual(TITLES.length / 2);

@@ -63,7 +63,7 @@ export class Launched {
 
 /** Starts the built command line. */
 export function launch(args: string[], options?: LaunchOptions): Launched {
-  return new Launched([process.execPath, CLI, ...args], options);
+  return new Launched([CLI, ...args], options);
 }
 
 /** The command line as a client of one node. */

@@ -4,17 +4,17 @@ import { InstanceState } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { CommandHandle, InstanceHandle } from "../../sdk/index.js";
 import { join, terminalSize } from "../attach.js";
 import type { Context } from "../context.js";
+import { type EnvFlags, environmentOf, withEnvOptions } from "../env-file.js";
 import { UsageError } from "../failure.js";
 import { trailingCommand } from "../trailing-command.js";
-import { trueOrFalse, variable, wholeNumber, word } from "../values.js";
+import { trueOrFalse, wholeNumber, word } from "../values.js";
 
-interface CommandFlags {
+interface CommandFlags extends EnvFlags {
   interactive?: boolean;
   t?: boolean;
   tty?: boolean;
   detach?: boolean;
   keepAllOutput?: boolean;
-  env?: Record<string, string>;
   workdir?: string;
   user?: string;
 }
@@ -76,7 +76,7 @@ async function runIn(context: Context, idOrName: string, argv: string[], flags: 
   // A terminal would put carriage returns into output that goes to a file or a pipe.
   const tty = flags.tty ?? flags.t ?? (!detach && isatty(0) && isatty(1));
   const { TERM } = process.env;
-  const env = { ...(tty && TERM && { TERM }), ...flags.env };
+  const env = { ...(tty && TERM && { TERM }), ...(await environmentOf(flags)) };
   const terminal = tty ? terminalSize() : undefined;
   const instance = await context.instance(idOrName);
   const options = { env, workdir, user, terminal, keepAllOutput };
@@ -98,9 +98,8 @@ function hintFor(instance: InstanceHandle, command: CommandHandle): string {
 }
 
 function withCommandOptions(verb: Command): Command {
-  return verb
+  return withEnvOptions(verb)
     .argument("<instance>", "an id or a name")
-    .option("-e, --env <key[=value]>", "a variable; KEY alone passes it on from here", variable)
     .option("-w, --workdir <dir>", "the working folder (default: the workload's)")
     .option("-u, --user <user[:group]>", "by name or number (default: the workload's)");
 }
