@@ -28,6 +28,7 @@ import { keepStraySnapshots } from "../policy/strays.js";
 import type { Runtime } from "../runtimes/runtime.js";
 import { SnapshotStore } from "../snapshots/snapshot-store.js";
 import type { DataDir } from "./data-dir.js";
+import { logJournal } from "./journal-log.js";
 import { openRuntimes, type RuntimeOptions } from "./runtimes.js";
 
 export interface NodeOptions extends RuntimeOptions {
@@ -102,6 +103,7 @@ export async function assemble(
     activity: new Activity(systemClock),
     keptAutomaticSnapshots: options.keepAutomaticSnapshots,
   };
+  logJournal(journal, log);
   await keepStraySnapshots(services);
   await updateFirewall(services);
 

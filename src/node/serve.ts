@@ -17,7 +17,6 @@ import { allVerbs } from "../operations/verbs/index.js";
 import { startPolicies } from "../policy/policies.js";
 import { assemble, type NodeOptions } from "./assemble.js";
 import { DataDir } from "./data-dir.js";
-import { logJournal } from "./journal-log.js";
 import { type Listener, listen } from "./listen.js";
 import { openLog } from "./log.js";
 import { collectMetrics } from "./metrics.js";
@@ -63,7 +62,6 @@ export async function serve(options: ServeOptions): Promise<void> {
       router.service(NodeAgent, service).service(Health, healthService(shutdown.begun)),
     );
   const metrics = collectMetrics(services.journal, droppedLines);
-  logJournal(services.journal, log);
 
   const listeners: Listener[] = [];
   let scrapePort: Listener | undefined;

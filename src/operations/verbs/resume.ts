@@ -71,13 +71,15 @@ export const resume = defineVerb({
 
   async undo(run, error) {
     const { operation, notes, stored } = run;
-    await removeUnlisted(run);
-    if (operation.currentStep === stage.name) {
-      operation.snapshotId = "";
-      return run.store((tx) => enter(tx, operation, stored.fromState, notes.stopReason));
-    }
-    if (notes.workingCopyId) {
+    const isUnchanged = operation.currentStep === stage.name;
+    // This comes first, so that it is said even if the cleaning up fails.
+    if (isUnchanged) operation.snapshotId = "";
+    else if (notes.workingCopyId) {
       run.degrade(`the state before the rollback is in snapshot ${notes.snapshotId}`);
+    }
+    await removeUnlisted(run);
+    if (isUnchanged) {
+      return run.store((tx) => enter(tx, operation, stored.fromState, notes.stopReason));
     }
     const state = await settle(run);
     if (state === InstanceState.RUNNING) await runPostRestoreHook(run, "resume");
