@@ -12,12 +12,13 @@ export default defineConfig({
           name: "system",
           include: ["test/**/*.test.ts"],
           exclude: [MODEL],
+          globalSetup: "test/support/seed-bundles.ts",
           testTimeout: 300_000,
           hookTimeout: 300_000,
         },
       },
     ],
-    // Much of a system test is waiting, so even two cores are worth two workers.
-    maxWorkers: 2,
+    // Much of a system test is waiting, so even two cores are worth three workers.
+    maxWorkers: 3,
   },
 });

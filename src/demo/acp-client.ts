@@ -28,7 +28,8 @@ export async function ask(
   earlierSessionId?: string,
 ): Promise<Answer> {
   const signal = AbortSignal.timeout(TURN_TIMEOUT_MS);
-  const bridge = await instance.spawn(agentCommand("bridge"), { signal });
+  // Nobody would start a temporary node again.
+  const bridge = await instance.spawn(agentCommand("bridge"), { signal, reattachTimeoutMs: 2000 });
   const complaints = text(bridge.stderr);
   const stream = ndJsonStream(Writable.toWeb(bridge.stdin), Readable.toWeb(bridge.stdout));
 

@@ -135,8 +135,10 @@ test("an editor in a shell carries on across a checkpoint, a pause, a restart an
 
   const second = onTerminal(`${BARISTA} ${comeBack}; echo "ended with $?"`);
   await second.printed(/3\/3/);
-  second.child.stdin.write("six\x03:wq\r");
-  await eventually(async () => (await node.exec(id, ["test", "-s", "/note"])).code === 0);
+  // What follows an Escape at once would be read as a part of the same key.
+  second.child.stdin.write("six\x1b");
+  await second.printed(/- \/note \[Modified\] 3\/3/);
+  second.child.stdin.write(":wq\r");
   await second.printed(/3L, \d+C.*# /s);
   second.child.stdin.write("exit 4\r");
   await second.printed(/ended with 4/);

@@ -53,7 +53,7 @@ test("while Docker is down nothing changes and the node says why, and then all g
   await node.start(created);
 });
 
-test("a node removes its own strays and supplies, and nothing of another node's", async () => {
+test("a node keeps a disk that it does not know, and removes its own supplies and no other node's", async () => {
   const other = await nodeForTest(settings);
   const mine = `barista.node=${(await other.api.getNodeInfo({})).nodeId}`;
   const spec = await node.spec(image);
@@ -65,10 +65,12 @@ test("a node removes its own strays and supplies, and nothing of another node's"
   await other.destroy(spec.instanceId);
 
   const [imageId] = engine.docker("images", "--quiet", `--filter=label=${mine}`);
-  const stray = `barista.instance=${ulid()}`;
-  engine.docker("create", `--label=${stray}`, "--pull=never", imageId, "true");
+  const stray = ulid();
+  const label = `--label=barista.instance=${stray}`;
+  const [container] = engine.docker("create", label, "--pull=never", imageId, "true");
   await other.restart();
-  await eventually(() => engine.objects(stray).length === 0);
+  await eventually(() => other.log.includes(`knows nothing of the disk of instance ${stray}`));
+  expect(engine.docker("rm", container)).toEqual([container]);
   await other.kill();
 
   expect(engine.objects(mine)).toEqual([]);
@@ -86,7 +88,7 @@ test("Docker is given the limits, and sees neither the token nor the environment
   expect(JSON.parse(inspected)[0].HostConfig).toMatchObject({
     Memory: 128 << 20,
     NanoCpus: 1e9,
-    PidsLimit: 16_384,
+    PidsLimit: 128,
   });
 });
 

@@ -222,9 +222,11 @@ onEachRuntime(({ node, can, settings }) => {
     destroy: [State.DESTROYED],
   };
 
+  // One runtime meets every moment. The other meets those where a step's effect is not yet journaled.
   const moments = MOMENTS.filter(
-    ([, kind, step]) =>
-      can.memorySnapshot || ![NEEDS_MEMORY, ONLY_IMAGES].some((it) => it.test(`${kind} ${step}`)),
+    ([when, kind, step]) =>
+      can.memorySnapshot ||
+      (when === "after" && ![NEEDS_MEMORY, ONLY_IMAGES].some((it) => it.test(`${kind} ${step}`))),
   );
   test.each(moments)("the node is killed %s %s's step %s", async (when, kind, step) => {
     const { submit, check } = await scenarios[kind](step);

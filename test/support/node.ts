@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { connect } from "node:net";
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
@@ -10,6 +10,7 @@ import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
 import { SESSION_MEMORY_MB } from "../../src/core/http2.js";
 import { InstanceState, NodeAgent } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { run } from "../../src/host/programs.js";
 import { Driver } from "./driver.js";
 
 export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
@@ -123,6 +124,11 @@ export async function startNode(settings: NodeSettings = {}) {
   }
   // /tmp may be held in memory, where a sync proves nothing.
   const dir = await mkdtemp("/var/tmp/barista-test-");
+  const { SEED_BUNDLES } = process.env;
+  if (SEED_BUNDLES && !settings.dataDir) {
+    await mkdir(join(dir, "data"));
+    await run("cp", ["--archive", "--link", SEED_BUNDLES, join(dir, "data")]);
+  }
   return new TestNode(dir, settings).launch().catch(async (error) => {
     await rm(dir, { recursive: true, force: true });
     throw error;

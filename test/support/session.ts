@@ -3,9 +3,11 @@ import { eventually } from "./driver.js";
 import { busyboxImage } from "./images.js";
 
 // The secret and the count are shell variables. Each turn appends both to the disk, so the log shows
-// whether memory was lost, or run twice, or met a disk that was not its own.
+// whether memory was lost, or run twice, or met a disk that was not its own. It waits with
+// `read`, since a `sleep` in each turn would take a quarter of a processor.
 const SCRIPT = `secret=$(head -c 16 /dev/urandom | md5sum | cut -c1-32); n=0; trap exit TERM
-  while :; do n=$((n+1)); echo $secret $n >>/log; : >/tmp/ready; sleep 0.1; done`;
+  mkfifo /tmp/silence; exec 3<>/tmp/silence
+  while :; do n=$((n+1)); echo $secret $n >>/log; : >/tmp/ready; read -t 0.1 <&3; done`;
 
 export const SESSION = {
   process: { startCmd: ["sh", "-c", SCRIPT], readyCmd: ["test", "-e", "/tmp/ready"] },

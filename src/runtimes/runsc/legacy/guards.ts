@@ -61,9 +61,9 @@ export class Guards {
     try {
       await saver.write();
     } catch (error) {
-      const file = /gofer\.dentry\("(.*)"\)\.beforeSave: deleted/.exec(messageOf(error))?.[1];
+      const file = /gofer\.dentry\("\/?(.*)"\)\.beforeSave: deleted/.exec(messageOf(error))?.[1];
       if (file === undefined) throw error;
-      return `A process holds "${file}", which was deleted, and this gVisor cannot save that. End the process and try again.`;
+      return `A process holds "/${file}", which was deleted, and this gVisor cannot save that. End the process and try again.`;
     }
     if ((await this.#repair(join(saver.folder, "checkpoint.img"))) === "restorable") return;
     return "A loopback connection was being made at every try, and this gVisor cannot restore that. Try again.";
