@@ -1,19 +1,42 @@
 import { createHash, timingSafeEqual } from "node:crypto";
+import type { IncomingHttpHeaders } from "node:http";
+import type { Http2Session } from "node:http2";
+import type { Socket } from "node:net";
 import { Code, ConnectError } from "@connectrpc/connect";
+import { type Request, type Response, sendText } from "./metrics-page.js";
+
+const FIRST_REQUEST_TIMEOUT_MS = 60_000;
 
 /** Who may call: anyone who can open the unix socket, the holders of a token, or anyone at all. */
 export type Access = "socket" | { token: string } | "anonymous";
 
-/** The headers that decide whether a request is let in. */
-export interface Credentials {
-  authorization?: string;
-  origin?: string;
+/** Keeps strangers out of one listener. */
+export class Door {
+  readonly #timers = new WeakMap<object, NodeJS.Timeout>();
+
+  constructor(readonly access: Access) {}
+
+  /** Closes a connection that does not soon show the token. */
+  watch(connection: Socket | Http2Session): void {
+    if (typeof this.access !== "object") return;
+    const timer = setTimeout(() => connection.destroy(), FIRST_REQUEST_TIMEOUT_MS).unref();
+    this.#timers.set(connection, timer);
+    connection.once("close", () => clearTimeout(timer));
+  }
+
+  /** Answers a request that is kept out, without reading its body. */
+  admits(request: Request, response: Response): boolean {
+    const refusal = refusalOf(this.access, request.headers);
+    const connection = "stream" in request ? request.stream.session : request.socket;
+    if (refusal) refuse(refusal, request, response);
+    else if (connection) clearTimeout(this.#timers.get(connection));
+    return !refusal;
+  }
 }
 
 const digest = (text: string) => createHash("sha256").update(text).digest();
 
-/** Why a request is kept out, if it is. */
-export function refusalOf(access: Access, headers: Credentials): ConnectError | undefined {
+function refusalOf(access: Access, headers: IncomingHttpHeaders): ConnectError | undefined {
   if (typeof access === "object") {
     const given = /^Bearer +(.*)$/i.exec(headers.authorization ?? "")?.[1] ?? "";
     if (!timingSafeEqual(digest(given), digest(access.token))) {
@@ -26,4 +49,20 @@ export function refusalOf(access: Access, headers: Credentials): ConnectError | 
     return new ConnectError("Requests from a browser need a token.", Code.PermissionDenied);
   }
   return undefined;
+}
+
+function refuse({ code, rawMessage }: ConnectError, request: Request, response: Response): void {
+  const type = request.headers["content-type"] ?? "";
+  if (type.startsWith("application/grpc")) {
+    const status = { "grpc-status": code, "grpc-message": encodeURIComponent(rawMessage) };
+    const headers = { "content-type": type, ...status };
+    // In gRPC, a status among the headers must also end the stream.
+    if ("stream" in request) request.stream.respond(headers, { endStream: true });
+    else sendText(response, 200, "", headers);
+    return;
+  }
+  const [status, name] =
+    code === Code.Unauthenticated ? [401, "unauthenticated"] : [403, "permission_denied"];
+  const error = JSON.stringify({ code: name, message: rawMessage });
+  sendText(response, status, `${error}\n`, { "content-type": "application/json" });
 }

@@ -3,7 +3,6 @@ import { createServer as createHttp2Server, type ServerHttp2Stream } from "node:
 import type { Socket } from "node:net";
 import { TLSSocket } from "node:tls";
 import {
-  Code,
   type ConnectRouter,
   createContextKey,
   createContextValues,
@@ -14,7 +13,7 @@ import { connectNodeAdapter } from "@connectrpc/connect-node";
 import type { Registry } from "prom-client";
 import { SESSION_MEMORY_MB } from "../core/http2.js";
 import { toConnectError } from "../core/wire-errors.js";
-import { type Access, refusalOf } from "./access.js";
+import { type Access, Door } from "./access.js";
 import {
   asksForMetrics,
   type Request,
@@ -48,13 +47,15 @@ const nodeResponse = createContextKey<Response | undefined>(undefined);
 /** Serves gRPC and Connect on the connections that it is given, over HTTP/2 or HTTP/1.1. */
 export function connectionHandler(api: Api, access: Access) {
   const { shutdown } = api;
-  const handle = requestHandler(api, access);
+  const door = new Door(access);
+  const handle = requestHandler(api, door);
   const http1 = createHttp1Server({ requestTimeout: 0 }, (request, response) => {
     shutdown.awaitClose(response);
     handle(request, response);
-  });
+  }).on("connection", (socket) => door.watch(socket));
   const http2 = createHttp2Server(HTTP2_OPTIONS, handle).on("stream", closeAfterStatus);
   http2.on("session", (session) => {
+    door.watch(session);
     session.setLocalWindowSize(16 * WINDOW_BYTES);
     const close = () => session.close();
     shutdown.ended.addEventListener("abort", close);
@@ -81,7 +82,7 @@ export function connectionHandler(api: Api, access: Access) {
   };
 }
 
-function requestHandler({ routes, metrics, shutdown }: Api, access: Access) {
+function requestHandler({ routes, metrics, shutdown }: Api, door: Door) {
   const responses = new WeakMap<object, Response>();
   const adapter = connectNodeAdapter({
     routes,
@@ -89,21 +90,17 @@ function requestHandler({ routes, metrics, shutdown }: Api, access: Access) {
     // Streams are mostly local, and compressing them would cost more time than it saves.
     compressMinBytes: Number.MAX_SAFE_INTEGER,
     shutdownSignal: shutdown.ended,
-    interceptors: [translateErrors(shutdown), authenticate(access), shutdown.refuseNewWork],
+    interceptors: [translateErrors(shutdown), shutdown.refuseNewWork],
     contextValues: (request) =>
       createContextValues()
-        .set(callerIsLocal, access === "socket")
+        .set(callerIsLocal, door.access === "socket")
         .set(nodeResponse, responses.get(request)),
   });
 
   return (request: Request, response: Response): void => {
-    if (asksForMetrics(request)) {
-      const refusal = refusalOf(access, request.headers);
-      const status = refusal?.code === Code.Unauthenticated ? 401 : 403;
-      if (refusal) sendText(response, status, `${refusal.rawMessage}\n`);
-      else void sendMetrics(metrics, request, response);
-      return;
-    }
+    // This is no interceptor, since the adapter would first read a stranger's whole message.
+    if (!door.admits(request, response)) return;
+    if (asksForMetrics(request)) return void sendMetrics(metrics, request, response);
     // The adapter throws on a name that is not fit for a URL, and some clients send a socket's path.
     request.headers["stream" in request ? ":authority" : "host"] = "node";
     responses.set(request, response);
@@ -142,14 +139,6 @@ export async function clientIsWaiting(context: HandlerContext): Promise<boolean>
   if (stream.closed || stream.destroyed) return false;
   const failed = await new Promise((resolve) => stream.session?.ping(resolve));
   return !failed && !stream.closed && !stream.destroyed;
-}
-
-function authenticate(access: Access): Interceptor {
-  return (next) => (request) => {
-    const refusal = refusalOf(access, Object.fromEntries(request.header));
-    if (refusal) throw refusal;
-    return next(request);
-  };
 }
 
 function translateErrors({ ended }: Shutdown): Interceptor {

@@ -4,3 +4,6 @@
  * control is what bounds each stream.
  */
 export const SESSION_MEMORY_MB = 1_000_000_000;
+
+/** A peer that vanishes from the network says nothing, so TCP asks after this long a silence. */
+export const KEEP_ALIVE_MS = 30_000;

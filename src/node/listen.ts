@@ -4,6 +4,7 @@ import { type AddressInfo, connect, createServer, type Server, type Socket } fro
 import { dirname } from "node:path";
 import { type Address, formatAddress } from "../core/address.js";
 import { invalid, messageOf } from "../core/errors.js";
+import { KEEP_ALIVE_MS } from "../core/http2.js";
 import { unlessMissing } from "../host/files.js";
 
 export interface Listener {
@@ -18,7 +19,10 @@ export async function listen(
   /** The option that gave the address. */
   option = "--listen",
 ): Promise<Listener> {
-  const server = createServer({ noDelay: true }, accept);
+  const server = createServer(
+    { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS },
+    accept,
+  );
   if ("path" in address) {
     await mkdir(dirname(address.path), { recursive: true, mode: 0o755 });
     await removeStaleSocket(address.path);

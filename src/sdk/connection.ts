@@ -5,7 +5,7 @@ import { type Client, Code, createClient, type Interceptor } from "@connectrpc/c
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
 import { type Address, formatAddress, parseAddress, usesTls } from "../core/address.js";
 import { BaristaError, hasErrno, invalid, messageOf } from "../core/errors.js";
-import { SESSION_MEMORY_MB } from "../core/http2.js";
+import { KEEP_ALIVE_MS, SESSION_MEMORY_MB } from "../core/http2.js";
 import { fromConnectError } from "../core/wire-errors.js";
 import { ErrorReason, NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 
@@ -29,7 +29,7 @@ export class Connection {
     const baseUrl = "http://node";
     this.#address = address;
     this.#sessions = new Http2SessionManager(baseUrl, undefined, {
-      createConnection: () => dial(address, ca),
+      createConnection: () => dial(address, ca).setKeepAlive(true, KEEP_ALIVE_MS),
       maxSessionMemory: SESSION_MEMORY_MB,
     });
     const transport = createGrpcTransport({
@@ -111,6 +111,12 @@ function bearer(token: string): Interceptor {
     request.header.set("authorization", `Bearer ${token}`);
     return next(request);
   };
+}
+
+/** Whether a call failed before it had a connection, and so had no effect. */
+export function couldNotDial(error: BaristaError): boolean {
+  const { syscall = "" } = rootCause(error) as NodeJS.ErrnoException;
+  return ["connect", "getaddrinfo"].includes(syscall);
 }
 
 function rootCause(caught: unknown): unknown {

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { readFileSync, statSync } from "node:fs";
-import { connect } from "node:http2";
+import { connect, connect as connectHttp2 } from "node:http2";
 import { connect as connectSocket } from "node:net";
 import { join } from "node:path";
 import { Code, createClient } from "@connectrpc/connect";
@@ -60,6 +60,20 @@ test("TCP serves gRPC, and Connect over HTTP/1.1, to callers with the token", as
   expect((await post(baseUrl, { authorization: headers.authorization.slice(0, -1) })).status).toBe(
     401,
   );
+});
+
+test("a caller without the token is refused before its message has arrived", async () => {
+  const session = connectHttp2(baseUrl);
+  onTestFinished(() => session.destroy());
+  const call = session.request({
+    ":method": "POST",
+    ":path": `/${NodeAgent.typeName}/GetNodeInfo`,
+    "content-type": "application/grpc",
+  });
+  call.write(Buffer.of(0, 0, 16, 0, 0));
+  const [reply] = await once(call.resume(), "response");
+  expect(reply["grpc-status"]).toBe(String(Code.Unauthenticated));
+  await once(call, "close");
 });
 
 test("only callers on the socket may have the node read an image from its host", async () => {
