@@ -1,4 +1,4 @@
-# Sourced by scripts/demo and scripts/test. It takes a fresh clone to a built one.
+# Sourced by scripts/demo and scripts/test. It checks the host, and defines their common steps.
 
 stop() {
   echo "$1" >&2
@@ -37,6 +37,11 @@ install_dependencies() {
   npm ci --include=dev --no-audit --no-fund
 }
 
+build_package() {
+  # npm builds the package as the last step of installing.
+  if dependencies_are_current; then npm run --silent build; else install_dependencies; fi
+}
+
 export PATH="$PATH:/usr/local/bin:/usr/sbin:/sbin"
 again="sudo env \"PATH=\$PATH\" scripts/$(basename "$0")"
 [ "$(id -u)" = 0 ] || stop "Sandboxes need root. Run: $again"
@@ -44,6 +49,3 @@ again="sudo env \"PATH=\$PATH\" scripts/$(basename "$0")"
   stop "Install Node.js 20.19 or later, with npm. If only root cannot find yours, run: $again"
 printf '%s\n' v20.19.0 "$(node --version)" | sort --version-sort --check=quiet ||
   stop "Barista needs Node.js 20.19 or later, and $(command -v node) is $(node --version)."
-
-# npm builds the package as the last step of installing.
-if dependencies_are_current; then npm run --silent build; else install_dependencies; fi
