@@ -24,9 +24,10 @@ export async function join(command: CommandHandle, joining: Joining): Promise<nu
     void command.detach();
   };
 
+  const warn = () => stderr.write(`warning: the command may run on. To come back: ${hint}\n`);
   // Node.js restores the terminal at exit.
   const onReaderGone = async () => {
-    await (isOwn ? command.kill("SIGKILL").catch(() => {}) : command.detach());
+    await (isOwn ? command.kill("SIGKILL").catch(warn) : command.detach());
     process.exit(exitCodeFor("SIGPIPE"));
   };
   for (const stream of [stdout, stderr]) stream.once("error", onReaderGone);

@@ -59,15 +59,15 @@ export class Attachment {
         yield { case: "attached", value };
       }
       while (!this.#failure && !this.#hasDetached && !this.#hasSentExit) {
-        if (detachable && client.takenBytes - reportedBytes >= CONFIRM_EVERY_BYTES) {
-          reportedBytes = client.takenBytes;
-          yield { case: "inputTaken", value: BigInt(reportedBytes) };
-          continue;
-        }
-        const chunk = this.#reader.take();
+        const unreportedBytes = detachable ? client.takenBytes - reportedBytes : 0;
+        const chunk = unreportedBytes < CONFIRM_EVERY_BYTES && this.#reader.take();
         if (chunk) {
           if (!detachable) output.confirm(chunk.offset);
           yield { case: chunk.channel, value: chunk.data };
+        } else if (unreportedBytes > 0) {
+          // Even one byte is reported, or the client would send it again after a rollback.
+          reportedBytes = client.takenBytes;
+          yield { case: "inputTaken", value: BigInt(reportedBytes) };
         } else if (output.ended) {
           this.#hasSentExit = true;
           command.collected ||= !detachable;

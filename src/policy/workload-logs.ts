@@ -12,9 +12,16 @@ export function followLogs(context: Context, record: InstanceRecord): Promise<vo
   async function* output(offset: bigint) {
     signal.throwIfAborted();
     const { client } = sandboxes.channelTo(record);
-    for await (const message of client.watchWorkload({ offset }, { signal })) {
-      yield message;
-      await clock.sleep(GAP_MS, signal);
+    // Leaving the loop would not end the call, and the guest would wait for this reader for ever.
+    const left = new AbortController();
+    const call = { signal: AbortSignal.any([signal, left.signal]) };
+    try {
+      for await (const message of client.watchWorkload({ offset }, call)) {
+        yield message;
+        await clock.sleep(GAP_MS, signal);
+      }
+    } finally {
+      left.abort();
     }
   }
 

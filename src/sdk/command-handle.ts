@@ -102,7 +102,10 @@ export class CommandHandle {
     return signalCommand(this.connection, this.target, signal);
   }
 
-  /** Leaves the command running. The next client to attach gets the output from here on. */
+  /**
+   * Leaves the command running. The next client to attach gets the output from here on. Input that
+   * is still waiting is dropped, so let `stdin` finish first.
+   */
   async detach(): Promise<void> {
     this.#state.isLeaving = true;
     this.#leaving.abort();
@@ -125,7 +128,12 @@ export class CommandHandle {
     } catch (error) {
       if (stop?.aborted && this.target.start) {
         const options = { timeoutMs: LAST_KILL_TIMEOUT_MS };
-        await signalCommand(this.connection, this.target, "SIGKILL", options).catch(() => {});
+        await signalCommand(this.connection, this.target, "SIGKILL", options).catch((cause) => {
+          const { code, message } = BaristaError.from(cause);
+          if (code === Code.NotFound) return;
+          const warning = `The call was aborted, but command ${this.id} may run on. ${message}`;
+          throw new BaristaError(ErrorReason.UNSPECIFIED, warning, { code: Code.Canceled, cause });
+        });
       }
       throw error;
     }

@@ -6,7 +6,7 @@ import { BaristaError } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { ExecStart, ExecStartSchema } from "../gen/barista/node/v1alpha1/processes_pb.js";
 import { type CommandState, CommandStream, type Frame } from "./command-stream.js";
-import type { Connection } from "./connection.js";
+import { type Connection, couldNotDial } from "./connection.js";
 
 const DEFAULT_PATIENCE_MS = 300_000;
 const MAX_RETRY_GAP_MS = 1000;
@@ -66,7 +66,7 @@ export class CommandLink {
       // A start that was cut may or may not have reached the guest, and an attach finds out which.
       const isUnconfirmed = state.outputOffset === undefined;
       const wasNotStarted = isUnconfirmed && !start && target.start && error.code === Code.NotFound;
-      const isFirstFailure = isUnconfirmed && tries === 0 && error.code !== Code.Aborted;
+      const isFirstFailure = isUnconfirmed && tries === 0 && !wasCut(error);
       if (isFirstFailure || (VERDICTS.includes(error.code) && !wasNotStarted)) throw error;
       start = wasNotStarted ? target.start : undefined;
 
@@ -94,6 +94,14 @@ export class CommandLink {
     const advice = `The command may still be running: "barista attach ${instanceId} ${processId}" goes on with it.`;
     return new BaristaError(reason, `${message} ${advice}`, { code });
   }
+}
+
+/** Whether a stream broke on its way, as opposed to finding no node or no guest. */
+function wasCut(error: BaristaError): boolean {
+  return (
+    error.code === Code.Aborted ||
+    (error.reason === ErrorReason.UNSPECIFIED && !couldNotDial(error))
+  );
 }
 
 function endedEarly(): BaristaError {

@@ -142,6 +142,26 @@ onEachRuntime(({ node, can }) => {
     await expect(other.wait()).rejects.toThrow(/it is STOPP/);
   });
 
+  test("an attach that waits for a resume outlasts the node, and an abort says what it could not kill", async () => {
+    const box = await barista.run(image);
+    const stop = new AbortController();
+    const command = await box.spawn("read word; echo $word", stop);
+    await box.pause();
+    stop.abort();
+    await expect(command.wait()).rejects.toThrow(`command ${command.id} may run on`);
+
+    const attaching = box.attach(command.id).catch((error) => error);
+    // Calls on one connection arrive in order, so the attach is now waiting in the node.
+    await barista.info();
+    await barista.info();
+    await node.restart("SIGKILL");
+    await node.resume(box.id);
+    const joined = await attaching;
+    if (!can.memorySnapshot) return expect(joined.code).toBe(Code.NotFound);
+    joined.stdin.write("alive\n");
+    expect(await text(joined.stdout)).toBe("alive\n");
+  });
+
   test("logs hold each line once, in every state, and a follower ends with the workload", async () => {
     const script = `n=0; trap 'echo bye; exit' TERM; while :; do echo $((n=n+1)); echo $n >/n; sleep 0.02; done`;
     const box = await barista.run(image, { command: script });

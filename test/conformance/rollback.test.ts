@@ -1,12 +1,13 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { Code } from "@connectrpc/connect";
-import { afterEach, describe, expect, test } from "vitest";
+import { afterEach, describe, expect, onTestFinished, test } from "vitest";
 import {
   InstanceState,
   SnapshotKind,
   SnapshotOrigin,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { Barista } from "../../src/sdk/index.js";
 import { eventually, key, refusal } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { heldFor } from "../support/host.js";
@@ -25,6 +26,22 @@ describe.each(ABLE)("on %s", async (runtime) => {
   const marks = (id: string) => node.sh(id, "cat /disk /tmp/memory | xargs");
   const idsOf = async (id: string) => (await node.snapshots(id)).map((it) => it.snapshotId);
   const folders = () => readdirSync(join(node.dataDir, "snapshots")).sort();
+
+  test("what a client typed after the snapshot is not typed again after a rollback", async () => {
+    const id = await runSession(node);
+    const barista = new Barista({ node: node.socket });
+    onTestFinished(() => barista.close());
+    const shell = await (await barista.connect(id)).spawn(["sh"]);
+    const snapshotId = await node.snapshot(id);
+    shell.stdin.write(": >/typed\n");
+    await node.sh(id, "until [ -e /typed ]; do sleep 0.05; done");
+    await node.pause(id);
+    await node.resumeSnapshot(snapshotId, { requireMemory: true });
+
+    shell.stdin.end();
+    await expect(shell.wait()).rejects.toMatchObject({ code: Code.DataLoss });
+    expect((await node.exec(id, ["test", "-e", "/typed"])).code).toBe(1);
+  });
 
   test("a snapshot is resumed any number of times, each time with its own memory and disk", async () => {
     const id = await runSession(node);

@@ -191,6 +191,10 @@ test("an instance gets only its share of the host's connection table, and frees 
   const tracked = () => host(`conntrack -L -s ${address} 2>/dev/null | wc -l`).trim();
   await sendOnLink(id, { from: address, to: internet.address, port: 10_000, ports: 3000 });
   expect(tracked()).toBe("2048");
+  // A guest that is fast enough to meet the rate depends on the machine, so that rule is only read.
+  expect(host("nft list ruleset")).toMatch(
+    /ip saddr limit rate over 100\/second burst 4096 packets } drop/,
+  );
 
   // This replaces the node's table, which must not start the count anew.
   await node.destroy(await node.create(image, { network: { allowHostPorts: [9] } }));
