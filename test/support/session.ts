@@ -5,7 +5,7 @@ import { busyboxImage } from "./images.js";
 // The secret and the count are shell variables. Each turn appends both to the disk, so the log shows
 // whether memory was lost, or run twice, or met a disk that was not its own. It waits with
 // `read`, since a `sleep` in each turn would take a quarter of a processor.
-const SCRIPT = `secret=$(head -c 16 /dev/urandom | md5sum | cut -c1-32); n=0; trap exit TERM
+const SCRIPT = `secret=$(head -c 16 /dev/urandom | md5sum | cut -c1-32); n=0; trap 'exit 0' TERM
   mkfifo /tmp/silence; exec 3<>/tmp/silence
   while :; do n=$((n+1)); echo $secret $n >>/log; : >/tmp/ready; read -t 0.1 <&3; done`;
 
