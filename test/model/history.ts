@@ -4,6 +4,8 @@ import { FAULTS } from "./faults.js";
 import { Simulation } from "./simulation.js";
 
 const ACTIONS = 14;
+/** Few histories come to these steps, so a crash at a random moment would seldom meet them. */
+const RARE_STEPS = ["start fetch-image", "create_snapshot post-restore-hook"];
 
 export interface Outcome {
   /** The first invariant that was broken. */
@@ -65,9 +67,16 @@ function passSomeTimers({ world }: Simulation): Promise<void> {
   return world.clock.advance(100, () => left-- === 0);
 }
 
-function pass(simulation: Simulation): Promise<void> {
+async function pass(simulation: Simulation): Promise<void> {
   const { world, witness, node } = simulation;
   if (world.random.chance(0.2)) return passSomeTimers(simulation);
   if (world.random.chance(0.1)) return world.clock.advance(world.random.below(3500));
-  return world.clock.advance(1500, () => node.openCalls === 0 && witness.open.size === 0);
+  let shouldCrash = false;
+  witness.onStep = (kind, step) => {
+    shouldCrash ||= RARE_STEPS.includes(`${kind} ${step}`) && world.random.chance(0.5);
+  };
+  const isQuiet = () => node.openCalls === 0 && witness.open.size === 0;
+  await world.clock.advance(1500, () => shouldCrash || isQuiet());
+  witness.onStep = () => {};
+  if (shouldCrash) await simulation.restart();
 }

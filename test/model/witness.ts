@@ -38,6 +38,8 @@ export class Witness {
   readonly unwanted = new Set<string>();
   readonly uses: Use[] = [];
   lastCursor = 0n;
+  /** Called with the verb and the name of each step that begins. */
+  onStep = (_kind: string, _step: string) => {};
   readonly #memMib = new Map<string, number>();
   readonly #hasHadDisk = new Set<string>();
   readonly #ended = new Set<string>();
@@ -60,6 +62,8 @@ export class Witness {
       if (type === EventType.DEGRADATION) this.#degraded.add(opId);
       if (type === EventType.OPERATION_PROGRESS && ["done", "failed"].includes(message)) {
         this.#onEnded(this.read.operation(opId));
+      } else if (type === EventType.OPERATION_PROGRESS) {
+        this.onStep(this.open.get(opId)?.operation.kind ?? "", message);
       }
     }
     const busy = [...this.open.values()].flatMap(({ operation }) => operation.instanceId || []);
