@@ -52,7 +52,8 @@ export class Journal extends EventEmitter<{ event: [Event]; operation: [Operatio
 
   /** Runs `change` on what is committed now, and stores nothing. */
   rehearse<T>(change: (tx: Transaction) => T): T {
-    return change(new Transaction(this.read, this.clock.now()));
+    // The writer's thread may commit meanwhile, and `change` must not see that from halfway on.
+    return this.db.transaction(() => change(new Transaction(this.read, this.clock.now())))();
   }
 
   /** Leaves no trace on disk of what has been deleted or overwritten. */
