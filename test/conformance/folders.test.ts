@@ -1,6 +1,8 @@
 import { Code } from "@connectrpc/connect";
 import { expect, onTestFinished, test } from "vitest";
 import { PathChangeKind, PathType } from "../../src/gen/barista/node/v1alpha1/folders_pb.js";
+import { findRunsc } from "../../src/runtimes/runsc/binary.js";
+import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { Barista, ErrorReason } from "../../src/sdk/index.js";
 import { eventually } from "../support/driver.js";
 import { busyboxImage } from "../support/images.js";
@@ -159,8 +161,8 @@ onEachRuntime(async ({ node, runtime }) => {
 
     const count = ["sh", "-c", "ls -l /proc/$PPID/fd | grep -c inotify"];
     const held = async () => (await node.exec(id, count, { user: "root" })).stdout.trim();
-    // Under Docker, a command does not see the agent's descriptors.
-    const seesThem = runtime !== "fake";
+    // Only the old gVisor lets a command see the agent's descriptors.
+    const seesThem = runtime === "runsc" && needsGuards((await findRunsc()).release);
     if (seesThem) await eventually(async () => (await held()) === "1");
     close();
     expect((await changes.next()).done).toBe(true);
