@@ -56,7 +56,7 @@ function refuse({ code, rawMessage }: ConnectError, request: Request, response: 
   if (type.startsWith("application/grpc")) {
     const status = { "grpc-status": code, "grpc-message": encodeURIComponent(rawMessage) };
     const headers = { "content-type": type, ...status };
-    if (!("stream" in request)) return sendText(response, 200, "", headers);
+    if (!("stream" in request)) return void sendText(response, 200, "", headers);
     // A status among the headers must end the stream. Responding to one that was reset throws.
     const { stream } = request;
     if (!stream.closed && !stream.destroyed) stream.respond(headers, { endStream: true });
