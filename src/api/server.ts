@@ -11,7 +11,7 @@ import {
 } from "@connectrpc/connect";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import type { Registry } from "prom-client";
-import { SESSION_MEMORY_MB } from "../core/http2.js";
+import { CONNECTION_WINDOW_BYTES, SESSION_MEMORY_MB, STREAM_WINDOW_BYTES } from "../core/http2.js";
 import { toConnectError } from "../core/wire-errors.js";
 import { type Access, Door } from "./access.js";
 import {
@@ -24,11 +24,10 @@ import {
 import type { Shutdown } from "./shutdown.js";
 
 const MAX_MESSAGE_BYTES = 4 << 20;
-const WINDOW_BYTES = 1 << 20;
 const FIRST_BYTES_TIMEOUT_MS = 60_000;
 const HTTP2_PREFACE = "PRI";
 const HTTP2_OPTIONS = {
-  settings: { initialWindowSize: WINDOW_BYTES },
+  settings: { initialWindowSize: STREAM_WINDOW_BYTES },
   maxSessionMemory: SESSION_MEMORY_MB,
   // Each upload ends with a ping.
   maxOutstandingPings: 65_536,
@@ -56,7 +55,7 @@ export function connectionHandler(api: Api, access: Access) {
   const http2 = createHttp2Server(HTTP2_OPTIONS, handle).on("stream", closeAfterStatus);
   http2.on("session", (session) => {
     door.watch(session);
-    session.setLocalWindowSize(16 * WINDOW_BYTES);
+    session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
     const close = () => session.close();
     shutdown.ended.addEventListener("abort", close);
     shutdown.awaitClose(

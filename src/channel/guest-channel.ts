@@ -6,13 +6,12 @@ import { createGrpcTransport } from "@connectrpc/connect-node";
 import { withDeadline } from "../core/deadline.js";
 import { BaristaError, hasErrno, messageOf } from "../core/errors.js";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
-import { SESSION_MEMORY_MB } from "../core/http2.js";
+import { CONNECTION_WINDOW_BYTES, SESSION_MEMORY_MB, STREAM_WINDOW_BYTES } from "../core/http2.js";
 import { GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 /** The guest is untrusted, so this is all that one reply can make the node hold. */
 const MAX_REPLY_BYTES = 1 << 20;
-const WINDOW_BYTES = 1 << 20;
 const CONNECT_TIMEOUT_MS = 20_000;
 /** A stream may be silent for ever, so pings are what tells a quiet guest from a stuck one. */
 const PING_GAP_MS = 5000;
@@ -92,10 +91,10 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
 function startSession(socket: Duplex): ClientHttp2Session {
   const session = connect("http://guest", {
     createConnection: () => socket,
-    settings: { initialWindowSize: WINDOW_BYTES, enablePush: false },
+    settings: { initialWindowSize: STREAM_WINDOW_BYTES, enablePush: false },
     maxSessionMemory: SESSION_MEMORY_MB,
   });
-  session.once("connect", () => session.setLocalWindowSize(16 * WINDOW_BYTES));
+  session.once("connect", () => session.setLocalWindowSize(CONNECTION_WINDOW_BYTES));
   let missed = 0;
   const pinging = setInterval(() => {
     if (session.destroyed) return;

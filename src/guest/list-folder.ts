@@ -1,13 +1,13 @@
-import { lstatSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { lstatSync, readlinkSync } from "node:fs";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import type { ListDirectoryRequest } from "../gen/barista/guest/v1alpha1/folders_pb.js";
 import type { Bootstrap } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { absolutePath, fileError, requireFolder } from "./paths.js";
+import { readDatabase } from "./users.js";
 import { below, bytesOf, unlessGone, walk } from "./walk.js";
 
 /** With the longest paths and targets, a message is still under the node's 1 MiB. */
 export const ENTRIES_PER_MESSAGE = 100;
-const MAX_DATABASE_BYTES = 16 << 20;
 
 export async function* listFolder(
   instance: Bootstrap,
@@ -49,11 +49,9 @@ export async function* listFolder(
   }
 }
 
-/** The first name for each number. A pipe in the file's place would hang the agent. */
+/** The first name for each number. */
 function namesIn(database: string): Map<number, string | undefined> {
-  const stat = unlessGone(() => statSync(database));
-  const isUsable = stat?.isFile() && stat.size <= MAX_DATABASE_BYTES;
-  const text = isUsable ? readFileSync(database, "utf8") : "";
+  const text = unlessGone(() => readDatabase(database)) ?? "";
   const lines = [...text.matchAll(/^([^#:\n]{1,255}):[^:\n]*:(\d+):/gm)];
   return new Map(lines.reverse().map(([, name, id]) => [Number(id), name]));
 }

@@ -3,13 +3,10 @@ import { once } from "node:events";
 import { createServer, type Http2Session, type IncomingHttpHeaders } from "node:http2";
 import { Code } from "@connectrpc/connect";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
-import { SESSION_MEMORY_MB } from "../core/http2.js";
+import { CONNECTION_WINDOW_BYTES, SESSION_MEMORY_MB, STREAM_WINDOW_BYTES } from "../core/http2.js";
 import { type Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { refuseCall, serveCall, statusError, type UntypedHandler } from "./grpc.js";
 import type { GuestService } from "./service.js";
-
-const STREAM_WINDOW_BYTES = 1 << 20;
-const CONNECTION_WINDOW_BYTES = 16 << 20;
 
 /** Serves gRPC over cleartext HTTP/2 to callers that have the token. Resolves once it listens. */
 export async function serve({ token, port }: Bootstrap, service: GuestService): Promise<void> {

@@ -63,7 +63,7 @@ function idOf(text = ""): number | undefined {
 }
 
 /** A pipe or a device in the file's place would hang the agent, so it counts as empty. */
-function readDatabase(path: string): string {
+export function readDatabase(path: string): string {
   const stat = statSync(path, { throwIfNoEntry: false });
   return stat?.isFile() && stat.size <= MAX_DATABASE_BYTES ? readFileSync(path, "utf8") : "";
 }
