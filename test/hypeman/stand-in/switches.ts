@@ -1,0 +1,36 @@
+/** What a test can change while the stand-in runs. Each `…Next…` switch clears itself when used. */
+export interface Switches {
+  /** The `server.version` of /capabilities. Without one that route is a 404, as on older servers. */
+  version: string | undefined;
+  /** How long each passing state lasts after a boot, a restore or a capture. The default is 30. */
+  settleMs: number;
+  /** Whether any token, or none, is accepted. */
+  withoutAuthentication: boolean;
+  /** A create or a start answers 500. The instance stays, Stopped, and keeps its volumes. */
+  failNextBoot: boolean;
+  /** A restore of either kind answers 500, and the instance stays in Standby. */
+  failNextRestore: boolean;
+  /** An instance is created and booted, and then the connection is cut. */
+  dropNextCreateReply: boolean;
+  /** An image ends as `failed` and names no cause, as on a host that lacks mkfs.erofs. */
+  failNextConversion: boolean;
+}
+
+export function defaultSwitches(): Switches {
+  return {
+    version: "0.17.0",
+    settleMs: 30,
+    withoutAuthentication: false,
+    failNextBoot: false,
+    failNextRestore: false,
+    dropNextCreateReply: false,
+    failNextConversion: false,
+  };
+}
+
+/** Reads a switch that works once. */
+export function take(switches: Switches, name: keyof Switches & `${string}Next${string}`): boolean {
+  const wasSet = switches[name];
+  switches[name] = false;
+  return wasSet;
+}
