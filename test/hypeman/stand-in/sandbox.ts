@@ -28,7 +28,8 @@ const SAVE_RETRY_WAITS_MS = [10, 30, 100, 300, 1100, 50, 200, 1100];
 const LAUNCHER = [
   ..."--pdeathsig=KILL unshare --net --mount --propagation=slave".split(" "),
   ..."--pid --kill-child --mount-proc sh -ec".split(" "),
-  `trap 'exit ${RUNSC_FAILURE}' EXIT
+  `exec 2>&1
+  trap 'exit ${RUNSC_FAILURE}' EXIT
   nsenter --net=/proc/self/fd/3 ip -batch host.ip 4</proc/self/ns/net
   ip -batch guest.ip
   mount --no-mtab --all --fstab fstab
@@ -54,6 +55,8 @@ export class Sandbox {
   readonly ended: Promise<number | null>;
   readonly #launcher: ChildProcess;
   #wasKilled = false;
+  /** What the launcher itself has printed. If anything, its exit code is not the guest's. */
+  #complaint = "";
 
   private constructor(private readonly plan: Plan) {
     const { dir, memory } = plan;
@@ -63,12 +66,13 @@ export class Sandbox {
     this.#launcher = spawn("setpriv", [...LAUNCHER, ...command, CONTAINER], {
       cwd: dir,
       env: { PATH: SEARCH_PATH },
-      stdio: ["ignore", output, output, hostNetwork],
+      stdio: ["ignore", output, "pipe", hostNetwork],
     });
     closeSync(output);
     closeSync(hostNetwork);
-    this.ended = once(this.#launcher, "exit").then(([code]) =>
-      code === RUNSC_FAILURE || this.#wasKilled ? null : code,
+    this.#launcher.stderr?.on("data", (text) => (this.#complaint += text));
+    this.ended = once(this.#launcher, "close").then(([code]) =>
+      code === RUNSC_FAILURE || this.#wasKilled || this.#complaint ? null : code,
     );
   }
 
@@ -150,7 +154,7 @@ export class Sandbox {
     });
     if (hasStarted || (await this.ended) !== null) return;
     const output = await readIfPresent(join(dir, CONSOLE_FILE));
-    throw new Error(`The sandbox did not start: ${output?.slice(-2000)}`);
+    throw new Error(`The sandbox did not start: ${this.#complaint}${output?.slice(-2000)}`);
   }
 
   #control(...command: string[]): Promise<string> {
