@@ -1,7 +1,11 @@
 import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
-import { chmod, copyFile, readFile, stat, writeFile } from "node:fs/promises";
-import { syncPath } from "../host/files.js";
+import { chmod, copyFile, mkdir, readFile, stat, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { remove, syncPath } from "../host/files.js";
+import { run } from "../host/programs.js";
+
+const PACK_TIMEOUT_MS = 600_000;
 
 /** A copy of a host program in which some built-in paths are swapped for others of equal length. */
 export interface PatchedFile {
@@ -9,8 +13,15 @@ export interface PatchedFile {
   replace: Record<string, string>;
 }
 
-/** The path of a host file to copy, the content itself, or a copy with changes. */
-export type BundleFile = string | Uint8Array | PatchedFile;
+/** Several files in one, such as a disk image. */
+export interface PackedFile {
+  files: BundleFiles;
+  /** A program and its options. The path to write and the folder to pack are added to them. */
+  packer: [string, ...string[]];
+}
+
+/** The path of a host file to copy, the content itself, a copy with changes, or a pack. */
+export type BundleFile = string | Uint8Array | PatchedFile | PackedFile;
 
 /** The files of a bundle, by relative path. */
 export type BundleFiles = Record<string, BundleFile>;
@@ -18,6 +29,10 @@ export type BundleFiles = Record<string, BundleFile>;
 /** A key that changes whenever the file's content may have. It reads no host file. */
 export async function fingerprintOf(file: BundleFile): Promise<string> {
   if (file instanceof Uint8Array) return sha256(file);
+  if (typeof file === "object" && "packer" in file) {
+    const parts = await Promise.all(Object.values(file.files).map(fingerprintOf));
+    return sha256(JSON.stringify([file.packer, Object.keys(file.files), parts]));
+  }
   const { source, replace } = typeof file === "string" ? { source: file, replace: {} } : file;
   const { dev, ino, size, mtimeNs, ctimeNs } = await stat(source, { bigint: true });
   return sha256([source, dev, ino, size, mtimeNs, ctimeNs, JSON.stringify(replace)].join("\0"));
@@ -25,9 +40,7 @@ export async function fingerprintOf(file: BundleFile): Promise<string> {
 
 /** Writes the file durably, for anyone to read and run, and returns the hash of what was written. */
 export async function writeBundleFile(file: BundleFile, path: string): Promise<string> {
-  if (typeof file === "string") await copyFile(file, path);
-  else await writeFile(path, file instanceof Uint8Array ? file : await patched(file));
-  await chmod(path, 0o555);
+  await put(file, path);
   await syncPath(path);
   const hash = createHash("sha256");
   for await (const chunk of createReadStream(path, { highWaterMark: 1 << 20 })) hash.update(chunk);
@@ -36,6 +49,29 @@ export async function writeBundleFile(file: BundleFile, path: string): Promise<s
 
 export function sha256(data: string | Uint8Array): string {
   return createHash("sha256").update(data).digest("hex");
+}
+
+/** Writes the files into a folder, for anyone to read and run. */
+export async function writeFolder(files: BundleFiles, dir: string): Promise<void> {
+  for (const [path, file] of Object.entries(files)) {
+    await mkdir(dirname(join(dir, path)), { recursive: true });
+    await put(file, join(dir, path));
+  }
+}
+
+async function put(file: BundleFile, path: string): Promise<void> {
+  if (typeof file === "string") await copyFile(file, path);
+  else if (file instanceof Uint8Array) await writeFile(path, file);
+  else if ("packer" in file) await pack(file, path);
+  else await writeFile(path, await patched(file));
+  await chmod(path, 0o555);
+}
+
+async function pack({ files, packer: [program, ...options] }: PackedFile, path: string) {
+  const folder = `${path}.files`;
+  await writeFolder(files, folder);
+  await run(program, [...options, path, folder], { timeoutMs: PACK_TIMEOUT_MS });
+  await remove(folder);
 }
 
 async function patched({ source, replace }: PatchedFile): Promise<Buffer> {

@@ -65,6 +65,15 @@ export async function guestFiles(): Promise<BundleFiles> {
   return Object.fromEntries(Object.entries(files).map(([path, file]) => [`guest/${path}`, file]));
 }
 
+/** The guest's half as a sandbox sees it, and the one file of it that the node reads. */
+export function splitGuestFiles(guest: BundleFiles): { inside: BundleFiles; command: BundleFiles } {
+  const entries = Object.entries(guest);
+  return {
+    inside: Object.fromEntries(entries.map(([path, file]) => [path.slice("guest/".length), file])),
+    command: Object.fromEntries(entries.filter(([path]) => path === `guest/${COMMAND_FILE}`)),
+  };
+}
+
 /** The command is stored in the bundle, because its flags suit that bundle's Node.js. */
 export async function guestCommand(bundlePath: string): Promise<GuestCommand> {
   return JSON.parse(await readFile(join(bundlePath, "guest", COMMAND_FILE), "utf8"));

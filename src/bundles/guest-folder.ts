@@ -1,12 +1,12 @@
 // The guest's half of a bundle as a plain folder, which can be carried to another host.
 import { existsSync } from "node:fs";
-import { mkdir, writeFile } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
 import { z } from "zod";
 import { invalid } from "../core/errors.js";
 import { namesIn, readIfPresent } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
-import { type BundleFiles, writeBundleFile } from "./bundle-file.js";
+import { type BundleFiles, writeFolder } from "./bundle-file.js";
 import { guestFiles } from "./guest-bundle.js";
 
 /** It is written last, so a folder that has it was written in full. */
@@ -20,10 +20,7 @@ const indexSchema = z.object({
 export async function writeGuestFolder(dir: string): Promise<void> {
   if ((await namesIn(dir)).length > 0) throw invalid(`${dir} is not empty. Name a new folder.`);
   const files = await guestFiles();
-  for (const [path, file] of Object.entries(files)) {
-    await mkdir(dirname(join(dir, path)), { recursive: true });
-    await writeBundleFile(file, join(dir, path));
-  }
+  await writeFolder(files, dir);
   const index: z.infer<typeof indexSchema> = { format: 1, arch: ARCH, files: Object.keys(files) };
   await writeFile(join(dir, INDEX), `${JSON.stringify(index, null, 2)}\n`);
 }

@@ -25,6 +25,8 @@ export interface GuestChannel {
   readonly client: GuestClient;
   /** Aborted once the channel is closed. */
   readonly closed: AbortSignal;
+  /** Resolves once there is a connection. A call makes one by itself. */
+  connected(): Promise<unknown>;
   /** Breaks every stream on the channel, and refuses further calls. */
   close(): void;
 }
@@ -81,6 +83,7 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
   return {
     client: createClient(GuestAgent, transport),
     closed: closing.signal,
+    connected: session,
     close() {
       closing.abort(unreachable("The channel to the guest was closed."));
       current?.then((open) => open.destroy(closing.signal.reason), forget);

@@ -5,6 +5,9 @@ export const GUEST_BUNDLE_DIR = "/.barista";
 export const GUEST_BOOT_DIR = "/.barista-boot";
 export const BOOTSTRAP_FILE = "bootstrap";
 
+/** The folders that a pause keeps and a stop does not, with their modes. */
+export const MEMORY_FOLDERS = { "/tmp": "1777", "/run": "755", "/dev/shm": "1777" };
+
 export const GUEST_PORT = 7071;
 export const TOKEN_HEADER = "barista-instance-token";
 

@@ -1,5 +1,6 @@
 import { constants } from "node:os";
 import { dirname, join } from "node:path";
+import { promisify } from "node:util";
 import type * as Koffi from "koffi";
 
 // The addon is loaded without its package, whose wrapper would slow every restore.
@@ -48,6 +49,12 @@ export const libc = {
   prctl: settingErrno<[number, number, 0, 0, 0]>("int prctl(int, long, long, long, long)"),
   syscall: settingErrno<[number, number, number, number]>("long syscall(long, long, long, long)"),
   syscallWithList: settingErrno<[number, number, Bytes]>("long syscall(long, long, void *)"),
+
+  mount: settingErrno<[string, string, string, number, string]>(
+    "int mount(const char *, const char *, const char *, unsigned long, const char *)",
+  ),
+  /** It runs on another thread, so that the agent answers while the disk is slow. */
+  sync: (): Promise<void> => promisify(library.func("void sync()").async)(),
 
   inotifyInit: settingErrno<[number]>("int inotify_init1(int)"),
   inotifyAdd: settingErrno<[number, Bytes, number]>(

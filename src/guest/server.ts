@@ -1,19 +1,29 @@
 import { timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
-import { createServer, type Http2Session, type IncomingHttpHeaders } from "node:http2";
+import {
+  createSecureServer,
+  createServer,
+  type Http2Server,
+  type Http2Session,
+  type IncomingHttpHeaders,
+} from "node:http2";
 import { Code } from "@connectrpc/connect";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
 import { CONNECTION_WINDOW_BYTES, SESSION_MEMORY_MB, STREAM_WINDOW_BYTES } from "../core/http2.js";
+import { mutualTls } from "../core/mutual-tls.js";
 import { type Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { refuseCall, serveCall, statusError, type UntypedHandler } from "./grpc.js";
 import type { GuestService } from "./service.js";
 
-/** Serves gRPC over cleartext HTTP/2 to callers that have the token. Resolves once it listens. */
-export async function serve({ token, port }: Bootstrap, service: GuestService): Promise<void> {
-  const server = createServer({
+/** Serves gRPC to callers that have the token. Resolves once it listens. */
+export async function serve({ token, port, tls }: Bootstrap, service: GuestService): Promise<void> {
+  const options = {
     settings: { initialWindowSize: STREAM_WINDOW_BYTES },
     maxSessionMemory: SESSION_MEMORY_MB,
-  });
+  };
+  const server: Http2Server = tls
+    ? createSecureServer({ ...options, ...mutualTls(tls), requestCert: true })
+    : createServer(options);
   server.on("stream", (stream, headers) => {
     // A broken stream is an everyday event, and its call learns of it from "close".
     stream.on("error", () => {});

@@ -5,6 +5,8 @@ import { folderCalls } from "./folders.js";
 import type { Handler } from "./grpc.js";
 import { Hooks } from "./hooks.js";
 import type { HostedProcess } from "./hosted-process.js";
+import { readLimits } from "./kernel.js";
+import { libc } from "./libc.js";
 import { ProcessTable } from "./process-table.js";
 import { readFile, statPath } from "./read-file.js";
 import { Readiness } from "./readiness.js";
@@ -45,5 +47,7 @@ export function guestService(instance: Bootstrap, workload: HostedProcess): Gues
     ...folderCalls(instance),
     runHook: (request) => hooks.run(request),
     runRestoreDuties: (request) => runRestoreDuties(request, instance.hostEntropyAndClock),
+    syncDisk: () => libc.sync().then(() => ({})),
+    readLimits,
   };
 }

@@ -31,3 +31,9 @@ export async function copySparse(from: string, to: string, signal: AbortSignal):
   const args = ["--sparse=auto", "--reflink=auto", "--", from, to];
   await run("cp", args, { signal, timeoutMs: COPY_TIMEOUT_MS });
 }
+
+/** Copies a file, and makes a hole of every block that holds only zeros. */
+export async function copyWithoutZeros(from: string, to: string, signal: AbortSignal) {
+  const args = ["--sparse=always", "--reflink=auto", "--", from, to];
+  await run("cp", args, { signal, timeoutMs: COPY_TIMEOUT_MS });
+}

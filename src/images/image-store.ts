@@ -1,8 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { mkdir, mkdtemp, rename, writeFile } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { link, mkdir, mkdtemp, rename, writeFile } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
 import { BaristaError, hasErrno, invalid } from "../core/errors.js";
 import { type ImageSource, isDigest, parseImageSource } from "../core/image-source.js";
+import { required } from "../core/required.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import {
   namesIn,
@@ -13,6 +15,7 @@ import {
   unlessMissing,
 } from "../host/files.js";
 import { run } from "../host/programs.js";
+import { sizeOf } from "../host/space.js";
 import { type FetchContext, fetchImage, resolveDigest } from "./fetch-image.js";
 import type { ImageConfig } from "./image-config.js";
 import { explainPullFailure, wrongDigest } from "./pull-errors.js";
@@ -20,6 +23,7 @@ import { SharedWork, type Watcher } from "./shared-work.js";
 
 const FORMAT_VERSION = 1;
 const METADATA_FILE = "image.json";
+const PACKED_DIR = "packed";
 const UNFINISHED_PREFIX = "unfinished-";
 const DISK_TIMEOUT_MS = 600_000;
 
@@ -39,6 +43,8 @@ export interface PullOptions extends Watcher {
   digest?: string;
 }
 
+export type Packer = (rootfs: string, path: string, signal: AbortSignal) => Promise<unknown>;
+
 interface Metadata extends Pick<StoredImage, "sizeBytes" | "config"> {
   formatVersion: number;
 }
@@ -48,6 +54,7 @@ export class ImageStore {
   readonly #dir: string;
   readonly #stallMs: number;
   readonly #pulls = new SharedWork<StoredImage>();
+  readonly #packs = new SharedWork<string>();
   /** The digests that are being taken away just now. */
   readonly #leaving = new Map<string, Promise<unknown>>();
 
@@ -96,11 +103,46 @@ export class ImageStore {
     return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config };
   }
 
+  /**
+   * Gives the path of the image in another form, which `pack` writes the first time. That file never
+   * changes, since a guest's saved memory knows where things lie in it.
+   */
+  async packed(digest: string, name: string, signal: AbortSignal, pack: Packer): Promise<string> {
+    const image = required(await this.get(digest), "the instance's image");
+    const path = this.packedPath(digest, name);
+    return this.#packs.join(path, { signal, onProgress() {} }, async (all) => {
+      if (existsSync(path)) return path;
+      await this.#inWorkDir(all, async ({ workDir }) => {
+        const draft = join(workDir, name);
+        await pack(image.rootfs, draft, all.signal);
+        await Promise.all([syncPath(draft), mkdir(dirname(path), { recursive: true })]);
+        // Unlike a rename, this cannot replace what an aborted twin put there in its last moment.
+        await link(draft, path).catch(
+          (error) => hasErrno(error, "EEXIST") || Promise.reject(error),
+        );
+        await Promise.all([syncPath(dirname(path)), syncPath(this.#folderOf(digest))]);
+      });
+      return path;
+    });
+  }
+
+  packedPath(digest: string, name: string): string {
+    return join(this.#folderOf(digest), PACKED_DIR, name);
+  }
+
   /** An image that cannot be read is listed with no size, so that it can still be removed. */
   async list(): Promise<ListedImage[]> {
     const digests = (await namesIn(this.#dir)).sort().map((name) => name.replace("-", ":"));
     const images = await Promise.all(
-      digests.map((digest) => this.get(digest).catch(() => ({ digest, sizeBytes: 0 }))),
+      digests.map(async (digest) => {
+        const image = await this.get(digest).catch(() => ({ digest, sizeBytes: 0 }));
+        const packed = await sizeOf(join(this.#folderOf(digest), PACKED_DIR)).catch(
+          () => undefined,
+        );
+        return (
+          image && { ...image, sizeBytes: image.sizeBytes + Number(packed?.allocatedBytes ?? 0) }
+        );
+      }),
     );
     return images.filter((image) => image !== undefined);
   }

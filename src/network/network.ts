@@ -10,8 +10,8 @@ import { IptablesPass } from "./iptables.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
 
 // Each link has two ends and nothing else on it, so all links can use the same pair.
-const HOST_MAC = "02:ba:00:00:00:01";
-const GUEST_MAC = "02:ba:00:00:00:02";
+export const HOST_MAC = "02:ba:00:00:00:01";
+export const GUEST_MAC = "02:ba:00:00:00:02";
 
 /** Scripts for `ip -batch` that join a sandbox's network namespace to the host's. */
 export interface LinkPlan {
@@ -126,16 +126,8 @@ export class Network {
     const link = this.linkName(address);
     const { gateway } = this.subnet;
     const peer = `peer name eth0 address ${GUEST_MAC} netns /proc/self/fd/4`;
-    const group = this.isOnline(address) ? 0 : OFFLINE_GROUP;
-    // Fixed neighbours spare the first packet after a resume an ARP exchange.
     return {
-      host: lines([
-        `link add ${link} group ${group} address ${HOST_MAC} type veth ${peer}`,
-        `link set ${link} addrgenmode none`,
-        `link set ${link} up`,
-        `route replace ${address} dev ${link} src ${gateway}`,
-        `neighbour replace ${address} lladdr ${GUEST_MAC} dev ${link}`,
-      ]),
+      host: lines([`link add ${link} type veth ${peer}`, ...this.#hostEnd(address)]),
       guest: lines([
         "link set lo up",
         "link set eth0 addrgenmode none",
@@ -146,6 +138,12 @@ export class Network {
         `neighbour replace ${gateway} lladdr ${HOST_MAC} dev eth0`,
       ]),
     };
+  }
+
+  /** Makes the host's end of a link out of the tap device that has the link's name. */
+  async connectTap(address: string): Promise<void> {
+    await ip(this.#hostEnd(address));
+    await this.finishLink(address);
   }
 
   /** Lets the firewall redirect a link's packets to the host's loopback. */
@@ -175,6 +173,18 @@ export class Network {
         `${this.subnet.gateway} ${HOST_NAME}`,
       ]),
     };
+  }
+
+  #hostEnd(address: string): string[] {
+    const link = this.linkName(address);
+    const group = this.isOnline(address) ? 0 : OFFLINE_GROUP;
+    return [
+      `link set ${link} group ${group} address ${HOST_MAC} addrgenmode none`,
+      `link set ${link} up`,
+      `route replace ${address} dev ${link} src ${this.subnet.gateway}`,
+      // Fixed neighbours spare the first packet after a resume an ARP exchange.
+      `neighbour replace ${address} lladdr ${GUEST_MAC} dev ${link}`,
+    ];
   }
 
   #nodeAddresses(): string[] {

@@ -67,6 +67,7 @@ export async function assemble(
   const nodeId = await journal.settled("node_id", newId);
   let network: Network | undefined;
   async function openNetwork(): Promise<Network> {
+    if (network) return network;
     const resolvers = resolversOf(options, log);
     const subnet = await subnetOf(nodeId, journal, options);
     const opened = new Network(nodeId, subnet, resolvers, (address) => isOnline(journal, address));

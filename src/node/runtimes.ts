@@ -13,6 +13,8 @@ import type { Journal } from "../journal/journal.js";
 import type { Network } from "../network/network.js";
 import { checkEngine } from "../runtimes/fake/engine-facts.js";
 import { FakeRuntime } from "../runtimes/fake/fake-runtime.js";
+import { findInstallation } from "../runtimes/microvm/installation.js";
+import { MicrovmRuntime } from "../runtimes/microvm/microvm-runtime.js";
 import { findRunsc } from "../runtimes/runsc/binary.js";
 import { RunscRuntime } from "../runtimes/runsc/runsc-runtime.js";
 import type { Runtime } from "../runtimes/runtime.js";
@@ -23,6 +25,8 @@ export interface RuntimeOptions {
   runtime?: string[];
   /** The runsc that cold boots take. The default is the one that `barista setup` installed. */
   runsc?: string;
+  /** Whether microVMs may use KVM. The default is to try it. */
+  kvm?: boolean;
   /** A folder that `barista bundle` wrote. The default is to make the bundle from this host. */
   guestBundle?: string;
 }
@@ -53,6 +57,16 @@ const OPENERS: Record<string, Opener> = {
       ...shared,
       binary,
       instancesDir,
+      network: await shared.openNetwork(),
+    });
+  },
+
+  async microvm({ kvm = true }, shared) {
+    return MicrovmRuntime.open({
+      ...shared,
+      kvm,
+      installation: await findInstallation(),
+      instancesDir: shared.dataDir.file("instances"),
       network: await shared.openNetwork(),
     });
   },

@@ -1,5 +1,6 @@
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
-import { invalid } from "../core/errors.js";
+import { BaristaError, invalid } from "../core/errors.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
 
@@ -7,16 +8,27 @@ const AGENT_TIMEOUT_MS = 60_000;
 
 /** Chooses the current bundle for the boot that the next step makes. */
 export function pinBundle(run: Run): void {
+  checkIsolation(run);
   const { bundleRef } = run.runtime;
   run.store((tx) => {
     tx.edit(run.instanceId).bundleRef = bundleRef;
   });
 }
 
+/** A host can lose its KVM between two boots of an instance. */
+export function checkIsolation({ record, runtime }: Run): void {
+  if (!record.requiresHardwareIsolation || runtime.capabilities.hardwareIsolation) return;
+  throw new BaristaError(
+    ErrorReason.CAPABILITY_MISSING,
+    `The instance requires hardware isolation, which the ${runtime.name} runtime no longer has. "barista node info" says why.`,
+  );
+}
+
 /** Boots the instance's disk, and waits until the workload has started. */
 export async function coldBoot(run: Run): Promise<void> {
   const { record, runtime, services, signal } = run;
-  await runtime.boot(sandboxOf(record), signal);
+  const shortfall = await runtime.boot(sandboxOf(record), signal);
+  if (shortfall) run.degrade(shortfall);
 
   const { startError } = await services.sandboxes
     .channelTo(record)

@@ -5,6 +5,7 @@ import {
   SnapshotKind,
   type SnapshotOrigin,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { thaw } from "./guest-kernel.js";
 import { type Cause, runPostRestoreHook } from "./hooks.js";
 import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
@@ -59,8 +60,7 @@ export async function copyAtRest(run: Run, origin: SnapshotOrigin): Promise<Snap
 
 /** Lets a workload go on that a capture may have left frozen or quiesced. */
 export async function letGoOn(run: Run, cause: Cause): Promise<void> {
-  await run.runtime.snapshots?.thaw(sandboxOf(run.record));
-  run.services.sandboxes.closeChannel(run.instanceId);
+  await thaw(run);
   await runPostRestoreHook(run, cause);
 }
 

@@ -1,17 +1,12 @@
-import { randomBytes } from "node:crypto";
-import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { BaristaError } from "../core/errors.js";
 import { templateHash } from "../core/snapshot-keys.js";
 import { ErrorReason, EventType, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../journal/records.js";
+import { runRestoreDuties } from "./guest-kernel.js";
 import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
 import type { Services } from "./services.js";
 import { hasMemory, pauseSnapshotOf } from "./snapshot-records.js";
-
-const DUTIES_TIMEOUT_MS = 30_000;
-const ENTROPY_BYTES = 32;
 
 /** The reasons that say that memory will never restore, as opposed to not just now. */
 const REFUSALS = [
@@ -63,7 +58,8 @@ export async function restoreMemory(run: Run): Promise<BaristaError | undefined>
       snapshots.folder(id, "memory"),
       run.signal,
     );
-    await runRestoreDuties(run);
+    const report = await runRestoreDuties(run);
+    if (report) run.emit(EventType.RESTORED, report);
     return undefined;
   } catch (caught) {
     run.signal.throwIfAborted();
@@ -85,28 +81,4 @@ async function diagnose(run: Run, error: BaristaError): Promise<BaristaError> {
   if (damage?.reason === ErrorReason.SNAPSHOT_INVALIDATED) return damage;
   const advice = `The memory is kept, so try again. To do without it, run "barista snapshot delete ${id}" first.`;
   throw new BaristaError(error.reason, `${error.message} ${advice}`, { cause: error });
-}
-
-/** Has the guest reseed and step its clock. Its reply also proves that the network is back. */
-async function runRestoreDuties(run: Run): Promise<void> {
-  const request = {
-    entropy: randomBytes(ENTROPY_BYTES),
-    hostTime: timestampFromMs(run.services.clock.now()),
-  };
-  try {
-    const options = { signal: run.signal, timeoutMs: DUTIES_TIMEOUT_MS };
-    const done = await run.guest.runRestoreDuties(request, options);
-    if (done.degraded) run.degrade(quoteGuest(done.degraded));
-    const figures = [
-      `entropy_bytes_mixed=${done.entropyBytesMixed}`,
-      `entropy_credited=${done.entropyCredited}`,
-      `clock_drift_ms=${done.clockDriftMs}`,
-      `clock_stepped=${done.clockStepped}`,
-    ];
-    run.emit(EventType.RESTORED, figures.join(" "));
-  } catch (error) {
-    const failure = guestUnreachable(error);
-    if (!(await run.runtime.isAlive(run.instanceId))) throw failure;
-    run.degrade(`the restore duties may not have run: ${failure.message}`);
-  }
 }

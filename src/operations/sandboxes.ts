@@ -52,9 +52,11 @@ export class Sandboxes {
 
 export function sandboxOf(record: InstanceRecord): Sandbox {
   const { spec, resources } = record.instance;
+  const { image, digest } = required(spec.template?.oci, "an instance's image");
   return {
     instanceId: spec.instanceId,
-    imageDigest: required(spec.template?.oci, "an instance's image").digest,
+    imageName: image,
+    imageDigest: digest,
     resources,
     address: record.address,
     bundleRef: record.bundleRef,

@@ -1,4 +1,5 @@
 import { guestUnreachable } from "../channel/guest-errors.js";
+import { syncGuestDisk } from "./guest-kernel.js";
 import type { Run } from "./run.js";
 import type { Step } from "./verb.js";
 
@@ -31,7 +32,9 @@ export async function collectLogs(run: Run): Promise<void> {
 export const release: Step = {
   name: "release",
   async run(run) {
-    if (await run.runtime.isAlive(run.instanceId)) await collectLogs(run);
+    if (await run.runtime.isAlive(run.instanceId)) {
+      await Promise.all([collectLogs(run), syncGuestDisk(run)]);
+    }
     await run.services.sandboxes.release(run.record);
   },
 };

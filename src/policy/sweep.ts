@@ -22,6 +22,7 @@ export async function sweep(context: Context): Promise<void> {
     for (const holding of (await attempt(runtime.list(), runtime.name)) ?? []) {
       await attempt(sweepHolding(context, runtime, holding), holding.instanceId);
     }
+    if (runtime.tidy) await attempt(runtime.tidy(), runtime.name);
   }
   for (const snapshotId of (await attempt(snapshots.list(), "snapshots")) ?? []) {
     await attempt(sweepSnapshot(context, snapshotId), snapshotId);

@@ -10,6 +10,8 @@ import type { Limit } from "./limits.js";
 /** All that a runtime is told about an instance. */
 export interface Sandbox {
   instanceId: string;
+  /** Where the image came from. Only the digest says what it is. */
+  imageName: string;
   imageDigest: string;
   resources: Resources;
   /** The guest's address on the node's network. */
@@ -34,6 +36,11 @@ export interface Sandbox {
 export interface Runtime {
   readonly name: string;
   readonly capabilities: RuntimeCapabilities;
+  /**
+   * Whether the guest has a kernel of its own. The node then has it write its cache to the disk
+   * before a `save` or a `release`, sets its clock after a `thaw`, and asks it about its limits.
+   */
+  readonly hasOwnKernel?: boolean;
   /** The bundle that a cold boot takes. */
   readonly bundleRef: string;
   /** Present exactly if the runtime claims `memorySnapshot`. */
@@ -45,8 +52,11 @@ export interface Runtime {
   /** Makes the instance's empty disk, unless it has one. It throws if one that was booted is gone. */
   create(sandbox: Sandbox, signal: AbortSignal): Promise<void>;
 
-  /** Starts the guest agent on the instance's disk, unless a sandbox is already running. */
-  boot(sandbox: Sandbox, signal: AbortSignal): Promise<void>;
+  /**
+   * Starts the guest agent on the instance's disk, unless a sandbox is already running. It returns
+   * how the boot falls short of that, if it does.
+   */
+  boot(sandbox: Sandbox, signal: AbortSignal): Promise<string | undefined>;
 
   /** Whether the instance has a live sandbox, frozen or not. It throws if it cannot tell. */
   isAlive(instanceId: string): Promise<boolean>;
@@ -71,6 +81,9 @@ export interface Runtime {
    */
   limitsReached?(sandbox: Sandbox): Promise<Limit[]>;
 
+  /** Removes what the substrate keeps for snapshots whose folders are gone, and other leftovers. */
+  tidy?(): Promise<void>;
+
   /** The node is stopping. Sandboxes run on; what only they need goes if there are none. */
   close(hasSandboxes: boolean): Promise<void>;
 }
@@ -88,6 +101,12 @@ export interface Holding {
  * The folders belong to the node, which syncs, checks, copies and removes them.
  */
 export interface RuntimeSnapshots {
+  /**
+   * The file in the folder that is the sandbox's very memory after a `save`. A pause does not read
+   * it, and so takes no longer for a large one.
+   */
+  readonly fileInPlace?: string;
+
   /** Whether memory that was saved under this bundle can still be restored. */
   hasBundle(bundleRef: string): boolean;
 
@@ -97,14 +116,17 @@ export interface RuntimeSnapshots {
    */
   save(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void>;
 
+  /** Gives the folder a copy of `fileInPlace` for its own, so that the sandbox may be thawed. */
+  detach?(folder: string, signal: AbortSignal): Promise<void>;
+
   /** Lets a sandbox go on, if it is frozen. */
   thaw(sandbox: Sandbox): Promise<void>;
 
   /**
    * Runs the memory in the folder on the instance's disk, and so uses it up: USED_MARK in the
    * folder is durable before the guest's first instruction, and absent after a failure that came
-   * before it. A second call adopts the sandbox of the first, or throws SNAPSHOT_INVALIDATED. The
-   * files may be shared with other snapshots, and are not written to.
+   * before it. A second call adopts the sandbox of the first, or throws SNAPSHOT_INVALIDATED. A
+   * file that is shared with another snapshot is not written to.
    */
   restore(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void>;
 

@@ -1,10 +1,14 @@
 import { mkdtemp, readFile } from "node:fs/promises";
 import { release, tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
+import { BundleStore } from "../bundles/index.js";
 import { messageOf } from "../core/errors.js";
 import { readIfPresent, remove } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { findProgram, missingProgram, run } from "../host/programs.js";
+import { Places } from "../runtimes/local/places.js";
+import { chooseAccelerator } from "../runtimes/microvm/accelerator.js";
+import { findInstallation } from "../runtimes/microvm/installation.js";
 import { findRunsc } from "../runtimes/runsc/binary.js";
 import { describeRunsc } from "./install-runsc.js";
 import { REQUIREMENTS, type Requirement } from "./requirements.js";
@@ -38,6 +42,7 @@ export async function checkHost(): Promise<HostCheck[]> {
     cgroups,
     // Without root these would fail for that reason alone.
     ...(isRoot && { overlayfs, "loop devices": loopDevices, "network namespaces": networking }),
+    ...(isRoot && { microvm }),
     Docker: () => `optional, for the fake runtime: ${findProgram("docker") ?? "not installed"}`,
   };
 
@@ -101,6 +106,24 @@ async function networking(): Promise<string> {
     advise("veth nft_chain_nat nft_masq"),
   );
   return "veth and nftables NAT work";
+}
+
+/** Neither its absence nor emulation is a failure, since runsc needs none of it. */
+async function microvm(): Promise<string> {
+  const installation = await findInstallation().catch(messageOf);
+  if (typeof installation === "string") return `optional: ${installation}`;
+  // Unlike /tmp, this may hold programs on most hosts.
+  const dir = await mkdtemp("/var/tmp/barista-doctor-");
+  try {
+    const ground = {
+      installation,
+      bundles: new BundleStore(dir),
+      places: new Places(basename(dir), dir),
+    };
+    return `${installation.description}, ${(await chooseAccelerator(ground)).description}`;
+  } finally {
+    await remove(dir);
+  }
 }
 
 function advise(modules: string): (error: unknown) => never {

@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { findProgram } from "../host/programs.js";
+import { QEMU } from "../runtimes/microvm/installation.js";
 
 /** Something that a host must have. */
 export interface Requirement {
@@ -37,4 +38,11 @@ export const REQUIREMENTS: Requirement[] = [
     debianPackage: "ca-certificates",
     find: () => CERTIFICATE_BUNDLES.find((path) => existsSync(path)),
   },
+];
+
+/** What the microvm runtime needs besides, and its guest kernel's installer. */
+export const MICROVM_REQUIREMENTS: Requirement[] = [
+  program(QEMU, "qemu-system-x86"),
+  program("mkfs.erofs", "erofs-utils"),
+  program("xz", "xz-utils"),
 ];

@@ -20,11 +20,18 @@ export const MANIFEST = "manifest.json";
 export type Depth = "quick" | "thorough";
 
 /** Makes the folder's files durable, and then a manifest that vouches for them. */
-export async function writeManifest(folder: string, snapshot: Snapshot, withChecksums: boolean) {
+export async function writeManifest(
+  folder: string,
+  snapshot: Snapshot,
+  needsChecksum: (name: string) => boolean,
+) {
   const describing = (await namesIn(folder)).map(async (name) => {
     const path = join(folder, name);
     // The checksum is read from the page cache while the disk writes, so it adds little time.
-    const [sum] = await Promise.all([withChecksums ? checksum(path) : undefined, syncPath(path)]);
+    const [sum] = await Promise.all([
+      needsChecksum(name) ? checksum(path) : undefined,
+      syncPath(path),
+    ]);
     const { size, mtimeNs } = await stat(path, { bigint: true });
     return create(SnapshotFileSchema, { name, sizeBytes: size, crc32: sum, modifiedNs: mtimeNs });
   });

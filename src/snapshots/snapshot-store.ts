@@ -9,6 +9,23 @@ import { type Depth, findDamage, writeManifest } from "./manifest.js";
 /** A file of this name beside a snapshot's memory says that it has run, and the disk moved on. */
 export const USED_MARK = "used";
 
+/** Says durably that the memory in the folder is about to run. A failure leaves no mark. */
+export async function markUsed(folder: string): Promise<void> {
+  const mark = join(folder, USED_MARK);
+  try {
+    await writeFile(mark, "");
+    await Promise.all([syncPath(mark), syncPath(folder)]);
+  } catch (error) {
+    await remove(mark);
+    throw error;
+  }
+}
+
+export function alreadyRun(): BaristaError {
+  const message = "The memory has already run once, and that sandbox is gone.";
+  return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+}
+
 /** Says that a thorough check found damage, so that a quick one looks closely too. */
 const DAMAGE_NOTE = "damaged";
 
@@ -34,13 +51,14 @@ export class SnapshotStore {
     return folder;
   }
 
-  /** Makes the part durable. A disk gets no checksum, since most of it is holes. */
-  async seal(snapshot: Snapshot, part: Part): Promise<void> {
-    await writeManifest(this.folder(snapshot.snapshotId, part), snapshot, part === "memory");
+  /** Makes the part durable. A disk gets no checksum, since most of it is holes, nor does `unread`. */
+  async seal(snapshot: Snapshot, part: Part, unread?: string): Promise<void> {
+    const needsChecksum = (name: string) => part === "memory" && name !== unread;
+    await writeManifest(this.folder(snapshot.snapshotId, part), snapshot, needsChecksum);
     await this.#syncNames(snapshot.snapshotId);
   }
 
-  /** Gives another snapshot a durable copy of a sealed part. Memory is never written to, so it is shared. */
+  /** Gives another snapshot a durable copy of a sealed part. Shared memory is never written to. */
   async copy(fromId: string, toId: string, part: Part, signal: AbortSignal): Promise<void> {
     const [from, to] = [this.folder(fromId, part), await this.begin(toId, part)];
     for (const name of await namesIn(from)) {

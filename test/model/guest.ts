@@ -86,6 +86,7 @@ export function simulatedChannel(world: World, witness: Witness, instanceId: str
   return {
     client: client as GuestClient,
     closed: closing.signal,
+    async connected() {},
     close() {
       closing.abort("closed");
       world.wake();

@@ -17,9 +17,10 @@ export function addHostVerbs(program: Command, context: Context): void {
     .command("setup")
     .description("install the programs that a node needs")
     .option("--from-distribution", "ask only apt, and not gVisor's own download site")
-    .action(async ({ fromDistribution = false }: { fromDistribution?: boolean }) => {
+    .option("--microvm", "also install QEMU and a guest kernel, for the microvm runtime")
+    .action(async ({ fromDistribution = false, microvm = false }: Record<string, boolean>) => {
       const { setup } = await import("../../setup/setup.js");
-      await setup({ fromDistribution, say });
+      await setup({ fromDistribution, microvm, say });
     });
 
   program
@@ -70,11 +71,12 @@ export function addHostVerbs(program: Command, context: Context): void {
     .option("--allow-anonymous", "ask no token of callers on loopback", false)
     .option(
       "--runtime <name>",
-      "offer only runsc or fake; may be repeated, the default first (default: each that works)",
+      "offer only runsc, microvm, hypeman or fake; may be repeated, the default first (default: each that works)",
       each(String),
     )
     .option("--guest-bundle <dir>", 'what "barista bundle" wrote (default: made from this host)')
     .option("--runsc <path>", "the runsc program (default: $BARISTA_RUNSC, or the installed one)")
+    .option("--no-kvm", "emulate microVMs, without trying KVM")
     .option("--subnet <cidr>", "the range from which instances get their addresses")
     .option("--dns <address>", "a name server for instances; may be repeated", each(String))
     .option(

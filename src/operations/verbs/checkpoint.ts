@@ -17,9 +17,9 @@ import {
   copyDiskTo,
   saveMemory,
 } from "../capture.js";
+import { syncGuestDisk, thaw } from "../guest-kernel.js";
 import { hasHook, quiesce, runPostRestoreHook, wasRunning } from "../hooks.js";
 import type { Run } from "../run.js";
-import { sandboxOf } from "../sandboxes.js";
 import {
   describeSnapshot,
   hasMemory,
@@ -105,10 +105,13 @@ function admit(admission: Admission, idOrName: string, live: boolean): void {
 /** The workload stands still for this step alone. What it writes is synced afterwards. */
 async function capture(run: Run): Promise<void> {
   await checkRoomForCopy(run);
+  await syncGuestDisk(run);
   const frozenAt = performance.now();
   await saveMemory(run);
+  const folder = run.services.snapshots.folder(run.notes.snapshotId, "memory");
+  await run.runtimeSnapshots.detach?.(folder, run.signal);
   await copyDiskTo(run, run.notes.snapshotId);
-  await run.runtimeSnapshots.thaw(sandboxOf(run.record));
+  await thaw(run);
   run.operation.frozenMs = performance.now() - frozenAt;
 }
 

@@ -45,6 +45,7 @@ export const create = defineVerb({
         runtime: runtime.name,
         createdAt: timestampFromMs(tx.nowMs),
       },
+      requiresHardwareIsolation: request.requireHardwareIsolation,
       address: runtime.capabilities.nodeNetwork
         ? network?.subnet.allocate((address) => tx.read.addressIsTaken(address))
         : "",

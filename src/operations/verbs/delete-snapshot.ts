@@ -28,6 +28,7 @@ export const deleteSnapshot = defineVerb({
     const { snapshotId } = run.notes;
     const record = tx.edit(run.instanceId);
     tx.deleteSnapshot(snapshotId);
+    run.afterwards.push(async () => run.runtime.tidy?.());
     if (record.pauseSnapshotId === snapshotId) record.pauseSnapshotId = "";
     const wasLast = tx.read.snapshots(run.instanceId).length === 1;
     if (wasLast && record.instance.state === InstanceState.DESTROYED) forgetSecrets(run, tx);

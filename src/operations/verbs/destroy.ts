@@ -72,6 +72,7 @@ export const destroy = defineVerb({
   finish(run, tx) {
     const keepsAny = run.request.keepSnapshots && tx.read.newestSnapshotId(run.instanceId) !== "";
     if (!keepsAny) forgetSecrets(run, tx);
+    run.afterwards.push(async () => run.runtime.tidy?.());
     const record = tx.edit(run.instanceId);
     record.pauseSnapshotId = "";
     if (record.instance.state !== InstanceState.DESTROYED) {

@@ -9,6 +9,7 @@ import {
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { abandonCapture, saveMemory } from "../capture.js";
+import { syncGuestDisk } from "../guest-kernel.js";
 import { quiesce } from "../hooks.js";
 import type { Run } from "../run.js";
 import { collectLogs, endWorkload, release as releaseUnsaved } from "../shutdown.js";
@@ -58,9 +59,13 @@ async function save(run: Run<PauseInstanceRequest>): Promise<void> {
   const snapshot = describeSnapshot(run, kind, SnapshotOrigin.PAUSE);
   if (keepsMemory(run)) {
     // A reserve that cannot be adjusted is reported elsewhere, and the save may well fit without it.
-    await Promise.all([capacity.adjustReserve().catch(() => {}), collectLogs(run)]);
+    await Promise.all([
+      capacity.adjustReserve().catch(() => {}),
+      collectLogs(run),
+      syncGuestDisk(run),
+    ]);
     await saveMemory(run);
-    await snapshots.seal(snapshot, "memory");
+    await snapshots.seal(snapshot, "memory", run.runtimeSnapshots.fileInPlace);
   } else if (run.request.keepMemory !== false) {
     run.degrade(`the ${run.runtime.name} runtime cannot keep memory, so only the disk was kept`);
   }

@@ -10,7 +10,7 @@ import {
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Queries } from "../../journal/queries.js";
-import { coldBoot, pinBundle } from "../boot.js";
+import { checkIsolation, coldBoot, pinBundle } from "../boot.js";
 import { sealDiskInto } from "../capture.js";
 import { hasHook, runPostRestoreHook } from "../hooks.js";
 import { checkKeys, restoreMemory } from "../restore.js";
@@ -108,6 +108,7 @@ async function restore(run: Run<ResumeInstanceRequest>): Promise<void> {
   const refusal = await restoreMemory(run);
   if (!refusal) return;
   if (run.request.requireMemory) throw refused(refusal);
+  checkIsolation(run);
 
   await run.services.sandboxes.release(run.record);
   const kept = await setMemoryAside(run);

@@ -77,8 +77,8 @@ export class FakeRuntime implements Runtime {
     }, signal);
   }
 
-  boot(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
-    return settled(async () => {
+  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<undefined> {
+    await settled(async () => {
       const [container, ...replaced] = await this.#inventory.containersOf(sandbox.instanceId);
       if (!container) throw diskIsGone();
       if (container.isRunning) return;

@@ -1,5 +1,5 @@
-import { GUEST_BOOT_DIR, GUEST_BUNDLE_DIR } from "../../core/guest-layout.js";
-import type { RunDir } from "./run-dir.js";
+import { GUEST_BOOT_DIR, GUEST_BUNDLE_DIR, MEMORY_FOLDERS } from "../../core/guest-layout.js";
+import type { RunDir } from "../local/run-dir.js";
 
 /** Each sandbox has a state folder to itself, so one name serves them all, and every restore. */
 export const CONTAINER_ID = "instance";
@@ -91,9 +91,7 @@ export function containerConfig(dir: RunDir, options: ContainerOptions): object 
     mounts: [
       { destination: "/proc", type: "proc", source: "proc" },
       // Deleted files that are still open are common here, and every gVisor can save them in memory.
-      memoryFolder("/tmp", "1777"),
-      memoryFolder("/run", "755"),
-      memoryFolder("/dev/shm", "1777"),
+      ...Object.entries(MEMORY_FOLDERS).map(([path, mode]) => memoryFolder(path, mode)),
       readOnly(GUEST_BUNDLE_DIR, "bundle/guest"),
       readOnly(GUEST_BOOT_DIR, "boot"),
     ],

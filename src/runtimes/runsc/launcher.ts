@@ -6,9 +6,9 @@ import type { Cgroup } from "../../host/cgroup.js";
 import { readIfPresent } from "../../host/files.js";
 import { isRunning, kill, pollUntil } from "../../host/processes.js";
 import { SEARCH_PATH } from "../../host/programs.js";
+import type { RunDir } from "../local/run-dir.js";
 import { CONTAINER_ID, runscFlags } from "./config.js";
 import { someCpus, unpin } from "./cpus.js";
-import type { RunDir } from "./run-dir.js";
 
 const LAUNCH_TIMEOUT_MS = 10 * 60_000;
 const KILL_TIMEOUT_MS = 60_000;

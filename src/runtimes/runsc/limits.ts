@@ -1,8 +1,8 @@
 import type { Limits } from "../../host/cgroup.js";
 import { isAtProcessLimit, type Limit, processLimit, reached } from "../limits.js";
+import type { Places } from "../local/places.js";
 import type { Sandbox } from "../runtime.js";
 import { isDiskFull } from "./disk.js";
-import type { Places } from "./places.js";
 
 /** Room for gVisor and the guest agent, on top of the memory that the workload was promised. */
 const OVERHEAD_MIB = 128n;

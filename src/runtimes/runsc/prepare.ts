@@ -1,25 +1,17 @@
 import { mkdir, symlink, writeFile } from "node:fs/promises";
 import { toBinary } from "@bufbuild/protobuf";
-import { type BundleStore, guestCommand } from "../../bundles/index.js";
+import { guestCommand } from "../../bundles/index.js";
 import { BOOTSTRAP_FILE } from "../../core/guest-layout.js";
 import { required } from "../../core/required.js";
 import { BootstrapSchema } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
-import type { ImageStore } from "../../images/image-store.js";
-import type { Network } from "../../network/network.js";
 import { processLimit } from "../limits.js";
+import type { Materials } from "../local/materials.js";
+import type { Places } from "../local/places.js";
 import type { Sandbox } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { containerConfig } from "./config.js";
 import { rootMounts } from "./disk.js";
 import { Guards, needsGuards } from "./legacy/guards.js";
-import type { Places } from "./places.js";
-
-/** The node's resources that a sandbox is made from. */
-export interface Materials {
-  bundles: BundleStore;
-  images: ImageStore;
-  network: Network;
-}
 
 /** Writes all that the launcher reads into the sandbox's run folder. */
 export async function prepareRunDir(sandbox: Sandbox, places: Places, materials: Materials) {
@@ -49,7 +41,7 @@ export async function prepareRunDir(sandbox: Sandbox, places: Places, materials:
   await Promise.all([
     symlink(bundle, dir.file("bundle")),
     symlink(image.rootfs, dir.file("image")),
-    symlink(places.disk(instanceId), dir.file("disk.img")),
+    symlink(places.disk(instanceId).path, dir.file("disk.img")),
     writeFile(dir.file("fstab"), `${mounts.join("\n")}\n`),
     writeFile(dir.file("meminfo"), `MemTotal: ${resources.memMib * 1024n} kB\n`),
     writeFile(dir.file("link"), network.linkName(address)),

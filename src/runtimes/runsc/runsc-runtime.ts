@@ -1,27 +1,17 @@
-import { once } from "node:events";
-import { existsSync } from "node:fs";
-import { connect } from "node:net";
 import type { Duplex } from "node:stream";
 import { create } from "@bufbuild/protobuf";
 import type { BundleFiles } from "../../bundles/index.js";
-import { BaristaError } from "../../core/errors.js";
-import {
-  ErrorReason,
-  RuntimeCapabilitiesSchema,
-  type Usage,
-  UsageSchema,
-} from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { RuntimeCapabilitiesSchema, type Usage } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
-import { sizeOf } from "../../host/space.js";
+import { connectToAgent } from "../connect.js";
 import type { Limit } from "../limits.js";
+import type { Materials } from "../local/materials.js";
+import { Places } from "../local/places.js";
 import type { Holding, Runtime, Sandbox } from "../runtime.js";
 import type { RunscBinary } from "./binary.js";
 import { addBundle } from "./bundle.js";
-import { createDisk } from "./disk.js";
 import { Guards, needsGuards } from "./legacy/guards.js";
 import { limitsReached } from "./limits.js";
-import { Places } from "./places.js";
-import type { Materials } from "./prepare.js";
 import { RunscSandboxes } from "./sandboxes.js";
 import { RunscSnapshots } from "./snapshots.js";
 
@@ -80,31 +70,21 @@ export class RunscRuntime implements Runtime {
     return `gVisor ${version}${needsGuards(release) ? ", an old release that runs with guards" : ""}`;
   }
 
-  async create({ instanceId, resources, bundleRef }: Sandbox, signal: AbortSignal): Promise<void> {
-    const disk = this.#places.disk(instanceId);
-    if (existsSync(disk)) return;
-    // Only an instance that was never booted has no bundle, and so nothing on its disk to lose.
-    if (bundleRef === "") return createDisk(disk, resources.diskMib, signal);
-    const message = `The instance's disk, ${disk}, is missing. Put it back, or destroy the instance.`;
-    throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+  create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+    return this.#places.disk(sandbox.instanceId).ensure(sandbox, signal);
   }
 
-  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<undefined> {
     if (await this.#sandboxes.adopt(sandbox.instanceId)) return;
     await this.#sandboxes.launch(sandbox, undefined, signal);
   }
 
   isAlive(instanceId: string): Promise<boolean> {
-    return this.#sandboxes.isAlive(instanceId);
+    return this.#places.isAlive(instanceId);
   }
 
-  async connect({ address, bootstrap }: Sandbox, signal: AbortSignal): Promise<Duplex> {
-    const socket = connect({ host: address, port: bootstrap.port, noDelay: true });
-    await once(socket, "connect", { signal }).catch((error) => {
-      socket.destroy();
-      throw error;
-    });
-    return socket;
+  connect(sandbox: Sandbox, signal: AbortSignal): Promise<Duplex> {
+    return connectToAgent(sandbox, signal);
   }
 
   release(instanceId: string): Promise<void> {
@@ -120,9 +100,8 @@ export class RunscRuntime implements Runtime {
     return this.#places.list();
   }
 
-  async usage(instanceId: string): Promise<Usage> {
-    const disk = await sizeOf(this.#places.disk(instanceId));
-    return create(UsageSchema, { ...(await this.#places.cgroup(instanceId).usage()), disk });
+  usage(instanceId: string): Promise<Usage> {
+    return this.#places.usage(instanceId);
   }
 
   limitsReached(sandbox: Sandbox): Promise<Limit[]> {

@@ -1,14 +1,13 @@
 import { existsSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import pLimit from "p-limit";
-import { hasErrno } from "../../core/errors.js";
-import { readIfPresent, remove, syncPath, unlessMissing } from "../../host/files.js";
-import { pollUntil } from "../../host/processes.js";
+import { readIfPresent } from "../../host/files.js";
+import type { Materials } from "../local/materials.js";
+import type { Places } from "../local/places.js";
 import type { Sandbox } from "../runtime.js";
 import { killAll, type Launch, launch, settleLaunch } from "./launcher.js";
 import { hostLimits } from "./limits.js";
-import type { Places } from "./places.js";
-import { type Materials, prepareRunDir } from "./prepare.js";
+import { prepareRunDir } from "./prepare.js";
 
 /** Makes, finds and ends the sandboxes of one node. */
 export class RunscSandboxes {
@@ -20,16 +19,11 @@ export class RunscSandboxes {
     private readonly materials: Materials,
   ) {}
 
-  async isAlive(instanceId: string): Promise<boolean> {
-    const pid = await this.places.runDir(instanceId).pid("sandbox");
-    return pid !== undefined && (await this.places.cgroup(instanceId).pids()).includes(pid);
-  }
-
   /** Whether an earlier launch has left a sandbox running. */
   async adopt(instanceId: string): Promise<boolean> {
     const { places } = this;
     const hasRun = await settleLaunch(places.runDir(instanceId), places.cgroup(instanceId));
-    return hasRun && this.isAlive(instanceId);
+    return hasRun && places.isAlive(instanceId);
   }
 
   /** Makes a new sandbox in place of any that the instance has. A failure leaves none. */
@@ -60,12 +54,6 @@ export class RunscSandboxes {
     const cgroup = this.places.cgroup(instanceId);
     const link = await readIfPresent(dir.file("link"));
     await Promise.all([killAll(dir, cgroup), link && this.materials.network.removeLink(link)]);
-    const removeCgroup = () =>
-      cgroup.remove().then(
-        () => true,
-        (error) => (hasErrno(error, "EBUSY") ? false : Promise.reject(error)),
-      );
-    await pollUntil("the sandbox's cgroup to empty", 60_000, removeCgroup);
-    await Promise.all([unlessMissing(syncPath(this.places.disk(instanceId))), remove(dir.path)]);
+    await this.places.vacate(instanceId);
   }
 }

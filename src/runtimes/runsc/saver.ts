@@ -2,8 +2,8 @@ import { mkdir, statfs } from "node:fs/promises";
 import { messageOf } from "../../core/errors.js";
 import { remove } from "../../host/files.js";
 import { run } from "../../host/programs.js";
+import type { RunDir } from "../local/run-dir.js";
 import { CONTAINER_ID, runscFlags } from "./config.js";
-import type { RunDir } from "./run-dir.js";
 
 const SAVE_TIMEOUT_MS = 15 * 60_000;
 const NEARLY_FULL_BYTES = 32 << 20;
@@ -11,7 +11,7 @@ const NEARLY_FULL_BYTES = 32 << 20;
 /** Runs a runsc command on an instance's sandbox, with the binary that started it. */
 async function runsc(dir: RunDir, command: string[], signal?: AbortSignal): Promise<void> {
   const args = [...runscFlags(dir), ...command, CONTAINER_ID];
-  await run(dir.runsc, args, { signal, timeoutMs: SAVE_TIMEOUT_MS });
+  await run(dir.file("bundle/runsc/runsc"), args, { signal, timeoutMs: SAVE_TIMEOUT_MS });
 }
 
 export async function thaw(dir: RunDir): Promise<void> {

@@ -1,16 +1,11 @@
 import { existsSync } from "node:fs";
-import { rename } from "node:fs/promises";
 import { join } from "node:path";
 import type { BundleStore } from "../../bundles/index.js";
-import { BaristaError } from "../../core/errors.js";
 import { required } from "../../core/required.js";
-import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { syncPath, unlessMissing } from "../../host/files.js";
-import { copySparse } from "../../host/space.js";
-import { USED_MARK } from "../../snapshots/snapshot-store.js";
+import { alreadyRun, USED_MARK } from "../../snapshots/snapshot-store.js";
 import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
-import { DISK_FILE, syncDisk } from "./disk.js";
+import { syncDisk } from "./disk.js";
 import { type Guards, needsGuards } from "./legacy/guards.js";
 import { hostLimits } from "./limits.js";
 import type { RunscSandboxes } from "./sandboxes.js";
@@ -58,8 +53,7 @@ export class RunscSnapshots implements RuntimeSnapshots {
     const adopted = await this.sandboxes.adopt(sandbox.instanceId);
     if (existsSync(mark)) {
       if (adopted) return;
-      const message = "The memory has already run once, and that sandbox is gone.";
-      throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+      throw alreadyRun();
     }
     const { backgroundRestore } = await traitsOf(this.bundles, sandbox.bundleRef);
     const flags = backgroundRestore ? ["-background"] : [];
@@ -67,12 +61,10 @@ export class RunscSnapshots implements RuntimeSnapshots {
   }
 
   copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
-    return copySparse(this.sandboxes.places.disk(instanceId), join(folder, DISK_FILE), signal);
+    return this.sandboxes.places.disk(instanceId).copyTo(folder, signal);
   }
 
-  async takeDisk(instanceId: string, folder: string): Promise<void> {
-    const { places } = this.sandboxes;
-    await unlessMissing(rename(join(folder, DISK_FILE), places.disk(instanceId)));
-    await Promise.all([syncPath(places.folder(instanceId)), syncPath(folder)]);
+  takeDisk(instanceId: string, folder: string): Promise<void> {
+    return this.sandboxes.places.disk(instanceId).takeFrom(folder);
   }
 }

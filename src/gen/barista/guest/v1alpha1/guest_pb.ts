@@ -19,7 +19,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/guest/v1alpha1/guest.proto.
  */
 export const file_barista_guest_v1alpha1_guest: GenFile = /*@__PURE__*/
-  fileDesc("CiJiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2d1ZXN0LnByb3RvEhZiYXJpc3RhLmd1ZXN0LnYxYWxwaGExIsUDCglCb290c3RyYXASDQoFdG9rZW4YASABKAkSDAoEcG9ydBgCIAEoDRIRCglzdGFydF9jbWQYAyADKAkSEQoJcmVhZHlfY21kGAQgAygJEjcKA2VudhgFIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwLkVudkVudHJ5Eg8KB3dvcmtkaXIYBiABKAkSDAoEdXNlchgHIAEoCRIyCgxwcmVfc25hcHNob3QYCCABKAsyHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2sSMgoMcG9zdF9yZXN0b3JlGAkgASgLMhwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rEjsKBWZpbGVzGAogAygLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXAuRmlsZXNFbnRyeRIeChZob3N0X2VudHJvcHlfYW5kX2Nsb2NrGAsgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIicKBEhvb2sSCwoDY21kGAEgAygJEhIKCnRpbWVvdXRfbXMYAiABKA0iJgoNSGVhbHRoUmVxdWVzdBIVCg1ydW5fcmVhZHlfY21kGAEgASgIIskBCg5IZWFsdGhSZXNwb25zZRINCgVhbGl2ZRgBIAEoCBINCgVyZWFkeRgCIAEoCBIWCg5yZWFkeV9jbWRfZXhpdBgDIAEoBRI2ChJsYXN0X3VzZXJfYWN0aXZpdHkYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCmd1ZXN0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3N0YXJ0X2Vycm9yGGQgASgJSgQIBhAHIqsDCglFeGVjRnJhbWUSMgoFc3RhcnQYASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydEgAEg8KBXN0ZGluGAIgASgMSAASEAoGc3Rkb3V0GAMgASgMSAASEAoGc3RkZXJyGAQgASgMSAASMgoGcmVzaXplGAUgASgLMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UZXJtU2l6ZUgAEjIKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXNIABI0CgZhdHRhY2gYZCABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNBdHRhY2hIABI4CghhdHRhY2hlZBhlIAEoCzIkLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY0F0dGFjaGVkSAASFQoLaW5wdXRfdGFrZW4YZiABKARIABIWCgxvdXRwdXRfdGFrZW4YZyABKARIABITCgllbmRfaW5wdXQYaCABKAhIABIQCgZkZXRhY2gYaSABKAhIAEIHCgVmcmFtZSLJAgoJRXhlY1N0YXJ0EgsKA2NtZBgBIAMoCRI3CgNlbnYYAiADKAsyKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydC5FbnZFbnRyeRIPCgd3b3JrZGlyGAMgASgJEgsKA3B0eRgEIAEoCBIzCgl0ZXJtX3NpemUYBSABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEhUKDXVzZXJfYWN0aXZpdHkYBiABKAgSDAoEdXNlchhkIAEoCRISCgpwcm9jZXNzX2lkGGUgASgJEhIKCmRldGFjaGFibGUYZiABKAgSEQoJY2xpZW50X2lkGGcgASgJEhcKD2tlZXBfYWxsX291dHB1dBhoIAEoCBoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBImEKCkV4ZWNBdHRhY2gSEgoKcHJvY2Vzc19pZBgBIAEoCRIRCgljbGllbnRfaWQYAiABKAkSGgoNb3V0cHV0X29mZnNldBgDIAEoBEgAiAEBQhAKDl9vdXRwdXRfb2Zmc2V0Il8KDEV4ZWNBdHRhY2hlZBIVCg1vdXRwdXRfb2Zmc2V0GAEgASgEEhUKDWRyb3BwZWRfYnl0ZXMYAiABKAQSFAoMaW5wdXRfb2Zmc2V0GAMgASgEEgsKA3B0eRgEIAEoCCIWChRMaXN0UHJvY2Vzc2VzUmVxdWVzdCJPChVMaXN0UHJvY2Vzc2VzUmVzcG9uc2USNgoJcHJvY2Vzc2VzGAEgAygLMiMuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Qcm9jZXNzSW5mbyLtAQoLUHJvY2Vzc0luZm8SEgoKcHJvY2Vzc19pZBgBIAEoCRIUCgxjb21tYW5kX2xpbmUYAiABKAkSCwoDcGlkGAMgASgNEgsKA3B0eRgEIAEoCBIuCgpzdGFydGVkX2F0GAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIwCgRleGl0GAYgASgLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGl0U3RhdHVzEhQKDG91dHB1dF9ieXRlcxgHIAEoBBIPCgdjbGllbnRzGAggASgNEhEKCWNvbGxlY3RlZBgJIAEoCCImCghUZXJtU2l6ZRIMCgRyb3dzGAEgASgNEgwKBGNvbHMYAiABKA0iKgoKRXhpdFN0YXR1cxIMCgRjb2RlGAEgASgFEg4KBnNpZ25hbBhkIAEoBSJOChRTaWduYWxQcm9jZXNzUmVxdWVzdBISCgpwcm9jZXNzX2lkGAEgASgJEg4KBnNpZ25hbBgCIAEoBRISCgptdXN0X2V4aXN0GAMgASgIIhcKFVNpZ25hbFByb2Nlc3NSZXNwb25zZSJMChRXYXRjaFdvcmtsb2FkUmVxdWVzdBIOCgZvZmZzZXQYASABKAQSEQoJZXhpdF9vbmx5GAIgASgIEhEKCXVudGlsX25vdxgDIAEoCCJpChVXYXRjaFdvcmtsb2FkUmVzcG9uc2USDgoGb2Zmc2V0GAEgASgEEg4KBm91dHB1dBgCIAEoDBIwCgRleGl0GAMgASgLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGl0U3RhdHVzIicKE1N0b3BXb3JrbG9hZFJlcXVlc3QSEAoIZ3JhY2VfbXMYASABKA0iSAoUU3RvcFdvcmtsb2FkUmVzcG9uc2USMAoEZXhpdBgBIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhpdFN0YXR1cyI+Cg9SZWFkRmlsZVJlcXVlc3QSDAoEcGF0aBgBIAEoCRIOCgZvZmZzZXQYAiABKAQSDQoFbGltaXQYAyABKAQiJgoJRmlsZUNodW5rEgwKBGRhdGEYASABKAwSCwoDZW9mGAIgASgIIpYBChBXcml0ZUZpbGVSZXF1ZXN0EjEKBG9wZW4YASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlT3BlbkgAEg8KBWNodW5rGAIgASgMSAASNQoGY29tbWl0GGQgASgLMiMuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUNvbW1pdEgAQgcKBWZyYW1lIg0KC1dyaXRlQ29tbWl0IicKCVdyaXRlT3BlbhIMCgRwYXRoGAEgASgJEgwKBG1vZGUYAiABKA0iKgoRV3JpdGVGaWxlUmVzcG9uc2USFQoNYnl0ZXNfd3JpdHRlbhgBIAEoBCIfCg9TdGF0UGF0aFJlcXVlc3QSDAoEcGF0aBgBIAEoCSKFAQoQU3RhdFBhdGhSZXNwb25zZRIOCgZleGlzdHMYASABKAgSDgoGaXNfZGlyGAIgASgIEhIKCnNpemVfYnl0ZXMYAyABKAQSDAoEbW9kZRgEIAEoDRIvCgttb2RpZmllZF9hdBgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAizgEKDlJ1bkhvb2tSZXF1ZXN0Ei4KBGtpbmQYASABKA4yIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2tLaW5kEhIKCnRpbWVvdXRfbXMYAiABKA0SPAoDZW52GGQgAygLMi8uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SdW5Ib29rUmVxdWVzdC5FbnZFbnRyeRIOCgZydW5faWQYZSABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJuCg9SdW5Ib29rUmVzcG9uc2USCwoDcmFuGAEgASgIEhEKCXRpbWVkX291dBgCIAEoCBIRCglleGl0X2NvZGUYAyABKAUSEwoLc3Rkb3V0X3RhaWwYBCABKAkSEwoLc3RkZXJyX3RhaWwYBSABKAkiYgoUUmVzdG9yZUR1dGllc1JlcXVlc3QSDwoHZW50cm9weRgBIAEoDBItCglob3N0X3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wSgQIAxAESgQIBBAFIpsBChVSZXN0b3JlRHV0aWVzUmVzcG9uc2USGwoTZW50cm9weV9ieXRlc19taXhlZBgBIAEoDRIYChBlbnRyb3B5X2NyZWRpdGVkGAIgASgIEhYKDmNsb2NrX2RyaWZ0X21zGAMgASgDEhUKDWNsb2NrX3N0ZXBwZWQYBCABKAgSEAoIZGVncmFkZWQYBSABKAlKBAgGEAdKBAgHEAgqXQoISG9va0tpbmQSGQoVSE9PS19LSU5EX1VOU1BFQ0lGSUVEEAASGgoWSE9PS19LSU5EX1BSRV9TTkFQU0hPVBABEhoKFkhPT0tfS0lORF9QT1NUX1JFU1RPUkUQAjLGDQoKR3Vlc3RBZ2VudBJXCgZIZWFsdGgSJS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhlYWx0aFJlcXVlc3QaJi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhlYWx0aFJlc3BvbnNlElAKBEV4ZWMSIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNGcmFtZRohLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY0ZyYW1lKAEwARJsCg1TaWduYWxQcm9jZXNzEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TaWduYWxQcm9jZXNzUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlEmwKDUxpc3RQcm9jZXNzZXMSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpc3RQcm9jZXNzZXNSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5MaXN0UHJvY2Vzc2VzUmVzcG9uc2USbgoNV2F0Y2hXb3JrbG9hZBIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hXb3JrbG9hZFJlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldhdGNoV29ya2xvYWRSZXNwb25zZTABEmkKDFN0b3BXb3JrbG9hZBIrLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RvcFdvcmtsb2FkUmVxdWVzdBosLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RvcFdvcmtsb2FkUmVzcG9uc2USWAoIUmVhZEZpbGUSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlYWRGaWxlUmVxdWVzdBohLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRmlsZUNodW5rMAESYgoJV3JpdGVGaWxlEiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUZpbGVSZXF1ZXN0GikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUZpbGVSZXNwb25zZSgBEl0KCFN0YXRQYXRoEicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdGF0UGF0aFJlcXVlc3QaKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN0YXRQYXRoUmVzcG9uc2USbgoNTGlzdERpcmVjdG9yeRIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTGlzdERpcmVjdG9yeVJlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpc3REaXJlY3RvcnlSZXNwb25zZTABEmwKDU1ha2VEaXJlY3RvcnkSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1ha2VEaXJlY3RvcnlSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5NYWtlRGlyZWN0b3J5UmVzcG9uc2USZgoLTWFrZVN5bWxpbmsSKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1ha2VTeW1saW5rUmVxdWVzdBorLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTWFrZVN5bWxpbmtSZXNwb25zZRJdCghNb3ZlUGF0aBInLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTW92ZVBhdGhSZXF1ZXN0GiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Nb3ZlUGF0aFJlc3BvbnNlEmMKClJlbW92ZVBhdGgSKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlbW92ZVBhdGhSZXF1ZXN0GiouYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZW1vdmVQYXRoUmVzcG9uc2USYgoJV2F0Y2hQYXRoEiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFBhdGhSZXF1ZXN0GikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFBhdGhSZXNwb25zZTABEloKB1J1bkhvb2sSJi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJ1bkhvb2tSZXF1ZXN0GicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SdW5Ib29rUmVzcG9uc2USbwoQUnVuUmVzdG9yZUR1dGllcxIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVzdG9yZUR1dGllc1JlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlc3RvcmVEdXRpZXNSZXNwb25zZWIGcHJvdG8z", [file_barista_guest_v1alpha1_folders, file_google_protobuf_timestamp]);
+  fileDesc("CiJiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2d1ZXN0LnByb3RvEhZiYXJpc3RhLmd1ZXN0LnYxYWxwaGExIpIECglCb290c3RyYXASDQoFdG9rZW4YASABKAkSDAoEcG9ydBgCIAEoDRIRCglzdGFydF9jbWQYAyADKAkSEQoJcmVhZHlfY21kGAQgAygJEjcKA2VudhgFIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwLkVudkVudHJ5Eg8KB3dvcmtkaXIYBiABKAkSDAoEdXNlchgHIAEoCRIyCgxwcmVfc25hcHNob3QYCCABKAsyHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2sSMgoMcG9zdF9yZXN0b3JlGAkgASgLMhwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rEjsKBWZpbGVzGAogAygLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXAuRmlsZXNFbnRyeRIeChZob3N0X2VudHJvcHlfYW5kX2Nsb2NrGAsgASgIEhkKEW1lbW9yeV9mb2xkZXJfbWliGAwgASgEEjAKA3RscxgNIAEoCzIjLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuVGxzSWRlbnRpdHkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARosCgpGaWxlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiQgoLVGxzSWRlbnRpdHkSCwoDa2V5GAEgASgJEhMKC2NlcnRpZmljYXRlGAIgASgJEhEKCWF1dGhvcml0eRgDIAEoCSIRCg9TeW5jRGlza1JlcXVlc3QiEgoQU3luY0Rpc2tSZXNwb25zZSITChFSZWFkTGltaXRzUmVxdWVzdCJiChJSZWFkTGltaXRzUmVzcG9uc2USGwoTb3V0X29mX21lbW9yeV9raWxscxgBIAEoBBIZChFyZWZ1c2VkX3Byb2Nlc3NlcxgCIAEoBBIUCgxkaXNrX2lzX2Z1bGwYAyABKAgiJwoESG9vaxILCgNjbWQYASADKAkSEgoKdGltZW91dF9tcxgCIAEoDSImCg1IZWFsdGhSZXF1ZXN0EhUKDXJ1bl9yZWFkeV9jbWQYASABKAgiyQEKDkhlYWx0aFJlc3BvbnNlEg0KBWFsaXZlGAEgASgIEg0KBXJlYWR5GAIgASgIEhYKDnJlYWR5X2NtZF9leGl0GAMgASgFEjYKEmxhc3RfdXNlcl9hY3Rpdml0eRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLgoKZ3Vlc3RfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLc3RhcnRfZXJyb3IYZCABKAlKBAgGEAciqwMKCUV4ZWNGcmFtZRIyCgVzdGFydBgBIAEoCzIhLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY1N0YXJ0SAASDwoFc3RkaW4YAiABKAxIABIQCgZzdGRvdXQYAyABKAxIABIQCgZzdGRlcnIYBCABKAxIABIyCgZyZXNpemUYBSABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplSAASMgoEZXhpdBgGIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhpdFN0YXR1c0gAEjQKBmF0dGFjaBhkIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY0F0dGFjaEgAEjgKCGF0dGFjaGVkGGUgASgLMiQuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGVjQXR0YWNoZWRIABIVCgtpbnB1dF90YWtlbhhmIAEoBEgAEhYKDG91dHB1dF90YWtlbhhnIAEoBEgAEhMKCWVuZF9pbnB1dBhoIAEoCEgAEhAKBmRldGFjaBhpIAEoCEgAQgcKBWZyYW1lIskCCglFeGVjU3RhcnQSCwoDY21kGAEgAygJEjcKA2VudhgCIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY1N0YXJ0LkVudkVudHJ5Eg8KB3dvcmtkaXIYAyABKAkSCwoDcHR5GAQgASgIEjMKCXRlcm1fc2l6ZRgFIAEoCzIgLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuVGVybVNpemUSFQoNdXNlcl9hY3Rpdml0eRgGIAEoCBIMCgR1c2VyGGQgASgJEhIKCnByb2Nlc3NfaWQYZSABKAkSEgoKZGV0YWNoYWJsZRhmIAEoCBIRCgljbGllbnRfaWQYZyABKAkSFwoPa2VlcF9hbGxfb3V0cHV0GGggASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiYQoKRXhlY0F0dGFjaBISCgpwcm9jZXNzX2lkGAEgASgJEhEKCWNsaWVudF9pZBgCIAEoCRIaCg1vdXRwdXRfb2Zmc2V0GAMgASgESACIAQFCEAoOX291dHB1dF9vZmZzZXQiXwoMRXhlY0F0dGFjaGVkEhUKDW91dHB1dF9vZmZzZXQYASABKAQSFQoNZHJvcHBlZF9ieXRlcxgCIAEoBBIUCgxpbnB1dF9vZmZzZXQYAyABKAQSCwoDcHR5GAQgASgIIhYKFExpc3RQcm9jZXNzZXNSZXF1ZXN0Ik8KFUxpc3RQcm9jZXNzZXNSZXNwb25zZRI2Cglwcm9jZXNzZXMYASADKAsyIy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlByb2Nlc3NJbmZvIu0BCgtQcm9jZXNzSW5mbxISCgpwcm9jZXNzX2lkGAEgASgJEhQKDGNvbW1hbmRfbGluZRgCIAEoCRILCgNwaWQYAyABKA0SCwoDcHR5GAQgASgIEi4KCnN0YXJ0ZWRfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjAKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXMSFAoMb3V0cHV0X2J5dGVzGAcgASgEEg8KB2NsaWVudHMYCCABKA0SEQoJY29sbGVjdGVkGAkgASgIIiYKCFRlcm1TaXplEgwKBHJvd3MYASABKA0SDAoEY29scxgCIAEoDSIqCgpFeGl0U3RhdHVzEgwKBGNvZGUYASABKAUSDgoGc2lnbmFsGGQgASgFIk4KFFNpZ25hbFByb2Nlc3NSZXF1ZXN0EhIKCnByb2Nlc3NfaWQYASABKAkSDgoGc2lnbmFsGAIgASgFEhIKCm11c3RfZXhpc3QYAyABKAgiFwoVU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlIkwKFFdhdGNoV29ya2xvYWRSZXF1ZXN0Eg4KBm9mZnNldBgBIAEoBBIRCglleGl0X29ubHkYAiABKAgSEQoJdW50aWxfbm93GAMgASgIImkKFVdhdGNoV29ya2xvYWRSZXNwb25zZRIOCgZvZmZzZXQYASABKAQSDgoGb3V0cHV0GAIgASgMEjAKBGV4aXQYAyABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXMiJwoTU3RvcFdvcmtsb2FkUmVxdWVzdBIQCghncmFjZV9tcxgBIAEoDSJIChRTdG9wV29ya2xvYWRSZXNwb25zZRIwCgRleGl0GAEgASgLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGl0U3RhdHVzIj4KD1JlYWRGaWxlUmVxdWVzdBIMCgRwYXRoGAEgASgJEg4KBm9mZnNldBgCIAEoBBINCgVsaW1pdBgDIAEoBCImCglGaWxlQ2h1bmsSDAoEZGF0YRgBIAEoDBILCgNlb2YYAiABKAgilgEKEFdyaXRlRmlsZVJlcXVlc3QSMQoEb3BlbhgBIAEoCzIhLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV3JpdGVPcGVuSAASDwoFY2h1bmsYAiABKAxIABI1CgZjb21taXQYZCABKAsyIy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlQ29tbWl0SABCBwoFZnJhbWUiDQoLV3JpdGVDb21taXQiJwoJV3JpdGVPcGVuEgwKBHBhdGgYASABKAkSDAoEbW9kZRgCIAEoDSIqChFXcml0ZUZpbGVSZXNwb25zZRIVCg1ieXRlc193cml0dGVuGAEgASgEIh8KD1N0YXRQYXRoUmVxdWVzdBIMCgRwYXRoGAEgASgJIoUBChBTdGF0UGF0aFJlc3BvbnNlEg4KBmV4aXN0cxgBIAEoCBIOCgZpc19kaXIYAiABKAgSEgoKc2l6ZV9ieXRlcxgDIAEoBBIMCgRtb2RlGAQgASgNEi8KC21vZGlmaWVkX2F0GAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCLOAQoOUnVuSG9va1JlcXVlc3QSLgoEa2luZBgBIAEoDjIgLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuSG9va0tpbmQSEgoKdGltZW91dF9tcxgCIAEoDRI8CgNlbnYYZCADKAsyLy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJ1bkhvb2tSZXF1ZXN0LkVudkVudHJ5Eg4KBnJ1bl9pZBhlIAEoCRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIm4KD1J1bkhvb2tSZXNwb25zZRILCgNyYW4YASABKAgSEQoJdGltZWRfb3V0GAIgASgIEhEKCWV4aXRfY29kZRgDIAEoBRITCgtzdGRvdXRfdGFpbBgEIAEoCRITCgtzdGRlcnJfdGFpbBgFIAEoCSJiChRSZXN0b3JlRHV0aWVzUmVxdWVzdBIPCgdlbnRyb3B5GAEgASgMEi0KCWhvc3RfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXBKBAgDEARKBAgEEAUimwEKFVJlc3RvcmVEdXRpZXNSZXNwb25zZRIbChNlbnRyb3B5X2J5dGVzX21peGVkGAEgASgNEhgKEGVudHJvcHlfY3JlZGl0ZWQYAiABKAgSFgoOY2xvY2tfZHJpZnRfbXMYAyABKAMSFQoNY2xvY2tfc3RlcHBlZBgEIAEoCBIQCghkZWdyYWRlZBgFIAEoCUoECAYQB0oECAcQCCpdCghIb29rS2luZBIZChVIT09LX0tJTkRfVU5TUEVDSUZJRUQQABIaChZIT09LX0tJTkRfUFJFX1NOQVBTSE9UEAESGgoWSE9PS19LSU5EX1BPU1RfUkVTVE9SRRACMooPCgpHdWVzdEFnZW50ElcKBkhlYWx0aBIlLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuSGVhbHRoUmVxdWVzdBomLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuSGVhbHRoUmVzcG9uc2USUAoERXhlYxIhLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY0ZyYW1lGiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGVjRnJhbWUoATABEmwKDVNpZ25hbFByb2Nlc3MSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlNpZ25hbFByb2Nlc3NSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TaWduYWxQcm9jZXNzUmVzcG9uc2USbAoNTGlzdFByb2Nlc3NlcxIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTGlzdFByb2Nlc3Nlc1JlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpc3RQcm9jZXNzZXNSZXNwb25zZRJuCg1XYXRjaFdvcmtsb2FkEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFdvcmtsb2FkUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hXb3JrbG9hZFJlc3BvbnNlMAESaQoMU3RvcFdvcmtsb2FkEisuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXF1ZXN0GiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXNwb25zZRJYCghSZWFkRmlsZRInLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVhZEZpbGVSZXF1ZXN0GiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5GaWxlQ2h1bmswARJiCglXcml0ZUZpbGUSKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlcXVlc3QaKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlc3BvbnNlKAESXQoIU3RhdFBhdGgSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN0YXRQYXRoUmVxdWVzdBooLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RhdFBhdGhSZXNwb25zZRJuCg1MaXN0RGlyZWN0b3J5EiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5MaXN0RGlyZWN0b3J5UmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTGlzdERpcmVjdG9yeVJlc3BvbnNlMAESbAoNTWFrZURpcmVjdG9yeRIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTWFrZURpcmVjdG9yeVJlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1ha2VEaXJlY3RvcnlSZXNwb25zZRJmCgtNYWtlU3ltbGluaxIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTWFrZVN5bWxpbmtSZXF1ZXN0GisuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5NYWtlU3ltbGlua1Jlc3BvbnNlEl0KCE1vdmVQYXRoEicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Nb3ZlUGF0aFJlcXVlc3QaKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1vdmVQYXRoUmVzcG9uc2USYwoKUmVtb3ZlUGF0aBIpLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVtb3ZlUGF0aFJlcXVlc3QaKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlbW92ZVBhdGhSZXNwb25zZRJiCglXYXRjaFBhdGgSKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldhdGNoUGF0aFJlcXVlc3QaKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldhdGNoUGF0aFJlc3BvbnNlMAESWgoHUnVuSG9vaxImLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1JlcXVlc3QaJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJ1bkhvb2tSZXNwb25zZRJvChBSdW5SZXN0b3JlRHV0aWVzEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZXN0b3JlRHV0aWVzUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVzdG9yZUR1dGllc1Jlc3BvbnNlEl0KCFN5bmNEaXNrEicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TeW5jRGlza1JlcXVlc3QaKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN5bmNEaXNrUmVzcG9uc2USYwoKUmVhZExpbWl0cxIpLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVhZExpbWl0c1JlcXVlc3QaKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlYWRMaW1pdHNSZXNwb25zZWIGcHJvdG8z", [file_barista_guest_v1alpha1_folders, file_google_protobuf_timestamp]);
 
 /**
  * Everything that the agent needs at boot. It arrives as a file, because it holds secrets.
@@ -91,6 +91,20 @@ export type Bootstrap = Message<"barista.guest.v1alpha1.Bootstrap"> & {
    * @generated from field: bool host_entropy_and_clock = 11;
    */
   hostEntropyAndClock: boolean;
+
+  /**
+   * If set, the agent mounts /tmp, /run and /dev/shm in memory, each of at most this size.
+   *
+   * @generated from field: uint64 memory_folder_mib = 12;
+   */
+  memoryFolderMib: bigint;
+
+  /**
+   * If set, the agent speaks only TLS, and only to callers that its authority vouches for.
+   *
+   * @generated from field: barista.guest.v1alpha1.TlsIdentity tls = 13;
+   */
+  tls?: TlsIdentity;
 };
 
 /**
@@ -99,6 +113,105 @@ export type Bootstrap = Message<"barista.guest.v1alpha1.Bootstrap"> & {
  */
 export const BootstrapSchema: GenMessage<Bootstrap> = /*@__PURE__*/
   messageDesc(file_barista_guest_v1alpha1_guest, 0);
+
+/**
+ * One end of a mutual TLS connection, in PEM.
+ *
+ * @generated from message barista.guest.v1alpha1.TlsIdentity
+ */
+export type TlsIdentity = Message<"barista.guest.v1alpha1.TlsIdentity"> & {
+  /**
+   * @generated from field: string key = 1;
+   */
+  key: string;
+
+  /**
+   * @generated from field: string certificate = 2;
+   */
+  certificate: string;
+
+  /**
+   * @generated from field: string authority = 3;
+   */
+  authority: string;
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.TlsIdentity.
+ * Use `create(TlsIdentitySchema)` to create a new message.
+ */
+export const TlsIdentitySchema: GenMessage<TlsIdentity> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 1);
+
+/**
+ * @generated from message barista.guest.v1alpha1.SyncDiskRequest
+ */
+export type SyncDiskRequest = Message<"barista.guest.v1alpha1.SyncDiskRequest"> & {
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.SyncDiskRequest.
+ * Use `create(SyncDiskRequestSchema)` to create a new message.
+ */
+export const SyncDiskRequestSchema: GenMessage<SyncDiskRequest> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 2);
+
+/**
+ * @generated from message barista.guest.v1alpha1.SyncDiskResponse
+ */
+export type SyncDiskResponse = Message<"barista.guest.v1alpha1.SyncDiskResponse"> & {
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.SyncDiskResponse.
+ * Use `create(SyncDiskResponseSchema)` to create a new message.
+ */
+export const SyncDiskResponseSchema: GenMessage<SyncDiskResponse> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 3);
+
+/**
+ * @generated from message barista.guest.v1alpha1.ReadLimitsRequest
+ */
+export type ReadLimitsRequest = Message<"barista.guest.v1alpha1.ReadLimitsRequest"> & {
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.ReadLimitsRequest.
+ * Use `create(ReadLimitsRequestSchema)` to create a new message.
+ */
+export const ReadLimitsRequestSchema: GenMessage<ReadLimitsRequest> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 4);
+
+/**
+ * @generated from message barista.guest.v1alpha1.ReadLimitsResponse
+ */
+export type ReadLimitsResponse = Message<"barista.guest.v1alpha1.ReadLimitsResponse"> & {
+  /**
+   * How often the kernel has killed a process for lack of memory.
+   *
+   * @generated from field: uint64 out_of_memory_kills = 1;
+   */
+  outOfMemoryKills: bigint;
+
+  /**
+   * How many new processes and threads the guest's cgroup has refused.
+   *
+   * @generated from field: uint64 refused_processes = 2;
+   */
+  refusedProcesses: bigint;
+
+  /**
+   * @generated from field: bool disk_is_full = 3;
+   */
+  diskIsFull: boolean;
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.ReadLimitsResponse.
+ * Use `create(ReadLimitsResponseSchema)` to create a new message.
+ */
+export const ReadLimitsResponseSchema: GenMessage<ReadLimitsResponse> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_guest, 5);
 
 /**
  * @generated from message barista.guest.v1alpha1.Hook
@@ -122,7 +235,7 @@ export type Hook = Message<"barista.guest.v1alpha1.Hook"> & {
  * Use `create(HookSchema)` to create a new message.
  */
 export const HookSchema: GenMessage<Hook> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 1);
+  messageDesc(file_barista_guest_v1alpha1_guest, 6);
 
 /**
  * @generated from message barista.guest.v1alpha1.HealthRequest
@@ -141,7 +254,7 @@ export type HealthRequest = Message<"barista.guest.v1alpha1.HealthRequest"> & {
  * Use `create(HealthRequestSchema)` to create a new message.
  */
 export const HealthRequestSchema: GenMessage<HealthRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 2);
+  messageDesc(file_barista_guest_v1alpha1_guest, 7);
 
 /**
  * @generated from message barista.guest.v1alpha1.HealthResponse
@@ -185,7 +298,7 @@ export type HealthResponse = Message<"barista.guest.v1alpha1.HealthResponse"> & 
  * Use `create(HealthResponseSchema)` to create a new message.
  */
 export const HealthResponseSchema: GenMessage<HealthResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 3);
+  messageDesc(file_barista_guest_v1alpha1_guest, 8);
 
 /**
  * @generated from message barista.guest.v1alpha1.ExecFrame
@@ -276,7 +389,7 @@ export type ExecFrame = Message<"barista.guest.v1alpha1.ExecFrame"> & {
  * Use `create(ExecFrameSchema)` to create a new message.
  */
 export const ExecFrameSchema: GenMessage<ExecFrame> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 4);
+  messageDesc(file_barista_guest_v1alpha1_guest, 9);
 
 /**
  * @generated from message barista.guest.v1alpha1.ExecStart
@@ -345,7 +458,7 @@ export type ExecStart = Message<"barista.guest.v1alpha1.ExecStart"> & {
  * Use `create(ExecStartSchema)` to create a new message.
  */
 export const ExecStartSchema: GenMessage<ExecStart> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 5);
+  messageDesc(file_barista_guest_v1alpha1_guest, 10);
 
 /**
  * @generated from message barista.guest.v1alpha1.ExecAttach
@@ -372,7 +485,7 @@ export type ExecAttach = Message<"barista.guest.v1alpha1.ExecAttach"> & {
  * Use `create(ExecAttachSchema)` to create a new message.
  */
 export const ExecAttachSchema: GenMessage<ExecAttach> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 6);
+  messageDesc(file_barista_guest_v1alpha1_guest, 11);
 
 /**
  * @generated from message barista.guest.v1alpha1.ExecAttached
@@ -404,7 +517,7 @@ export type ExecAttached = Message<"barista.guest.v1alpha1.ExecAttached"> & {
  * Use `create(ExecAttachedSchema)` to create a new message.
  */
 export const ExecAttachedSchema: GenMessage<ExecAttached> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 7);
+  messageDesc(file_barista_guest_v1alpha1_guest, 12);
 
 /**
  * @generated from message barista.guest.v1alpha1.ListProcessesRequest
@@ -417,7 +530,7 @@ export type ListProcessesRequest = Message<"barista.guest.v1alpha1.ListProcesses
  * Use `create(ListProcessesRequestSchema)` to create a new message.
  */
 export const ListProcessesRequestSchema: GenMessage<ListProcessesRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 8);
+  messageDesc(file_barista_guest_v1alpha1_guest, 13);
 
 /**
  * @generated from message barista.guest.v1alpha1.ListProcessesResponse
@@ -434,7 +547,7 @@ export type ListProcessesResponse = Message<"barista.guest.v1alpha1.ListProcesse
  * Use `create(ListProcessesResponseSchema)` to create a new message.
  */
 export const ListProcessesResponseSchema: GenMessage<ListProcessesResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 9);
+  messageDesc(file_barista_guest_v1alpha1_guest, 14);
 
 /**
  * @generated from message barista.guest.v1alpha1.ProcessInfo
@@ -491,7 +604,7 @@ export type ProcessInfo = Message<"barista.guest.v1alpha1.ProcessInfo"> & {
  * Use `create(ProcessInfoSchema)` to create a new message.
  */
 export const ProcessInfoSchema: GenMessage<ProcessInfo> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 10);
+  messageDesc(file_barista_guest_v1alpha1_guest, 15);
 
 /**
  * @generated from message barista.guest.v1alpha1.TermSize
@@ -513,7 +626,7 @@ export type TermSize = Message<"barista.guest.v1alpha1.TermSize"> & {
  * Use `create(TermSizeSchema)` to create a new message.
  */
 export const TermSizeSchema: GenMessage<TermSize> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 11);
+  messageDesc(file_barista_guest_v1alpha1_guest, 16);
 
 /**
  * @generated from message barista.guest.v1alpha1.ExitStatus
@@ -537,7 +650,7 @@ export type ExitStatus = Message<"barista.guest.v1alpha1.ExitStatus"> & {
  * Use `create(ExitStatusSchema)` to create a new message.
  */
 export const ExitStatusSchema: GenMessage<ExitStatus> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 12);
+  messageDesc(file_barista_guest_v1alpha1_guest, 17);
 
 /**
  * @generated from message barista.guest.v1alpha1.SignalProcessRequest
@@ -568,7 +681,7 @@ export type SignalProcessRequest = Message<"barista.guest.v1alpha1.SignalProcess
  * Use `create(SignalProcessRequestSchema)` to create a new message.
  */
 export const SignalProcessRequestSchema: GenMessage<SignalProcessRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 13);
+  messageDesc(file_barista_guest_v1alpha1_guest, 18);
 
 /**
  * @generated from message barista.guest.v1alpha1.SignalProcessResponse
@@ -581,7 +694,7 @@ export type SignalProcessResponse = Message<"barista.guest.v1alpha1.SignalProces
  * Use `create(SignalProcessResponseSchema)` to create a new message.
  */
 export const SignalProcessResponseSchema: GenMessage<SignalProcessResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 14);
+  messageDesc(file_barista_guest_v1alpha1_guest, 19);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchWorkloadRequest
@@ -615,7 +728,7 @@ export type WatchWorkloadRequest = Message<"barista.guest.v1alpha1.WatchWorkload
  * Use `create(WatchWorkloadRequestSchema)` to create a new message.
  */
 export const WatchWorkloadRequestSchema: GenMessage<WatchWorkloadRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 15);
+  messageDesc(file_barista_guest_v1alpha1_guest, 20);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchWorkloadResponse
@@ -648,7 +761,7 @@ export type WatchWorkloadResponse = Message<"barista.guest.v1alpha1.WatchWorkloa
  * Use `create(WatchWorkloadResponseSchema)` to create a new message.
  */
 export const WatchWorkloadResponseSchema: GenMessage<WatchWorkloadResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 16);
+  messageDesc(file_barista_guest_v1alpha1_guest, 21);
 
 /**
  * @generated from message barista.guest.v1alpha1.StopWorkloadRequest
@@ -665,7 +778,7 @@ export type StopWorkloadRequest = Message<"barista.guest.v1alpha1.StopWorkloadRe
  * Use `create(StopWorkloadRequestSchema)` to create a new message.
  */
 export const StopWorkloadRequestSchema: GenMessage<StopWorkloadRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 17);
+  messageDesc(file_barista_guest_v1alpha1_guest, 22);
 
 /**
  * @generated from message barista.guest.v1alpha1.StopWorkloadResponse
@@ -684,7 +797,7 @@ export type StopWorkloadResponse = Message<"barista.guest.v1alpha1.StopWorkloadR
  * Use `create(StopWorkloadResponseSchema)` to create a new message.
  */
 export const StopWorkloadResponseSchema: GenMessage<StopWorkloadResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 18);
+  messageDesc(file_barista_guest_v1alpha1_guest, 23);
 
 /**
  * @generated from message barista.guest.v1alpha1.ReadFileRequest
@@ -713,7 +826,7 @@ export type ReadFileRequest = Message<"barista.guest.v1alpha1.ReadFileRequest"> 
  * Use `create(ReadFileRequestSchema)` to create a new message.
  */
 export const ReadFileRequestSchema: GenMessage<ReadFileRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 19);
+  messageDesc(file_barista_guest_v1alpha1_guest, 24);
 
 /**
  * @generated from message barista.guest.v1alpha1.FileChunk
@@ -735,7 +848,7 @@ export type FileChunk = Message<"barista.guest.v1alpha1.FileChunk"> & {
  * Use `create(FileChunkSchema)` to create a new message.
  */
 export const FileChunkSchema: GenMessage<FileChunk> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 20);
+  messageDesc(file_barista_guest_v1alpha1_guest, 25);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteFileRequest
@@ -770,7 +883,7 @@ export type WriteFileRequest = Message<"barista.guest.v1alpha1.WriteFileRequest"
  * Use `create(WriteFileRequestSchema)` to create a new message.
  */
 export const WriteFileRequestSchema: GenMessage<WriteFileRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 21);
+  messageDesc(file_barista_guest_v1alpha1_guest, 26);
 
 /**
  * Says that the upload is whole. The end of the stream cannot, because a reset may look the same.
@@ -785,7 +898,7 @@ export type WriteCommit = Message<"barista.guest.v1alpha1.WriteCommit"> & {
  * Use `create(WriteCommitSchema)` to create a new message.
  */
 export const WriteCommitSchema: GenMessage<WriteCommit> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 22);
+  messageDesc(file_barista_guest_v1alpha1_guest, 27);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteOpen
@@ -809,7 +922,7 @@ export type WriteOpen = Message<"barista.guest.v1alpha1.WriteOpen"> & {
  * Use `create(WriteOpenSchema)` to create a new message.
  */
 export const WriteOpenSchema: GenMessage<WriteOpen> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 23);
+  messageDesc(file_barista_guest_v1alpha1_guest, 28);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteFileResponse
@@ -826,7 +939,7 @@ export type WriteFileResponse = Message<"barista.guest.v1alpha1.WriteFileRespons
  * Use `create(WriteFileResponseSchema)` to create a new message.
  */
 export const WriteFileResponseSchema: GenMessage<WriteFileResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 24);
+  messageDesc(file_barista_guest_v1alpha1_guest, 29);
 
 /**
  * @generated from message barista.guest.v1alpha1.StatPathRequest
@@ -843,7 +956,7 @@ export type StatPathRequest = Message<"barista.guest.v1alpha1.StatPathRequest"> 
  * Use `create(StatPathRequestSchema)` to create a new message.
  */
 export const StatPathRequestSchema: GenMessage<StatPathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 25);
+  messageDesc(file_barista_guest_v1alpha1_guest, 30);
 
 /**
  * @generated from message barista.guest.v1alpha1.StatPathResponse
@@ -880,7 +993,7 @@ export type StatPathResponse = Message<"barista.guest.v1alpha1.StatPathResponse"
  * Use `create(StatPathResponseSchema)` to create a new message.
  */
 export const StatPathResponseSchema: GenMessage<StatPathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 26);
+  messageDesc(file_barista_guest_v1alpha1_guest, 31);
 
 /**
  * @generated from message barista.guest.v1alpha1.RunHookRequest
@@ -919,7 +1032,7 @@ export type RunHookRequest = Message<"barista.guest.v1alpha1.RunHookRequest"> & 
  * Use `create(RunHookRequestSchema)` to create a new message.
  */
 export const RunHookRequestSchema: GenMessage<RunHookRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 27);
+  messageDesc(file_barista_guest_v1alpha1_guest, 32);
 
 /**
  * @generated from message barista.guest.v1alpha1.RunHookResponse
@@ -960,7 +1073,7 @@ export type RunHookResponse = Message<"barista.guest.v1alpha1.RunHookResponse"> 
  * Use `create(RunHookResponseSchema)` to create a new message.
  */
 export const RunHookResponseSchema: GenMessage<RunHookResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 28);
+  messageDesc(file_barista_guest_v1alpha1_guest, 33);
 
 /**
  * @generated from message barista.guest.v1alpha1.RestoreDutiesRequest
@@ -986,7 +1099,7 @@ export type RestoreDutiesRequest = Message<"barista.guest.v1alpha1.RestoreDuties
  * Use `create(RestoreDutiesRequestSchema)` to create a new message.
  */
 export const RestoreDutiesRequestSchema: GenMessage<RestoreDutiesRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 29);
+  messageDesc(file_barista_guest_v1alpha1_guest, 34);
 
 /**
  * @generated from message barista.guest.v1alpha1.RestoreDutiesResponse
@@ -1027,7 +1140,7 @@ export type RestoreDutiesResponse = Message<"barista.guest.v1alpha1.RestoreDutie
  * Use `create(RestoreDutiesResponseSchema)` to create a new message.
  */
 export const RestoreDutiesResponseSchema: GenMessage<RestoreDutiesResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 30);
+  messageDesc(file_barista_guest_v1alpha1_guest, 35);
 
 /**
  * @generated from enum barista.guest.v1alpha1.HookKind
@@ -1208,6 +1321,25 @@ export const GuestAgent: GenService<{
     methodKind: "unary";
     input: typeof RestoreDutiesRequestSchema;
     output: typeof RestoreDutiesResponseSchema;
+  },
+  /**
+   * These two are for a guest with a kernel of its own, which the host cannot see into.
+   * Writes all that the kernel has cached to the disk.
+   *
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.SyncDisk
+   */
+  syncDisk: {
+    methodKind: "unary";
+    input: typeof SyncDiskRequestSchema;
+    output: typeof SyncDiskResponseSchema;
+  },
+  /**
+   * @generated from rpc barista.guest.v1alpha1.GuestAgent.ReadLimits
+   */
+  readLimits: {
+    methodKind: "unary";
+    input: typeof ReadLimitsRequestSchema;
+    output: typeof ReadLimitsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_barista_guest_v1alpha1_guest, 0);

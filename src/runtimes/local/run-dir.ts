@@ -13,10 +13,6 @@ export class RunDir {
     return join(this.path, name);
   }
 
-  get runsc(): string {
-    return this.file("bundle/runsc/runsc");
-  }
-
   /** The process in a pid file, once it has been written. */
   async pid(name: "sandbox" | "holder" | "reaper"): Promise<number | undefined> {
     return Number(await readIfPresent(this.file(`${name}.pid`))) || undefined;

@@ -1,0 +1,69 @@
+import { existsSync } from "node:fs";
+import type { BundleStore } from "../../bundles/index.js";
+import { messageOf } from "../../core/errors.js";
+import { pollUntil } from "../../host/processes.js";
+import type { Places } from "../local/places.js";
+import { type Accelerator, addBundle } from "./bundle.js";
+import { bareMachine, coldStart } from "./command-line.js";
+import { packInitramfs, TRIAL_PASSED } from "./initramfs.js";
+import type { Installation } from "./installation.js";
+import { Jail, killAll, monitorPath, userFor } from "./jail.js";
+import { hostLimits } from "./machines.js";
+import { Monitor } from "./monitor.js";
+
+const TRIAL = "trial";
+const TRIAL_RAM_MIB = 192n;
+const TRIAL_TIMEOUT_MS = { kvm: 20_000, tcg: 300_000 };
+
+export interface Choice {
+  accelerator: Accelerator;
+  /** What an operator is told about it. */
+  description: string;
+}
+
+export interface TrialGround {
+  installation: Installation;
+  bundles: BundleStore;
+  places: Places;
+}
+
+export function emulated(reason: string): Choice {
+  const description = `emulated, and so slow and without hardware isolation, because ${reason}`;
+  return { accelerator: "tcg", description };
+}
+
+/** On many hosts /dev/kvm opens and a guest then dies, so only a boot proves KVM. */
+export async function chooseAccelerator(ground: TrialGround): Promise<Choice> {
+  if (!existsSync("/dev/kvm")) return emulated("this host has no /dev/kvm");
+  return trialBoot("kvm", ground).then(
+    () => ({ accelerator: "kvm", description: "on KVM, which passed a trial boot" }),
+    (error) => emulated(`a trial boot on KVM failed: ${messageOf(error)}`),
+  );
+}
+
+/** Throws unless a guest gets as far as running programs, in a jail like an instance's. */
+export async function trialBoot(accelerator: Accelerator, ground: TrialGround): Promise<void> {
+  const { installation, bundles, places } = ground;
+  const jail = new Jail(places.runDir(TRIAL), places.cgroup(TRIAL), userFor("0.0.0.0"));
+  const clear = () => killAll(jail.cgroup).then(() => places.vacate(TRIAL));
+  await clear();
+  try {
+    await jail.prepare(bundles.path(await addBundle(bundles, installation, accelerator)));
+    await jail.cgroup.create(hostLimits(1, TRIAL_RAM_MIB));
+    await packInitramfs(jail.dir);
+    const args = [...bareMachine(accelerator, 1, TRIAL_RAM_MIB), ...coldStart(accelerator)];
+    await jail.start(args, accelerator === "kvm");
+    const failure = await runToEnd(jail, places, TRIAL_TIMEOUT_MS[accelerator]).catch(messageOf);
+    const words = await jail.lastWords();
+    if (words.includes(TRIAL_PASSED)) return;
+    throw new Error(words.split("\n").at(-1) || failure || "the guest ended without a word");
+  } finally {
+    await clear();
+  }
+}
+
+async function runToEnd(jail: Jail, places: Places, timeoutMs: number): Promise<undefined> {
+  const signal = AbortSignal.timeout(timeoutMs);
+  await Monitor.with(monitorPath(jail.dir), signal, (monitor) => monitor.execute("cont"));
+  await pollUntil("the guest to boot", timeoutMs, async () => !(await places.isAlive(TRIAL)));
+}

@@ -1,0 +1,74 @@
+// QEMU's arguments. Their paths are those inside its jail.
+import { readFileSync } from "node:fs";
+import { GUEST_MAC } from "../../network/network.js";
+import type { Accelerator } from "./bundle.js";
+
+/** The descriptors that QEMU inherits. */
+export const FD = { monitor: 3, tap: 4, savedDevices: 5 };
+
+/** The emulator keeps this much translated code. */
+export const CODE_CACHE_MIB = 128;
+
+/** The emulated processor is x86-64-v2, the least that current distributions run on. */
+const PROCESSOR = {
+  kvm: ["-accel", "kvm", "-cpu", "host"],
+  tcg: [
+    ...["-accel", `tcg,tb-size=${CODE_CACHE_MIB}`],
+    ...["-cpu", "qemu64,+rdrand,+ssse3,+sse4.1,+sse4.2,+popcnt"],
+  ],
+};
+
+/** A machine with no devices but its console. It stands still until the monitor lets it go. */
+export function bareMachine(accelerator: Accelerator, cpus: number, ramMib: bigint): string[] {
+  return [
+    ...["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S"],
+    "-sandbox",
+    "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+    ...["-L", "/bundle/qemu/firmware", "-machine", "microvm,rtc=on,usb=off,pcie=off"],
+    ...PROCESSOR[accelerator],
+    ...["-smp", String(cpus), "-m", String(ramMib)],
+    ...["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"],
+    ...["-chardev", `socket,id=monitor,fd=${FD.monitor},server=on,wait=off`],
+    ...["-mon", "chardev=monitor,mode=control"],
+  ];
+}
+
+/** What an instance's machine has besides: memory that is a file, three disks and a network card. */
+export function instanceDevices(ramMib: bigint): string[] {
+  const drive = (name: string, path: string, options: string) => [
+    ...["-drive", `id=${name},file=${path},format=raw,if=none,file.locking=off,${options}`],
+    ...["-device", `virtio-blk-device,drive=${name},serial=${name}`],
+  ];
+  return [
+    ...["-object", `memory-backend-file,id=ram,size=${ramMib}M,mem-path=/memory,share=on`],
+    ...["-machine", "memory-backend=ram", "-global", "virtio-mmio.force-legacy=false"],
+    ...drive("agent", "/bundle/agent.erofs", "readonly=on"),
+    ...drive("image", "/image", "readonly=on"),
+    // By default a full host disk would freeze the machine, and tell nobody.
+    ...drive("disk", "/disk", "discard=unmap,werror=report"),
+    ...["-netdev", `tap,id=net,fd=${FD.tap}`],
+    ...["-device", `virtio-net-device,netdev=net,mac=${GUEST_MAC},guest_announce=off`],
+  ];
+}
+
+export function coldStart(accelerator: Accelerator): string[] {
+  const options = [
+    "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests",
+    ...(accelerator === "tcg" ? emulatedKernelOptions() : []),
+  ];
+  return ["-kernel", "/bundle/vmlinuz", "-initrd", "/initramfs", "-append", options.join(" ")];
+}
+
+/** The kernel is in memory already. Saved state still expects the ROM that would have loaded it. */
+export const WARM_START = ["-option-rom", "linuxboot_dma.bin", "-incoming", "defer"];
+
+function emulatedKernelOptions(): string[] {
+  // The guest counts the host's cycles, and may hang if it has to find out their rate. Unlike the
+  // processor's speed, this figure stays put: it is twice the counter's rate in MHz.
+  const bogomips = Number(/^bogomips\s*: (\S+)/m.exec(readFileSync("/proc/cpuinfo", "utf8"))?.[1]);
+  return [
+    `tsc_early_khz=${Math.round(bogomips * 500)} tsc=reliable no_timer_check`,
+    // An emulated processor does not speculate, and setting up tracing takes it a second.
+    "mitigations=off initcall_blacklist=tracer_init_tracefs,trace_eval_init,ftrace_check_for_weak_functions",
+  ];
+}

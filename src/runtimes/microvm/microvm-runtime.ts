@@ -1,0 +1,161 @@
+import type { Duplex } from "node:stream";
+import { setTimeout } from "node:timers/promises";
+import { create } from "@bufbuild/protobuf";
+import type { BundleFiles } from "../../bundles/index.js";
+import { withDeadline } from "../../core/deadline.js";
+import { RuntimeCapabilitiesSchema, type Usage } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { readIfPresent, remove } from "../../host/files.js";
+import { run } from "../../host/programs.js";
+import { connectToAgent } from "../connect.js";
+import type { Materials } from "../local/materials.js";
+import { Places } from "../local/places.js";
+import type { Holding, Runtime, Sandbox } from "../runtime.js";
+import { type Choice, chooseAccelerator, emulated } from "./accelerator.js";
+import { acceleratorOf, addBundle } from "./bundle.js";
+import type { Installation } from "./installation.js";
+import { Machines, PACKED_IMAGE } from "./machines.js";
+import { allocateMemory, ramMibFor } from "./memory.js";
+import { MicrovmSnapshots } from "./snapshots.js";
+
+const PACK_TIMEOUT_MS = 60 * 60_000;
+const BOOT_TIMEOUT_MS = 5 * 60_000;
+/** A guest whose network is not up yet leaves a connection unanswered. */
+const KNOCK_TIMEOUT_MS = 500;
+const KNOCK_GAP_MS = 50;
+
+export interface MicrovmOptions extends Materials {
+  nodeId: string;
+  installation: Installation;
+  /** Whether KVM may be tried. */
+  kvm: boolean;
+  /** The guest's half of the bundle. */
+  guest: BundleFiles;
+  /** Holds a folder for each instance. */
+  instancesDir: string;
+}
+
+/** Runs each instance in a virtual machine of QEMU's. */
+export class MicrovmRuntime implements Runtime {
+  readonly name = "microvm";
+  readonly hasOwnKernel = true;
+  readonly capabilities;
+  readonly snapshots;
+  readonly #machines: Machines;
+
+  private constructor(
+    private readonly options: MicrovmOptions,
+    private readonly places: Places,
+    private readonly choice: Choice,
+    readonly bundleRef: string,
+  ) {
+    const { bundles } = options;
+    const hasKvm = choice.accelerator === "kvm";
+    this.#machines = new Machines(places, options);
+    this.snapshots = new MicrovmSnapshots(
+      this.#machines,
+      (ref) => bundles.has(ref) && (hasKvm || acceleratorOf(bundles.path(ref)) === "tcg"),
+    );
+    this.capabilities = create(RuntimeCapabilitiesSchema, {
+      memorySnapshot: true,
+      diskSnapshot: true,
+      liveCheckpoint: true,
+      guestAgent: true,
+      nodeNetwork: true,
+      diskQuota: true,
+      lazyRestore: true,
+      hardwareIsolation: hasKvm,
+    });
+  }
+
+  static async open(options: MicrovmOptions): Promise<MicrovmRuntime> {
+    const { installation, bundles, guest } = options;
+    const places = new Places(`vm.${options.nodeId}`, options.instancesDir);
+    const choice = options.kvm
+      ? await chooseAccelerator({ installation, bundles, places })
+      : emulated("the node was started with --no-kvm");
+    const bundleRef = await addBundle(bundles, installation, choice.accelerator, guest);
+    return new MicrovmRuntime(options, places, choice, bundleRef);
+  }
+
+  async close(): Promise<void> {}
+
+  async probe(): Promise<string> {
+    return `${this.options.installation.description}, ${this.choice.description}`;
+  }
+
+  async create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+    await this.places.disk(sandbox.instanceId).ensure(sandbox, signal);
+    await this.options.images.packed(
+      sandbox.imageDigest,
+      PACKED_IMAGE,
+      signal,
+      (rootfs, path, signal) =>
+        run("mkfs.erofs", ["--quiet", path, rootfs], { signal, timeoutMs: PACK_TIMEOUT_MS }),
+    );
+  }
+
+  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<undefined> {
+    if (await this.#machines.isReady(sandbox.instanceId)) {
+      await this.#machines.thaw(sandbox.instanceId);
+    } else {
+      const bytes = ramMibFor(sandbox.resources) << 20n;
+      await this.#machines.launch(
+        sandbox,
+        { provideMemory: (path) => allocateMemory(path, bytes) },
+        signal,
+      );
+    }
+    await this.#awaitAgent(sandbox, signal);
+  }
+
+  isAlive(instanceId: string): Promise<boolean> {
+    return this.places.isAlive(instanceId);
+  }
+
+  connect(sandbox: Sandbox, signal: AbortSignal): Promise<Duplex> {
+    return connectToAgent(sandbox, signal);
+  }
+
+  release(instanceId: string): Promise<void> {
+    return this.#machines.release(instanceId);
+  }
+
+  async destroy(instanceId: string): Promise<void> {
+    await this.release(instanceId);
+    await remove(this.places.folder(instanceId));
+  }
+
+  list(): Promise<Holding[]> {
+    return this.places.list();
+  }
+
+  /** The cgroup takes the guest's memory for a cached file, so what QEMU has mapped counts instead. */
+  async usage(instanceId: string): Promise<Usage> {
+    const usage = await this.places.usage(instanceId);
+    if (!(await this.isAlive(instanceId))) return usage;
+    const qemu = await this.places.runDir(instanceId).pid("sandbox");
+    const status = (await readIfPresent(`/proc/${qemu}/status`)) ?? "";
+    return { ...usage, memoryBytes: BigInt(/^VmRSS:\s*(\d+)/m.exec(status)?.[1] ?? 0) << 10n };
+  }
+
+  /** A kernel's boot can take longer than the guest channel would wait. */
+  async #awaitAgent(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+    const began = performance.now();
+    while (
+      performance.now() - began < BOOT_TIMEOUT_MS &&
+      (await this.isAlive(sandbox.instanceId))
+    ) {
+      const knock = withDeadline(KNOCK_TIMEOUT_MS, signal, (it) => connectToAgent(sandbox, it));
+      if (
+        await knock.then(
+          (socket) => socket.destroy(),
+          () => undefined,
+        )
+      )
+        return;
+      await setTimeout(KNOCK_GAP_MS, undefined, { signal });
+    }
+    const words = await this.#machines.jail(sandbox).lastWords();
+    throw new Error(`The guest did not boot. The last that it printed was:\n${words}`);
+  }
+}
