@@ -9,7 +9,7 @@ export function telling(doorCode: string): string {
   return `The door code is ${doorCode}.`;
 }
 
-/** A stand-in for a model provider, on the loopback. */
+/** A stand-in for a model provider. */
 export interface Provider {
   port: number;
   /** Every connection so far, oldest first. */
@@ -18,7 +18,7 @@ export interface Provider {
 }
 
 /** Like a real model it remembers nothing, and can answer only from the conversation it is sent. */
-export async function startProvider(): Promise<Provider> {
+export async function startProvider(host = "127.0.0.1"): Promise<Provider> {
   const connections: Socket[] = [];
   const server = createServer((socket) => {
     connections.push(socket);
@@ -28,7 +28,7 @@ export async function startProvider(): Promise<Provider> {
       .on("error", () => {});
     socket.on("error", () => {});
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  await once(server.listen(0, host), "listening");
   return {
     port: (server.address() as AddressInfo).port,
     connections,

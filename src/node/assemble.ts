@@ -79,7 +79,8 @@ export async function assemble(
   const images = new ImageStore(dataDir.file("images"));
   await images.clearUnfinished();
   const bundles = new BundleStore(dataDir.file("bundles"));
-  const shared = { nodeId, dataDir, journal, bundles, images, openNetwork, log };
+  const snapshots = new SnapshotStore(dataDir.file("snapshots"));
+  const shared = { nodeId, dataDir, journal, bundles, images, snapshots, openNetwork, log };
   const runtimes = await openRuntimes(options, shared);
   await removeUnusedBundles(bundles, journal, runtimes);
 
@@ -96,7 +97,7 @@ export async function assemble(
     log,
     journal,
     images,
-    snapshots: new SnapshotStore(dataDir.file("snapshots")),
+    snapshots,
     logs: new LogStore(dataDir.file("logs")),
     network,
     sandboxes: new Sandboxes(runtimes, openGuestChannel),

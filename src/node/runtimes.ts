@@ -13,11 +13,13 @@ import type { Journal } from "../journal/journal.js";
 import type { Network } from "../network/network.js";
 import { checkEngine } from "../runtimes/fake/engine-facts.js";
 import { FakeRuntime } from "../runtimes/fake/fake-runtime.js";
+import { readSettings } from "../runtimes/hypeman/settings.js";
 import { findInstallation } from "../runtimes/microvm/installation.js";
 import { MicrovmRuntime } from "../runtimes/microvm/microvm-runtime.js";
 import { findRunsc } from "../runtimes/runsc/binary.js";
 import { RunscRuntime } from "../runtimes/runsc/runsc-runtime.js";
 import type { Runtime } from "../runtimes/runtime.js";
+import type { SnapshotStore } from "../snapshots/snapshot-store.js";
 import type { DataDir } from "./data-dir.js";
 
 export interface RuntimeOptions {
@@ -27,6 +29,8 @@ export interface RuntimeOptions {
   runsc?: string;
   /** Whether microVMs may use KVM. The default is to try it. */
   kvm?: boolean;
+  /** The one that hypeman's new VMs get. The default is the server's own. */
+  hypervisor?: string;
   /** A folder that `barista bundle` wrote. The default is to make the bundle from this host. */
   guestBundle?: string;
 }
@@ -38,6 +42,7 @@ export interface Shared {
   journal: Journal;
   bundles: BundleStore;
   images: ImageStore;
+  snapshots: SnapshotStore;
   /** Brings the node's network up, which only a runtime that uses it may ask of the host. */
   openNetwork(): Promise<Network>;
   log: Logger;
@@ -68,6 +73,20 @@ const OPENERS: Record<string, Opener> = {
       installation: await findInstallation(),
       instancesDir: shared.dataDir.file("instances"),
       network: await shared.openNetwork(),
+    });
+  },
+
+  async hypeman({ hypervisor }, shared) {
+    const settings = readSettings(process.env, hypervisor);
+    // No program that the node runs needs it.
+    delete process.env.HYPEMAN_API_KEY;
+    // Its maker of certificates is slow to load, and most nodes have no use for it.
+    const { HypemanRuntime } = await import("../runtimes/hypeman/hypeman-runtime.js");
+    return HypemanRuntime.open({
+      ...shared,
+      settings,
+      instancesDir: shared.dataDir.file("instances"),
+      scratchDir: shared.dataDir.file("hypeman-scratch"),
     });
   },
 

@@ -1,6 +1,13 @@
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
+import { setTimeout } from "node:timers/promises";
+import { withDeadline } from "../core/deadline.js";
 import type { Sandbox } from "./runtime.js";
+
+const BOOT_TIMEOUT_MS = 5 * 60_000;
+/** A guest whose network is not up yet leaves a connection unanswered. */
+const KNOCK_TIMEOUT_MS = 500;
+const KNOCK_GAP_MS = 50;
 
 /** Connects to a guest agent at the instance's address. */
 export function connectToAgent(
@@ -21,4 +28,24 @@ export async function opened<T extends Socket>(
     throw error;
   });
   return socket;
+}
+
+/**
+ * Waits out a kernel's boot, which can take longer than the guest channel would. It returns false if
+ * the agent never listens. `addressWhileUp` gives none once the guest has ended.
+ */
+export async function untilAgentListens(
+  addressWhileUp: () => Promise<string | undefined>,
+  port: number,
+  signal: AbortSignal,
+): Promise<boolean> {
+  for (const began = performance.now(); performance.now() - began < BOOT_TIMEOUT_MS; ) {
+    const host = await addressWhileUp();
+    if (!host) break;
+    const knock = (patience: AbortSignal) => opened(connect({ host, port }), "connect", patience);
+    const socket = await withDeadline(KNOCK_TIMEOUT_MS, signal, knock).catch(() => undefined);
+    if (socket?.destroy()) return true;
+    await setTimeout(KNOCK_GAP_MS, undefined, { signal });
+  }
+  return false;
 }

@@ -17,6 +17,17 @@ export function processLimit({ memMib }: Resources): number {
   return Math.min(Math.max(affordable, FEWEST_PROCESSES), MOST_PROCESSES);
 }
 
+/** Room for the kernel and the guest agent, on top of what the workload was promised. */
+const VM_OVERHEAD_MIB = 128n;
+/** A kernel also spends a share of all memory on keeping track of it. */
+const BOOKKEEPING_SHARE = 48n;
+
+/** The memory of a guest that has a kernel of its own, in whole huge pages. */
+export function vmMemoryMib({ memMib }: Resources): bigint {
+  const mib = memMib + memMib / BOOKKEEPING_SHARE + VM_OVERHEAD_MIB;
+  return mib + (mib % 2n);
+}
+
 /** A look from outside seldom falls on the very moment of a refused fork, so nearly full counts. */
 export function isAtProcessLimit(count: number, resources: Resources): boolean {
   return count >= 0.9 * processLimit(resources);

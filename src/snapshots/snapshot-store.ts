@@ -1,5 +1,5 @@
 import { link, mkdir, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { BaristaError } from "../core/errors.js";
 import { ErrorReason, type Size, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn, readIfPresent, remove, syncPath } from "../host/files.js";
@@ -30,6 +30,11 @@ export function alreadyRun(): BaristaError {
 const DAMAGE_NOTE = "damaged";
 
 export type Part = "memory" | "disk";
+
+/** The snapshot to which a part's folder belongs. */
+export function snapshotIdOf(folder: string): string {
+  return basename(dirname(folder));
+}
 
 /** A folder for each part of each snapshot: the files that a runtime wrote, and their manifest. */
 export class SnapshotStore {

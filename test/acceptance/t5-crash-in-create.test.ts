@@ -3,7 +3,7 @@ import { InstanceState, OperationState } from "../../src/gen/barista/node/v1alph
 import { armKillSwitch, crashAt, expectNoOrphans } from "../support/crash.js";
 import { key } from "../support/driver.js";
 import { busyboxImage } from "../support/images.js";
-import { onEachRuntime } from "../support/runtimes.js";
+import { heldElsewhere, onEachRuntime } from "../support/runtimes.js";
 
 onEachRuntime(({ node, settings }) => {
   test("T5: a create whose node is killed is finished by the next, and leaves no orphan", async () => {
@@ -23,6 +23,6 @@ onEachRuntime(({ node, settings }) => {
     expect(await node.sh(instanceId, "echo alive")).toBe("alive");
     await node.destroy(instanceId);
     await expectNoOrphans(node, settings);
-    expect(settings.engine?.objects(`barista.instance=${instanceId}`) ?? []).toEqual([]);
+    expect(await heldElsewhere(settings, instanceId)).toEqual([]);
   });
 });

@@ -80,8 +80,10 @@ onEachRuntime(({ node, can, runtime }) => {
   });
 
   test("a sandbox that is killed costs the memory, and not the disk", async () => {
+    // A kernel of its own takes its cache with it, as in a power cut.
+    const flush = runtime === "microvm" || runtime === "hypeman" ? "sync" : "";
     const id = await node.run(image);
-    await node.sh(id, "echo kept >/disk; echo lost >/tmp/memory");
+    await node.sh(id, `echo kept >/disk; echo lost >/tmp/memory; ${flush}`);
     pidsOf(id).forEach(kill);
     expect((await node.untilState(id, InstanceState.STOPPED)).stopReason.requested).toBe(false);
     await node.start(id);

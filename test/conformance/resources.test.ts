@@ -6,7 +6,7 @@ import { onEachRuntime } from "../support/runtimes.js";
 
 const image = await busyboxImage();
 
-onEachRuntime(({ node, can }) => {
+onEachRuntime(({ node, can, runtime }) => {
   afterEach(() => node.destroyAll());
 
   const create = async (rest = {}) =>
@@ -23,7 +23,9 @@ onEachRuntime(({ node, can }) => {
     await node.stop(instanceId);
     const stopped = await usage();
     expect(stopped).toMatchObject({ memoryBytes: 0n, cpuSeconds: 0 });
-    expect(stopped.disk.allocatedBytes).toBeGreaterThanOrEqual(8 << 20);
+    // hypeman does not tell, and the node must not make a figure up.
+    if (runtime === "hypeman") expect(stopped.disk).toBeUndefined();
+    else expect(stopped.disk.allocatedBytes).toBeGreaterThanOrEqual(8 << 20);
   });
 
   test("a create reports each protection that the runtime lacks, and no other", async () => {

@@ -3,11 +3,11 @@ import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { markedBundle } from "../support/guest-bundle.js";
 import { heldFor, pidsOf } from "../support/host.js";
 import { busyboxImage } from "../support/images.js";
-import { onEachRuntime } from "../support/runtimes.js";
+import { heldElsewhere, onEachRuntime } from "../support/runtimes.js";
 
 const image = await busyboxImage();
 
-onEachRuntime(({ node, can, settings }) => {
+onEachRuntime(({ node, can, runtime, settings }) => {
   afterEach(() => node.destroyAll());
 
   const look = (id: string) => node.sh(id, "cat /disk; cat /tmp/memory 2>/dev/null || true");
@@ -52,13 +52,15 @@ onEachRuntime(({ node, can, settings }) => {
       expect(await node.sh(id, "cat /tmp/bundle || true")).not.toBe(mark);
 
       await node.stop(id);
-      expect((await node.start(id)).degraded).toBe("");
-      expect(await node.sh(id, "cat /tmp/bundle")).toBe(mark);
+      const { degraded } = await node.start(id);
+      // hypeman fixes a VM's volumes when it makes the VM.
+      if (runtime === "hypeman") expect(degraded).toContain("keeps the guest agent");
+      else expect([degraded, await node.sh(id, "cat /tmp/bundle")]).toEqual(["", mark]);
       expect(await node.sh(id, "cat /disk; stat -c %U /disk; test ! -e /etc/group")).toBe(
         "disk\napp",
       );
     }
     await node.destroy(id);
-    expect(settings.engine?.objects(`barista.instance=${id}`) ?? []).toEqual([]);
+    expect(await heldElsewhere(settings, id)).toEqual([]);
   });
 });

@@ -11,13 +11,13 @@ import { Barista } from "../../src/sdk/index.js";
 import { eventually, key, refusal } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { heldFor } from "../support/host.js";
-import { CAPABILITIES, provide, RUNTIMES } from "../support/runtimes.js";
-import { livesOf, runSession } from "../support/session.js";
+import { runtimesThat } from "../support/matrix.js";
+import { provide } from "../support/runtimes.js";
+import { capture, livesOf, runSession } from "../support/session.js";
 
 const KEPT = 2;
-const ABLE = RUNTIMES.filter((runtime) => CAPABILITIES[runtime].liveCheckpoint);
 
-describe.each(ABLE)("on %s", async (runtime) => {
+describe.each(runtimesThat("memorySnapshot"))("on %s", async (runtime) => {
   const args = ["--keep-automatic-snapshots", String(KEPT)];
   const node = await nodeForFile({ ...(await provide(runtime)), args });
   afterEach(() => node.destroyAll());
@@ -32,7 +32,7 @@ describe.each(ABLE)("on %s", async (runtime) => {
     const barista = new Barista({ node: node.socket });
     onTestFinished(() => barista.close());
     const shell = await (await barista.connect(id)).spawn(["sh"]);
-    const snapshotId = await node.snapshot(id);
+    const snapshotId = await capture(node, id);
     shell.stdin.write(": >/typed\n");
     await node.sh(id, "until [ -e /typed ]; do sleep 0.05; done");
     await node.pause(id);
@@ -49,7 +49,7 @@ describe.each(ABLE)("on %s", async (runtime) => {
     const taken = {};
     for (const name of ["older", "newer"]) {
       await mark(id, name);
-      taken[name] = await node.snapshot(id, name);
+      taken[name] = await capture(node, id, name);
     }
 
     for (const [turn, name] of ["older", "newer", "older"].entries()) {
@@ -65,7 +65,7 @@ describe.each(ABLE)("on %s", async (runtime) => {
 
   test("a running instance is not rolled back", async () => {
     const id = await runSession(node);
-    const snapshotId = await node.snapshot(id);
+    const snapshotId = await capture(node, id);
     await mark(id, "now");
     expect(await refusal(node.resumeSnapshot(snapshotId))).toMatchObject({
       code: Code.FailedPrecondition,
@@ -77,7 +77,7 @@ describe.each(ABLE)("on %s", async (runtime) => {
   test("the state that a rollback displaces is kept, with its memory if it had any", async () => {
     const id = await runSession(node);
     const [life] = await livesOf(node, id);
-    const early = await node.snapshot(id);
+    const early = await capture(node, id);
     await mark(id, "paused");
     await node.pause(id);
     const paused = (await node.resumeSnapshot(early)).snapshotId;
@@ -103,7 +103,7 @@ describe.each(ABLE)("on %s", async (runtime) => {
 
   test("only the latest automatic snapshots are kept, with the one that is being resumed", async () => {
     const id = await runSession(node);
-    const requested = await node.snapshot(id);
+    const requested = await capture(node, id);
     const rollBack = async (to: string) => {
       await node.stop(id, 0);
       return (await node.resumeSnapshot(to)).snapshotId;
@@ -120,11 +120,10 @@ describe.each(ABLE)("on %s", async (runtime) => {
   });
 
   test("a destroy cancels a rollback, and keeps no memory that has run", async () => {
-    const hang = 'test "$BARISTA_CAUSE" != resume || sleep 1000';
-    const hooks = { postRestoreCmd: ["sh", "-c", hang], postRestoreTimeoutMs: 600_000 };
+    const hooks = { postRestoreCmd: ["sleep", "1000"], postRestoreTimeoutMs: 600_000 };
     const id = await runSession(node, { hooks });
-    const value = await node.snapshot(id);
     await node.pause(id);
+    const value = await node.snapshot(id);
     const target = { case: "snapshotId", value } as const;
     const { opId } = await node.api.resumeInstance({ target, ...key() });
     const operation = () => node.api.getOperation({ opId });

@@ -154,7 +154,21 @@ onEachRuntime(({ node, can }) => {
     expect([pause.snapshotId, named].map(hasFiles)).toEqual([false, false]);
   });
 
-  if (!can.liveCheckpoint) return;
+  if (!can.liveCheckpoint) {
+    test("a checkpoint, and a snapshot of a running instance, are refused and cost nothing", async () => {
+      const id = await runSession(node, { hooks: NOTING_HOOKS });
+      const lives = await livesOf(node, id);
+      for (const call of [() => node.checkpoint(id), () => node.snapshot(id)]) {
+        expect(await refusal(call())).toMatchObject({
+          reason: "CAPABILITY_MISSING",
+          message: expect.stringContaining("Pause it first"),
+        });
+      }
+      expect([await livesOf(node, id), await idsOf(id)]).toEqual([lives, []]);
+      await node.sh(id, "test ! -e /hooks");
+    });
+    return;
+  }
 
   test("a named snapshot outlives pause, resume, stop and start", async () => {
     const instanceId = await runSession(node, { hooks: NOTING_HOOKS });

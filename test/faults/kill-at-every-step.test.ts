@@ -13,8 +13,8 @@ import { allVerbs } from "../../src/operations/verbs/index.js";
 import { armKillSwitch, crashAt, expectNoOrphans } from "../support/crash.js";
 import { key } from "../support/driver.js";
 import { addBusybox, busyboxImage } from "../support/images.js";
-import { onEachRuntime } from "../support/runtimes.js";
-import { livesOf, NOTING_HOOKS, SESSION } from "../support/session.js";
+import { heldElsewhere, onEachRuntime } from "../support/runtimes.js";
+import { capture, livesOf, NOTING_HOOKS, SESSION } from "../support/session.js";
 
 const MOMENTS = allVerbs.flatMap(({ kind, steps }) =>
   steps.flatMap(({ name }) => ["before", "after"].map((when) => [when, kind, name])),
@@ -22,6 +22,9 @@ const MOMENTS = allVerbs.flatMap(({ kind, steps }) =>
 
 /** The steps that no operation has on a runtime that keeps no memory. */
 const NEEDS_MEMORY = /^(checkpoint|create_snapshot) |^resume (stage|roll-back|post-restore-hook)/;
+
+/** Likewise on one that takes snapshots only of what is at rest. */
+const NEEDS_CHECKPOINT = /^checkpoint |^create_snapshot (?!seal)/;
 
 /** No runtime has a part in these steps, so one is enough. */
 const ONLY_IMAGES = /^(remove_image|collect_garbage) |^pull keep-image/;
@@ -32,7 +35,7 @@ interface Scenario {
   check(operation: Operation, isDone: boolean): Promise<void>;
 }
 
-onEachRuntime(({ node, can, settings }) => {
+onEachRuntime(({ node, can, runtime, settings }) => {
   beforeAll(() => armKillSwitch(node));
   afterEach(() => node.destroyAll());
 
@@ -68,9 +71,11 @@ onEachRuntime(({ node, can, settings }) => {
 
   const capturing = (method: "checkpointInstance" | "createSnapshot") => async () => {
     const { instanceId, life } = await running();
+    if (!can.liveCheckpoint) await node.pause(instanceId);
     return {
       submit: (key) => node.api[method]({ instanceId, ...key }),
       async check() {
+        if (!can.liveCheckpoint) await node.resume(instanceId, { requireMemory: true });
         await expectRunningOn(instanceId, life);
         // A snapshot is whole, or it is not listed.
         for (const { snapshotId } of await node.snapshots(instanceId)) {
@@ -162,7 +167,7 @@ onEachRuntime(({ node, can, settings }) => {
       const { instanceId, life } = await running();
       const keepMemory = can.memorySnapshot && step !== "cold-boot";
       const target = /stage|roll-back/.test(step)
-        ? ({ case: "snapshotId", value: await node.snapshot(instanceId) } as const)
+        ? ({ case: "snapshotId", value: await capture(node, instanceId) } as const)
         : ({ case: "instanceId", value: instanceId } as const);
       await node.pause(instanceId, { keepMemory });
       return {
@@ -195,7 +200,7 @@ onEachRuntime(({ node, can, settings }) => {
     async destroy(step) {
       const { instanceId } = await running();
       const keepSnapshots = step === "keep-paused-state";
-      if (can.memorySnapshot) await node.snapshot(instanceId);
+      if (can.memorySnapshot) await capture(node, instanceId);
       if (keepSnapshots) await node.pause(instanceId);
       return {
         submit: (key) => node.api.destroyInstance({ instanceId, keepSnapshots, ...key }),
@@ -203,7 +208,9 @@ onEachRuntime(({ node, can, settings }) => {
           const kept = await node.snapshots(instanceId);
           expect(kept).toHaveLength(keepSnapshots && can.memorySnapshot ? 2 : 0);
           for (const { snapshotId } of kept) await node.deleteSnapshot(snapshotId);
-          expect(settings.engine?.objects(`barista.instance=${instanceId}`) ?? []).toEqual([]);
+          await expect
+            .poll(() => heldElsewhere(settings, instanceId), { timeout: 30_000 })
+            .toEqual([]);
         },
       };
     },
@@ -217,17 +224,17 @@ onEachRuntime(({ node, can, settings }) => {
     pause: [State.PAUSED, State.RUNNING],
     resume: [State.RUNNING, State.PAUSED],
     checkpoint: [State.RUNNING, State.RUNNING],
-    create_snapshot: [State.RUNNING, State.RUNNING],
+    create_snapshot: Array(2).fill(can.liveCheckpoint ? State.RUNNING : State.PAUSED),
     delete_snapshot: [State.PAUSED],
     destroy: [State.DESTROYED],
   };
 
-  // One runtime meets every moment. The other meets those where a step's effect is not yet journaled.
-  const moments = MOMENTS.filter(
-    ([when, kind, step]) =>
-      can.memorySnapshot ||
-      (when === "after" && ![NEEDS_MEMORY, ONLY_IMAGES].some((it) => it.test(`${kind} ${step}`))),
-  );
+  const moments = MOMENTS.filter(([when, kind, step]) => {
+    const is = (steps: RegExp) => steps.test(`${kind} ${step}`);
+    if (!can.memorySnapshot && is(NEEDS_MEMORY)) return false;
+    if (!can.liveCheckpoint && is(NEEDS_CHECKPOINT)) return false;
+    return runtime === "runsc" || !is(ONLY_IMAGES);
+  });
   test.each(moments)("the node is killed %s %s's step %s", async (when, kind, step) => {
     const { submit, check } = await scenarios[kind](step);
     const sameKey = key();

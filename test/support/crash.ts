@@ -4,7 +4,11 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect } from "vitest";
 import { ALL_STATES } from "../../src/core/states.js";
-import { InstanceState, type Operation } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import {
+  InstanceState,
+  type Operation,
+  SnapshotOrigin,
+} from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
 import { heldFor, pidsOf } from "./host.js";
 import type { TestNode } from "./node.js";
@@ -34,7 +38,7 @@ export async function crashAt(node: TestNode, moment: string, submit: () => Prom
 }
 
 /** Checks that the host holds for the node exactly what its listings account for. */
-export async function expectNoOrphans(node: TestNode, { engine }: Provided) {
+export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes }: Provided) {
   const { nodeId } = await node.api.getNodeInfo({});
   const { instances } = await node.api.listInstances({ states: ALL_STATES.slice(1) });
   const { snapshots } = await node.api.listSnapshots({});
@@ -61,7 +65,25 @@ export async function expectNoOrphans(node: TestNode, { engine }: Provided) {
     return;
   }
   expect(idsOf(existing)).toEqual(expect.arrayContaining(namesIn("instances")));
-  for (const id of namesIn("instances")) expect(namesIn(`instances/${id}`)).toEqual(["disk.img"]);
+  if (daemon) {
+    const ownersOf = (some: { tags?: Record<string, string> }[]) =>
+      some.flatMap(({ tags }) => tags?.["barista.instance_id"] ?? []).sort();
+    const { vms, volumes } = await daemon.tagged("barista.node_id", nodeId);
+    const booted = existing.filter(({ state }) => state !== InstanceState.CREATED);
+    expect([ownersOf(vms), ownersOf(volumes)]).toEqual([
+      idsOf(booted).sort(),
+      idsOf(booted).sort(),
+    ]);
+    expect(ownersOf(vms.filter(({ state }) => state === "Running"))).toEqual(idsOf(running).sort());
+    const copied = snapshots.filter(({ origin }) => origin !== SnapshotOrigin.PAUSE);
+    const copies = async () => (await daemon.tagged("barista.node_id", nodeId)).snapshots.length;
+    return expect.poll(copies, { timeout: 90_000 }).toBe(copied.length);
+  }
+  const isVm = runtimes.includes("microvm");
+  for (const id of namesIn("instances")) {
+    const memory = isVm && idsOf(running).includes(id) ? ["memory.img"] : [];
+    expect(namesIn(`instances/${id}`)).toEqual(["disk.img", ...memory]);
+  }
   const routes = await run("ip", ["route", "show", "root", node.subnet]);
   expect(routes.match(/ dev bar/g) ?? []).toHaveLength(running.length);
   const openings = await run("nft", ["list", "set", "inet", `barista_${nodeId}`, "host_ports"]);
@@ -69,6 +91,6 @@ export async function expectNoOrphans(node: TestNode, { engine }: Provided) {
   expect(openings.match(/\d \. \d+/g) ?? []).toHaveLength(allowed.length);
   const loops = await run("losetup", ["--list", "--output=BACK-FILE"]);
   expect(loops.split("\n").filter((line) => line.includes(node.dataDir))).toHaveLength(
-    running.length,
+    isVm ? 0 : running.length,
   );
 }

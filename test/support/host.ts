@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { engines } from "./docker.js";
+import { dataDirs } from "./node.js";
 
 function read(path: string) {
   try {
@@ -19,11 +20,25 @@ function containersOf(instanceId: string) {
   return [...engines].flatMap((engine) => (engine.isUp ? engine.docker("ps", "-q", filter) : []));
 }
 
-/** The host processes in an instance's cgroup. */
+/** It outlasts a destroy, which removes the node's own note of the VM. */
+const vmIds = new Map<string, string>();
+
+/** hypeman puts a VM's files in a folder named by its id, so its processes name that. */
+function vmPidsOf(instanceId: string) {
+  for (const dir of dataDirs) {
+    const { vmId } = JSON.parse(read(`${dir}/instances/${instanceId}/vm.json`) || "{}");
+    if (vmId) vmIds.set(instanceId, vmId);
+  }
+  const vmId = vmIds.get(instanceId);
+  return vmId ? allPids().filter((pid) => read(`/proc/${pid}/cmdline`).includes(`/${vmId}/`)) : [];
+}
+
+/** The host processes in an instance's cgroup, or those of its VM under hypeman. */
 export function pidsOf(instanceId: string) {
   const names = [instanceId, ...containersOf(instanceId)];
   return allPids()
     .filter((pid) => names.some((name) => read(`/proc/${pid}/cgroup`).includes(name)))
+    .concat(vmPidsOf(instanceId))
     .map(Number);
 }
 

@@ -12,6 +12,7 @@ import { SESSION_MEMORY_MB } from "../../src/core/http2.js";
 import { InstanceState, NodeAgent } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
 import { Driver } from "./driver.js";
+import { IS_REAL_HYPEMAN } from "./matrix.js";
 
 export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
@@ -20,6 +21,8 @@ export interface NodeSettings {
   args?: string[];
   /** The default is runsc alone, so that no node finds a Docker engine that is not the test's. */
   runtimes?: string[];
+  triesKvm?: boolean;
+  hypervisor?: string;
   env?: Record<string, string>;
   /** Options for Node.js itself. */
   execArgv?: string[];
@@ -30,6 +33,8 @@ export interface NodeSettings {
 }
 
 let nodesMade = 0;
+/** Those of the nodes that this file has made. */
+export const dataDirs = new Set<string>();
 
 /** A real `barista serve` process, with a gRPC client on its socket. */
 export class TestNode extends Driver {
@@ -50,6 +55,7 @@ export class TestNode extends Driver {
     super();
     this.socket = join(dir, "node.sock");
     this.dataDir = settings.dataDir ?? join(dir, "data");
+    dataDirs.add(this.dataDir);
   }
 
   get isUp() {
@@ -60,6 +66,9 @@ export class TestNode extends Driver {
     const { args = [], env, execArgv = [], cli = CLI } = settings;
     const serve = ["serve", "--data-dir", this.dataDir, "--listen", this.socket];
     serve.push(...(settings.runtimes ?? ["runsc"]).flatMap((name) => ["--runtime", name]));
+    // A host's KVM, or its lack, must not change what a test sees.
+    if (settings.runtimes?.includes("microvm") && !settings.triesKvm) serve.push("--no-kvm");
+    if (settings.hypervisor) serve.push("--hypervisor", settings.hypervisor);
     // The default resolver is the machine's own, which tests must not talk to.
     const dns = args.includes("--dns") ? [] : ["--dns", "127.0.0.1"];
     if (!args.includes("--subnet")) serve.push("--subnet", this.subnet);
@@ -119,7 +128,9 @@ export class TestNode extends Driver {
 }
 
 export async function startNode(settings: NodeSettings = {}) {
-  if (Object.keys(networkInterfaces()).some((name) => !/^(lo|lo:.*|test.*)$/.test(name))) {
+  const isPrivate = Object.keys(networkInterfaces()).every((it) => /^(lo|lo:.*|test.*)$/.test(it));
+  // A node with hypeman alone changes nothing of its host's network.
+  if (!isPrivate && !(IS_REAL_HYPEMAN && String(settings.runtimes) === "hypeman")) {
     throw new Error('System tests need a private network namespace. Run them with "npm test".');
   }
   // /tmp may be held in memory, where a sync proves nothing.

@@ -1,21 +1,16 @@
 import { afterAll, describe } from "vitest";
 import { startEngine, type TestEngine } from "./docker.js";
 import { nodeForFile } from "./fixtures.js";
+import { type Daemon, daemonAt, startDaemon } from "./hypeman.js";
+import { CAPABILITIES, IS_REAL_HYPEMAN, RUNTIMES, type RuntimeName } from "./matrix.js";
 import type { NodeSettings, TestNode } from "./node.js";
-
-/** What each runtime claims. The conformance suite holds it to this, and chooses its cases by it. */
-export const CAPABILITIES = {
-  runsc: { memorySnapshot: true, liveCheckpoint: true, nodeNetwork: true, diskQuota: true },
-  fake: { memorySnapshot: false, liveCheckpoint: false, nodeNetwork: false, diskQuota: false },
-};
-
-export type RuntimeName = keyof typeof CAPABILITIES;
-export const RUNTIMES = Object.keys(CAPABILITIES) as RuntimeName[];
 
 export interface Provided extends NodeSettings {
   runtimes: string[];
   /** The Docker engine, for a runtime that needs one. */
   engine?: TestEngine;
+  /** The hypeman server, likewise. */
+  daemon?: Daemon;
 }
 
 /**
@@ -23,10 +18,29 @@ export interface Provided extends NodeSettings {
  * `describe`, at whose end the substrate is closed. Any number of nodes may share the settings.
  */
 export async function provide(name: RuntimeName): Promise<Provided> {
-  if (name !== "fake") return { runtimes: [name] };
-  const engine = await startEngine();
-  afterAll(() => engine.close());
-  return { runtimes: [name], env: engine.env, engine };
+  const runtimes = [name];
+  if (name === "fake") {
+    const engine = await startEngine();
+    afterAll(() => engine.close());
+    return { runtimes, env: engine.env, engine };
+  }
+  if (name !== "hypeman") return { runtimes };
+  if (IS_REAL_HYPEMAN) {
+    const { HYPEMAN_BASE_URL = "", HYPEMAN_API_KEY = "", HYPERVISOR: hypervisor } = process.env;
+    return { runtimes, hypervisor, daemon: daemonAt(HYPEMAN_BASE_URL, HYPEMAN_API_KEY) };
+  }
+  const daemon = await startDaemon();
+  afterAll(() => daemon.close());
+  return { runtimes, env: daemon.env, daemon };
+}
+
+/** All that a Docker engine or a hypeman server holds for an instance. */
+export async function heldElsewhere({ engine, daemon }: Provided, instanceId: string) {
+  const tagged = (await daemon?.tagged("barista.instance_id", instanceId)) ?? {};
+  return [
+    ...(engine?.objects(`barista.instance=${instanceId}`) ?? []),
+    ...Object.values(tagged).flat(),
+  ];
 }
 
 export interface Subject {
@@ -38,8 +52,11 @@ export interface Subject {
 }
 
 /** Defines the same tests once for each runtime. */
-export function onEachRuntime(define: (subject: Subject) => void | Promise<void>) {
-  describe.each(RUNTIMES)("on %s", async (runtime) => {
+export function onEachRuntime(
+  define: (subject: Subject) => void | Promise<void>,
+  runtimes = RUNTIMES,
+) {
+  describe.each(runtimes)("on %s", async (runtime) => {
     const settings = await provide(runtime);
     const node = await nodeForFile(settings);
     await define({ runtime, can: CAPABILITIES[runtime], node, settings });

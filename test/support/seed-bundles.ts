@@ -1,13 +1,15 @@
 import { join } from "node:path";
 import { remove } from "../../src/host/files.js";
+import { IS_REAL_HYPEMAN } from "./matrix.js";
 import { startNode } from "./node.js";
 
 /**
- * Runs once before the system tests. Copying and hashing Node.js and runsc is half of a node's first
+ * Runs once before the system tests. Copying and hashing Node.js, runsc and QEMU is half of a node's first
  * start, so one node does that here, and the others begin with links to its bundles.
  */
 export default async function seedBundles() {
-  const node = await startNode();
+  if (IS_REAL_HYPEMAN) return undefined;
+  const node = await startNode({ runtimes: ["runsc", "microvm"] });
   await node.kill();
   process.env.SEED_BUNDLES = join(node.dataDir, "bundles");
   return () => remove(node.dir);

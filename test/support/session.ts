@@ -30,6 +30,16 @@ export async function runSession(node: Driver, spec = {}, request = {}) {
   return node.run(await busyboxImage(), { ...SESSION, resources, ...spec }, request);
 }
 
+/** Takes a snapshot of a running instance: through a pause, where the runtime has no other way. */
+export async function capture(node: Driver, id: string, name = "") {
+  const [runtime] = (await node.api.getNodeInfo({})).runtimes;
+  if (runtime.capabilities.liveCheckpoint) return node.snapshot(id, name);
+  await node.pause(id);
+  const snapshotId = await node.snapshot(id, name);
+  await node.resume(id, { requireMemory: true });
+  return snapshotId;
+}
+
 /**
  * The secret of each boot that the disk has seen, once the workload has taken a further turn. It
  * throws if a count skips or repeats.

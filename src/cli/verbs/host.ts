@@ -77,6 +77,10 @@ export function addHostVerbs(program: Command, context: Context): void {
     .option("--guest-bundle <dir>", 'what "barista bundle" wrote (default: made from this host)')
     .option("--runsc <path>", "the runsc program (default: $BARISTA_RUNSC, or the installed one)")
     .option("--no-kvm", "emulate microVMs, without trying KVM")
+    .option(
+      "--hypervisor <name>",
+      "for hypeman's VMs: firecracker, cloud-hypervisor, qemu, qemu-microvm or vz (default: the server's)",
+    )
     .option("--subnet <cidr>", "the range from which instances get their addresses")
     .option("--dns <address>", "a name server for instances; may be repeated", each(String))
     .option(

@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import type { BundleStore } from "../../bundles/index.js";
+import { withDeadline } from "../../core/deadline.js";
 import { messageOf } from "../../core/errors.js";
 import { pollUntil } from "../../host/processes.js";
 import type { Places } from "../local/places.js";
@@ -13,7 +14,8 @@ import { Monitor } from "./monitor.js";
 
 const TRIAL = "trial";
 const TRIAL_RAM_MIB = 192n;
-const TRIAL_TIMEOUT_MS = { kvm: 20_000, tcg: 300_000 };
+/** A working KVM needs well under a second, and a broken one may hang each start of the node. */
+const TRIAL_TIMEOUT_MS = { kvm: 10_000, tcg: 300_000 };
 
 export interface Choice {
   accelerator: Accelerator;
@@ -56,14 +58,17 @@ export async function trialBoot(accelerator: Accelerator, ground: TrialGround): 
     const failure = await runToEnd(jail, places, TRIAL_TIMEOUT_MS[accelerator]).catch(messageOf);
     const words = await jail.lastWords();
     if (words.includes(TRIAL_PASSED)) return;
-    throw new Error(words.split("\n").at(-1) || failure || "the guest ended without a word");
+    throw new Error(failure || words.split("\n").at(-1) || "the guest ended without a word");
   } finally {
     await clear();
   }
 }
 
 async function runToEnd(jail: Jail, places: Places, timeoutMs: number): Promise<undefined> {
-  const signal = AbortSignal.timeout(timeoutMs);
-  await Monitor.with(monitorPath(jail.dir), signal, (monitor) => monitor.execute("cont"));
+  await withDeadline(timeoutMs, new AbortController().signal, (signal) =>
+    Monitor.with(monitorPath(jail.dir), signal, (monitor) => monitor.execute("cont")),
+  ).catch(() => {
+    // A QEMU that refused to start says why itself, and one that hangs runs out of time below.
+  });
   await pollUntil("the guest to boot", timeoutMs, async () => !(await places.isAlive(TRIAL)));
 }

@@ -5,6 +5,7 @@ import { messageOf } from "../../core/errors.js";
 import type { Limits } from "../../host/cgroup.js";
 import { openTap } from "../../host/descriptors.js";
 import { readIfPresent, remove } from "../../host/files.js";
+import { vmMemoryMib } from "../limits.js";
 import type { Materials } from "../local/materials.js";
 import type { Places } from "../local/places.js";
 import type { Sandbox } from "../runtime.js";
@@ -18,7 +19,7 @@ import {
 } from "./command-line.js";
 import { writeInitramfs } from "./initramfs.js";
 import { Jail, killAll, monitorPath, userFor } from "./jail.js";
-import { MEMORY_FILE, ramMibFor } from "./memory.js";
+import { MEMORY_FILE } from "./memory.js";
 import { Monitor } from "./monitor.js";
 
 /** The name of an image's form as one read-only file system. */
@@ -138,7 +139,7 @@ export class Machines {
     const { bundles, images, network } = this.materials;
     const bundle = bundles.path(sandbox.bundleRef);
     const accelerator = acceleratorOf(bundle);
-    const ramMib = ramMibFor(resources);
+    const ramMib = vmMemoryMib(resources);
     const link = network.linkName(address);
     await jail.prepare(
       bundle,

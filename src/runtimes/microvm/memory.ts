@@ -1,21 +1,9 @@
 // A guest's memory is a file that QEMU maps. A pause gives that file a second name in the snapshot.
 import { link, rename, stat } from "node:fs/promises";
-import type { Resources } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../host/programs.js";
 import { copyWithoutZeros } from "../../host/space.js";
 
 export const MEMORY_FILE = "memory.img";
-
-/** Room for the kernel and the guest agent, on top of what the workload was promised. */
-const OVERHEAD_MIB = 128n;
-/** The kernel also spends a share of all memory on keeping track of it. */
-const BOOKKEEPING_SHARE = 48n;
-
-export function ramMibFor({ memMib }: Resources): bigint {
-  const mib = memMib + memMib / BOOKKEEPING_SHARE + OVERHEAD_MIB;
-  // A file system may want whole huge pages.
-  return mib + (mib % 2n);
-}
 
 /** Gives every page its block. A write to a hole on a full disk would kill QEMU. */
 export async function allocateMemory(path: string, bytes: bigint): Promise<void> {

@@ -1,12 +1,11 @@
 import type { Duplex } from "node:stream";
-import { setTimeout } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
 import type { BundleFiles } from "../../bundles/index.js";
-import { withDeadline } from "../../core/deadline.js";
 import { RuntimeCapabilitiesSchema, type Usage } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { readIfPresent, remove } from "../../host/files.js";
 import { run } from "../../host/programs.js";
-import { connectToAgent } from "../connect.js";
+import { connectToAgent, untilAgentListens } from "../connect.js";
+import { vmMemoryMib } from "../limits.js";
 import type { Materials } from "../local/materials.js";
 import { Places } from "../local/places.js";
 import type { Holding, Runtime, Sandbox } from "../runtime.js";
@@ -14,14 +13,10 @@ import { type Choice, chooseAccelerator, emulated } from "./accelerator.js";
 import { acceleratorOf, addBundle } from "./bundle.js";
 import type { Installation } from "./installation.js";
 import { Machines, PACKED_IMAGE } from "./machines.js";
-import { allocateMemory, ramMibFor } from "./memory.js";
+import { allocateMemory } from "./memory.js";
 import { MicrovmSnapshots } from "./snapshots.js";
 
 const PACK_TIMEOUT_MS = 60 * 60_000;
-const BOOT_TIMEOUT_MS = 5 * 60_000;
-/** A guest whose network is not up yet leaves a connection unanswered. */
-const KNOCK_TIMEOUT_MS = 500;
-const KNOCK_GAP_MS = 50;
 
 export interface MicrovmOptions extends Materials {
   nodeId: string;
@@ -98,7 +93,7 @@ export class MicrovmRuntime implements Runtime {
     if (await this.#machines.isReady(sandbox.instanceId)) {
       await this.#machines.thaw(sandbox.instanceId);
     } else {
-      const bytes = ramMibFor(sandbox.resources) << 20n;
+      const bytes = vmMemoryMib(sandbox.resources) << 20n;
       await this.#machines.launch(
         sandbox,
         { provideMemory: (path) => allocateMemory(path, bytes) },
@@ -138,23 +133,10 @@ export class MicrovmRuntime implements Runtime {
     return { ...usage, memoryBytes: BigInt(/^VmRSS:\s*(\d+)/m.exec(status)?.[1] ?? 0) << 10n };
   }
 
-  /** A kernel's boot can take longer than the guest channel would wait. */
   async #awaitAgent(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
-    const began = performance.now();
-    while (
-      performance.now() - began < BOOT_TIMEOUT_MS &&
-      (await this.isAlive(sandbox.instanceId))
-    ) {
-      const knock = withDeadline(KNOCK_TIMEOUT_MS, signal, (it) => connectToAgent(sandbox, it));
-      if (
-        await knock.then(
-          (socket) => socket.destroy(),
-          () => undefined,
-        )
-      )
-        return;
-      await setTimeout(KNOCK_GAP_MS, undefined, { signal });
-    }
+    const { instanceId, address, bootstrap } = sandbox;
+    const addressWhileUp = async () => ((await this.isAlive(instanceId)) ? address : undefined);
+    if (await untilAgentListens(addressWhileUp, bootstrap.port, signal)) return;
     const words = await this.#machines.jail(sandbox).lastWords();
     throw new Error(`The guest did not boot. The last that it printed was:\n${words}`);
   }

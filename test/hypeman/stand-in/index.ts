@@ -65,7 +65,7 @@ export async function startStandIn(options: StandInOptions = {}): Promise<StandI
     ...images.routes,
     ...volumes.routes,
     ...instances.routes,
-    ...new Snapshots(join(dir, "snapshots"), instances).routes,
+    ...new Snapshots(join(dir, "snapshots"), instances, switches).routes,
     ...new Registry(join(dir, "pushed"), images).routes,
   };
   const apiKey = randomBytes(24).toString("hex");

@@ -16,7 +16,6 @@ import {
 import { take } from "./switches.js";
 import { type Host, type State, Vm } from "./vm.js";
 
-const STOP_GRACE_MS = 5000;
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000 };
 
 export class Instances {
@@ -35,7 +34,8 @@ export class Instances {
     },
     "GET /instances/*": (_, key) => reply(this.find(key).describe()),
     "DELETE /instances/*": async ({ query }, key) => {
-      const graceMs = query.get("graceful_shutdown") === "false" ? 0 : STOP_GRACE_MS;
+      const graceMs =
+        query.get("graceful_shutdown") === "false" ? 0 : this.host.switches.stopGraceMs;
       await this.#delete(this.find(key), graceMs);
       return NO_CONTENT;
     },
@@ -47,7 +47,9 @@ export class Instances {
       });
     },
     "POST /instances/*/stop": (_, key) =>
-      this.change(key, "stop", ["Running", "Initializing"], (vm) => vm.stop(STOP_GRACE_MS)),
+      this.change(key, "stop", ["Running", "Initializing"], (vm) =>
+        vm.stop(this.host.switches.stopGraceMs),
+      ),
     "POST /instances/*/standby": (_, key) =>
       this.change(key, "standby", ["Running"], (vm) => vm.standby()),
     "POST /instances/*/restore": (_, key) =>

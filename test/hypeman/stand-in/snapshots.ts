@@ -8,6 +8,7 @@ import { DISK_FILE, untilDetached } from "./disk.js";
 import { filtered, nameSchema, newId, now, parse, tagsSchema } from "./fields.js";
 import type { Instances } from "./instances.js";
 import { ApiError, badRequest, NO_CONTENT, notFound, type Routes, reply } from "./route.js";
+import type { Switches } from "./switches.js";
 import { type Command, MEMORY_DIR, type Vm } from "./vm.js";
 
 const captureSchema = z.object({
@@ -32,6 +33,7 @@ export class Snapshots {
   constructor(
     private readonly dir: string,
     private readonly instances: Instances,
+    private readonly switches: Switches,
   ) {}
 
   readonly routes: Routes = {
@@ -70,6 +72,7 @@ export class Snapshots {
 
   async #capture(vm: Vm, request: z.infer<typeof captureSchema>): Promise<Snapshot> {
     const { kind, name = null, tags } = request;
+    if (this.switches.withoutSnapshots) throw new ApiError(501, "not_supported", "no snapshots");
     if (vm.request.volumes.some(({ readonly }) => !readonly)) {
       throw new ApiError(
         501,

@@ -4,6 +4,10 @@ export interface Switches {
   version: string | undefined;
   /** How long each passing state lasts after a boot, a restore or a capture. The default is 30. */
   settleMs: number;
+  /** How long an entrypoint has to end before the power is cut. The default is 5000. */
+  stopGraceMs: number;
+  /** Whether a capture answers 501. */
+  withoutSnapshots: boolean;
   /** Whether any token, or none, is accepted. */
   withoutAuthentication: boolean;
   /** A create or a start answers 500. The instance stays, Stopped, and keeps its volumes. */
@@ -20,6 +24,8 @@ export function defaultSwitches(): Switches {
   return {
     version: "0.17.0",
     settleMs: 30,
+    stopGraceMs: 5000,
+    withoutSnapshots: false,
     withoutAuthentication: false,
     failNextBoot: false,
     failNextRestore: false,

@@ -1,0 +1,175 @@
+import { existsSync } from "node:fs";
+import type { Duplex } from "node:stream";
+import { connect } from "node:tls";
+import { create } from "@bufbuild/protobuf";
+import { z } from "zod";
+import type { BundleFiles, BundleStore } from "../../bundles/index.js";
+import { mutualTls } from "../../core/mutual-tls.js";
+import { required } from "../../core/required.js";
+import {
+  RuntimeCapabilitiesSchema,
+  type Usage,
+  UsageSchema,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { remove } from "../../host/files.js";
+import type { ImageStore } from "../../images/image-store.js";
+import type { SnapshotStore } from "../../snapshots/snapshot-store.js";
+import { opened } from "../connect.js";
+import type { Holding, Runtime, Sandbox } from "../runtime.js";
+import { Api, path } from "./api.js";
+import { boot, removeVm } from "./boot.js";
+import { mintIdentities, nameOf } from "./certificates.js";
+import { Copies } from "./copies.js";
+import { Images } from "./images.js";
+import { INSTANCE_TAG, Owner } from "./owner.js";
+import type { Parts } from "./parts.js";
+import { Records } from "./records.js";
+import { checkFitForVms, describeServer } from "./server.js";
+import type { Settings } from "./settings.js";
+import { HypemanSnapshots } from "./snapshots.js";
+import { isInStandby, isUp, Vms, vmIsGone } from "./vms.js";
+import { Volumes } from "./volumes.js";
+
+const statsSchema = z.object({ memory_rss_bytes: z.int(), cpu_seconds: z.number() });
+
+export interface HypemanOptions {
+  nodeId: string;
+  settings: Settings;
+  bundles: BundleStore;
+  images: ImageStore;
+  snapshots: SnapshotStore;
+  /** The guest's half of the bundle. */
+  guest: BundleFiles;
+  /** Holds a folder for each instance. */
+  instancesDir: string;
+  /** A folder of the runtime's own, for what it is about to upload. */
+  scratchDir: string;
+}
+
+/** Runs each instance in a VM of a hypeman daemon's. It is offered even while that is down. */
+export class HypemanRuntime implements Runtime {
+  readonly name = "hypeman";
+  readonly hasOwnKernel = true;
+  readonly capabilities;
+  readonly snapshots;
+  readonly #parts: Parts;
+  readonly #images: Images;
+
+  private constructor(
+    private readonly options: HypemanOptions,
+    readonly bundleRef: string,
+  ) {
+    const { settings, bundles, scratchDir } = options;
+    const owner = new Owner(new Api(settings), options.nodeId);
+    const records = new Records(options.instancesDir);
+    const [vms, volumes] = [new Vms(owner, records), new Volumes(owner, scratchDir)];
+    this.#parts = { owner, records, vms, volumes, bundles, copies: new Copies(owner) };
+    this.#images = new Images(owner, options.images, scratchDir);
+    // Apple's framework saves a machine only on Apple's own processors.
+    const memorySnapshot = settings.hypervisor !== "vz" || process.arch === "arm64";
+    this.snapshots = memorySnapshot ? new HypemanSnapshots(this.#parts) : undefined;
+    this.capabilities = create(RuntimeCapabilitiesSchema, {
+      memorySnapshot,
+      diskSnapshot: true,
+      guestAgent: true,
+      diskQuota: true,
+      hardwareIsolation: true,
+    });
+  }
+
+  static async open(options: HypemanOptions): Promise<HypemanRuntime> {
+    await remove(options.scratchDir);
+    const traits = { format: 1, hypervisor: options.settings.hypervisor };
+    const files = { ...options.guest, "hypeman.json": Buffer.from(JSON.stringify(traits)) };
+    return new HypemanRuntime(options, await options.bundles.add(files));
+  }
+
+  async close(): Promise<void> {}
+
+  probe(): Promise<string> {
+    return describeServer(this.#parts.owner.api);
+  }
+
+  /** The daemon boots a VM as it makes it, so the VM and its disk wait for the first boot. */
+  async create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+    const { owner, records, vms } = this.#parts;
+    const { instanceId, bundleRef } = sandbox;
+    const record = await (bundleRef ? records.get(instanceId) : records.find(instanceId));
+    if (!record?.vmId) await checkFitForVms(owner.api);
+    else if (!(await vms.find(instanceId))) throw vmIsGone();
+    const image = await this.#images.supply(sandbox, record?.image, signal);
+    if (record) return records.change(instanceId, { image });
+    await records.add(instanceId, { image, identities: await mintIdentities(instanceId) });
+  }
+
+  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<string | undefined> {
+    const image = await this.options.images.get(sandbox.imageDigest);
+    return boot(this.#parts, sandbox, required(image, "the instance's image").config.env, signal);
+  }
+
+  async isAlive(instanceId: string): Promise<boolean> {
+    const { records, vms } = this.#parts;
+    const vm = await vms.find(instanceId);
+    return isInStandby(vm) ? !!(await records.find(instanceId))?.isFrozen : isUp(vm);
+  }
+
+  /** All VMs share one network, and a restore may change a VM's address. */
+  async connect({ instanceId, bootstrap }: Sandbox, signal: AbortSignal): Promise<Duplex> {
+    const { records, vms } = this.#parts;
+    const [{ identities }, vm] = await Promise.all([records.get(instanceId), vms.find(instanceId)]);
+    const host = isUp(vm) && vm?.network?.ip;
+    if (!host) throw new Error("the VM has no address");
+    const servername = nameOf("guest", instanceId);
+    const socket = connect({
+      ...mutualTls(identities.host),
+      host,
+      port: bootstrap.port,
+      servername,
+    });
+    return opened(socket.setNoDelay(true), "secureConnect", signal);
+  }
+
+  async release(instanceId: string): Promise<void> {
+    const { records, vms } = this.#parts;
+    await vms.stop(instanceId);
+    // A boot that got as far as a VM has reported the loss.
+    const hasRun = !!(await records.find(instanceId))?.vmId;
+    await records.change(instanceId, {
+      isFrozen: undefined,
+      ...(hasRun && { lostDisk: undefined }),
+    });
+  }
+
+  async destroy(instanceId: string): Promise<void> {
+    await removeVm(this.#parts, instanceId);
+    await this.#parts.records.remove(instanceId);
+  }
+
+  async list(): Promise<Holding[]> {
+    const { vms, volumes } = this.#parts;
+    const [all, withCredentials] = await Promise.all([vms.list(), volumes.instanceIds()]);
+    const idsOf = (some: typeof all) => some.flatMap(({ tags }) => tags[INSTANCE_TAG] ?? []);
+    const up = new Set(idsOf(all.filter(isUp)));
+    return [...new Set([...idsOf(all), ...withCredentials])].map((instanceId) => ({
+      instanceId,
+      hasSandbox: up.has(instanceId),
+    }));
+  }
+
+  /** The daemon does not tell how much of a disk is used. */
+  async usage(instanceId: string): Promise<Usage> {
+    const vm = await this.#parts.vms.find(instanceId);
+    if (vm?.state !== "Running") return create(UsageSchema);
+    const stats = await this.#parts.owner.api.read(statsSchema, path`/instances/${vm.id}/stats`);
+    const memoryBytes = BigInt(stats.memory_rss_bytes);
+    return create(UsageSchema, { memoryBytes, cpuSeconds: stats.cpu_seconds });
+  }
+
+  async tidy(): Promise<void> {
+    const { copies, volumes, vms } = this.#parts;
+    await vms.deleteTwins();
+    await copies.removeUnless((id) => existsSync(this.options.snapshots.folder(id, "disk")));
+    await volumes.removeOldAgents(this.bundleRef);
+    await this.#images.removeUnused();
+  }
+}

@@ -1,0 +1,110 @@
+import { existsSync } from "node:fs";
+import { readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { z } from "zod";
+import { BaristaError } from "../../core/errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { readIfPresent, remove, syncPath } from "../../host/files.js";
+import { markUsed, snapshotIdOf, USED_MARK } from "../../snapshots/snapshot-store.js";
+import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
+import type { Parts } from "./parts.js";
+import { factsOf } from "./server.js";
+import { isInStandby, type Vm } from "./vms.js";
+
+const STANDBY_FILE = "standby.json";
+const standbySchema = z.object({ format: z.literal(1), serverVersion: z.string().optional() });
+
+const COPY_FILE = "copy.json";
+const copySchema = z.object({ format: z.literal(1), id: z.string(), hasMemory: z.boolean() });
+
+/**
+ * Memory and disks stay with the daemon, and the node's folders only describe them. A pause is its
+ * Standby. A snapshot's disk is a copy of the whole VM, and so brings the memory back with it.
+ */
+export class HypemanSnapshots implements RuntimeSnapshots {
+  constructor(private readonly parts: Parts) {}
+
+  hasBundle(bundleRef: string): boolean {
+    return this.parts.bundles.has(bundleRef);
+  }
+
+  async save({ instanceId }: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
+    const { records, vms } = this.parts;
+    const standby: z.infer<typeof standbySchema> = {
+      format: 1,
+      serverVersion: await this.#serverVersion(),
+    };
+    await writeFile(join(folder, STANDBY_FILE), JSON.stringify(standby));
+    await records.change(instanceId, { isFrozen: true, lostDisk: undefined });
+    await vms.order(await vms.existing(instanceId, signal), "standby");
+    const vm = await vms.existing(instanceId, signal);
+    if (!isInStandby(vm)) throw new Error(`hypeman saved no memory, and the VM is ${vm.state}.`);
+  }
+
+  async thaw({ instanceId }: Sandbox): Promise<void> {
+    await this.#wake(instanceId, await this.parts.vms.existing(instanceId));
+  }
+
+  async restore({ instanceId }: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
+    const { vms } = this.parts;
+    const vm = await vms.existing(instanceId, signal);
+    if (vm.state === "Stopped") {
+      const message = "hypeman no longer has the VM's memory.";
+      throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+    }
+    const mark = join(folder, USED_MARK);
+    if (!existsSync(mark)) {
+      if (isInStandby(vm)) await this.#checkVersion(folder);
+      await markUsed(folder);
+    }
+    await this.#wake(instanceId, vm).catch(async (error) => {
+      // The daemon keeps the image until the guest runs.
+      if (isInStandby(await vms.settled(instanceId)))
+        await remove(mark).then(() => syncPath(folder));
+      throw error;
+    });
+  }
+
+  async copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
+    const { vms, copies } = this.parts;
+    const vm = await vms.existing(instanceId, signal);
+    const copy = await copies.make(vm, instanceId, snapshotIdOf(folder), signal);
+    await writeFile(join(folder, COPY_FILE), JSON.stringify({ format: 1, ...copy }));
+  }
+
+  async takeDisk(instanceId: string, folder: string): Promise<void> {
+    const { vms, copies } = this.parts;
+    const text = await readIfPresent(join(folder, COPY_FILE));
+    if (text === undefined) return;
+    const copy = copySchema.parse(JSON.parse(text));
+    if (!(await copies.putBack(await vms.existing(instanceId), copy))) {
+      const message = `hypeman no longer has its snapshot ${copy.id}. Resume another.`;
+      throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+    }
+    await remove(join(folder, COPY_FILE));
+    await syncPath(folder);
+  }
+
+  async #wake(instanceId: string, vm: Vm): Promise<void> {
+    const { records, vms } = this.parts;
+    if (isInStandby(vm)) await vms.order(vm, "restore");
+    const { state } = await vms.existing(instanceId);
+    if (state !== "Running") throw new Error(`hypeman did not restore the VM, which is ${state}.`);
+    await records.change(instanceId, { isFrozen: undefined });
+  }
+
+  /** The version is all that a server tells of its hypervisors and its kernel. */
+  async #checkVersion(folder: string): Promise<void> {
+    const text = await readFile(join(folder, STANDBY_FILE), "utf8");
+    const then = standbySchema.parse(JSON.parse(text)).serverVersion;
+    const now = await this.#serverVersion();
+    if (then === now) return;
+    const [saved, current] = [then, now].map((version) => version ?? "of an unknown version");
+    const message = `The memory was saved by hypeman ${saved}, and the server is now hypeman ${current}.`;
+    throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
+  }
+
+  async #serverVersion(): Promise<string | undefined> {
+    return (await factsOf(this.parts.owner.api))?.server.version;
+  }
+}

@@ -1,0 +1,86 @@
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { toBinary } from "@bufbuild/protobuf";
+import pLimit from "p-limit";
+import { BOOTSTRAP_FILE } from "../../core/guest-layout.js";
+import { type Bootstrap, BootstrapSchema } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { ifPresent, isRefusal, path } from "./api.js";
+import { INSTANCE_TAG, type Owner, type Tags, taggedSchema } from "./owner.js";
+import { inScratch, pack } from "./scratch.js";
+
+/** The read-only volumes on which a VM gets its agent and its credentials. No call reads one back. */
+export class Volumes {
+  /** Two uploads with one id spoil each other. */
+  readonly #inTurn = pLimit(1);
+
+  constructor(
+    private readonly owner: Owner,
+    private readonly scratchDir: string,
+  ) {}
+
+  /** Returns the id of the volume with a bundle's agent, which all VMs of that bundle share. */
+  agent(bundleRef: string, bundlePath: string, signal: AbortSignal): Promise<string> {
+    const filled = async () => join(bundlePath, "guest");
+    return this.#inTurn(() => this.#ensure(this.#agentId(bundleRef), {}, filled, signal));
+  }
+
+  /** Returns the id of the volume with an instance's secrets. A VM's variables are open to all callers. */
+  credentials(instanceId: string, bootstrap: Bootstrap, signal: AbortSignal): Promise<string> {
+    const fill = async (dir: string) => {
+      const content = toBinary(BootstrapSchema, bootstrap);
+      await mkdir(dir);
+      await writeFile(join(dir, BOOTSTRAP_FILE), content, { mode: 0o400 });
+      return dir;
+    };
+    return this.#ensure(this.owner.name(instanceId), { [INSTANCE_TAG]: instanceId }, fill, signal);
+  }
+
+  removeCredentials(instanceId: string): Promise<void> {
+    return this.owner.api.delete(path`/volumes/${this.owner.name(instanceId)}`);
+  }
+
+  /** The instances that have credentials there. */
+  async instanceIds(): Promise<string[]> {
+    return (await this.#list()).flatMap(({ tags }) => tags[INSTANCE_TAG] ?? []);
+  }
+
+  /** Removes the agents of other bundles. The daemon refuses for those that a VM still has. */
+  async removeOldAgents(bundleRef: string): Promise<void> {
+    for (const { id, tags } of await this.#list()) {
+      if (tags[INSTANCE_TAG] || id === this.#agentId(bundleRef)) continue;
+      await this.owner.api
+        .delete(path`/volumes/${id}`)
+        .catch((error) => isRefusal(error, 409) || Promise.reject(error));
+    }
+  }
+
+  #agentId(bundleRef: string): string {
+    return this.owner.name(`agent-${bundleRef.slice(0, 20)}`);
+  }
+
+  #list() {
+    return this.owner.list(taggedSchema, "/volumes");
+  }
+
+  async #ensure(
+    id: string,
+    tags: Tags,
+    fill: (dir: string) => Promise<string>,
+    signal: AbortSignal,
+  ): Promise<string> {
+    const { api } = this.owner;
+    const exists = () => ifPresent(api.read(taggedSchema, path`/volumes/${id}`, { signal }));
+    if (await exists()) return id;
+    await inScratch(this.scratchDir, async (dir) => {
+      const file = join(dir, "volume.tar.gz");
+      await pack(await fill(join(dir, "files")), file, ["--use-compress-program=gzip -1"], signal);
+      const query = { id, name: id, size_gb: "1", ...this.owner.query(tags) };
+      const call = { method: "POST", query, file, contentType: "application/gzip" } as const;
+      await api.send("/volumes/from-archive", { ...call, signal }).catch(async (error) => {
+        // An upload of the node before this one may just have ended.
+        if (!isRefusal(error, 409, 500) || !(await exists())) throw error;
+      });
+    });
+    return id;
+  }
+}
