@@ -14,11 +14,15 @@ export class Samples {
     return result;
   }
 
+  median(row: string, side: string): number {
+    return quantile(this.#rows.get(row)?.[side] ?? [], 0.5);
+  }
+
   table(ours: string, baseline: string): string {
     const show = (values: number[] = []) =>
       `${quantile(values, 0.5).toFixed(0)} (${quantile(values, 0.95).toFixed(0)})`;
     const rows = [...this.#rows].map(([row, sides]) => {
-      const ratio = quantile(sides[ours] ?? [], 0.5) / quantile(sides[baseline] ?? [], 0.5);
+      const ratio = this.median(row, ours) / this.median(row, baseline);
       return [row, show(sides[ours]), show(sides[baseline]), ratio.toFixed(2)];
     });
     return markdownTable(["Measure", ours, baseline, "Ratio"], rows);

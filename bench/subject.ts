@@ -25,7 +25,7 @@ export async function firstReply(address: string): Promise<string> {
 }
 
 export class ThroughNode implements Subject {
-  #address = "";
+  address = "";
 
   private constructor(
     private readonly node: Driver,
@@ -42,8 +42,8 @@ export class ThroughNode implements Subject {
 
   async start() {
     await this.node.start(this.id);
-    this.#address = (await this.node.get(this.id)).network?.address ?? "";
-    return firstReply(this.#address);
+    this.address = (await this.node.get(this.id)).network?.address ?? "";
+    return firstReply(this.address);
   }
 
   async pause() {
@@ -52,7 +52,7 @@ export class ThroughNode implements Subject {
 
   async resume() {
     await this.node.resume(this.id, { requireMemory: true });
-    return firstReply(this.#address);
+    return firstReply(this.address);
   }
 
   settle() {

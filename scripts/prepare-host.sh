@@ -1,4 +1,4 @@
-# Sourced by scripts/demo and scripts/test. It checks the host, and defines their common steps.
+# Sourced by the scripts that set a host up. It checks the host, and defines their common steps.
 
 stop() {
   echo "$1" >&2
@@ -18,6 +18,12 @@ apt_get() {
 apt_install() {
   echo "Installing with apt: $*."
   apt_get install --no-install-recommends "$@" >/dev/null
+}
+
+ensure_static_busybox() {
+  if ! has busybox || ldd "$(command -v busybox)" >/dev/null 2>&1; then
+    apt_install busybox-static
+  fi
 }
 
 # The SQLite addon also goes stale when Node.js changes.

@@ -1,13 +1,39 @@
 // What only a guest with a kernel of its own is asked.
-import { access, readFileSync, statfsSync } from "node:fs";
+
+import { access, existsSync, readFileSync, statfsSync, writeFileSync } from "node:fs";
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { messageOf } from "../core/errors.js";
 import { isFull } from "../core/full-disk.js";
 import type { ReadLimitsResponseSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 
-/** A sync needs a thread, and Node.js aborts if it is refused one, as at the limit of processes. */
-export function prepareToSync(): void {
+const OOM_SCORE = "/proc/self/oom_score_adj";
+const LAST_TO_GO = "-999";
+let isSpared = false;
+
+export function prepareForOwnKernel(): void {
+  // A sync needs a thread, and Node.js aborts if it is refused one, as at the limit of processes.
   process.env.UV_THREADPOOL_SIZE = "1";
   access("/", () => {});
+  // Short of memory, the kernel kills its largest process, and the session would end with the agent.
+  try {
+    writeFileSync(OOM_SCORE, LAST_TO_GO);
+    isSpared = true;
+  } catch (error) {
+    console.error(`Cannot spare the agent when memory runs out: ${messageOf(error)}`);
+  }
+}
+
+/** Starts a process that does not inherit the agent's protection from a lack of memory. */
+export function unspared<T>(start: () => T): T {
+  if (!isSpared) return start();
+  // A workload that has unmounted /proc must still be able to run commands.
+  const score = (value: string) => existsSync(OOM_SCORE) && writeFileSync(OOM_SCORE, value);
+  score("0");
+  try {
+    return start();
+  } finally {
+    score(LAST_TO_GO);
+  }
 }
 
 export function readLimits(): MessageInitShape<typeof ReadLimitsResponseSchema> {

@@ -2,6 +2,7 @@ import { accessSync, constants, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { hasErrno } from "../core/errors.js";
 import { asUser } from "./credentials.js";
+import { unspared } from "./kernel.js";
 import type { Launch } from "./launch.js";
 import { libc } from "./libc.js";
 
@@ -40,7 +41,7 @@ export function spawn(launch: Launch, [stdin, stdout, stderr]: ChildEnds): numbe
     libc.addDup2(actions, stdout, 1);
     libc.addDup2(actions, stderr, 2);
     libc.addChdir(actions, launch.workdir);
-    asUser(launch.user, () => {
+    const start = () => {
       checkWorkdir(launch.workdir);
       const program = findProgram(launch);
       try {
@@ -48,7 +49,8 @@ export function spawn(launch: Launch, [stdin, stdout, stderr]: ChildEnds): numbe
       } catch (error) {
         throw explained(error, program);
       }
-    });
+    };
+    unspared(() => asUser(launch.user, start));
     return pid[0] ?? 0;
   } finally {
     libc.destroyActions(actions);

@@ -1,6 +1,7 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { runDirOf } from "../support/host.js";
 import { runtimesThat } from "../support/matrix.js";
 import { onEachRuntime } from "../support/runtimes.js";
 import { livesOf, NOTING_HOOKS, runSession } from "../support/session.js";
@@ -9,8 +10,7 @@ onEachRuntime(({ node }) => {
   test("T2: a counter runs on through a checkpoint, and the snapshot can be restored", async () => {
     const id = await runSession(node, { hooks: NOTING_HOOKS });
     const lives = await livesOf(node, id);
-    const runDir = `/run/barista/${readdirSync("/run/barista").find((name) => name.endsWith(id))}`;
-    const sandbox = () => readFileSync(`${runDir}/sandbox.pid`, "utf8");
+    const sandbox = () => readFileSync(`${runDirOf(id)}/sandbox.pid`, "utf8");
     const before = sandbox();
 
     const checkpoint = await node.checkpoint(id);

@@ -38,7 +38,7 @@ describe.concurrent.each(runtimesThat("memorySnapshot"))("on %s", async (runtime
     const instance = await new Barista({ node: node.socket }).run(image, {
       ...agentOptions(provider.port),
       ...(gateway && { command, allowHostPorts: [] }),
-      ...{ diskMib: 64, memoryMib: 256, ...changes },
+      ...{ diskMib: 64, memMib: 256, ...changes },
     });
     const fact = randomUUID();
     const { sessionId } = await ask(instance, telling(fact));

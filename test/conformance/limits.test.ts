@@ -4,6 +4,7 @@ import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/no
 import { eventually } from "../support/driver.js";
 import { pidsOf } from "../support/host.js";
 import { busyboxImage } from "../support/images.js";
+import { IS_REAL_HYPEMAN } from "../support/matrix.js";
 import { onEachRuntime } from "../support/runtimes.js";
 
 const image = await busyboxImage();
@@ -11,6 +12,8 @@ const isV2 = existsSync("/sys/fs/cgroup/cgroup.controllers");
 
 /** More than an instance of 64 MiB may have, and less than it is lent during a save. */
 const TAKE_MEMORY = "dd if=/dev/zero of=/dev/null bs=256M count=1";
+/** A small kernel refuses that outright, unless it is told not to. */
+const OVERCOMMIT = "echo 1 >/proc/sys/vm/overcommit_memory;";
 const TAKE_PROCESSES = "for n in $(seq 135); do usleep 999000000 >/dev/null 2>&1 & done";
 const fill = (path, mib) => `dd if=/dev/zero of=${path} bs=1M count=${mib}`;
 
@@ -26,6 +29,9 @@ function cgroupOf(id) {
 }
 
 onEachRuntime(({ node, can, runtime }) => {
+  const isVm = runtime === "microvm" || runtime === "hypeman";
+  /** hypeman keeps its cgroups to itself, and has no limit of processes. */
+  const isLocal = runtime !== "hypeman";
   /** The control, in which the same actions succeed, and the sibling that must come to no harm. */
   let roomy: string;
   beforeAll(async () => {
@@ -39,7 +45,7 @@ onEachRuntime(({ node, can, runtime }) => {
     return node.run(image, { resources, ...rest });
   };
   const hungry = () => {
-    const line = `until [ -e /go ]; do sleep 0.2; done; sleep 1; exec ${TAKE_MEMORY}`;
+    const line = `${isVm ? OVERCOMMIT : ""} until [ -e /go ]; do sleep 0.2; done; sleep 1; exec ${TAKE_MEMORY}`;
     return tight({ process: { startCmd: ["sh", "-c", line] } });
   };
   const pauseAndResume = (id) => node.pause(id).then(() => node.resume(id));
@@ -48,30 +54,6 @@ onEachRuntime(({ node, can, runtime }) => {
   const isReport = ({ type, opId }) => type === EventType.DEGRADATION && !opId;
   const untilReported = (id, text) =>
     node.events(id, (event) => isReport(event) && event.message.includes(text));
-
-  test("memory that runs out is named as the cause, and a checkpoint does not lift the limit", async () => {
-    await node.sh(roomy, TAKE_MEMORY);
-    const id = await hungry();
-    if (can.liveCheckpoint) await node.checkpoint(id);
-    // Swap is either forbidden, or counted within the same limit.
-    const cgroup = cgroupOf(id);
-    expect(cgroup(isV2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes")).toBe(
-      isV2 ? 0 : cgroup("memory.limit_in_bytes"),
-    );
-    await node.exec(id, ["touch", "/go"]).catch(() => {});
-    expect(await stopDetail(id)).toContain("ran out of memory: mem_mib is 64");
-  });
-
-  test("memory that runs out after a resume, while no node runs, is named by the next", async () => {
-    const id = await hungry();
-    await pauseAndResume(id);
-    const cgroup = cgroupOf(id);
-    await node.exec(id, ["touch", "/go"]).catch(() => {});
-    await node.kill("SIGKILL");
-    await eventually(() => cgroup(isV2 ? "memory.events" : "memory.oom_control", "oom_kill"));
-    await node.launch();
-    expect(await stopDetail(id)).toContain("ran out of memory: mem_mib is 64");
-  });
 
   test("a fork bomb and a full disk are refused, are reported once, and cost no session", async () => {
     await node.sh(roomy, `${fill("/big", 32)} && ${fill("/tmp/big", 65)} && rm /big /tmp/big`);
@@ -89,21 +71,27 @@ onEachRuntime(({ node, can, runtime }) => {
     }
     if (can.liveCheckpoint) await node.checkpoint(id);
 
-    expect(await refusalOf(TAKE_PROCESSES)).toContain("Resource temporarily unavailable");
-    await untilReported(id, "limit of 128 processes");
-    expect((await node.exec(id, ["killall", "usleep"])).code).toBe(0);
+    if (isLocal) {
+      expect(await refusalOf(TAKE_PROCESSES)).toContain("Resource temporarily unavailable");
+      await untilReported(id, "limit of 128 processes");
+      expect((await node.exec(id, ["killall", "usleep"])).code).toBe(0);
+    }
     expect((await node.exec(id, ["cat", "/tmp/memory"])).stdout).toBe("kept\n");
 
     const { opId } = await node.stop(id);
     const events = await node.events(id, (event) => event.opId === opId);
-    expect(events.filter(isReport)).toHaveLength(can.diskQuota ? 2 : 1);
+    expect(events.filter(isReport)).toHaveLength(Number(can.diskQuota) + Number(isLocal));
   });
+
+  // The stand-in's guests are no VMs. Its own tests read the sizes that it is asked for.
+  if (runtime === "hypeman" && !IS_REAL_HYPEMAN) return;
 
   test("CPU time is held to vcpu, on any of the host's CPUs", async () => {
     const id = await tight();
     const cpusSeen = (instanceId) => node.sh(instanceId, "nproc");
     // A container shares the engine's kernel, and sees all of its CPUs.
     if (runtime !== "fake") expect([await cpusSeen(id), await cpusSeen(roomy)]).toEqual(["1", "2"]);
+    if (!isLocal) return;
     await pauseAndResume(id);
 
     const [cgroup, quotaFile] = [cgroupOf(id), isV2 ? "cpu.max" : "cpu.cfs_quota_us"];
@@ -122,5 +110,45 @@ onEachRuntime(({ node, can, runtime }) => {
     expect(used).toBeGreaterThan(0);
     expect(used).toBeLessThan(0.1 * (periods() - firstPeriod + 3));
     await node.destroy(id);
+  });
+
+  test("memory that runs out is named as the cause, and a checkpoint does not lift the limit", async () => {
+    await node.sh(roomy, TAKE_MEMORY);
+    const id = await hungry();
+    if (can.liveCheckpoint) await node.checkpoint(id);
+    // Swap is either forbidden, or counted within the same limit.
+    if (isLocal) {
+      const cgroup = cgroupOf(id);
+      expect(cgroup(isV2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes")).toBe(
+        isV2 ? 0 : cgroup("memory.limit_in_bytes"),
+      );
+    }
+    await node.exec(id, ["touch", "/go"]).catch(() => {});
+    expect(await stopDetail(id)).toContain("ran out of memory: mem_mib is 64");
+  });
+
+  test("memory that runs out after a resume, while no node runs, is named by the next", async () => {
+    const id = await hungry();
+    await pauseAndResume(id);
+    const cgroup = !isVm && cgroupOf(id);
+    await node.exec(id, ["touch", "/go"]).catch(() => {});
+    await node.kill("SIGKILL");
+    if (cgroup)
+      await eventually(() => cgroup(isV2 ? "memory.events" : "memory.oom_control", "oom_kill"));
+    await node.launch();
+    expect(await stopDetail(id)).toContain("ran out of memory: mem_mib is 64");
+  });
+
+  if (!isVm) return;
+
+  test("many small processes that fill a VM's memory cost some of them, and not the session", async () => {
+    const id = await tight();
+    await node.sh(id, "echo kept >/tmp/memory");
+    // Each is smaller than the guest agent, and waits with its memory until the pipe is read.
+    const hog = "dd if=/dev/zero bs=12M count=1 | usleep 999000000";
+    await node.exec(id, ["sh", "-c", `for n in $(seq 16); do ${hog} & done >&- 2>&-`]);
+    await untilReported(id, "ran out of memory");
+    await node.sh(id, "killall usleep");
+    expect(await node.sh(id, "cat /tmp/memory")).toBe("kept");
   });
 });

@@ -229,7 +229,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     destroy: [State.DESTROYED],
   };
 
-  const moments = MOMENTS.filter(([when, kind, step]) => {
+  const moments = MOMENTS.filter(([, kind, step]) => {
     const is = (steps: RegExp) => steps.test(`${kind} ${step}`);
     if (!can.memorySnapshot && is(NEEDS_MEMORY)) return false;
     if (!can.liveCheckpoint && is(NEEDS_CHECKPOINT)) return false;

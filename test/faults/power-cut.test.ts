@@ -6,66 +6,76 @@ import { kill } from "../../src/host/processes.js";
 import { DataDisk } from "../support/data-disk.js";
 import { eventually } from "../support/driver.js";
 import { nodeForTest } from "../support/fixtures.js";
-import { pidsOf } from "../support/host.js";
+import { pidsOf, runDirOf } from "../support/host.js";
+import { runtimesThat } from "../support/matrix.js";
 import type { TestNode } from "../support/node.js";
 import { livesOf, runSession } from "../support/session.js";
 
-async function nodeOnOwnDisk() {
+const LOCAL = runtimesThat("nodeNetwork");
+
+async function nodeOnOwnDisk(runtime: string) {
   const disk = await DataDisk.make();
   onTestFinished(() => disk.close());
-  return { disk, node: await nodeForTest({ dataDir: join(disk.path, "data") }) };
+  return {
+    disk,
+    node: await nodeForTest({ dataDir: join(disk.path, "data"), runtimes: [runtime] }),
+  };
 }
 
 /** Leaves what a power cut would: the blocks that were on the device, no process, and nothing in /run. */
-async function cutPower(node: TestNode, disk: DataDisk, nodeId: string, instanceIds: string[]) {
+async function cutPower(node: TestNode, disk: DataDisk, instanceIds: string[]) {
   await node.kill("SIGKILL");
   const unsynced = join(disk.path, "unsynced");
   writeFileSync(unsynced, "lost");
   const blocks = await disk.copyBlocks();
   for (const id of instanceIds) {
     await eventually(() => pidsOf(id).map(kill).length === 0);
-    rmSync(`/run/barista/${nodeId}.${id}`, { recursive: true, force: true });
+    rmSync(runDirOf(id), { recursive: true, force: true });
   }
   await disk.replaceWith(blocks);
   expect(existsSync(unsynced)).toBe(false);
   await node.launch();
 }
 
-test("after a power cut straight after DONE, a paused instance resumes whole", async () => {
-  const { disk, node } = await nodeOnOwnDisk();
-  const { nodeId } = await node.api.getNodeInfo({});
-  const [paused, running] = [await runSession(node), await runSession(node)];
-  const lives = await livesOf(node, paused);
-  await node.sh(running, "echo kept >/work; sync");
-  const written = await node.sh(paused, "head -c 8000000 /dev/urandom | tee /work | md5sum");
+test.each(LOCAL)(
+  "on %s, after a power cut straight after DONE, a paused instance resumes whole",
+  async (runtime) => {
+    const { disk, node } = await nodeOnOwnDisk(runtime);
+    const [paused, running] = [await runSession(node), await runSession(node)];
+    const lives = await livesOf(node, paused);
+    await node.sh(running, "echo kept >/work; sync");
+    const written = await node.sh(paused, "head -c 8000000 /dev/urandom | tee /work | md5sum");
 
-  await node.pause(paused);
-  await cutPower(node, disk, nodeId, [running]);
+    await node.pause(paused);
+    await cutPower(node, disk, [running]);
 
-  expect((await node.resume(paused, { requireMemory: true })).degraded).toBe("");
-  expect(await livesOf(node, paused)).toEqual(lives);
-  expect(await node.sh(paused, "md5sum </work")).toBe(written);
+    expect((await node.resume(paused, { requireMemory: true })).degraded).toBe("");
+    expect(await livesOf(node, paused)).toEqual(lives);
+    expect(await node.sh(paused, "md5sum </work")).toBe(written);
 
-  // What ran is STOPPED by the time that the node listens, with its disk and a reason.
-  expect(await node.get(running)).toMatchObject({
-    state: InstanceState.STOPPED,
-    stopReason: { requested: false, detail: expect.stringContaining("the host restarted") },
-  });
-  await node.start(running);
-  expect(await node.sh(running, "cat /work")).toBe("kept");
-});
+    // What ran is STOPPED by the time that the node listens, with its disk and a reason.
+    expect(await node.get(running)).toMatchObject({
+      state: InstanceState.STOPPED,
+      stopReason: { requested: false, detail: expect.stringContaining("the host restarted") },
+    });
+    await node.start(running);
+    expect(await node.sh(running, "cat /work")).toBe("kept");
+  },
+);
 
-test("after a power cut straight after DONE, a checkpoint resumes whole", async () => {
-  const { disk, node } = await nodeOnOwnDisk();
-  const { nodeId } = await node.api.getNodeInfo({});
-  const id = await runSession(node);
-  const lives = await livesOf(node, id);
-  const written = await node.sh(id, "head -c 8000000 /dev/urandom | tee /work | md5sum");
+test.each(LOCAL)(
+  "on %s, after a power cut straight after DONE, a checkpoint resumes whole",
+  async (runtime) => {
+    const { disk, node } = await nodeOnOwnDisk(runtime);
+    const id = await runSession(node);
+    const lives = await livesOf(node, id);
+    const written = await node.sh(id, "head -c 8000000 /dev/urandom | tee /work | md5sum");
 
-  const { snapshotId } = await node.checkpoint(id);
-  await cutPower(node, disk, nodeId, [id]);
+    const { snapshotId } = await node.checkpoint(id);
+    await cutPower(node, disk, [id]);
 
-  expect((await node.resumeSnapshot(snapshotId, { requireMemory: true })).degraded).toBe("");
-  expect(await livesOf(node, id)).toEqual(lives);
-  expect(await node.sh(id, "md5sum </work")).toBe(written);
-});
+    expect((await node.resumeSnapshot(snapshotId, { requireMemory: true })).degraded).toBe("");
+    expect(await livesOf(node, id)).toEqual(lives);
+    expect(await node.sh(id, "md5sum </work")).toBe(written);
+  },
+);

@@ -16,12 +16,15 @@ async function failedChecks() {
 }
 
 test("a host that is set up passes every check, and setup installs nothing on it", async () => {
-  expect(await failedChecks()).toEqual([]);
+  const checks = await checkHost();
+  expect(checks.filter(({ ok }) => !ok)).toEqual([]);
+  expect(checks.find(({ check }) => check === "microvm").detail).toMatch(/, (emulated|on KVM)/);
   const lines: string[] = [];
-  await setup({ fromDistribution: true, say: (line) => lines.push(line) });
+  await setup({ fromDistribution: true, microvm: true, say: (line) => lines.push(line) });
   expect(lines).toEqual([
     expect.stringContaining("every package"),
     expect.stringMatching(/^runsc/),
+    expect.stringMatching(/^microvm has QEMU/),
   ]);
 });
 

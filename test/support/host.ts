@@ -62,3 +62,8 @@ export function heldFor(instanceId: string, address = "") {
     ...(routes ? [`route ${routes}`] : []),
   ];
 }
+
+/** The folder from which an instance's sandbox was launched. */
+export function runDirOf(instanceId: string) {
+  return `/run/barista/${list("/run/barista").find((name) => name.endsWith(instanceId))}`;
+}

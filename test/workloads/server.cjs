@@ -43,6 +43,10 @@ function write() {
 const actions = {
   state: () => ({ ...state, heapMib: heap.length }),
   write,
+  /** Changes every page of the heap. */
+  dirty() {
+    for (const block of heap) for (let at = 0; at < block.length; at += 4096) block[at]++;
+  },
   echo,
   churn(outside) {
     churning = true;

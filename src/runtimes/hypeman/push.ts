@@ -1,11 +1,10 @@
 // Sends an unpacked image to hypeman's built-in registry, as one layer. skopeo could do it, but takes
 // a bearer token only on its command line, where every user of the host can read it.
 import { createHash } from "node:crypto";
-import { createReadStream, createWriteStream } from "node:fs";
+import { createReadStream } from "node:fs";
 import { stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { createGzip } from "node:zlib";
 import type { Api } from "./api.js";
 import { pack } from "./scratch.js";
 import { GO_ARCH } from "./server.js";
@@ -25,10 +24,8 @@ export interface Push {
 export async function push(api: Api, job: Push): Promise<string> {
   const { repository, workDir, signal } = job;
   const at = (name: string) => join(workDir, name);
-  await pack(job.rootfs, at("layer.tar"), ["--xattrs", "--sort=name"], signal);
-  const output = createWriteStream(at("layer"));
-  await pipeline(createReadStream(at("layer.tar")), createGzip({ level: 1 }), output, { signal });
-  const rootfs = { type: "layers", diff_ids: [await digestOf(at("layer.tar"))] };
+  const { tar, gzipped } = await pack(job.rootfs, workDir, signal);
+  const rootfs = { type: "layers", diff_ids: [await digestOf(tar)] };
   const config = { architecture: GO_ARCH, os: "linux", config: {}, rootfs };
   await writeFile(at("config"), JSON.stringify(config));
 
@@ -45,7 +42,7 @@ export async function push(api: Api, job: Push): Promise<string> {
     schemaVersion: 2,
     mediaType: `${OCI}.manifest.v1+json`,
     config: await upload(at("config"), `${OCI}.config.v1+json`),
-    layers: [await upload(at("layer"), `${OCI}.layer.v1.tar+gzip`)],
+    layers: [await upload(gzipped, `${OCI}.layer.v1.tar+gzip`)],
   };
   await writeFile(at("manifest"), JSON.stringify(manifest));
   const call = { method: "PUT", file: at("manifest"), contentType: manifest.mediaType } as const;

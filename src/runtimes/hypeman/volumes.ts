@@ -1,4 +1,4 @@
-import { mkdir, writeFile } from "node:fs/promises";
+import { cp, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { toBinary } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
@@ -20,8 +20,9 @@ export class Volumes {
 
   /** Returns the id of the volume with a bundle's agent, which all VMs of that bundle share. */
   agent(bundleRef: string, bundlePath: string, signal: AbortSignal): Promise<string> {
-    const filled = async () => join(bundlePath, "guest");
-    return this.#inTurn(() => this.#ensure(this.#agentId(bundleRef), {}, filled, signal));
+    // Bundles share files, and tar takes a new link to one for a change.
+    const fill = (dir: string) => cp(join(bundlePath, "guest"), dir, { recursive: true });
+    return this.#inTurn(() => this.#ensure(this.#agentId(bundleRef), {}, fill, signal));
   }
 
   /** Returns the id of the volume with an instance's secrets. A VM's variables are open to all callers. */
@@ -30,7 +31,6 @@ export class Volumes {
       const content = toBinary(BootstrapSchema, bootstrap);
       await mkdir(dir);
       await writeFile(join(dir, BOOTSTRAP_FILE), content, { mode: 0o400 });
-      return dir;
     };
     return this.#ensure(this.owner.name(instanceId), { [INSTANCE_TAG]: instanceId }, fill, signal);
   }
@@ -65,15 +65,15 @@ export class Volumes {
   async #ensure(
     id: string,
     tags: Tags,
-    fill: (dir: string) => Promise<string>,
+    fill: (dir: string) => Promise<void>,
     signal: AbortSignal,
   ): Promise<string> {
     const { api } = this.owner;
     const exists = () => ifPresent(api.read(taggedSchema, path`/volumes/${id}`, { signal }));
     if (await exists()) return id;
     await inScratch(this.scratchDir, async (dir) => {
-      const file = join(dir, "volume.tar.gz");
-      await pack(await fill(join(dir, "files")), file, ["--use-compress-program=gzip -1"], signal);
+      await fill(join(dir, "files"));
+      const { gzipped: file } = await pack(join(dir, "files"), dir, signal);
       const query = { id, name: id, size_gb: "1", ...this.owner.query(tags) };
       const call = { method: "POST", query, file, contentType: "application/gzip" } as const;
       await api.send("/volumes/from-archive", { ...call, signal }).catch(async (error) => {

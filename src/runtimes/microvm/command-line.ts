@@ -10,7 +10,7 @@ export const FD = { monitor: 3, tap: 4, savedDevices: 5 };
 export const CODE_CACHE_MIB = 128;
 
 /** The emulated processor is x86-64-v2, the least that current distributions run on. */
-const PROCESSOR = {
+export const PROCESSOR = {
   kvm: ["-accel", "kvm", "-cpu", "host"],
   tcg: [
     ...["-accel", `tcg,tb-size=${CODE_CACHE_MIB}`],
@@ -52,23 +52,29 @@ export function instanceDevices(ramMib: bigint): string[] {
 }
 
 export function coldStart(accelerator: Accelerator): string[] {
-  const options = [
-    "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests",
-    ...(accelerator === "tcg" ? emulatedKernelOptions() : []),
+  return [
+    "-kernel",
+    "/bundle/vmlinuz",
+    "-initrd",
+    "/initramfs",
+    "-append",
+    kernelOptions(accelerator),
   ];
-  return ["-kernel", "/bundle/vmlinuz", "-initrd", "/initramfs", "-append", options.join(" ")];
 }
 
 /** The kernel is in memory already. Saved state still expects the ROM that would have loaded it. */
 export const WARM_START = ["-option-rom", "linuxboot_dma.bin", "-incoming", "defer"];
 
-function emulatedKernelOptions(): string[] {
+export function kernelOptions(accelerator: Accelerator): string {
+  const common = "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests";
+  if (accelerator === "kvm") return common;
   // The guest counts the host's cycles, and may hang if it has to find out their rate. Unlike the
   // processor's speed, this figure stays put: it is twice the counter's rate in MHz.
   const bogomips = Number(/^bogomips\s*: (\S+)/m.exec(readFileSync("/proc/cpuinfo", "utf8"))?.[1]);
   return [
+    common,
     `tsc_early_khz=${Math.round(bogomips * 500)} tsc=reliable no_timer_check`,
     // An emulated processor does not speculate, and setting up tracing takes it a second.
     "mitigations=off initcall_blacklist=tracer_init_tracefs,trace_eval_init,ftrace_check_for_weak_functions",
-  ];
+  ].join(" ");
 }

@@ -72,6 +72,11 @@ export async function startStandIn(options: StandInOptions = {}): Promise<StandI
   const server = new Server(
     routes,
     (authorization) => switches.withoutAuthentication || authorization === `Bearer ${apiKey}`,
+    (path) => {
+      const isLast = path.endsWith(`/${switches.diesAfter}`);
+      if (isLast) switches.diesAfter = undefined;
+      return isLast;
+    },
   );
   await server.listen();
 

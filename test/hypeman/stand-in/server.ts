@@ -27,6 +27,7 @@ export class Server {
   constructor(
     private readonly routes: Routes,
     private readonly admits: (authorization: string | undefined) => boolean,
+    private readonly isLastCall: (path: string) => boolean,
   ) {}
 
   async listen(): Promise<void> {
@@ -48,6 +49,7 @@ export class Server {
 
   async #serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { status, body, headers } = await this.#answer(request).catch(toReply);
+    if (this.isLastCall(request.url ?? "")) return this.stop();
     const type = body === undefined ? {} : { "content-type": "application/json" };
     response.writeHead(status, { ...type, ...headers }).end(JSON.stringify(body));
     request.resume();

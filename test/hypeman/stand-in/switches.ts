@@ -8,6 +8,8 @@ export interface Switches {
   stopGraceMs: number;
   /** Whether a capture answers 501. */
   withoutSnapshots: boolean;
+  /** The daemon goes down in place of its answer to the next call of this verb, such as "standby". */
+  diesAfter?: string;
   /** Whether any token, or none, is accepted. */
   withoutAuthentication: boolean;
   /** A create or a start answers 500. The instance stays, Stopped, and keeps its volumes. */

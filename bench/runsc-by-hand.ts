@@ -27,7 +27,7 @@ const HIDE_SETTINGS = [
  * The baseline: the workload alone under runsc, with no agent, disk image, cgroup or journal. Its
  * network namespace is made off the clock, so all that is timed is runsc and the reply.
  */
-export class ByHand implements Subject {
+export class RunscByHand implements Subject {
   #lives = 0;
   #isSaved = false;
 
@@ -56,7 +56,7 @@ export class ByHand implements Subject {
       },
     };
     await writeFile(join(dir, "config.json"), JSON.stringify(config));
-    const subject = new ByHand(binary, dir);
+    const subject = new RunscByHand(binary, dir);
     await subject.#makeNetwork();
     return subject;
   }
