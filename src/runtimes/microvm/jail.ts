@@ -27,7 +27,7 @@ fi
 sh -c 'echo $$ >sandbox.pid && exec "$@"' qemu \\
   unshare --net --ipc --root=jail --setgid="$USER_ID" --setuid="$USER_ID" -- \\
   /bundle/qemu/loader --inhibit-cache --library-path /bundle/qemu/lib /bundle/qemu/qemu "$@" 2>&1 |
-  tail -c 2000 >console.log
+  tail -c 8000 >console.log
 `;
 
 /** Each machine runs as a user of its own, so that it can neither signal nor read another. */
@@ -107,10 +107,12 @@ export class Jail {
       return pids.length === 0;
     });
     const logs = ["launcher.log", "console.log"].map((name) => readIfPresent(dir.file(name)));
-    // The guest is untrusted, and the text goes to a terminal.
-    return (await Promise.all(logs))
-      .join("")
+    const text = (await Promise.all(logs)).join("");
+    // A panic's dump would crowd out its cause. The guest is untrusted, and the text goes to a terminal.
+    const untilPanic = text.replace(/(Kernel panic[^\n]*).*/s, "$1");
+    return untilPanic
       .replace(/[^\n -~]/g, "")
+      .slice(-2000)
       .trim();
   }
 }
