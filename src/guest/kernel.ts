@@ -39,14 +39,23 @@ export function unspared<T>(start: () => T): T {
 export function readLimits(): MessageInitShape<typeof ReadLimitsResponseSchema> {
   const cgroup = /^0::(.*)$/m.exec(read("/proc/self/cgroup"))?.[1];
   return {
-    outOfMemoryKills: counter("/proc/vmstat", "oom_kill"),
-    refusedProcesses: counter(`/sys/fs/cgroup${cgroup}/pids.events`, "max"),
+    outOfMemory: hasLatelyRisen("/proc/vmstat", "oom_kill"),
+    refusedProcesses: hasLatelyRisen(`/sys/fs/cgroup${cgroup}/pids.events`, "max"),
     diskIsFull: isFull(statfsSync("/")),
   };
 }
 
-function counter(path: string, name: string): bigint {
-  return BigInt(new RegExp(`^${name} (\\d+)$`, "m").exec(read(path))?.[1] ?? 0);
+const LATELY_MS = 60_000;
+const rises = new Map<string, { count: string; seenAt: number }>();
+
+/** The kernel's counters never go back, and an old event must not explain a new end. */
+function hasLatelyRisen(path: string, name: string): boolean {
+  const count = new RegExp(`^${name} ([1-9]\\d*)$`, "m").exec(read(path))?.[1];
+  if (!count) return false;
+  const last = rises.get(name);
+  if (last?.count === count) return performance.now() - last.seenAt < LATELY_MS;
+  rises.set(name, { count, seenAt: performance.now() });
+  return true;
 }
 
 /** A kernel that lacks the file has counted nothing. */

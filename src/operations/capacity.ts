@@ -10,12 +10,14 @@ import {
 import { type DiskReserve, MARGIN_BYTES } from "../host/disk-reserve.js";
 import type { Queries } from "../journal/queries.js";
 import type { InstanceRecord } from "../journal/records.js";
-import type { Runtime } from "../runtimes/runtime.js";
+import type { Runtime, RuntimeSnapshots } from "../runtimes/runtime.js";
 import type { Host } from "./services.js";
 
 const MIB = 1 << 20;
 /** A memory image also holds the guest's kernel and agent. */
 const IMAGE_EXTRA_MIB = 192;
+/** All that a pause writes where the memory is a file already. */
+const DEVICES_MIB = 16;
 /** Held while any instance runs, for the journal. */
 const JOURNAL_RESERVE_MIB = 32;
 
@@ -59,9 +61,10 @@ export class Capacity {
       );
     }
     // A resume gives back the space of the image that it uses up.
-    const freedBytes = this.read.findSnapshot(record.pauseSnapshotId)?.snapshot.sizeBytes ?? 0;
+    const image = this.read.findSnapshot(record.pauseSnapshotId)?.snapshot;
+    const freedBytes = this.#snapshotsOf(record)?.fileInPlace ? 0 : (image?.sizeBytes ?? 0);
     const shortBytes = -this.#diskLeftBytes([...running, record]) - Number(freedBytes);
-    if (shortBytes > 0 && this.#keepsMemory(record)) {
+    if (shortBytes > 0 && this.#snapshotsOf(record)) {
       throw new BaristaError(
         ErrorReason.RESOURCES_EXHAUSTED,
         `There is no room for ${name}: the disk must be able to take a pause of every running instance, and is ${Math.ceil(shortBytes / MIB)} MiB short. Free some space; "barista df" shows what takes it.`,
@@ -95,15 +98,21 @@ export class Capacity {
   }
 
   #reserveBytes(running: InstanceRecord[]): number {
-    const pausable = running.filter((record) => this.#keepsMemory(record));
+    const pausable = running.filter((record) => this.#snapshotsOf(record));
     const imagesMib = pausable
       .filter(({ instance }) => instance.state !== InstanceState.PAUSING)
-      .reduce((sum, record) => sum + memMibOf(record) + IMAGE_EXTRA_MIB, 0);
+      .reduce((sum, record) => sum + this.#pauseMib(record), 0);
     return pausable.length > 0 ? (imagesMib + JOURNAL_RESERVE_MIB) * MIB + MARGIN_BYTES : 0;
   }
 
-  #keepsMemory({ instance }: InstanceRecord): boolean {
-    return this.runtimes.some(({ name, snapshots }) => name === instance.runtime && snapshots);
+  #pauseMib(record: InstanceRecord): number {
+    return this.#snapshotsOf(record)?.fileInPlace
+      ? DEVICES_MIB
+      : memMibOf(record) + IMAGE_EXTRA_MIB;
+  }
+
+  #snapshotsOf({ instance }: InstanceRecord): RuntimeSnapshots | undefined {
+    return this.runtimes.find(({ name }) => name === instance.runtime)?.snapshots;
   }
 
   #resources(memMib: number, diskBytes: number): Resources {

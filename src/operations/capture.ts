@@ -5,6 +5,7 @@ import {
   SnapshotKind,
   type SnapshotOrigin,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { vmMemoryMib } from "../runtimes/limits.js";
 import { thaw } from "./guest-kernel.js";
 import { type Cause, runPostRestoreHook } from "./hooks.js";
 import type { Run } from "./run.js";
@@ -29,7 +30,10 @@ export async function saveMemory(run: Run): Promise<void> {
 /** Unlike a pause, a copy has no share in the disk's reserve. */
 export async function checkRoomForCopy(run: Run): Promise<void> {
   const { memoryBytes, disk } = await run.runtime.usage(run.instanceId);
-  run.services.capacity.checkRoom(Number(memoryBytes + (disk?.allocatedBytes ?? 0n)));
+  // Memory that is a file may hold far more than the sandbox has touched since its resume.
+  const isFile = memoryBytes > 0n && run.runtimeSnapshots.fileInPlace;
+  const memory = isFile ? vmMemoryMib(run.record.instance.resources) << 20n : memoryBytes;
+  run.services.capacity.checkRoom(Number(memory + (disk?.allocatedBytes ?? 0n)));
 }
 
 export async function copyDiskTo(run: Run, snapshotId: string): Promise<void> {

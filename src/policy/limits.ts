@@ -38,8 +38,8 @@ export async function limitsOf({ sandboxes }: Services, record: InstanceRecord):
     // A guest that does not answer is reported elsewhere.
     .catch(() => undefined);
   return reached({
-    memory: !!seen?.outOfMemoryKills,
-    processes: !!seen?.refusedProcesses,
+    memory: seen?.outOfMemory,
+    processes: seen?.refusedProcesses,
     disk: seen?.diskIsFull,
   });
 }

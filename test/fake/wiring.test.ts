@@ -17,7 +17,7 @@ const offered = async (node: TestNode) =>
 
 test("a node offers each runtime that works, runsc first, unless it is told an order", async () => {
   const node = await nodeForTest({ runtimes: [], env });
-  expect(await offered(node)).toEqual(["runsc", "fake"]);
+  expect(await offered(node)).toEqual(["runsc", "microvm", "fake"]);
   const ids = [await node.run(image), await node.run(image, { runtime: "fake" })];
   expect(await Promise.all(ids.map(async (id) => (await node.get(id)).runtime))).toEqual([
     "runsc",
@@ -31,12 +31,15 @@ test("a node offers each runtime that works, runsc first, unless it is told an o
   expect((await node.get(limited)).runtime).toBe("runsc");
 });
 
-test("a node without Docker offers runsc, and one with neither says why for each", async () => {
-  expect(await offered(await nodeForTest({ runtimes: [] }))).toEqual(["runsc"]);
-  await expect(startNode({ runtimes: [], args: ["--runsc", "/no/runsc"] })).rejects.toThrow(
-    /runsc: .*\/no\/runsc.*fake: Docker does not answer/s,
+test("a node without Docker offers the others, and one with none says why for each", async () => {
+  expect(await offered(await nodeForTest({ runtimes: [] }))).toEqual(["runsc", "microvm"]);
+  const runtimes = ["runsc", "hypeman", "fake"];
+  await expect(startNode({ runtimes, args: ["--runsc", "/no/runsc"] })).rejects.toThrow(
+    /runsc: .*\/no\/runsc.*hypeman: HYPEMAN_API_KEY is not set.*fake: Docker does not answer/s,
   );
-  await expect(startNode({ runtimes: ["kata"] })).rejects.toThrow(/kata.*runsc, fake/);
+  await expect(startNode({ runtimes: ["kata"] })).rejects.toThrow(
+    /kata.*runsc, microvm, hypeman, fake/,
+  );
 });
 
 test("with a supplied bundle, the fake runtime needs no runsc, ldd, ip or nft", async () => {

@@ -166,10 +166,10 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     async resume(step) {
       const { instanceId, life } = await running();
       const keepMemory = can.memorySnapshot && step !== "cold-boot";
-      const target = /stage|roll-back/.test(step)
-        ? ({ case: "snapshotId", value: await capture(node, instanceId) } as const)
-        : ({ case: "instanceId", value: instanceId } as const);
       await node.pause(instanceId, { keepMemory });
+      const target = /stage|roll-back/.test(step)
+        ? ({ case: "snapshotId", value: await node.snapshot(instanceId) } as const)
+        : ({ case: "instanceId", value: instanceId } as const);
       return {
         submit: (key) => node.api.resumeInstance({ target, ...key }),
         async check(_, isDone) {

@@ -164,6 +164,34 @@ test("a cold boot that cannot keep the disk says so, once", async () => {
   expect((await node.start(id)).degraded).toBe("");
 });
 
+test("a cold boot that the daemon leaves half done is finished by the next, with the disk", async () => {
+  const id = await node.run(image);
+  await node.sh(id, "echo kept >/disk");
+  await node.deleteSnapshot((await node.pause(id)).snapshotId);
+  daemon.failNextCopyBack = true;
+  await expect(node.resume(id)).rejects.toThrow("failed to restore snapshot");
+
+  // A sweep ends with the images, and has then passed over the copy.
+  const before = daemon.requests.length;
+  await node.restart();
+  await eventually(() => daemon.requests.slice(before).some(({ path }) => path === "/images"));
+  await node.start(id);
+  expect(await node.sh(id, "cat /disk")).toBe("kept");
+  expect((await daemon.tagged("barista.instance_id", id)).snapshots).toEqual([]);
+});
+
+test("a hypervisor that dies and leaves its socket stops the instance, and the way on is named", async () => {
+  const id = await node.run(image);
+  await node.sh(id, "echo kept >/disk; sync");
+  daemon.keepsStaleSockets = true;
+  await daemon.kill((await vmsOf(id))[0].id);
+  await node.untilState(id, InstanceState.STOPPED);
+  await expect(node.start(id)).rejects.toThrow("delete the hypervisor's socket");
+  daemon.keepsStaleSockets = false;
+  await node.start(id);
+  expect(await node.sh(id, "cat /disk")).toBe("kept");
+});
+
 test("a VM that someone else deleted is reported, and not replaced by an empty one", async () => {
   const id = await node.run(image);
   await node.stop(id);

@@ -1,5 +1,12 @@
 import { createSocket } from "node:dgram";
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import {
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -33,7 +40,11 @@ test("QEMU runs from its bundle, with no privileges, under seccomp, and sees onl
     expect(status).toMatch(/^NoNewPrivs:\s+1\nSeccomp:\s+2$/m);
   }
   expect(readdirSync(`${qemu}/root`).sort()).toEqual(["bundle", "dev", "disk", "image", "memory"]);
-  expect(readFileSync(`${qemu}/net/dev`, "utf8").match(/\w+:/g)).not.toContain("eth0:");
+  for (const name of ["net", "ipc", "mnt"]) {
+    expect(readlinkSync(`${qemu}/ns/${name}`)).not.toBe(readlinkSync(`/proc/self/ns/${name}`));
+  }
+  const { size } = statSync(`${qemu}/root/memory`);
+  expect(readFileSync(`${qemu}/limits`, "utf8")).toMatch(new RegExp(`file size +${size} +${size}`));
 
   const [{ version }] = (await node.api.getNodeInfo({})).runtimes;
   const bundle = join(node.dataDir, "bundles", version);
@@ -56,6 +67,18 @@ test("a resume maps the paused file itself, and credits entropy and steps the cl
   expect(Number(/clock_drift_ms=(\S+)/.exec(message)[1])).toBeLessThan(-3000);
   expect(Number(await node.sh(id, "cat /tmp/clock"))).toBeGreaterThanOrEqual(resumedAt);
   expect([resume.degraded, await livesOf(node, id)]).toEqual(["", lives]);
+});
+
+test("memory that was saved on KVM stays paused while the node emulates", async () => {
+  const [{ version }] = (await node.api.getNodeInfo({})).runtimes;
+  const traits = join(node.dataDir, "bundles", version, "machine.json");
+  await node.pause(id);
+  renameSync(traits, `${traits}.true`);
+  writeFileSync(traits, JSON.stringify({ format: 1, accelerator: "kvm" }));
+  await expect(node.resume(id)).rejects.toThrow(/saved on KVM.*The memory is kept/);
+  renameSync(`${traits}.true`, traits);
+  await node.resume(id, { requireMemory: true });
+  expect(await livesOf(node, id)).toEqual(lives);
 });
 
 test("a checkpoint is the frozen memory byte for byte, though packets rain on a busy guest", async () => {

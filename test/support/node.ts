@@ -67,7 +67,7 @@ export class TestNode extends Driver {
     const serve = ["serve", "--data-dir", this.dataDir, "--listen", this.socket];
     serve.push(...(settings.runtimes ?? ["runsc"]).flatMap((name) => ["--runtime", name]));
     // A host's KVM, or its lack, must not change what a test sees.
-    if (settings.runtimes?.includes("microvm") && !settings.triesKvm) serve.push("--no-kvm");
+    if (!settings.triesKvm) serve.push("--no-kvm");
     if (settings.hypervisor) serve.push("--hypervisor", settings.hypervisor);
     // The default resolver is the machine's own, which tests must not talk to.
     const dns = args.includes("--dns") ? [] : ["--dns", "127.0.0.1"];

@@ -11,7 +11,7 @@ import {
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Queries } from "../../journal/queries.js";
 import { checkIsolation, coldBoot, pinBundle } from "../boot.js";
-import { sealDiskInto } from "../capture.js";
+import { letGoOn, sealDiskInto } from "../capture.js";
 import { hasHook, runPostRestoreHook } from "../hooks.js";
 import { checkKeys, restoreMemory } from "../restore.js";
 import { rollBack, stage } from "../rollback.js";
@@ -82,7 +82,7 @@ export const resume = defineVerb({
       return run.store((tx) => enter(tx, operation, stored.fromState, notes.stopReason));
     }
     const state = await settle(run);
-    if (state === InstanceState.RUNNING) await runPostRestoreHook(run, "resume");
+    if (state === InstanceState.RUNNING) await letGoOn(run, "resume");
     const stopReason = state === InstanceState.STOPPED ? { detail: error.message } : undefined;
     run.store((tx) => {
       if (state !== InstanceState.PAUSED) dropPauseSnapshot(run, tx);

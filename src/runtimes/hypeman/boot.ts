@@ -10,6 +10,7 @@ import type { Sandbox } from "../runtime.js";
 import { isRefusal } from "./api.js";
 import { INSTANCE_TAG } from "./owner.js";
 import type { Parts } from "./parts.js";
+import { RUNS } from "./records.js";
 import { isInStandby, isUp, type Vm, vmIsGone } from "./vms.js";
 
 const BUNDLE_TAG = "barista.bundle";
@@ -24,10 +25,10 @@ export async function boot(
   const { records, vms, copies } = parts;
   const { instanceId } = sandbox;
   let vm = await vms.settled(instanceId, signal);
-  if (vm && isInStandby(vm)) {
+  if (isInStandby(vm) || (await records.get(instanceId)).isDroppingMemory) {
     if (!(await copies.dropMemory(vm, instanceId, signal))) {
       await records.change(instanceId, { vmId: undefined, lostDisk: true });
-      await vms.delete([vm]);
+      await vms.delete(await vms.list(instanceId));
     }
     vm = await vms.settled(instanceId, signal);
   }
@@ -45,7 +46,7 @@ export async function boot(
       ? new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, `${error.message} Make room there.`)
       : error;
   }
-  await records.change(instanceId, { vmId: vm.id, isFrozen: undefined });
+  await records.change(instanceId, { vmId: vm.id, ...RUNS });
   if (!vmId) await vms.deleteTwins();
 
   if (lostDisk) {

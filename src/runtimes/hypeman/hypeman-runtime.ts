@@ -27,7 +27,7 @@ import { Records } from "./records.js";
 import { checkFitForVms, describeServer } from "./server.js";
 import type { Settings } from "./settings.js";
 import { HypemanSnapshots } from "./snapshots.js";
-import { isInStandby, isUp, Vms, vmIsGone } from "./vms.js";
+import { isInStandby, isUp, Vms } from "./vms.js";
 import { Volumes } from "./volumes.js";
 
 const statsSchema = z.object({ memory_rss_bytes: z.int(), cpu_seconds: z.number() });
@@ -63,7 +63,7 @@ export class HypemanRuntime implements Runtime {
     const owner = new Owner(new Api(settings), options.nodeId);
     const records = new Records(options.instancesDir);
     const [vms, volumes] = [new Vms(owner, records), new Volumes(owner, scratchDir)];
-    this.#parts = { owner, records, vms, volumes, bundles, copies: new Copies(owner) };
+    this.#parts = { owner, records, vms, volumes, bundles, copies: new Copies(owner, records) };
     this.#images = new Images(owner, options.images, scratchDir);
     // Apple's framework saves a machine only on Apple's own processors.
     const memorySnapshot = settings.hypervisor !== "vz" || process.arch === "arm64";
@@ -92,11 +92,10 @@ export class HypemanRuntime implements Runtime {
 
   /** The daemon boots a VM as it makes it, so the VM and its disk wait for the first boot. */
   async create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
-    const { owner, records, vms } = this.#parts;
+    const { owner, records } = this.#parts;
     const { instanceId, bundleRef } = sandbox;
     const record = await (bundleRef ? records.get(instanceId) : records.find(instanceId));
     if (!record?.vmId) await checkFitForVms(owner.api);
-    else if (!(await vms.find(instanceId))) throw vmIsGone();
     const image = await this.#images.supply(sandbox, record?.image, signal);
     if (record) return records.change(instanceId, { image });
     await records.add(instanceId, { image, identities: await mintIdentities(instanceId) });
@@ -110,6 +109,7 @@ export class HypemanRuntime implements Runtime {
   async isAlive(instanceId: string): Promise<boolean> {
     const { records, vms } = this.#parts;
     const vm = await vms.find(instanceId);
+    if (vm?.state === "Unknown" && isUp(vm)) throw vms.stuck(vm);
     return isInStandby(vm) ? !!(await records.find(instanceId))?.isFrozen : isUp(vm);
   }
 

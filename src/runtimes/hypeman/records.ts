@@ -20,11 +20,16 @@ const recordSchema = z.object({
   vmId: z.string().optional(),
   /** The VM went to Standby for a pause that may yet be undone, and counts as a frozen sandbox. */
   isFrozen: z.boolean().optional(),
+  /** A cold boot from Standby has begun, and its copy of the disk may be the only one. */
+  isDroppingMemory: z.boolean().optional(),
   /** The last cold boot had to take a new VM. */
   lostDisk: z.boolean().optional(),
 });
 
 export type VmRecord = z.infer<typeof recordSchema>;
+
+/** The changes to the record of a VM that runs. */
+export const RUNS = { isFrozen: undefined, isDroppingMemory: undefined };
 
 /** What the node itself keeps of each instance's VM: one file in the instance's folder. */
 export class Records {

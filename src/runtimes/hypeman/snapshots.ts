@@ -8,6 +8,7 @@ import { readIfPresent, remove, syncPath } from "../../host/files.js";
 import { markUsed, snapshotIdOf, USED_MARK } from "../../snapshots/snapshot-store.js";
 import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
 import type { Parts } from "./parts.js";
+import { RUNS } from "./records.js";
 import { factsOf } from "./server.js";
 import { isInStandby, type Vm } from "./vms.js";
 
@@ -68,6 +69,8 @@ export class HypemanSnapshots implements RuntimeSnapshots {
   async copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
     const { vms, copies } = this.parts;
     const vm = await vms.existing(instanceId, signal);
+    // A cold boot that was left half done has the disk in a copy of its own.
+    if (!isInStandby(vm)) await copies.dropMemory(vm, instanceId, signal);
     const copy = await copies.make(vm, instanceId, snapshotIdOf(folder), signal);
     await writeFile(join(folder, COPY_FILE), JSON.stringify({ format: 1, ...copy }));
   }
@@ -81,6 +84,7 @@ export class HypemanSnapshots implements RuntimeSnapshots {
       const message = `hypeman no longer has its snapshot ${copy.id}. Resume another.`;
       throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
     }
+    await this.parts.records.change(instanceId, { isDroppingMemory: undefined });
     await remove(join(folder, COPY_FILE));
     await syncPath(folder);
   }
@@ -90,7 +94,7 @@ export class HypemanSnapshots implements RuntimeSnapshots {
     if (isInStandby(vm)) await vms.order(vm, "restore");
     const { state } = await vms.existing(instanceId);
     if (state !== "Running") throw new Error(`hypeman did not restore the VM, which is ${state}.`);
-    await records.change(instanceId, { isFrozen: undefined });
+    await records.change(instanceId, RUNS);
   }
 
   /** The version is all that a server tells of its hypervisors and its kernel. */

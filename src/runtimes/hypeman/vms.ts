@@ -8,8 +8,10 @@ import { lookUntil } from "./patience.js";
 import type { Records } from "./records.js";
 
 const SETTLE_TIMEOUT_MS = 5 * 60_000;
+/** A VM also passes through the states of a wreck as its hypervisor starts or ends. */
+const WRECK_TIMEOUT_MS = 5000;
 /** The liveliest first. */
-const STATES = ["Running", "Initializing", "Paused", "Created", "Standby", "Shutdown", "Stopped"];
+const STATES = ["Running", "Initializing", "Paused", "Created", "Standby", "Stopped"];
 
 const vmSchema = taggedSchema.extend({
   state: z.string(),
@@ -27,9 +29,16 @@ export function isInStandby(vm: Vm | undefined): boolean {
   return vm?.state === "Standby" && vm.has_snapshot === true;
 }
 
-/** Whether the VM runs, or is on its way there or from there. */
+/** Its guest has ended, and the daemon has not cleared away after it. No verb but delete takes it. */
+function isWreck(vm: Vm | undefined): boolean {
+  const isHypervisorDead =
+    vm?.state === "Unknown" && /connection refused/.test(vm.state_error ?? "");
+  return isHypervisorDead || vm?.state === "Shutdown";
+}
+
+/** Whether the VM runs, is on its way there or from there, or may do so for all the daemon knows. */
 export function isUp(vm: Vm | undefined): boolean {
-  return !!vm && !isInStandby(vm) && vm.state !== "Stopped" && vm.state !== "Shutdown";
+  return !!vm && !isInStandby(vm) && vm.state !== "Stopped" && !isWreck(vm);
 }
 
 const isSettled = (vm: Vm | undefined) =>
@@ -48,25 +57,34 @@ export class Vms {
     return this.owner.list(vmSchema, "/instances", tags);
   }
 
-  /** The VM that has run, or else the liveliest. It throws if the daemon cannot tell its state. */
+  /** The VM that has run, or else the liveliest. */
   async find(instanceId: string): Promise<Vm | undefined> {
-    const { api } = this.owner;
     const { vmId } = (await this.records.find(instanceId)) ?? {};
-    const rank = ({ state }: Vm) => STATES.indexOf(state);
-    const vm = vmId
-      ? await ifPresent(api.read(vmSchema, path`/instances/${vmId}`))
-      : (await this.list(instanceId)).sort((a, b) => rank(a) - rank(b))[0];
-    if (!vm || rank(vm) >= 0) return vm;
-    throw api.unavailable(
-      `gives the state of VM ${vm.id} as ${vm.state} (${vm.state_error ?? "with no cause"}). Look into it there.`,
-    );
+    if (vmId) return ifPresent(this.owner.api.read(vmSchema, path`/instances/${vmId}`));
+    const all = await this.list(instanceId);
+    return STATES.flatMap((state) => all.filter((vm) => vm.state === state))[0] ?? all[0];
   }
 
   /** The VM once it is Running, Stopped or in Standby. */
   async settled(instanceId: string, signal?: AbortSignal): Promise<Vm | undefined> {
-    const vm = await lookUntil(() => this.find(instanceId), isSettled, SETTLE_TIMEOUT_MS, signal);
-    if (isSettled(vm)) return vm;
-    throw new Error(`hypeman's VM ${vm?.id} is stuck in ${vm?.state}. Look into it there.`);
+    const look = () => this.find(instanceId);
+    const past = () => lookUntil(look, (vm) => !isWreck(vm), WRECK_TIMEOUT_MS, signal);
+    const vm = await lookUntil(
+      past,
+      (it) => isSettled(it) || isWreck(it),
+      SETTLE_TIMEOUT_MS,
+      signal,
+    );
+    if (vm && !isSettled(vm)) throw this.stuck(vm);
+    return vm;
+  }
+
+  stuck(vm: Vm): BaristaError {
+    const advice = isWreck(vm)
+      ? "Its disk is whole. On that host, end the VM's hypervisor if it is left and delete the hypervisor's socket in the VM's folder, and then try again."
+      : "Look into it there.";
+    const cause = vm.state_error ? ` (${vm.state_error})` : "";
+    return this.owner.api.unavailable(`has VM ${vm.id} stuck in ${vm.state}${cause}. ${advice}`);
   }
 
   /** Like `settled`, for an instance that cannot do without its VM. */
@@ -91,7 +109,7 @@ export class Vms {
       return this.find(instanceId);
     };
     const vm = await lookUntil(stopIfAble, (it) => !isUp(it), SETTLE_TIMEOUT_MS);
-    if (isUp(vm)) throw new Error(`hypeman's VM ${vm?.id} does not stop. Look into it there.`);
+    if (vm && isUp(vm)) throw this.stuck(vm);
   }
 
   /** A create that was sent twice makes two VMs. The one that the node has seen run stays. */

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync } from "node:fs";
-import { chown, mkdir, symlink, writeFile } from "node:fs/promises";
+import { chown, mkdir, stat, symlink, writeFile } from "node:fs/promises";
 import type { Cgroup } from "../../host/cgroup.js";
 import { listenAt } from "../../host/descriptors.js";
 import { readIfPresent } from "../../host/files.js";
@@ -25,7 +25,7 @@ if [ -n "$KVM" ]; then
   chown "$USER_ID" jail/dev/kvm
 fi
 sh -c 'echo $$ >sandbox.pid && exec "$@"' qemu \\
-  unshare --net --ipc --root=jail --setgid="$USER_ID" --setuid="$USER_ID" -- \\
+  prlimit --fsize="$FILE_BYTES" --core=0 unshare --net --ipc --root=jail --setgid="$USER_ID" --setuid="$USER_ID" -- \\
   /bundle/qemu/loader --inhibit-cache --library-path /bundle/qemu/lib /bundle/qemu/qemu "$@" 2>&1 |
   tail -c 8000 >console.log
 `;
@@ -40,6 +40,9 @@ export function userFor(address: string): number {
  * root folder that holds only its own files. That folder belongs to root, so QEMU cannot add to it.
  */
 export class Jail {
+  /** QEMU may write its files, and not make them larger than the largest is. */
+  #fileBytes = 0;
+
   constructor(
     readonly dir: RunDir,
     readonly cgroup: Cgroup,
@@ -59,6 +62,9 @@ export class Jail {
       const access = name in writable ? "rw" : "ro";
       return `${dir.file(name)} ${dir.file(`jail/${name}`)} none bind,nosuid,nodev,${access} 0 0\n`;
     });
+    for (const path of Object.values(writable)) {
+      this.#fileBytes = Math.max(this.#fileBytes, (await stat(path)).size);
+    }
     await mkdir(dir.path, { recursive: true, mode: 0o700 });
     await mkdir(dir.file("jail/bundle"), { recursive: true });
     await Promise.all([
@@ -85,6 +91,7 @@ export class Jail {
           env: {
             PATH: SEARCH_PATH,
             CGROUP_FILES: cgroup.joinFiles().join(" "),
+            FILE_BYTES: String(this.#fileBytes),
             USER_ID: String(user),
             KVM: usesKvm ? "yes" : "",
             QEMU_MODULE_DIR: "/bundle/qemu/lib",

@@ -10,7 +10,7 @@ import type { Materials } from "../local/materials.js";
 import { Places } from "../local/places.js";
 import type { Holding, Runtime, Sandbox } from "../runtime.js";
 import { type Choice, chooseAccelerator, emulated } from "./accelerator.js";
-import { acceleratorOf, addBundle } from "./bundle.js";
+import { addBundle } from "./bundle.js";
 import type { Installation } from "./installation.js";
 import { Machines, PACKED_IMAGE } from "./machines.js";
 import { allocateMemory } from "./memory.js";
@@ -43,13 +43,8 @@ export class MicrovmRuntime implements Runtime {
     private readonly choice: Choice,
     readonly bundleRef: string,
   ) {
-    const { bundles } = options;
-    const hasKvm = choice.accelerator === "kvm";
     this.#machines = new Machines(places, options);
-    this.snapshots = new MicrovmSnapshots(
-      this.#machines,
-      (ref) => bundles.has(ref) && (hasKvm || acceleratorOf(bundles.path(ref)) === "tcg"),
-    );
+    this.snapshots = new MicrovmSnapshots(this.#machines, options.bundles, choice);
     this.capabilities = create(RuntimeCapabilitiesSchema, {
       memorySnapshot: true,
       diskSnapshot: true,
@@ -58,7 +53,7 @@ export class MicrovmRuntime implements Runtime {
       nodeNetwork: true,
       diskQuota: true,
       lazyRestore: true,
-      hardwareIsolation: hasKvm,
+      hardwareIsolation: choice.accelerator === "kvm",
     });
   }
 

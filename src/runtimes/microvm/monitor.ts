@@ -20,6 +20,8 @@ export class Monitor {
   #migration: unknown;
 
   private constructor(
+    /** Aborts when the work is cancelled, or has taken too long. */
+    readonly signal: AbortSignal,
     private readonly send: (line: string) => void,
     private readonly messages: AsyncIterator<Message>,
   ) {}
@@ -35,6 +37,7 @@ export class Monitor {
       const socket = addAbortSignal(patience, connect(path)).on("error", () => {});
       try {
         const monitor = new Monitor(
+          patience,
           (line) => socket.write(line),
           parse(socket.setEncoding("utf8")),
         );

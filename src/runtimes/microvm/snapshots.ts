@@ -3,9 +3,15 @@ import { existsSync } from "node:fs";
 import { chown, link, writeFile } from "node:fs/promises";
 import { createServer, type Socket } from "node:net";
 import { join } from "node:path";
+import { addAbortSignal } from "node:stream";
+import type { BundleStore } from "../../bundles/index.js";
+import { BaristaError } from "../../core/errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
 import { alreadyRun, markUsed, USED_MARK } from "../../snapshots/snapshot-store.js";
 import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
+import type { Choice } from "./accelerator.js";
+import { acceleratorOf } from "./bundle.js";
 import { FD } from "./command-line.js";
 import type { Jail } from "./jail.js";
 import type { Machines } from "./machines.js";
@@ -22,8 +28,13 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
 
   constructor(
     private readonly machines: Machines,
-    readonly hasBundle: (bundleRef: string) => boolean,
+    private readonly bundles: BundleStore,
+    private readonly choice: Choice,
   ) {}
+
+  hasBundle(bundleRef: string): boolean {
+    return this.bundles.has(bundleRef);
+  }
 
   async save(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
     const { machines } = this;
@@ -33,7 +44,7 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
       if ((await monitor.status()) === "postmigrate") await monitor.execute("cont");
       // A save of a machine that runs corrupts its memory on QEMU 7.2.
       await monitor.execute("stop");
-      return receiveDevices(machines.jail(sandbox), monitor, signal);
+      return receiveDevices(machines.jail(sandbox), monitor);
     });
     await Promise.all([
       writeFile(join(folder, DEVICES_FILE), devices),
@@ -54,6 +65,12 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
     if (existsSync(join(folder, USED_MARK))) {
       if (await this.machines.isReady(sandbox.instanceId)) return this.thaw(sandbox);
       throw alreadyRun();
+    }
+    const { accelerator, description } = this.choice;
+    // A trial can fail for a passing reason, so this is no verdict on the memory.
+    if (acceleratorOf(this.bundles.path(sandbox.bundleRef)) === "kvm" && accelerator !== "kvm") {
+      const message = `The memory was saved on KVM, and guests are now ${description}. Restart the node to try KVM again.`;
+      throw new BaristaError(ErrorReason.SUBSTRATE_UNAVAILABLE, message);
     }
     await this.machines.launch(
       sandbox,
@@ -77,20 +94,26 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
 }
 
 /** QEMU can open no file of the node's, so it sends the state to a socket in its jail. */
-async function receiveDevices({ dir, user }: Jail, monitor: Monitor, signal: AbortSignal) {
+async function receiveDevices({ dir, user }: Jail, monitor: Monitor) {
+  const { signal } = monitor;
   const path = dir.file("jail/devices");
   await remove(path);
   const listener = createServer().listen(path);
+  const sockets: Socket[] = [];
+  listener.on("connection", (socket) => sockets.push(socket)).maxConnections = 1;
   try {
     await once(listener, "listening");
     await chown(path, user, user);
     const [devices] = await Promise.all([
-      once(listener, "connection", { signal }).then(([socket]) => readAll(socket)),
+      once(listener, "connection", { signal }).then(([socket]) =>
+        readAll(addAbortSignal(signal, socket)),
+      ),
       monitor.migrate("migrate", "unix:/devices"),
     ]);
     return devices;
   } finally {
     listener.close();
+    for (const socket of sockets) socket.destroy();
   }
 }
 

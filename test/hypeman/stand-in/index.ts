@@ -97,7 +97,7 @@ export async function startStandIn(options: StandInOptions = {}): Promise<StandI
     pidsOf: (id: string) => instances.withId(id)?.pids() ?? [],
     consoleOf: async (id: string) =>
       (await readIfPresent(join(instances.find(id).dir, CONSOLE_FILE))) ?? "",
-    kill: (id: string) => instances.find(id).kill(),
+    kill: (id: string) => instances.find(id).crash(),
     goDown: () => server.stop(),
     comeUp: () => server.listen(),
     close: () => (closed ??= close()),

@@ -7,8 +7,16 @@ import { run } from "../../../src/host/programs.js";
 import { DISK_FILE, untilDetached } from "./disk.js";
 import { filtered, nameSchema, newId, now, parse, tagsSchema } from "./fields.js";
 import type { Instances } from "./instances.js";
-import { ApiError, badRequest, NO_CONTENT, notFound, type Routes, reply } from "./route.js";
-import type { Switches } from "./switches.js";
+import {
+  ApiError,
+  badRequest,
+  internalError,
+  NO_CONTENT,
+  notFound,
+  type Routes,
+  reply,
+} from "./route.js";
+import { type Switches, take } from "./switches.js";
 import { type Command, MEMORY_DIR, type Vm } from "./vm.js";
 
 const captureSchema = z.object({
@@ -46,7 +54,7 @@ export class Snapshots {
       const { target_state } = parse(restoreSchema, body);
       const saved = this.#find(id);
       return this.instances.change(key, "restore a snapshot", ["Stopped", "Standby"], (vm) =>
-        restore(vm, saved, target_state),
+        restore(vm, saved, this.switches, target_state),
       );
     },
     "GET /snapshots": ({ query }) =>
@@ -108,13 +116,21 @@ export class Snapshots {
   }
 }
 
-async function restore(vm: Vm, { snapshot, dir, command }: Saved, targetState?: string) {
+async function restore(
+  vm: Vm,
+  { snapshot, dir, command }: Saved,
+  switches: Switches,
+  targetState?: string,
+) {
   const hasMemory = snapshot.kind === "Standby";
   const target = targetState ?? (hasMemory ? "Running" : "Stopped");
   if (snapshot.source_instance_id !== vm.id) throw badRequest("the snapshot is another instance's");
   if (target === "Standby" && !hasMemory) throw badRequest("the snapshot has no memory");
 
   await vm.dropMemory();
+  await untilDetached(join(vm.dir, DISK_FILE));
+  await remove(join(vm.dir, DISK_FILE));
+  if (take(switches, "failNextCopyBack")) throw internalError("failed to restore snapshot");
   await copyPayload(dir, vm.dir);
   vm.command = command;
   vm.hasMemory = hasMemory;

@@ -10,6 +10,10 @@ export interface Switches {
   withoutSnapshots: boolean;
   /** The daemon goes down in place of its answer to the next call of this verb, such as "standby". */
   diesAfter?: string;
+  /** While this is set, a VM whose VMM was killed is Unknown, as with a socket left behind. */
+  keepsStaleSockets: boolean;
+  /** A snapshot's restore answers 500, after it has emptied the instance's folder. */
+  failNextCopyBack: boolean;
   /** Whether any token, or none, is accepted. */
   withoutAuthentication: boolean;
   /** A create or a start answers 500. The instance stays, Stopped, and keeps its volumes. */
@@ -28,6 +32,8 @@ export function defaultSwitches(): Switches {
     settleMs: 30,
     stopGraceMs: 5000,
     withoutSnapshots: false,
+    keepsStaleSockets: false,
+    failNextCopyBack: false,
     withoutAuthentication: false,
     failNextBoot: false,
     failNextRestore: false,

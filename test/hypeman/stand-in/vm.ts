@@ -49,6 +49,7 @@ export class Vm {
   #sandbox?: Sandbox;
   #port?: Port;
   #isDeleted = false;
+  #hasCrashed = false;
   /** The state shown while a verb is at work. */
   #meanwhile?: State = "Created";
   /** The states shown on the way to Running, each with the time at which it ends. */
@@ -67,6 +68,7 @@ export class Vm {
 
   get state(): State {
     if (this.#meanwhile) return this.#meanwhile;
+    if (this.#hasCrashed && this.host.switches.keepsStaleSockets) return "Unknown";
     if (!this.#sandbox) return this.hasMemory ? "Standby" : "Stopped";
     return this.#passing.find(({ until }) => performance.now() < until)?.state ?? "Running";
   }
@@ -78,6 +80,7 @@ export class Vm {
     return {
       ...{ id, name, state, image, size, overlay_size, vcpus, hypervisor, env, tags, volumes },
       ...this.#history,
+      state_error: state === "Unknown" ? "dial unix vmm.sock: connect: connection refused" : null,
       expires_at: null,
       has_snapshot: this.hasMemory,
       network: { enabled: true, name: "default", ip, mac },
@@ -90,6 +93,11 @@ export class Vm {
 
   async kill(): Promise<void> {
     await this.#sandbox?.kill();
+  }
+
+  async crash(): Promise<void> {
+    await this.kill();
+    this.#hasCrashed = true;
   }
 
   inTurn<T>(work: () => Promise<T>): Promise<T> {
@@ -175,6 +183,7 @@ export class Vm {
     });
     this.#sandbox = sandbox;
     this.#port = port;
+    this.#hasCrashed = false;
     this.#history.exit_code = null;
     sandbox.ended.then((code) => {
       this.#sandbox = undefined;
