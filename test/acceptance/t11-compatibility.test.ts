@@ -7,11 +7,12 @@ import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { Random } from "../model/random.js";
 import { AGENT_COMMAND, agentInstance, workThroughTasks } from "../support/coding-session.js";
 import { key } from "../support/driver.js";
+import { IS_FULL } from "../support/extent.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { TASKS } from "../workloads/coding-agent/model.js";
 
 const SEED = Number(process.env.SEED ?? 1);
-const MOST_PAUSES_IN_A_CALL = 2;
+const MOST_PAUSES_IN_A_CALL = IS_FULL ? 2 : 1;
 const TITLES = Object.values(TASKS).flatMap((calls) => calls.map(({ title }) => title));
 
 const node = await nodeForFile();

@@ -1,9 +1,9 @@
 import { Code } from "@connectrpc/connect";
 import { expect, test } from "vitest";
 import { key, refusal } from "../support/driver.js";
+import { IS_REAL_HYPEMAN } from "../support/extent.js";
 import { nodeForTest } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
-import { IS_REAL_HYPEMAN } from "../support/matrix.js";
 import { onEachRuntime } from "../support/runtimes.js";
 
 const image = await busyboxImage();

@@ -6,6 +6,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { run } from "../../src/host/programs.js";
 import { Barista, Code } from "../../src/sdk/index.js";
 import { eventually } from "../support/driver.js";
+import { LARGE_MIB } from "../support/extent.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
 import { CLI } from "../support/node.js";
@@ -101,7 +102,7 @@ test("a name that is not UTF-8 fails a copy, after all else is copied", async ()
   expect(await node.sh("box", "ls /latin2")).toBe("plain");
 });
 
-test("1 GiB goes in and comes out with the same hash", async () => {
+test(`${LARGE_MIB} MiB go in and come out with the same hash`, async () => {
   const id = await node.run(await busyboxImage(), { resources: { diskMib: 1200n } });
   onTestFinished(async () => void (await node.destroy(id)));
   const pipe = join(await newFolder(), "pipe");
@@ -109,7 +110,7 @@ test("1 GiB goes in and comes out with the same hash", async () => {
   const [sent, fetched] = [createHash("sha1"), createHash("sha1")];
   const noise = randomBytes(2 << 20);
   function* mebibytes() {
-    for (let n = 0; n < 1024; n++) {
+    for (let n = 0; n < LARGE_MIB; n++) {
       const block = noise.subarray(n, n + (1 << 20));
       sent.update(block);
       yield block;
@@ -120,7 +121,7 @@ test("1 GiB goes in and comes out with the same hash", async () => {
     json("cp", `${id}:/large`, pipe),
     createReadStream(pipe).forEach((chunk) => void fetched.update(chunk)),
   ]);
-  expect([up.bytes, down.bytes]).toEqual([2 ** 30, 2 ** 30]);
+  expect([up.bytes, down.bytes]).toEqual([LARGE_MIB << 20, LARGE_MIB << 20]);
   expect(fetched.digest("hex")).toBe(sent.digest("hex"));
 });
 

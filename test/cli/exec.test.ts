@@ -5,6 +5,7 @@ import { pipeline } from "node:stream/promises";
 import { beforeAll, expect, test } from "vitest";
 import { run } from "../../src/host/programs.js";
 import { eventually } from "../support/driver.js";
+import { LARGE_MIB } from "../support/extent.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
 import { CLI } from "../support/node.js";
@@ -49,20 +50,20 @@ test("options may follow the instance, and the command's own are left to it", as
   ).toBe("1 /etc app -t --json -- -V");
 });
 
-test("1 GiB passes through unchanged, both ways at once", async () => {
+test(`${LARGE_MIB} MiB pass through unchanged, both ways at once`, async () => {
   const cat = spawn(process.execPath, [CLI, "exec", "box", "--", "dd", "bs=256k"], {
     env: { ...process.env, ...env },
   });
   const [sent, received] = [createHash("sha1"), createHash("sha1")];
   const noise = randomBytes(2 << 20);
-  function* gibibyte() {
-    for (let mib = 0; mib < 1024; mib++) {
+  function* mebibytes() {
+    for (let mib = 0; mib < LARGE_MIB; mib++) {
       const chunk = noise.subarray(mib * 1021, mib * 1021 + (1 << 20));
       sent.update(chunk);
       yield chunk;
     }
   }
-  await Promise.all([pipeline(gibibyte, cat.stdin), pipeline(cat.stdout, received)]);
+  await Promise.all([pipeline(mebibytes, cat.stdin), pipeline(cat.stdout, received)]);
   expect(received.digest("hex")).toBe(sent.digest("hex"));
 });
 

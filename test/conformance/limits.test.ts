@@ -2,9 +2,9 @@ import { existsSync, readFileSync } from "node:fs";
 import { afterEach, beforeAll, expect, test } from "vitest";
 import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { eventually } from "../support/driver.js";
+import { IS_REAL_HYPEMAN } from "../support/extent.js";
 import { pidsOf } from "../support/host.js";
 import { busyboxImage } from "../support/images.js";
-import { IS_REAL_HYPEMAN } from "../support/matrix.js";
 import { onEachRuntime } from "../support/runtimes.js";
 
 const image = await busyboxImage();

@@ -12,6 +12,7 @@ import { makeImage } from "../../src/images/make-image.js";
 import { allVerbs } from "../../src/operations/verbs/index.js";
 import { armKillSwitch, crashAt, expectNoOrphans } from "../support/crash.js";
 import { key } from "../support/driver.js";
+import { IS_FULL, USUAL_CRASHES } from "../support/extent.js";
 import { addBusybox, busyboxImage } from "../support/images.js";
 import { heldElsewhere, onEachRuntime } from "../support/runtimes.js";
 import { capture, livesOf, NOTING_HOOKS, SESSION } from "../support/session.js";
@@ -229,7 +230,8 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     destroy: [State.DESTROYED],
   };
 
-  const moments = MOMENTS.filter(([, kind, step]) => {
+  const moments = MOMENTS.filter(([when, kind, step]) => {
+    if (!IS_FULL && !USUAL_CRASHES[runtime].test(`${when} ${kind} ${step}`)) return false;
     const is = (steps: RegExp) => steps.test(`${kind} ${step}`);
     if (!can.memorySnapshot && is(NEEDS_MEMORY)) return false;
     if (!can.liveCheckpoint && is(NEEDS_CHECKPOINT)) return false;

@@ -1,10 +1,11 @@
 import { expect, test } from "vitest";
 import { allVerbs } from "../../src/operations/verbs/index.js";
+import { IS_FULL } from "../support/extent.js";
 import { runHistory } from "./history.js";
 
-const DEFAULT_HISTORIES = 2000;
+const FULL_HISTORIES = 2000;
 const FIRST_SEED = Number(process.env.SEED ?? 1);
-const HISTORIES = Number(process.env.HISTORIES ?? DEFAULT_HISTORIES);
+const HISTORIES = Number(process.env.HISTORIES ?? (IS_FULL ? FULL_HISTORIES : 600));
 
 /** Invariants prove nothing about cases that no history comes to. */
 const MUST_REACH = [
@@ -31,6 +32,6 @@ test(`${HISTORIES} random histories keep every invariant`, { timeout: 0 }, async
     console.log(trace.join("\n"));
     expect.fail(`${violation} Replay it with SEED=${seed} HISTORIES=1.`);
   }
-  if (HISTORIES < DEFAULT_HISTORIES) return;
+  if (HISTORIES < FULL_HISTORIES) return;
   expect(MUST_REACH.filter((name) => !reached.has(name))).toEqual([]);
 });

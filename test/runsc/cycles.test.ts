@@ -1,13 +1,16 @@
 import { setTimeout } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { eventually } from "../support/driver.js";
+import { IS_FULL } from "../support/extent.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { outsideHost } from "../support/outside-host.js";
 import { runServer, seeded } from "../support/workload.js";
 
+const CYCLES = IS_FULL ? 50 : 15;
+
 const node = await nodeForFile();
 
-test("fifty pauses at random moments keep the memory and every write, and leave it serving and idle", async () => {
+test(`${CYCLES} pauses at random moments keep the memory and every write, and leave it serving and idle`, async () => {
   const outside = await outsideHost();
   onTestFinished(outside.close);
   const { id, ask } = await runServer(node);
@@ -15,7 +18,7 @@ test("fifty pauses at random moments keep the memory and every write, and leave 
   await ask(`churn?${outside.address}`);
   let before = await ask("state");
 
-  for (let cycle = 0; cycle < 50; cycle++) {
+  for (let cycle = 0; cycle < CYCLES; cycle++) {
     await setTimeout(random() * 150);
     await node.pause(id, { requireMemory: true });
     expect((await node.resume(id, { requireMemory: true })).degraded).toBe("");

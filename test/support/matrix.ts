@@ -1,5 +1,8 @@
 // Which runtimes a run covers, and what each of them claims.
 
+import { expect } from "vitest";
+import { IS_FULL, USUAL_FILES } from "./extent.js";
+
 const LOCAL = {
   memorySnapshot: true,
   liveCheckpoint: true,
@@ -25,12 +28,12 @@ export const CAPABILITIES = {
 export type RuntimeName = keyof typeof CAPABILITIES;
 
 const ALL = Object.keys(CAPABILITIES);
-export const RUNTIMES = (process.env.RUNTIMES?.toLowerCase().match(/[^\s,]+/g) ??
-  ALL) as RuntimeName[];
-if (RUNTIMES.some((name) => !ALL.includes(name))) throw new Error(`RUNTIMES may list only ${ALL}.`);
+const NAMED = process.env.RUNTIMES?.toLowerCase().match(/[^\s,]+/g);
+if (NAMED?.some((name) => !ALL.includes(name))) throw new Error(`RUNTIMES may list only ${ALL}.`);
 
-export const runtimesThat = (can: keyof typeof LOCAL) =>
-  RUNTIMES.filter((name) => CAPABILITIES[name][can]);
-
-/** Set by scripts/hypeman-conformance. Otherwise the stand-in serves. */
-export const IS_REAL_HYPEMAN = process.env.REAL_HYPEMAN === "1";
+/** The runtimes for the current test file: all of them, or those with a capability. */
+export function runtimesThat(can?: keyof typeof LOCAL) {
+  const { testPath = "" } = expect.getState();
+  const usual = ALL.filter((name) => IS_FULL || USUAL_FILES[name].test(testPath));
+  return ((NAMED ?? usual) as RuntimeName[]).filter((name) => !can || CAPABILITIES[name][can]);
+}

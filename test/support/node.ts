@@ -12,7 +12,7 @@ import { SESSION_MEMORY_MB } from "../../src/core/http2.js";
 import { InstanceState, NodeAgent } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
 import { Driver } from "./driver.js";
-import { IS_REAL_HYPEMAN } from "./matrix.js";
+import { IS_REAL_HYPEMAN } from "./extent.js";
 
 export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 

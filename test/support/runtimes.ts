@@ -1,8 +1,9 @@
 import { afterAll, describe } from "vitest";
 import { startEngine, type TestEngine } from "./docker.js";
+import { IS_REAL_HYPEMAN } from "./extent.js";
 import { nodeForFile } from "./fixtures.js";
 import { type Daemon, daemonAt, startDaemon } from "./hypeman.js";
-import { CAPABILITIES, IS_REAL_HYPEMAN, RUNTIMES, type RuntimeName } from "./matrix.js";
+import { CAPABILITIES, type RuntimeName, runtimesThat } from "./matrix.js";
 import type { NodeSettings, TestNode } from "./node.js";
 
 export interface Provided extends NodeSettings {
@@ -54,7 +55,7 @@ export interface Subject {
 /** Defines the same tests once for each runtime. */
 export function onEachRuntime(
   define: (subject: Subject) => void | Promise<void>,
-  runtimes = RUNTIMES,
+  runtimes = runtimesThat(),
 ) {
   describe.each(runtimes)("on %s", async (runtime) => {
     const settings = await provide(runtime);

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { remove } from "../../src/host/files.js";
-import { IS_REAL_HYPEMAN } from "./matrix.js";
+import { IS_REAL_HYPEMAN } from "./extent.js";
 import { startNode } from "./node.js";
 
 /**
