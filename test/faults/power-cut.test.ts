@@ -25,11 +25,14 @@ async function nodeOnOwnDisk(runtime: string) {
 /** Leaves what a power cut would: the blocks that were on the device, no process, and nothing in /run. */
 async function cutPower(node: TestNode, disk: DataDisk, instanceIds: string[]) {
   await node.kill("SIGKILL");
+  const end = (id: string) => eventually(() => pidsOf(id).map(kill).length === 0);
+  // A VM keeps syncing while it runs, whereas a sandbox's disk is synced by its end.
+  if (node.settings.runtimes.includes("microvm")) await Promise.all(instanceIds.map(end));
   const unsynced = join(disk.path, "unsynced");
   writeFileSync(unsynced, "lost");
   const blocks = await disk.copyBlocks();
   for (const id of instanceIds) {
-    await eventually(() => pidsOf(id).map(kill).length === 0);
+    await end(id);
     rmSync(runDirOf(id), { recursive: true, force: true });
   }
   await disk.replaceWith(blocks);
