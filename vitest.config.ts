@@ -1,17 +1,23 @@
 import { defineConfig } from "vitest/config";
 
-/** It simulates the host, so it needs no root. */
-const MODEL = "test/model/*.test.ts";
+/** These need no root. */
+const UNPRIVILEGED = ["test/model/*.test.ts", "test/pages/*.test.ts"];
 
 export default defineConfig({
   test: {
     projects: [
-      { test: { name: "quick", include: ["src/**/*.test.ts", MODEL], testTimeout: 60_000 } },
+      {
+        test: {
+          name: "quick",
+          include: ["src/**/*.test.ts", ...UNPRIVILEGED],
+          testTimeout: 60_000,
+        },
+      },
       {
         test: {
           name: "system",
           include: ["test/**/*.test.ts"],
-          exclude: [MODEL],
+          exclude: UNPRIVILEGED,
           globalSetup: "test/support/seed-bundles.ts",
           testTimeout: 300_000,
           hookTimeout: 300_000,

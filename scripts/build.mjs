@@ -15,6 +15,7 @@ await build({
   entryPoints: {
     "cli/main": "src/cli/main.ts",
     "chunks/writer-thread": "src/journal/writer-thread.ts",
+    "chunks/page-thread": "src/snapshots/pages/page-thread.ts",
     "chunks/repair-thread": "src/runtimes/runsc/legacy/repair-thread.ts",
     // The crash tests reach the running node's steps through this one.
     "chunks/verbs": "src/operations/verbs/index.ts",

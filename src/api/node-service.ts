@@ -75,6 +75,7 @@ export function nodeService(
     pauseInstance: submit(verbs.pause),
     resumeInstance: submit(verbs.resume),
     checkpointInstance: submit(verbs.checkpoint),
+    forkInstance: submit(verbs.fork),
     destroyInstance: submit(verbs.destroy),
     updateInstance: async (request) => present(services, await updatePolicy(services, request)),
 

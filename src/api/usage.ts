@@ -33,6 +33,7 @@ export async function diskUsage(services: Services, file: (name: string) => stri
   return create(DiskUsageSchema, {
     disks: { allocatedBytes: total("allocatedBytes"), apparentBytes: total("apparentBytes") },
     snapshots: await snapshots.size(),
+    pages: await services.compactor.size(),
     images: { allocatedBytes: imageBytes, apparentBytes: imageBytes },
     logs: await services.logs.size(),
     bundles: await sizeOf(file("bundles")),

@@ -60,7 +60,7 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
   }
 
   const withToken: Interceptor = (next) => (request) => {
-    request.header.set(TOKEN_HEADER, endpoint.token);
+    if (!request.header.has(TOKEN_HEADER)) request.header.set(TOKEN_HEADER, endpoint.token);
     return next(request);
   };
   const transport = createGrpcTransport({

@@ -9,6 +9,7 @@ import { printable } from "./text.js";
 const EXIT_USAGE = 2;
 const EXIT_CODES: Partial<Record<ErrorReason, number>> = {
   [ErrorReason.CAPABILITY_MISSING]: 3,
+  [ErrorReason.FORK_MODE_UNAVAILABLE]: 3,
   [ErrorReason.CONCURRENT_OPERATION]: 4,
   [ErrorReason.SUBSTRATE_UNAVAILABLE]: 5,
   [ErrorReason.INVALID_SPEC]: 6,

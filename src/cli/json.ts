@@ -7,6 +7,7 @@ import {
   ErrorReasonSchema,
   type Event,
   EventTypeSchema,
+  ForkModeSchema,
   type Instance,
   InstanceStateSchema,
   type NodeInfo,
@@ -31,7 +32,7 @@ export function enumName(schema: DescEnum, value: number): string {
 }
 
 export function operationJson(operation: Operation) {
-  const { error, image, removed } = operation;
+  const { error, image, removed, actualForkMode } = operation;
   return {
     instance_id: operation.instanceId,
     op_id: operation.opId,
@@ -42,6 +43,7 @@ export function operationJson(operation: Operation) {
     degraded: operation.degraded,
     froze_workload: operation.frozeWorkload,
     frozen_ms: operation.frozenMs,
+    actual_fork_mode: actualForkMode ? enumName(ForkModeSchema, actualForkMode) : null,
     snapshot_id: operation.snapshotId,
     digest: image?.digest ?? null,
     ...(removed && { removed: removedJson(removed) }),
@@ -57,15 +59,17 @@ export function imageJson({ digest, names, sizeBytes, instanceIds }: Image) {
   return { digest, names, size_bytes: Number(sizeBytes), instance_ids: instanceIds };
 }
 
-function removedJson({ imageNames, images }: Removed) {
+function removedJson({ imageNames, images, compactedSnapshots, snapshotBytes }: Removed) {
   return {
+    compacted_snapshots: compactedSnapshots,
+    snapshot_bytes: Number(snapshotBytes),
     image_names: imageNames,
     images: images.map(({ digest, sizeBytes }) => ({ digest, size_bytes: Number(sizeBytes) })),
   };
 }
 
 export function instanceJson(instance: Instance) {
-  const { spec, policy } = instance;
+  const { spec, policy, lineage } = instance;
   const egress = spec?.egress;
   return {
     instance_id: spec?.instanceId,
@@ -90,6 +94,13 @@ export function instanceJson(instance: Instance) {
     labels: spec?.labels,
     resources: resourcesJson(instance.resources),
     address: instance.network?.address ?? null,
+    lineage: lineage
+      ? {
+          lineage_id: lineage.lineageId,
+          source_snapshot_id: lineage.sourceSnapshotId,
+          parent_instance_id: lineage.parentInstanceId,
+        }
+      : null,
     failed_op_id: instance.failedOpId,
     created_at: epochSeconds(instance.createdAt),
   };
@@ -113,6 +124,7 @@ export function snapshotJson(snapshot: Snapshot) {
     origin: enumName(SnapshotOriginSchema, snapshot.origin),
     apparent_size_bytes: Number(snapshot.apparentSizeBytes),
     created_at: epochSeconds(snapshot.createdAt),
+    compacted: snapshot.compacted,
   };
 }
 

@@ -5,6 +5,7 @@ import { Context, type GlobalFlags } from "./context.js";
 import { addCommandVerbs } from "./verbs/commands.js";
 import { addCopyVerb } from "./verbs/copy.js";
 import { addCreateVerbs } from "./verbs/create.js";
+import { addForkVerb } from "./verbs/fork.js";
 import { addHostVerbs } from "./verbs/host.js";
 import { addImageVerbs } from "./verbs/images.js";
 import { addInspectVerbs } from "./verbs/inspect.js";
@@ -30,6 +31,7 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
   addNodeVerbs(program.commandsGroup("The node:"), context);
   addImageVerbs(program.commandsGroup("Images:"), context);
   addCreateVerbs(program.commandsGroup("Instances:"), context);
+  addForkVerb(program, context);
   addLifecycleVerbs(program, context);
   addSnapshotVerbs(program.commandsGroup("Snapshots:"), context);
   addCommandVerbs(program.commandsGroup("Inside an instance:"), context);

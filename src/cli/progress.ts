@@ -1,5 +1,5 @@
 import { timestampMs } from "@bufbuild/protobuf/wkt";
-import { type Operation, OperationState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ForkMode, type Operation, OperationState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { durationText, printable } from "./text.js";
 
 const ERASE_LINE = "\r\x1b[K";
@@ -66,6 +66,8 @@ export class Progress {
     if (degraded) say(`degraded: ${degraded}`);
     if (state !== OperationState.DONE) return;
     if (frozenMs > 0) say(`the workload stood still for ${durationText(frozenMs)}`);
+    if (operation.actualForkMode === ForkMode.COW) say("the memory is shared, copy-on-write");
+    if (operation.actualForkMode === ForkMode.FULL_COPY) say("the fork has a full copy");
     if (kind === "resume" && snapshotId)
       say(`the state before it is kept as snapshot ${snapshotId}`);
     const { createdAt, finishedAt } = operation;

@@ -3,8 +3,10 @@ import { type Timestamp, timestampDate } from "@bufbuild/protobuf/wkt";
 import {
   type Event,
   EventType,
+  ForkMode,
   type Instance,
   InstanceState,
+  type Lineage,
   type NodeInfo,
   type Operation,
   OperationState,
@@ -51,6 +53,7 @@ export function instanceText(instance: Instance): string {
     ["runtime", instance.runtime],
     ["resources", resourcesText(instance.resources)],
     ["address", instance.network?.address],
+    ["forked from", lineageText(instance.lineage)],
     ["labels", labels.join(", ")],
     [
       "ttl",
@@ -73,7 +76,7 @@ export function snapshotTable(snapshots: Snapshot[]): string {
     snapshot.instanceId,
     SnapshotKind[snapshot.kind],
     SnapshotOrigin[snapshot.origin],
-    sizeText(snapshot.sizeBytes),
+    snapshot.compacted ? "compacted" : sizeText(snapshot.sizeBytes),
     timeText(snapshot.createdAt) ?? "",
   ]);
   return table([["ID", "NAME", "INSTANCE", "KIND", "ORIGIN", "SIZE", "CREATED"], ...rows]);
@@ -91,6 +94,7 @@ export function operationText(operation: Operation): string {
     ["digest", operation.image?.digest],
     ["snapshot", operation.snapshotId],
     ["frozen for", operation.frozenMs ? durationText(operation.frozenMs) : ""],
+    ["fork mode", operation.actualForkMode ? ForkMode[operation.actualForkMode] : ""],
     ["state", OperationState[operation.state]],
     ["error", operation.error?.message],
     ["degraded", operation.degraded],
@@ -162,6 +166,11 @@ function stopReasonText(reason: StopReason | undefined): string | undefined {
   if (!reason) return undefined;
   const code = reason.exitCode === undefined ? "" : `exit code ${reason.exitCode}`;
   return [reason.requested ? "on request" : "", code, reason.detail].filter(Boolean).join(", ");
+}
+
+function lineageText(lineage: Lineage | undefined): string | undefined {
+  const snapshot = lineage?.sourceSnapshotId && `, snapshot ${lineage.sourceSnapshotId}`;
+  return lineage?.parentInstanceId && `${lineage.parentInstanceId}${snapshot}`;
 }
 
 function resourcesText(resources: Resources | undefined): string | undefined {

@@ -9,7 +9,7 @@ import {
 import { enumName } from "./json.js";
 import { sizeText, table } from "./text.js";
 
-const PARTS = ["disks", "snapshots", "images", "logs", "bundles", "journal"] as const;
+const PARTS = ["disks", "snapshots", "pages", "images", "logs", "bundles", "journal"] as const;
 
 export function statsTable(all: InstanceStats[]): string {
   const rows = all.map(({ instanceId, name, state, usage }) => [

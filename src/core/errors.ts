@@ -16,6 +16,7 @@ const usualCode: Record<ErrorReason, Code> = {
   [ErrorReason.SUBSTRATE_UNAVAILABLE]: Code.Unavailable,
   [ErrorReason.CURSOR_TOO_OLD]: Code.FailedPrecondition,
   [ErrorReason.SNAPSHOT_NAME_CONFLICT]: Code.AlreadyExists,
+  [ErrorReason.FORK_MODE_UNAVAILABLE]: Code.FailedPrecondition,
 };
 
 export interface BaristaErrorOptions {

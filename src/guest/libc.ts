@@ -46,6 +46,7 @@ export const libc = {
   ioctl: settingErrno<[number, number, Bytes | null]>("int ioctl(int, unsigned long, void *)"),
   waitpid: settingErrno<[number, Int32Array, number]>("int waitpid(int, void *, int)"),
   clockSettime: settingErrno<[number, BigInt64Array]>("int clock_settime(int, void *)"),
+  sethostname: settingErrno<[string, number]>("int sethostname(const char *, size_t)"),
   prctl: settingErrno<[number, number, 0, 0, 0]>("int prctl(int, long, long, long, long)"),
   syscall: settingErrno<[number, number, number, number]>("long syscall(long, long, long, long)"),
   syscallWithList: settingErrno<[number, number, Bytes]>("long syscall(long, long, void *)"),

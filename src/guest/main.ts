@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { fromBinary } from "@bufbuild/protobuf";
 import { BootstrapSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { hostProcess } from "./hosted-process.js";
+import { withholdAdmin } from "./identity.js";
 import { prepareForOwnKernel } from "./kernel.js";
 import { prepareRoot } from "./prepare-root.js";
 import { serve } from "./server.js";
@@ -19,7 +20,8 @@ for (const signal of ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGU
 }
 process.umask(0o022);
 
-if (!instance.hostEntropyAndClock) prepareForOwnKernel();
+if (instance.hostEntropyAndClock) withholdAdmin();
+else prepareForOwnKernel();
 prepareRoot(instance);
 const workload = hostProcess(instance, { cmd: instance.startCmd, stdio: "merged" });
 

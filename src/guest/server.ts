@@ -16,7 +16,8 @@ import { refuseCall, serveCall, statusError, type UntypedHandler } from "./grpc.
 import type { GuestService } from "./service.js";
 
 /** Serves gRPC to callers that have the token. Resolves once it listens. */
-export async function serve({ token, port, tls }: Bootstrap, service: GuestService): Promise<void> {
+export async function serve(instance: Bootstrap, service: GuestService): Promise<void> {
+  const { port, tls } = instance;
   const options = {
     settings: { initialWindowSize: STREAM_WINDOW_BYTES },
     maxSessionMemory: SESSION_MEMORY_MB,
@@ -27,7 +28,7 @@ export async function serve({ token, port, tls }: Bootstrap, service: GuestServi
   server.on("stream", (stream, headers) => {
     // A broken stream is an everyday event, and its call learns of it from "close".
     stream.on("error", () => {});
-    if (!hasToken(headers, token)) {
+    if (!hasToken(headers, instance.token)) {
       const message = `The instance's token is wrong or missing. Send it in ${TOKEN_HEADER}.`;
       return refuseCall(stream, statusError(Code.Unauthenticated, message));
     }

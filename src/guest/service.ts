@@ -5,6 +5,7 @@ import { folderCalls } from "./folders.js";
 import type { Handler } from "./grpc.js";
 import { Hooks } from "./hooks.js";
 import type { HostedProcess } from "./hosted-process.js";
+import { takeIdentity } from "./identity.js";
 import { readLimits } from "./kernel.js";
 import { libc } from "./libc.js";
 import { ProcessTable } from "./process-table.js";
@@ -46,7 +47,11 @@ export function guestService(instance: Bootstrap, workload: HostedProcess): Gues
     statPath: ({ path }) => statPath(instance, path),
     ...folderCalls(instance),
     runHook: (request) => hooks.run(request),
-    runRestoreDuties: (request) => runRestoreDuties(request, instance.hostEntropyAndClock),
+    runRestoreDuties(request) {
+      const report = runRestoreDuties(request, instance.hostEntropyAndClock);
+      const shortfall = request.identity && takeIdentity(instance, request.identity);
+      return { ...report, degraded: [report.degraded, shortfall].filter(Boolean).join("; ") };
+    },
     syncDisk: () => libc.sync().then(() => ({})),
     readLimits,
   };

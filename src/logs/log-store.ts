@@ -1,6 +1,7 @@
 import { EventEmitter, once } from "node:events";
 import { mkdir, open, stat } from "node:fs/promises";
 import { join } from "node:path";
+import { Turns } from "../core/turns.js";
 import type { Size } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn, remove, unlessMissing } from "../host/files.js";
 import { sizeOf } from "../host/space.js";
@@ -30,13 +31,13 @@ export interface Output {
 /** The latest output of each instance's workload, in a folder for each. Nothing here is synced. */
 export class LogStore {
   readonly #appended = new EventEmitter().setMaxListeners(0);
-  readonly #writers = new Map<string, Promise<unknown>>();
+  readonly #writers = new Turns();
 
   constructor(private readonly dir: string) {}
 
   /** Stores what `source` gives from the offset that is wanted next. Calls for one instance take turns. */
   record(instanceId: string, source: (offset: bigint) => AsyncIterable<Output>): Promise<void> {
-    return this.#inTurn(instanceId, async () => {
+    return this.#writers.take(instanceId, async () => {
       const segments = await this.#segments(instanceId);
       for await (const { offset, output } of source(BigInt(nextOffset(segments)))) {
         if (output.length > 0) await this.#append(instanceId, segments, Number(offset), output);
@@ -74,7 +75,7 @@ export class LogStore {
   }
 
   remove(instanceId: string): Promise<void> {
-    return this.#inTurn(instanceId, () => remove(join(this.dir, instanceId)));
+    return this.#writers.take(instanceId, () => remove(join(this.dir, instanceId)));
   }
 
   size(): Promise<Size> {
@@ -134,16 +135,6 @@ export class LogStore {
 
   #path(instanceId: string, { position, offset }: Segment): string {
     return join(this.dir, instanceId, `v1_${position}_${offset}`);
-  }
-
-  #inTurn(instanceId: string, work: () => Promise<void>): Promise<void> {
-    const result = Promise.resolve(this.#writers.get(instanceId)).then(work);
-    const turn = result.catch(() => {});
-    this.#writers.set(instanceId, turn);
-    void turn.then(
-      () => this.#writers.get(instanceId) === turn && this.#writers.delete(instanceId),
-    );
-    return result;
   }
 }
 

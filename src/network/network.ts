@@ -8,6 +8,7 @@ import { forgetConnections, renderConnectionLimits } from "./connections.js";
 import { type Grant, OFFLINE_GROUP, renderFirewall } from "./firewall.js";
 import { IptablesPass } from "./iptables.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
+import { type Link, renderTranslations } from "./translation.js";
 
 // Each link has two ends and nothing else on it, so all links can use the same pair.
 export const HOST_MAC = "02:ba:00:00:00:01";
@@ -26,7 +27,9 @@ export class Network {
   readonly table: string;
   readonly linkPrefix: string;
   readonly #inTurn = pLimit(1);
-  /** The script that made each of the node's tables, by the table's name. */
+  /** The links of the forks that have a sandbox, by their names. */
+  readonly #translated = new Map<string, Link>();
+  /** The script that made each of the node's tables, by the table's family and name. */
   readonly #scripts = new Map<string, string>();
   #iptables?: IptablesPass;
 
@@ -52,8 +55,8 @@ export class Network {
     return (await ip([`address show dev lo to ${gateway}`])).includes(label);
   }
 
-  /** `warn` is told when the host's iptables will not take the node's rules. */
-  async up(warn: (error: string) => void): Promise<void> {
+  /** `links` are those that may be there already. `warn` is told if iptables refuses a rule. */
+  async up(links: Link[], warn: (error: string) => void): Promise<void> {
     // Its first use is in a pause, which is too late to find out.
     if (!findProgram("conntrack")) throw missingProgram("conntrack");
     if (!(await this.claim())) {
@@ -69,6 +72,8 @@ export class Network {
     await writeFile("/proc/sys/net/ipv4/ip_forward", "1");
     const limits = `${this.table}_limits`;
     await this.addTable(limits, renderConnectionLimits(limits, this.linkPrefix));
+    for (const link of links) this.#note(link);
+    await this.#translate();
     this.#iptables = new IptablesPass(this.linkPrefix, warn);
     await this.#iptables.start();
   }
@@ -85,9 +90,7 @@ export class Network {
     await ip([...addresses, `route delete unreachable ${this.subnet.cidr}`]);
     // Adding a table first makes its deletion succeed if it is already gone.
     const tables = [...this.#scripts.keys()];
-    await nft(
-      lines(tables.flatMap((name) => [`add table inet ${name}`, `delete table inet ${name}`])),
-    );
+    await nft(lines(tables.flatMap((name) => [`add table ${name}`, `delete table ${name}`])));
   }
 
   /** Puts the walls in place, with exactly these openings. They are read when it is their turn. */
@@ -95,23 +98,27 @@ export class Network {
     return this.#inTurn(async () => {
       const { table, linkPrefix, subnet, resolvers } = this;
       const script = renderFirewall({ table, linkPrefix, subnet, resolvers, grants: grants() });
-      if (script !== this.#scripts.get(table)) await nft(script);
-      this.#scripts.set(table, script);
+      await this.#load(`inet ${table}`, script);
     });
   }
 
   /** Makes a further table, which is repaired and removed with the node's own. */
-  async addTable(name: string, script: string): Promise<void> {
-    await nft(script);
-    this.#scripts.set(name, script);
+  addTable(name: string, script: string): Promise<void> {
+    return this.#load(`inet ${name}`, script);
+  }
+
+  /** Makes sure of the rules that a link needs before its guest runs. */
+  async guard(link: Link): Promise<void> {
+    if (this.#note(link)) await this.#translate();
+    await this.repair();
   }
 
   /** Puts back the tables that are gone, and names them. Reloading a host's firewall often removes all. */
   repair(): Promise<string[]> {
     return this.#inTurn(async () => {
       if (this.#scripts.size === 0) return [];
-      const present = (await run("nft", ["list", "tables", "inet"])).split(/\s+/);
-      const missing = [...this.#scripts].filter(([name]) => !present.includes(name));
+      const present = (await run("nft", ["list", "tables"])).split("\n");
+      const missing = [...this.#scripts].filter(([name]) => !present.includes(`table ${name}`));
       for (const [, script] of missing) await nft(script);
       return missing.map(([name]) => name);
     });
@@ -122,16 +129,16 @@ export class Network {
     return this.linkPrefix + Buffer.of(high ?? 0, low ?? 0).toString("hex");
   }
 
-  planLink(address: string): LinkPlan {
+  planLink({ address, guestAddress }: Link): LinkPlan {
     const link = this.linkName(address);
     const { gateway } = this.subnet;
     const peer = `peer name eth0 address ${GUEST_MAC} netns /proc/self/fd/4`;
     return {
-      host: lines([`link add ${link} type veth ${peer}`, ...this.#hostEnd(address)]),
+      host: lines([`link add ${link} type veth ${peer}`, ...this.#hostEnd(address, guestAddress)]),
       guest: lines([
         "link set lo up",
         "link set eth0 addrgenmode none",
-        `address add ${address}/32 dev eth0`,
+        `address add ${guestAddress}/32 dev eth0`,
         "link set eth0 up",
         `route add ${gateway} dev eth0`,
         `route add default via ${gateway}`,
@@ -141,8 +148,8 @@ export class Network {
   }
 
   /** Makes the host's end of a link out of the tap device that has the link's name. */
-  async connectTap(address: string): Promise<void> {
-    await ip(this.#hostEnd(address));
+  async connectTap({ address, guestAddress }: Link): Promise<void> {
+    await ip(this.#hostEnd(address, guestAddress));
     await this.finishLink(address);
   }
 
@@ -156,6 +163,7 @@ export class Network {
     await ip([`link delete ${link}`]).catch((error) => {
       if (!/Cannot find device|No such device/.test(messageOf(error))) throw error;
     });
+    if (this.#translated.delete(link)) await this.#translate();
     const ending = Buffer.from(link.slice(this.linkPrefix.length), "hex");
     await forgetConnections([...this.subnet.gateway.split(".", 2), ...ending].join("."));
   }
@@ -175,7 +183,27 @@ export class Network {
     };
   }
 
-  #hostEnd(address: string): string[] {
+  /** Returns whether the link needs translating, or one of its name did. */
+  #note({ address, guestAddress }: Link): boolean {
+    const name = this.linkName(address);
+    if (guestAddress === address) return this.#translated.delete(name);
+    this.#translated.set(name, { address, guestAddress });
+    return true;
+  }
+
+  #translate(): Promise<void> {
+    const table = `${this.table}_forks`;
+    return this.#inTurn(() =>
+      this.#load(`ip ${table}`, renderTranslations(table, this.#translated)),
+    );
+  }
+
+  async #load(table: string, script: string): Promise<void> {
+    if (script !== this.#scripts.get(table)) await nft(script);
+    this.#scripts.set(table, script);
+  }
+
+  #hostEnd(address: string, guestAddress: string): string[] {
     const link = this.linkName(address);
     const group = this.isOnline(address) ? 0 : OFFLINE_GROUP;
     return [
@@ -183,7 +211,7 @@ export class Network {
       `link set ${link} up`,
       `route replace ${address} dev ${link} src ${this.subnet.gateway}`,
       // Fixed neighbours spare the first packet after a resume an ARP exchange.
-      `neighbour replace ${address} lladdr ${GUEST_MAC} dev ${link}`,
+      `neighbour replace ${guestAddress} lladdr ${GUEST_MAC} dev ${link}`,
     ];
   }
 

@@ -22,11 +22,12 @@ import { Subnet } from "../network/subnet.js";
 import { Activity } from "../operations/activity.js";
 import { Capacity } from "../operations/capacity.js";
 import { updateFirewall } from "../operations/prepare.js";
-import { Sandboxes } from "../operations/sandboxes.js";
+import { linkOf, Sandboxes } from "../operations/sandboxes.js";
 import type { Services } from "../operations/services.js";
 import { keepStraySnapshots } from "../policy/strays.js";
 import type { Runtime } from "../runtimes/runtime.js";
-import { SnapshotStore } from "../snapshots/snapshot-store.js";
+import { openSnapshots } from "../snapshots/index.js";
+import { PageStore } from "../snapshots/pages/page-store.js";
 import type { DataDir } from "./data-dir.js";
 import { logJournal } from "./journal-log.js";
 import { openRuntimes, type RuntimeOptions } from "./runtimes.js";
@@ -65,13 +66,16 @@ export async function assemble(
     reserve.releaseSlice(),
   );
   const nodeId = await journal.settled("node_id", newId);
+  const mayHold = () => journal.read.instances([...HOLDING_STATES, InstanceState.FAILED]);
   let network: Network | undefined;
   async function openNetwork(): Promise<Network> {
     if (network) return network;
     const resolvers = resolversOf(options, log);
     const subnet = await subnetOf(nodeId, journal, options);
     const opened = new Network(nodeId, subnet, resolvers, (address) => isOnline(journal, address));
-    await opened.up((error) => log.warn({ error }, "iptables may cut instances off"));
+    await opened.up(mayHold().map(linkOf), (error) =>
+      log.warn({ error }, "iptables may cut instances off"),
+    );
     network = opened;
     return opened;
   }
@@ -79,7 +83,8 @@ export async function assemble(
   const images = new ImageStore(dataDir.file("images"));
   await images.clearUnfinished();
   const bundles = new BundleStore(dataDir.file("bundles"));
-  const snapshots = new SnapshotStore(dataDir.file("snapshots"));
+  const pages = new PageStore(dataDir.file("pages"));
+  const { snapshots, compactor } = openSnapshots(dataDir.file("snapshots"), pages, systemClock);
   const shared = { nodeId, dataDir, journal, bundles, images, snapshots, openNetwork, log };
   const runtimes = await openRuntimes(options, shared);
   await removeUnusedBundles(bundles, journal, runtimes);
@@ -98,6 +103,7 @@ export async function assemble(
     journal,
     images,
     snapshots,
+    compactor,
     logs: new LogStore(dataDir.file("logs")),
     network,
     sandboxes: new Sandboxes(runtimes, openGuestChannel),
@@ -110,8 +116,7 @@ export async function assemble(
   await updateFirewall(services);
 
   async function close(): Promise<void> {
-    const mayHold = journal.read.instances([...HOLDING_STATES, InstanceState.FAILED]);
-    const hasSandboxes = mayHold.length + journal.read.openOperations().length > 0;
+    const hasSandboxes = mayHold().length + journal.read.openOperations().length > 0;
     await journal.close();
     await Promise.all(runtimes.map((runtime) => runtime.close(hasSandboxes)));
     await (hasSandboxes ? network?.leave() : network?.down());

@@ -14,7 +14,7 @@ import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Health } from "../gen/grpc/health/v1/health_pb.js";
 import { Engine } from "../operations/engine.js";
 import { allVerbs } from "../operations/verbs/index.js";
-import { startPolicies } from "../policy/policies.js";
+import { type PolicySettings, startPolicies } from "../policy/policies.js";
 import { assemble, type NodeOptions } from "./assemble.js";
 import { DataDir } from "./data-dir.js";
 import { type Listener, listen } from "./listen.js";
@@ -25,7 +25,7 @@ import { type TlsOptions, transportFor } from "./tls.js";
 /** How long a node that is told to stop lets operations finish. The next node takes up the rest. */
 const SHUTDOWN_GRACE_MS = 20_000;
 
-export interface ServeOptions extends NodeOptions, TlsOptions {
+export interface ServeOptions extends NodeOptions, TlsOptions, PolicySettings {
   dataDir: string;
   /** Socket paths and HOST:PORT addresses. The default is DEFAULT_SOCKET. */
   listen: string[];
@@ -34,8 +34,6 @@ export interface ServeOptions extends NodeOptions, TlsOptions {
   /** An address that serves only the metrics, to anyone. */
   metrics?: string;
   logLevel: string;
-  /** How long events, ended operations and destroyed instances stay in the journal. */
-  eventRetentionMs: number;
 }
 
 /** Runs a node until SIGTERM or SIGINT. Its sandboxes run on. */
@@ -67,7 +65,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   let scrapePort: Listener | undefined;
   const supervision = new AbortController();
   try {
-    await startPolicies({ services, engine, signal: supervision.signal }, options.eventRetentionMs);
+    await startPolicies({ services, engine, signal: supervision.signal }, options);
     for (const { address, secure } of doors) {
       const access = await accessTo(address, options, dataDir);
       listeners.push(

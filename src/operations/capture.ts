@@ -1,4 +1,5 @@
 import type { BaristaError } from "../core/errors.js";
+import { milestone } from "../core/milestones.js";
 import {
   InstanceState,
   type Snapshot,
@@ -24,7 +25,9 @@ export async function saveMemory(run: Run): Promise<void> {
   const folder = await snapshots.begin(run.notes.snapshotId, "memory");
   sandboxes.closeChannel(run.instanceId);
   run.operation.frozeWorkload = true;
+  milestone("Logs are fetched and room is made");
   await run.runtimeSnapshots.save(sandboxOf(run.record), folder, run.signal);
+  milestone("The disk is synced");
 }
 
 /** Unlike a pause, a copy has no share in the disk's reserve. */

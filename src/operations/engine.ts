@@ -9,6 +9,7 @@ import {
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { invalid } from "../core/errors.js";
 import { newId } from "../core/ids.js";
+import { milestone } from "../core/milestones.js";
 import { required } from "../core/required.js";
 import { OperationRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import {
@@ -87,7 +88,9 @@ export class Engine {
     });
     await runtime?.probe();
 
+    milestone(`${verb.kind}: the request arrives and is checked`);
     const { record, isNew } = await journal.commit(admit);
+    milestone(`${verb.kind}: the journal takes it`);
     if (isNew) this.#start(verb, structuredClone(record), "accepted");
     return record.operation;
   }
@@ -121,7 +124,7 @@ export class Engine {
 
   #start(verb: Verb, record: OperationRecord, how: "accepted" | "interrupted"): void {
     const lane = record.operation.instanceId || record.operation.opId;
-    this.#occupy(lane, new Runner(this.services, verb, record, how, this.#lanes.get(lane)));
+    this.#occupy(lane, new Runner(this.services, this, verb, record, how, this.#lanes.get(lane)));
   }
 
   #occupy(lane: string, work: LaneWork): void {

@@ -1,7 +1,9 @@
 // What a guest's kernel needs before its sandbox stands still, and after.
 import { randomBytes } from "node:crypto";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { Code, ConnectError } from "@connectrpc/connect";
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
+import { TOKEN_HEADER } from "../core/guest-layout.js";
 import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
 
@@ -34,12 +36,7 @@ export async function runRestoreDuties(run: Run): Promise<string | undefined> {
   try {
     // The time is read once there is a connection, which can take long.
     await run.services.sandboxes.channelTo(run.record).connected();
-    const request = {
-      entropy: randomBytes(ENTROPY_BYTES),
-      hostTime: timestampFromMs(run.services.clock.now()),
-    };
-    const options = { signal: run.signal, timeoutMs: DUTIES_TIMEOUT_MS };
-    const done = await run.guest.runRestoreDuties(request, options);
+    const done = await askForDuties(run);
     if (done.degraded) run.degrade(quoteGuest(done.degraded));
     return [
       `entropy_bytes_mixed=${done.entropyBytesMixed}`,
@@ -49,8 +46,31 @@ export async function runRestoreDuties(run: Run): Promise<string | undefined> {
     ].join(" ");
   } catch (error) {
     const failure = guestUnreachable(error);
-    if (!(await run.runtime.isAlive(run.instanceId))) throw failure;
+    // A fork is of no use until it has its own token.
+    if (run.record.inheritedToken || !(await run.runtime.isAlive(run.instanceId))) throw failure;
     run.degrade(`the restore duties may not have run: ${failure.message}`);
     return undefined;
   }
+}
+
+function askForDuties({ record, guest, services, signal, instanceId }: Run) {
+  const request = {
+    entropy: randomBytes(ENTROPY_BYTES),
+    hostTime: timestampFromMs(services.clock.now()),
+  };
+  const options = { signal, timeoutMs: DUTIES_TIMEOUT_MS };
+  if (!record.inheritedToken) return guest.runRestoreDuties(request, options);
+
+  const { bootstrap, guestAddress: address } = sandboxOf(record);
+  const { token, env } = bootstrap;
+  const asFork = {
+    ...request,
+    identity: { token, env, address, hostname: instanceId.toLowerCase() },
+  };
+  const headers = { [TOKEN_HEADER]: record.inheritedToken };
+  return guest.runRestoreDuties(asFork, { ...options, headers }).catch((error) => {
+    // A node that has died since may have got this far.
+    if (ConnectError.from(error).code !== Code.Unauthenticated) throw error;
+    return guest.runRestoreDuties(asFork, options);
+  });
 }

@@ -15,7 +15,7 @@ const DEFAULT_TIMEOUT_MS = 30_000;
 const REPLY_MARGIN_MS = 5000;
 
 /** Why the workload goes on. A post-restore hook reads it in BARISTA_CAUSE. */
-export type Cause = "resume" | "checkpoint" | "failed-pause" | "failed-checkpoint";
+export type Cause = "resume" | "fork" | "checkpoint" | "failed-pause" | "failed-checkpoint";
 
 export const quiesce: Step = {
   name: "quiesce",

@@ -1,9 +1,10 @@
-import { create } from "@bufbuild/protobuf";
+import { create, isFieldSet } from "@bufbuild/protobuf";
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { invalid } from "../core/errors.js";
 import { wrongState } from "../core/states.js";
 import {
   ErrorReason,
+  type ForkInstanceRequest,
   type InstancePolicy,
   InstancePolicySchema,
   InstanceState,
@@ -43,8 +44,7 @@ export async function updatePolicy(services: Services, request: UpdateInstanceRe
   const fields = (request.updateMask?.paths ?? []).map(fieldNamed);
   if (fields.length === 0) throw invalid(`Name what to change in update_mask: ${FIELD_NAMES}.`);
   const given = request.policy ?? create(InstancePolicySchema);
-  const masked = (policy: InstancePolicy) =>
-    Object.fromEntries(fields.map((it) => [it, policy[it]]));
+  const masked = (policy: InstancePolicy) => pick(policy, fields);
 
   return services.journal.commit((tx) => {
     const record = tx.edit(idOf(tx.read.instance(request.instanceId)));
@@ -58,6 +58,21 @@ export async function updatePolicy(services: Services, request: UpdateInstanceRe
     if (fields.includes("ttlSeconds")) services.activity.forget(idOf(record));
     return record;
   });
+}
+
+/** A fork has its parent's TTL, and whatever the request sets. */
+export function policyForFork(
+  parent: InstancePolicy | undefined,
+  { policy = create(InstancePolicySchema), policyMask }: ForkInstanceRequest,
+): InstancePolicy {
+  const setFields = InstancePolicySchema.fields.filter((field) => isFieldSet(policy, field));
+  const names = policyMask?.paths ?? setFields.map(({ name }) => name);
+  const inherited = { ttlSeconds: parent?.ttlSeconds, ttlAction: parent?.ttlAction };
+  return create(InstancePolicySchema, { ...inherited, ...pick(policy, names.map(fieldNamed)) });
+}
+
+function pick(policy: InstancePolicy, fields: (keyof InstancePolicy)[]) {
+  return Object.fromEntries(fields.map((it) => [it, policy[it]]));
 }
 
 const FIELD_NAMES = InstancePolicySchema.fields.map(({ name }) => name).join(", ");

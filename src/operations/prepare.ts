@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { invalid } from "../core/errors.js";
 import { GUEST_PORT } from "../core/guest-layout.js";
@@ -12,6 +11,7 @@ import {
 import type { StoredImage } from "../images/image-store.js";
 import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
+import { newToken } from "./secrets.js";
 import type { Services } from "./services.js";
 import type { Step } from "./verb.js";
 
@@ -86,7 +86,7 @@ function resolveBootstrap(spec: InstanceSpec, image: StoredImage["config"]): Boo
     );
   }
   return create(BootstrapSchema, {
-    token: randomBytes(32).toString("hex"),
+    token: newToken(),
     port: GUEST_PORT,
     startCmd,
     readyCmd: process.readyCmd,

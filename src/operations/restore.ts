@@ -1,4 +1,5 @@
 import { BaristaError } from "../core/errors.js";
+import { milestone } from "../core/milestones.js";
 import { templateHash } from "../core/snapshot-keys.js";
 import { ErrorReason, EventType, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../journal/records.js";
@@ -52,12 +53,15 @@ export async function restoreMemory(run: Run): Promise<BaristaError | undefined>
     if (!(await snapshots.isUsed(id))) {
       checkKeys(services, record, pauseSnapshotOf(run));
       await snapshots.check(id, "memory", "quick");
+      await snapshots.expand(id, run.signal);
+      milestone("The snapshot is checked");
     }
     await run.runtimeSnapshots.restore(
       sandboxOf(record),
       snapshots.folder(id, "memory"),
       run.signal,
     );
+    milestone("The memory is loaded and runs");
     const report = await runRestoreDuties(run);
     if (report) run.emit(EventType.RESTORED, report);
     return undefined;

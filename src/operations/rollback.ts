@@ -31,6 +31,8 @@ export const stage: Step<ResumeInstanceRequest> = {
       await snapshots.copy(snapshotId, run.notes.workingCopyId, part, run.signal);
     }
 
+    if (run.request.requireMemory) await snapshots.expand(run.notes.workingCopyId, run.signal);
+
     await listSnapshot(run, displaced);
     run.operation.snapshotId = displaced.snapshotId;
     run.store((tx) => {
@@ -44,19 +46,22 @@ export const stage: Step<ResumeInstanceRequest> = {
 export const rollBack: Step<ResumeInstanceRequest> = {
   name: "roll-back",
   isPlanned,
-  async run(run) {
-    const snapshotId = run.notes.workingCopyId;
-    const copy = { ...targetOf(run), snapshotId, name: "", origin: SnapshotOrigin.PAUSE };
-    const folder = run.services.snapshots.folder(snapshotId, "disk");
-    await run.runtimeSnapshots.takeDisk(run.instanceId, folder);
-    await listSnapshot(run, copy);
-    run.store((tx) => {
-      const record = tx.edit(run.instanceId);
-      record.pauseSnapshotId = snapshotId;
-      record.bundleRef = copy.runtimeBundleRef;
-    });
-  },
+  run: (run) => takeWorkingCopy(run, targetOf(run), run.notes.workingCopyId),
 };
+
+/** Makes the operation's copy of a snapshot the instance's pause. `diskId` has the disk to take. */
+export async function takeWorkingCopy(run: Run, original: Snapshot, diskId: string): Promise<void> {
+  const { instanceId } = run;
+  const snapshotId = run.notes.workingCopyId;
+  await run.runtimeSnapshots.takeDisk(instanceId, run.services.snapshots.folder(diskId, "disk"));
+  const origin = SnapshotOrigin.PAUSE;
+  await listSnapshot(run, { ...original, snapshotId, instanceId, name: "", origin });
+  run.store((tx) => {
+    const record = tx.edit(instanceId);
+    record.pauseSnapshotId = snapshotId;
+    record.bundleRef = original.runtimeBundleRef;
+  });
+}
 
 function targetOf({ request, services }: Run<ResumeInstanceRequest>): Snapshot {
   const found = services.journal.read.findSnapshot(request.target.value ?? "");

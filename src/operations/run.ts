@@ -9,6 +9,7 @@ import {
 import type { InstanceRecord, OperationRecord } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
 import type { Runtime, RuntimeSnapshots } from "../runtimes/runtime.js";
+import type { Engine } from "./engine.js";
 import type { Services } from "./services.js";
 
 type Change = (tx: Transaction) => void;
@@ -24,6 +25,8 @@ export class Run<Request = unknown> {
 
   constructor(
     readonly services: Services,
+    /** For a step that needs an operation on another instance. */
+    readonly engine: Engine,
     readonly stored: OperationRecord,
     readonly request: Request,
     /** Aborted when a destroy cancels the operation. */

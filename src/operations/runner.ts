@@ -1,6 +1,7 @@
 import { create, fromBinary, type Message } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { BaristaError } from "../core/errors.js";
+import { milestone } from "../core/milestones.js";
 import { required } from "../core/required.js";
 import { hasEnded } from "../core/states.js";
 import {
@@ -12,6 +13,7 @@ import {
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { OperationRecord } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
+import type { Engine } from "./engine.js";
 import { Run } from "./run.js";
 import type { Services } from "./services.js";
 import { enter } from "./transitions.js";
@@ -37,6 +39,7 @@ export class Runner implements LaneWork {
 
   constructor(
     private readonly services: Services,
+    engine: Engine,
     private readonly verb: Verb,
     record: OperationRecord,
     how: "accepted" | "interrupted",
@@ -44,7 +47,7 @@ export class Runner implements LaneWork {
     previous: LaneWork | undefined,
   ) {
     const request = fromBinary(verb.request, record.request);
-    this.#run = new Run(services, record, request, this.#cancelled.signal);
+    this.#run = new Run(services, engine, record, request, this.#cancelled.signal);
     previous?.cancel();
     this.settled = Promise.resolve(previous?.settled).then(() => this.#drive(how));
     this.ended = this.settled.then(async () => {
@@ -79,6 +82,7 @@ export class Runner implements LaneWork {
     const started = performance.now();
     await required(step, `the step ${name} of ${this.verb.kind}`).run(run);
     const durationMs = performance.now() - started;
+    milestone(`${name}: the rest of the step`);
 
     await this.#commit(this.#isReversible() ? "once" : "until stored", (tx, record) => {
       const { steps } = record.operation;
@@ -93,6 +97,7 @@ export class Runner implements LaneWork {
       this.verb.finish(run, tx);
       endOperation(tx, record);
     });
+    milestone(`${name}: the journal takes it`);
   }
 
   async #fail(error: BaristaError): Promise<void> {

@@ -3,6 +3,7 @@ import { BaristaError } from "../core/errors.js";
 import { required } from "../core/required.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
+import type { Link } from "../network/translation.js";
 import type { Runtime, Sandbox } from "../runtimes/runtime.js";
 
 /** Leads from an instance's record to its runtime and to its guest. */
@@ -58,8 +59,12 @@ export function sandboxOf(record: InstanceRecord): Sandbox {
     imageName: image,
     imageDigest: digest,
     resources,
-    address: record.address,
+    ...linkOf(record),
     bundleRef: record.bundleRef,
     bootstrap: required(record.bootstrap, "an instance's bootstrap"),
   };
+}
+
+export function linkOf({ address, guestAddress }: InstanceRecord): Link {
+  return { address, guestAddress: guestAddress || address };
 }

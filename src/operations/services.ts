@@ -4,6 +4,7 @@ import type { ImageStore } from "../images/image-store.js";
 import type { Journal } from "../journal/journal.js";
 import type { LogStore } from "../logs/log-store.js";
 import type { Network } from "../network/network.js";
+import type { Compactor } from "../snapshots/compactor.js";
 import type { SnapshotStore } from "../snapshots/snapshot-store.js";
 import type { Activity } from "./activity.js";
 import type { Capacity } from "./capacity.js";
@@ -26,6 +27,7 @@ export interface Services {
   journal: Journal;
   images: Pick<ImageStore, "get" | "pull" | "list" | "remove">;
   snapshots: Pick<SnapshotStore, keyof SnapshotStore>;
+  compactor: Pick<Compactor, keyof Compactor>;
   logs: Pick<LogStore, keyof LogStore>;
   /** Absent if no runtime has the `nodeNetwork` capability. */
   network?: Pick<Network, "subnet" | "allow" | "repair">;

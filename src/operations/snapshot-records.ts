@@ -1,8 +1,11 @@
 import { create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { Code } from "@connectrpc/connect";
+import { BaristaError } from "../core/errors.js";
 import { templateHash } from "../core/snapshot-keys.js";
 import { SnapshotRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import {
+  ErrorReason,
   HookOutcomeSchema,
   type Snapshot,
   SnapshotKind,
@@ -10,6 +13,7 @@ import {
   SnapshotSchema,
   SnapshotTier,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Queries } from "../journal/queries.js";
 import { asSnapshotRecord } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
 import type { Run } from "./run.js";
@@ -39,6 +43,14 @@ export function describeSnapshot(run: Run, kind: SnapshotKind, origin: SnapshotO
   });
 }
 
+/** The snapshot that a request wants to run. */
+export function snapshotWithId(read: Queries, snapshotId: string): Snapshot {
+  const found = read.findSnapshot(snapshotId);
+  if (found) return found.snapshot;
+  const message = `There is no snapshot "${snapshotId}". "barista snapshots" lists them.`;
+  throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message, { code: Code.NotFound });
+}
+
 /** The snapshot that a resume of the instance would go on from. */
 export function pauseSnapshotOf({ services, record }: Run): Snapshot | undefined {
   return services.journal.read.findSnapshot(record.pauseSnapshotId)?.snapshot;
@@ -47,7 +59,8 @@ export function pauseSnapshotOf({ services, record }: Run): Snapshot | undefined
 /** Lists a snapshot whose files are durable, together with the end of the current step. */
 export async function listSnapshot(run: Run, described: Snapshot): Promise<void> {
   const { allocatedBytes, apparentBytes } = await run.services.snapshots.size(described.snapshotId);
-  const snapshot = { ...described, sizeBytes: allocatedBytes, apparentSizeBytes: apparentBytes };
+  const sizes = { sizeBytes: allocatedBytes, apparentSizeBytes: apparentBytes };
+  const snapshot = { ...described, ...sizes, compacted: false };
   const record = asSnapshotRecord(create(SnapshotRecordSchema, { snapshot }));
   run.store((tx) => tx.putSnapshot(record));
 }

@@ -11,6 +11,7 @@ import {
   ResourcesSchema,
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Queries } from "../journal/queries.js";
 import { checkAllowedNets } from "../network/allowed-nets.js";
 import type { Runtime } from "../runtimes/runtime.js";
 import type { Host } from "./services.js";
@@ -58,6 +59,13 @@ export function checkSpec(spec: InstanceSpec): void {
     throw invalid(`Allow at most ${MAX_HOST_PORTS} host ports, each from 1 to 65535.`);
   }
   checkAllowedNets(network?.allowNets ?? []);
+}
+
+/** The id of a new instance, as it is stored. */
+export function unusedId(read: Queries, asked: string): string {
+  const instanceId = asked.toUpperCase();
+  if (!read.findInstance(instanceId)) return instanceId;
+  throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
 }
 
 function checkCommand(

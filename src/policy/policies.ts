@@ -1,4 +1,5 @@
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { compactUnused, giveWayToWakes } from "./compaction.js";
 import { enforceDeadlines } from "./deadlines.js";
 import { watchDiskSpace } from "./disk-space.js";
 import { resumeDrained } from "./drain.js";
@@ -13,11 +14,19 @@ import { followLogs } from "./workload-logs.js";
 const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
 
+export interface PolicySettings {
+  /** How long events, ended operations and destroyed instances stay in the journal. */
+  eventRetentionMs: number;
+  /** How long a snapshot goes unused before it is compacted. 0 leaves that to `barista gc`. */
+  compactAfterMs: number;
+}
+
 /**
  * Takes up what an earlier node left, and starts all that a node does unasked. When this resolves,
  * every instance's state is true or is that of an operation in progress.
  */
-export async function startPolicies(context: Context, eventRetentionMs: number): Promise<void> {
+export async function startPolicies(context: Context, settings: PolicySettings): Promise<void> {
+  const { eventRetentionMs, compactAfterMs } = settings;
   const { services, engine, signal } = context;
   engine.recover();
   await stopTheDead(context);
@@ -26,6 +35,8 @@ export async function startPolicies(context: Context, eventRetentionMs: number):
   void resumeDrained(context);
   void enforceDeadlines(context);
   void watchDiskSpace(context);
+  giveWayToWakes(context);
+  if (compactAfterMs > 0) void compactUnused(context, compactAfterMs);
 
   void repeat(context, "sweep", MINUTE_MS, () => sweep(context));
   void repeat(context, "journal", MINUTE_MS, reportDamagedRows(context));

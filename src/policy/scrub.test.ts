@@ -12,7 +12,8 @@ import { Journal } from "../journal/journal.js";
 import { asSnapshotRecord } from "../journal/records.js";
 import { openDatabase } from "../journal/schema.js";
 import { directWriter } from "../journal/writer.js";
-import { SnapshotStore } from "../snapshots/snapshot-store.js";
+import { openSnapshots } from "../snapshots/index.js";
+import { PageStore } from "../snapshots/pages/page-store.js";
 import type { Context } from "./repeat.js";
 import { scrub } from "./scrub.js";
 
@@ -21,7 +22,7 @@ async function setUp() {
   onTestFinished(() => remove(dir));
   const db = openDatabase(":memory:");
   const journal = new Journal(db, directWriter(db), systemClock);
-  const snapshots = new SnapshotStore(dir);
+  const { snapshots } = openSnapshots(dir, new PageStore(join(dir, "pages")), systemClock);
   const context = { services: { journal, snapshots }, signal: new AbortController().signal };
   const reported = new Set<string>();
 

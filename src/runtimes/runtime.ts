@@ -14,8 +14,10 @@ export interface Sandbox {
   imageName: string;
   imageDigest: string;
   resources: Resources;
-  /** The guest's address on the node's network. */
+  /** The instance's address on the node's network. */
   address: string;
+  /** The address that the guest knows as its own. A fork's is its parent's. */
+  guestAddress: string;
   /** The bundle that the guest was, or is to be, booted from. */
   bundleRef: string;
   bootstrap: Bootstrap;
@@ -126,13 +128,17 @@ export interface RuntimeSnapshots {
    * Runs the memory in the folder on the instance's disk, and so uses it up: USED_MARK in the
    * folder is durable before the guest's first instruction, and absent after a failure that came
    * before it. A second call adopts the sandbox of the first, or throws SNAPSHOT_INVALIDATED. A
-   * file that is shared with another snapshot is not written to.
+   * file that is shared with another snapshot is not written to. If the runtime claims a way to
+   * fork, the memory may have been saved by another instance with the same `guestAddress`.
    */
   restore(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void>;
+
+  /** Whether the sandbox has its memory from a shared file, copy-on-write. */
+  sharesMemory?(instanceId: string): boolean;
 
   /** Copies the disk of an instance that is frozen, or has no sandbox, into the empty folder. */
   copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void>;
 
-  /** Moves the disk in the folder into the place of the instance's own, atomically and durably. */
+  /** Moves the disk in the folder into the place of any that the instance has, atomically and durably. */
   takeDisk(instanceId: string, folder: string): Promise<void>;
 }

@@ -19,12 +19,13 @@ import {
 import { type CallOptions, Connection } from "./connection.js";
 import { type CreateOptions, instanceSpec } from "./create-options.js";
 import { type EventOptions, subscribe } from "./events.js";
+import { type ForkOptions, fork, forkMany } from "./fork.js";
 import { InstanceHandle } from "./instance-handle.js";
 import { forPart, type OperationOptions, perform } from "./operations.js";
 import { allPages } from "./pages.js";
 import { instancePolicy } from "./policy.js";
 import { isReady, neverReady, type ReadyOptions, readyOrAtRest } from "./readiness.js";
-import { listSnapshots, type SnapshotListOptions } from "./snapshots.js";
+import { listSnapshots, type SnapshotListOptions, snapshotIdFor } from "./snapshots.js";
 
 export interface BaristaOptions {
   /** A socket path or HOST:PORT. The default is `BARISTA_NODE`, or else /run/barista/node.sock. */
@@ -48,6 +49,8 @@ export interface GarbageOptions extends OperationOptions {
 }
 
 export interface RunOptions extends CreateOptions, ReadyOptions {}
+
+export interface RunFromOptions extends ForkOptions, ReadyOptions {}
 
 export interface ListOptions extends CallOptions {
   /** The default is every state but DESTROYED. An empty list means every state. */
@@ -129,7 +132,7 @@ export class Barista {
     return create(RemovedSchema, removed);
   }
 
-  /** Removes the images that have no name, and that no instance or snapshot needs. */
+  /** Compacts the snapshots, and removes the pages and the unnamed images that nothing needs. */
   async collectGarbage(options: GarbageOptions = {}): Promise<Removed> {
     const { removed } = await perform(this.#connection, options, (idempotencyKey, call) =>
       this.#connection.rpc.collectGarbage({ all: options.all, idempotencyKey }, call),
@@ -161,17 +164,28 @@ export class Barista {
    */
   async run(image: string, options: RunOptions = {}): Promise<InstanceHandle> {
     const handle = await this.create(image, options);
-    try {
-      await handle.start(forPart(options, "start"));
-      const instance = await readyOrAtRest(this.#connection, handle.id, options);
-      const finished = instance.stopReason?.exitCode === 0 && !instance.stopReason.requested;
-      if (!isReady(instance) && !finished) throw neverReady(instance);
-      return handle;
-    } catch (caught) {
-      const { reason, message, code, cause } = BaristaError.from(caught);
-      const kept = `${message}\nThe instance is kept. Remove it with "barista destroy ${handle.id}".`;
-      throw new BaristaError(reason, kept, { code, cause });
-    }
+    return this.#untilReady(handle, options, handle.start(forPart(options, "start")));
+  }
+
+  /**
+   * Makes a new instance from a snapshot, and waits until it is ready. The snapshot is given by its
+   * id, by a name that only it has, or as INSTANCE/NAME.
+   */
+  async runFrom(snapshot: string, options: RunFromOptions = {}): Promise<InstanceHandle> {
+    const sourceSnapshotId = await snapshotIdFor(this.#connection, snapshot, options);
+    const id = await fork(this.#connection, { sourceSnapshotId }, options);
+    return this.#untilReady(new InstanceHandle(this.#connection, id), options);
+  }
+
+  /** Makes forks of a snapshot, which is given as for `runFrom`. Several are NAME-1, NAME-2 and so on. */
+  async forkSnapshot(
+    snapshot: string,
+    count: number,
+    options: ForkOptions = {},
+  ): Promise<InstanceHandle[]> {
+    const sourceSnapshotId = await snapshotIdFor(this.#connection, snapshot, options);
+    const ids = await forkMany(this.#connection, { sourceSnapshotId }, count, options);
+    return ids.map((id) => new InstanceHandle(this.#connection, id));
   }
 
   /** Finds an instance by its id or its name, and leaves it in the state that it is in. */
@@ -215,6 +229,20 @@ export class Barista {
   /** Drops the connection, and with it every call in flight. A later call dials again. */
   close(): void {
     this.#connection.close();
+  }
+
+  async #untilReady(handle: InstanceHandle, options: ReadyOptions, starting?: Promise<Operation>) {
+    try {
+      await starting;
+      const instance = await readyOrAtRest(this.#connection, handle.id, options);
+      const finished = instance.stopReason?.exitCode === 0 && !instance.stopReason.requested;
+      if (!isReady(instance) && !finished) throw neverReady(instance);
+      return handle;
+    } catch (caught) {
+      const { reason, message, code, cause } = BaristaError.from(caught);
+      const kept = `${message}\nThe instance is kept. Remove it with "barista destroy ${handle.id}".`;
+      throw new BaristaError(reason, kept, { code, cause });
+    }
   }
 }
 

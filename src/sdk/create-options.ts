@@ -51,11 +51,7 @@ export interface CreateOptions extends OperationOptions, PolicyOptions {
 
 /** The fields of an InstanceSpec, apart from its template. */
 export function instanceSpec(options: CreateOptions) {
-  const { mediatedEgress: mode, network = "default", allowHostPorts, allowNets } = options;
-  // A misspelt "none" must not leave the internet open.
-  if (network !== "default" && network !== "none") {
-    throw invalid(`network is ${JSON.stringify(network)}, and must be "default" or "none".`);
-  }
+  const { mediatedEgress: mode } = options;
   return {
     instanceId: options.instanceId ?? newInstanceId(options.idempotencyKey),
     labels: options.labels,
@@ -84,12 +80,20 @@ export function instanceSpec(options: CreateOptions) {
     ttlAction: options.ttlAction,
     idleAction: options.idleAction,
     egress: mode === undefined ? undefined : { mediated: true, mode },
-    network: { allowHostPorts, allowNets, none: network === "none" },
+    network: networkPolicy(options),
   };
 }
 
+export function networkPolicy({ network = "default", allowHostPorts, allowNets }: CreateOptions) {
+  // A misspelt "none" must not leave the internet open.
+  if (network !== "default" && network !== "none") {
+    throw invalid(`network is ${JSON.stringify(network)}, and must be "default" or "none".`);
+  }
+  return { allowHostPorts, allowNets, none: network === "none" };
+}
+
 /** A repeated call must ask for the same instance, so a caller's key decides the id. */
-function newInstanceId(idempotencyKey: string | undefined): string {
+export function newInstanceId(idempotencyKey: string | undefined): string {
   if (!idempotencyKey) return ulid();
   // Hex digits are all in the alphabet of ULIDs, whose first digit is at most 7.
   return `0${createHash("sha256").update(idempotencyKey).digest("hex").slice(0, 25).toUpperCase()}`;

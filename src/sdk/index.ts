@@ -14,9 +14,11 @@ export {
   ErrorReason,
   type Event,
   EventType,
+  ForkMode,
   type Instance,
   InstanceState,
   type InstanceStats,
+  type Lineage,
   type NodeInfo,
   type OciImageRef,
   type Operation,
@@ -36,6 +38,7 @@ export {
   type GarbageOptions,
   type ListOptions,
   type PullOptions,
+  type RunFromOptions,
   type RunOptions,
   type StatsOptions,
 } from "./barista.js";
@@ -49,6 +52,7 @@ export type { EventOptions } from "./events.js";
 export type { ExecOptions, ExecResult } from "./exec.js";
 export type { FileContent, ReadFileOptions, ReadOptions, WriteOptions } from "./files.js";
 export type { ListFolderOptions, PathWatch, WatchPathOptions } from "./folders.js";
+export type { ForkOptions } from "./fork.js";
 export type {
   InstanceFiles,
   MkdirOptions,

@@ -12,6 +12,7 @@ import {
 } from "./commands.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { collect, type ExecOptions, type ExecResult } from "./exec.js";
+import { type ForkOptions, fork, forkMany } from "./fork.js";
 import { InstanceFiles } from "./instance-files.js";
 import { type OperationOptions, perform } from "./operations.js";
 import { instancePolicy, type PolicyOptions, updateMask } from "./policy.js";
@@ -152,6 +153,18 @@ export class InstanceHandle {
     return perform(this.#connection, options, (idempotencyKey, call) =>
       this.#connection.rpc.createSnapshot({ ...request, idempotencyKey }, call),
     );
+  }
+
+  /** Makes a new instance that goes on from where this one is now, with its memory and its disk. */
+  async fork(options: ForkOptions = {}): Promise<InstanceHandle> {
+    const id = await fork(this.#connection, { sourceInstanceId: this.id }, options);
+    return new InstanceHandle(this.#connection, id);
+  }
+
+  /** Makes several forks of the same moment. With a `name` they are NAME-1, NAME-2 and so on. */
+  async forkMany(count: number, options: ForkOptions = {}): Promise<InstanceHandle[]> {
+    const ids = await forkMany(this.#connection, { sourceInstanceId: this.id }, count, options);
+    return ids.map((id) => new InstanceHandle(this.#connection, id));
   }
 
   /** Lists its snapshots, the oldest first. */

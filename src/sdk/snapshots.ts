@@ -48,3 +48,30 @@ export async function ownSnapshotId(
   if (owner === instanceId) return id;
   throw invalid(`Snapshot ${id} belongs to instance ${owner}, and not to ${instanceId}. ${advice}`);
 }
+
+/** The id of a snapshot that is given by its id, by a name that only it has, or as INSTANCE/NAME. */
+export async function snapshotIdFor(
+  connection: Connection,
+  given: string,
+  options: CallOptions,
+): Promise<string> {
+  const text = given.trim();
+  if (isUlid(text)) return text.toUpperCase();
+  const [, instance, name] = /^(.+)\/(.+)$/.exec(text) ?? [];
+  if (instance && name) return ownSnapshotId(connection, instance, name, options);
+
+  const [found, other] = await snapshotsNamed(connection, text, options);
+  if (found && !other) return found.snapshotId;
+  if (found) {
+    throw invalid(
+      `Several instances have a snapshot named "${text}". Give its id, or one such as ${found.instanceId}/${found.name}.`,
+    );
+  }
+  const message = `There is no snapshot "${text}". "barista snapshots" lists them.`;
+  throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message, { code: Code.NotFound });
+}
+
+async function snapshotsNamed(connection: Connection, text: string, { signal }: CallOptions) {
+  const all = await listSnapshots(connection, { signal });
+  return all.filter(({ name }) => name && name === text.toLowerCase());
+}

@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { ARCH } from "../host/machine.js";
 import { findProgram } from "../host/programs.js";
 import { QEMU } from "../runtimes/microvm/installation.js";
 
@@ -14,6 +15,13 @@ const CERTIFICATE_BUNDLES = [
   "/etc/ssl/certs/ca-certificates.crt",
   "/etc/pki/tls/certs/ca-bundle.crt",
   "/etc/ssl/ca-bundle.pem",
+];
+
+const LIBRARY_DIRS = [
+  `/usr/lib/${ARCH}-linux-gnu`,
+  `/lib/${ARCH}-linux-gnu`,
+  "/usr/lib64",
+  "/usr/lib",
 ];
 
 export function program(name: string, debianPackage = name): Requirement {
@@ -33,6 +41,11 @@ export const REQUIREMENTS: Requirement[] = [
     program(name, "util-linux"),
   ),
   ...["losetup", "mount"].map((name) => program(name, "mount")),
+  {
+    name: "libzstd",
+    debianPackage: "libzstd1",
+    find: () => LIBRARY_DIRS.map((dir) => `${dir}/libzstd.so.1`).find((path) => existsSync(path)),
+  },
   {
     name: "CA certificates",
     debianPackage: "ca-certificates",

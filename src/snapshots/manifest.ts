@@ -12,6 +12,7 @@ import {
 } from "../gen/barista/journal/v1/journal_pb.js";
 import type { Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn, readIfPresent, syncPath, unlessMissing, writeDurably } from "../host/files.js";
+import { Damage } from "./pages/framing.js";
 
 const FORMAT = 1;
 export const MANIFEST = "manifest.json";
@@ -41,32 +42,32 @@ export async function writeManifest(
   await writeDurably(join(folder, MANIFEST), text);
 }
 
-/** Says how the folder differs from its manifest, if it does. */
-export async function findDamage(folder: string, depth: Depth): Promise<string | undefined> {
+/** The files that the folder's manifest vouches for. */
+export async function filesIn(folder: string): Promise<SnapshotFile[]> {
   const text = await readIfPresent(join(folder, MANIFEST));
-  if (text === undefined) return `${MANIFEST} is missing`;
+  if (text === undefined) throw new Damage(`${MANIFEST} is missing`);
   let manifest: SnapshotManifest;
   try {
     manifest = fromJsonString(SnapshotManifestSchema, text, { ignoreUnknownFields: true });
   } catch (error) {
-    return `${MANIFEST} cannot be read (${messageOf(error)})`;
+    throw new Damage(`${MANIFEST} cannot be read (${messageOf(error)})`);
   }
-  if (manifest.format !== FORMAT) return `${MANIFEST} has the unknown format ${manifest.format}`;
-  for (const file of manifest.files) {
-    const damage = await damageTo(file, folder, depth);
-    if (damage) return `${file.name} ${damage}`;
-  }
-  return undefined;
+  if (manifest.format === FORMAT) return manifest.files;
+  throw new Damage(`${MANIFEST} has the unknown format ${manifest.format}`);
 }
 
-async function damageTo(file: SnapshotFile, folder: string, depth: Depth) {
+/** Throws Damage if the file is not as its manifest says. */
+export async function checkFile(file: SnapshotFile, folder: string, depth: Depth): Promise<void> {
   const path = join(folder, file.name);
   const found = await unlessMissing(stat(path, { bigint: true }));
-  if (!found) return "is missing";
-  if (found.size !== file.sizeBytes) return `has ${found.size} of ${file.sizeBytes} bytes`;
-  if (file.crc32 === undefined) return undefined;
-  if (depth === "quick" && found.mtimeNs === file.modifiedNs) return undefined;
-  return (await checksum(path)) === file.crc32 ? undefined : "does not match its checksum";
+  if (!found) throw new Damage(`${file.name} is missing`);
+  if (found.size !== file.sizeBytes) {
+    throw new Damage(`${file.name} has ${found.size} of ${file.sizeBytes} bytes`);
+  }
+  if (file.crc32 === undefined || (depth === "quick" && found.mtimeNs === file.modifiedNs)) return;
+  if ((await checksum(path)) !== file.crc32) {
+    throw new Damage(`${file.name} does not match its checksum`);
+  }
 }
 
 async function checksum(path: string): Promise<number> {

@@ -1,35 +1,27 @@
-import { link, mkdir, writeFile } from "node:fs/promises";
+import { link, mkdir, rename, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { BaristaError } from "../core/errors.js";
 import { ErrorReason, type Size, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn, readIfPresent, remove, syncPath } from "../host/files.js";
 import { copySparse, sizeOf } from "../host/space.js";
-import { type Depth, findDamage, writeManifest } from "./manifest.js";
-
-/** A file of this name beside a snapshot's memory says that it has run, and the disk moved on. */
-export const USED_MARK = "used";
-
-/** Says durably that the memory in the folder is about to run. A failure leaves no mark. */
-export async function markUsed(folder: string): Promise<void> {
-  const mark = join(folder, USED_MARK);
-  try {
-    await writeFile(mark, "");
-    await Promise.all([syncPath(mark), syncPath(folder)]);
-  } catch (error) {
-    await remove(mark);
-    throw error;
-  }
-}
-
-export function alreadyRun(): BaristaError {
-  const message = "The memory has already run once, and that sandbox is gone.";
-  return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
-}
+import { checkFile, type Depth, filesIn, writeManifest } from "./manifest.js";
+import { Damage } from "./pages/framing.js";
+import type { PageStore } from "./pages/page-store.js";
+import type { Traffic } from "./traffic.js";
+import { USED_MARK } from "./used-mark.js";
 
 /** Says that a thorough check found damage, so that a quick one looks closely too. */
 const DAMAGE_NOTE = "damaged";
 
-export type Part = "memory" | "disk";
+/**
+ * A file that is in the page store has a recipe beside it, with this ending. The file itself is
+ * then at most a copy that was never synced, so only the node that expanded it believes it.
+ */
+export const RECIPE = ".recipe";
+const DRAFT = ".draft";
+
+export const PARTS = ["memory", "disk"] as const;
+export type Part = (typeof PARTS)[number];
 
 /** The snapshot to which a part's folder belongs. */
 export function snapshotIdOf(folder: string): string {
@@ -38,7 +30,11 @@ export function snapshotIdOf(folder: string): string {
 
 /** A folder for each part of each snapshot: the files that a runtime wrote, and their manifest. */
 export class SnapshotStore {
-  constructor(private readonly dir: string) {}
+  constructor(
+    private readonly dir: string,
+    private readonly pages: Pick<PageStore, "run">,
+    private readonly traffic: Traffic,
+  ) {}
 
   folder(snapshotId: string, part: Part): string {
     return join(this.dir, snapshotId, part);
@@ -51,7 +47,7 @@ export class SnapshotStore {
   /** Makes the part's folder, empty. */
   async begin(snapshotId: string, part: Part): Promise<string> {
     const folder = this.folder(snapshotId, part);
-    await remove(folder);
+    await this.traffic.use(snapshotId, () => this.#remove(snapshotId, [part], folder));
     await mkdir(folder, { recursive: true, mode: 0o700 });
     return folder;
   }
@@ -59,49 +55,132 @@ export class SnapshotStore {
   /** Makes the part durable. A disk gets no checksum, since most of it is holes, nor does `unread`. */
   async seal(snapshot: Snapshot, part: Part, unread?: string): Promise<void> {
     const needsChecksum = (name: string) => part === "memory" && name !== unread;
-    await writeManifest(this.folder(snapshot.snapshotId, part), snapshot, needsChecksum);
-    await this.#syncNames(snapshot.snapshotId);
+    await Promise.all([
+      writeManifest(this.folder(snapshot.snapshotId, part), snapshot, needsChecksum),
+      this.#syncNames(snapshot.snapshotId),
+    ]);
   }
 
-  /** Gives another snapshot a durable copy of a sealed part. Shared memory is never written to. */
+  /**
+   * Gives another snapshot a durable copy of a sealed part. Memory is shared, and never written to.
+   * A disk is copied whole, out of the page store if need be, so that an instance can take it.
+   */
   async copy(fromId: string, toId: string, part: Part, signal: AbortSignal): Promise<void> {
     const [from, to] = [this.folder(fromId, part), await this.begin(toId, part)];
-    for (const name of await namesIn(from)) {
-      if (part === "memory") await link(join(from, name), join(to, name));
-      else await copySparse(join(from, name), join(to, name), signal);
-      await syncPath(join(to, name));
-    }
+    await this.#work(fromId, part, async () => {
+      const names = (await namesIn(from)).filter((name) => !name.endsWith(DRAFT));
+      const copying = names.map(async (name) => {
+        const [source, copy] = [join(from, name), join(to, name)];
+        if (part === "memory") return link(source, copy);
+        if (names.includes(name + RECIPE)) return;
+        const whole = name.endsWith(RECIPE) ? copy.slice(0, -RECIPE.length) : copy;
+        if (whole === copy) await copySparse(source, copy, signal);
+        else await this.pages.run("expand", [source, whole], signal);
+        await syncPath(whole);
+      });
+      await allEnded(copying);
+      if (this.traffic.expanded.has(from)) this.traffic.expanded.add(to);
+    });
     await Promise.all([syncPath(to), this.#syncNames(toId)]);
   }
 
-  /** Throws SNAPSHOT_INVALIDATED if the part is damaged. */
+  /** Brings the memory's files back from the page store, if they are there, for a restore to read. */
+  expand(snapshotId: string, signal: AbortSignal): Promise<void> {
+    const folder = this.folder(snapshotId, "memory");
+    return this.#work(snapshotId, "memory", async () => {
+      if (this.traffic.expanded.has(folder)) return;
+      const recipes = await this.recipesOf(snapshotId, ["memory"]);
+      await allEnded(
+        recipes.map(async (recipe) => {
+          const path = recipe.slice(0, -RECIPE.length);
+          try {
+            await remove(path + DRAFT);
+            await this.pages.run("expand", [recipe, path + DRAFT], signal);
+            await rename(path + DRAFT, path);
+          } finally {
+            await remove(path + DRAFT);
+          }
+        }),
+      );
+      if (recipes.length > 0) this.traffic.expanded.add(folder);
+    });
+  }
+
+  /** Throws SNAPSHOT_INVALIDATED if the part is damaged. A quick check leaves pages to `expand`. */
   async check(snapshotId: string, part: Part, depth: Depth): Promise<void> {
     const folder = this.folder(snapshotId, part);
-    const note = join(folder, DAMAGE_NOTE);
-    const doubted = (await readIfPresent(note)) !== undefined;
-    const damage = await findDamage(folder, doubted ? "thorough" : depth);
-    if (!damage) return;
-    // Without the note the damage is only found later, so a full disk must not hide the verdict.
-    if (depth === "thorough") await writeFile(note, `${damage}\n`).catch(() => {});
-    const message = `The ${part} of snapshot ${snapshotId} is damaged: ${damage}.`;
-    throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+    const hasRecipe = async (name: string) => (await namesIn(folder)).includes(name + RECIPE);
+    const how = (await namesIn(folder)).includes(DAMAGE_NOTE) ? "thorough" : depth;
+    try {
+      for (const file of await filesIn(folder)) {
+        // A compaction may take the file away at any time, once its recipe is there.
+        const check = () =>
+          checkFile(file, folder, how).catch(async (error) => {
+            if (!(await hasRecipe(file.name))) throw error;
+          });
+        if (!(await hasRecipe(file.name))) await check();
+        else if (how === "thorough") {
+          await this.pages.run("verify", [join(folder, file.name + RECIPE)]);
+        }
+      }
+    } catch (error) {
+      if (!(error instanceof Damage)) throw error;
+      // Without the note the damage is only found later, so a full disk must not hide the verdict.
+      const note = `${error.message}\n`;
+      if (depth === "thorough") await writeFile(join(folder, DAMAGE_NOTE), note).catch(() => {});
+      throw invalidated(snapshotId, part, error);
+    }
   }
 
   async isUsed(snapshotId: string): Promise<boolean> {
     return (await readIfPresent(join(this.folder(snapshotId, "memory"), USED_MARK))) !== undefined;
   }
 
-  /** The size of one snapshot, or of them all. */
-  size(snapshotId = ""): Promise<Size> {
-    return sizeOf(join(this.dir, snapshotId));
+  /** The size of one part, of one snapshot, or of them all, outside the page store. */
+  size(snapshotId = "", part?: Part): Promise<Size> {
+    return sizeOf(join(this.dir, snapshotId, part ?? ""));
   }
 
-  remove(snapshotId: string): Promise<void> {
+  async recipesOf(snapshotId: string, parts: readonly Part[] = PARTS): Promise<string[]> {
+    const listing = parts.map(async (part) => {
+      const folder = this.folder(snapshotId, part);
+      const names = (await namesIn(folder)).filter((name) => name.endsWith(RECIPE));
+      return names.map((name) => join(folder, name));
+    });
+    return (await Promise.all(listing)).flat();
+  }
+
+  async remove(snapshotId: string): Promise<void> {
     if (!snapshotId) throw new Error("Invariant broken: a snapshot to remove has no id.");
-    return remove(join(this.dir, snapshotId));
+    const path = join(this.dir, snapshotId);
+    await this.traffic.use(snapshotId, () => this.#remove(snapshotId, PARTS, path));
+    this.traffic.lastUseMs.delete(snapshotId);
+  }
+
+  async #remove(snapshotId: string, parts: readonly Part[], path: string): Promise<void> {
+    for (const part of parts) this.traffic.expanded.delete(this.folder(snapshotId, part));
+    if ((await this.recipesOf(snapshotId, parts)).length === 0) return remove(path);
+    await this.traffic.removeRecipes(() => remove(path));
+  }
+
+  #work(snapshotId: string, part: Part, work: () => Promise<void>): Promise<void> {
+    return this.traffic.use(snapshotId, work).catch((error) => {
+      throw error instanceof Damage ? invalidated(snapshotId, part, error) : error;
+    });
   }
 
   async #syncNames(snapshotId: string): Promise<void> {
     await Promise.all([syncPath(join(this.dir, snapshotId)), syncPath(this.dir)]);
   }
+}
+
+export function invalidated(snapshotId: string, part: Part, damage: Damage): BaristaError {
+  const message = `The ${part} of snapshot ${snapshotId} is damaged: ${damage.message}.`;
+  return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+}
+
+/** Like Promise.all, but nothing is still being written when it fails. */
+async function allEnded(work: Promise<unknown>[]): Promise<void> {
+  await Promise.allSettled(work);
+  await Promise.all(work);
 }

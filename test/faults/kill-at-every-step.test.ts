@@ -27,8 +27,20 @@ const NEEDS_MEMORY = /^(checkpoint|create_snapshot) |^resume (stage|roll-back|po
 /** Likewise on one that takes snapshots only of what is at rest. */
 const NEEDS_CHECKPOINT = /^checkpoint |^create_snapshot (?!seal)/;
 
+/** Likewise on one that does not fork. */
+const NEEDS_FORK = /^(fork|capture_for_fork) /;
+
 /** No runtime has a part in these steps, so one is enough. */
 const ONLY_IMAGES = /^(remove_image|collect_garbage) |^pull keep-image/;
+
+/** The moments within a step at which the page store changes, and the step. */
+const PAGE_STORE_MOMENTS = [
+  ["placing pack", "collect-pages"],
+  ["removing pack", "collect-pages"],
+  ["placing pack", "compact-snapshots"],
+  ["placing recipe", "compact-snapshots"],
+  ["placing expansion", "restore"],
+].flatMap((rest) => ["before", "after"].map((when) => [when, ...rest]));
 
 interface Scenario {
   submit(key: { idempotencyKey: string }): Promise<Operation>;
@@ -101,6 +113,55 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     } satisfies Scenario;
   };
 
+  /** A checkpoint and a pause to compact, and for a collection also pages that are no longer needed. */
+  async function collecting(step: string): Promise<Scenario> {
+    const { instanceId, life } = await running();
+    await node.sh(instanceId, "head -c 2000000 /dev/urandom >/tmp/doomed");
+    const doomed = step === "collect-pages" && (await node.snapshot(instanceId));
+    await node.sh(instanceId, "rm /tmp/doomed");
+    const snapshotId = await node.snapshot(instanceId);
+    await node.pause(instanceId);
+    if (doomed) {
+      // The first snapshot leaves its packs with gaps, and the last leaves some wholly unneeded.
+      const last = await node.run(await busyboxImage(), { resources });
+      await node.pause(last);
+      await node.gc();
+      await Promise.all([node.deleteSnapshot(doomed), node.destroy(last)]);
+    }
+    return {
+      submit: (key) => node.api.collectGarbage(key),
+      async check({ degraded }) {
+        expect(degraded).toBe("");
+        expect(await node.snapshots(instanceId)).toMatchObject(Array(2).fill({ compacted: true }));
+        await node.resume(instanceId, { requireMemory: true });
+        await expectRunningOn(instanceId, life);
+        await expectRunningOn((await node.fork(snapshotId)).instanceId, life);
+      },
+    };
+  }
+
+  async function forking(step: string): Promise<Scenario> {
+    const { instanceId: parent, life } = await running();
+    const hasMemory = step !== "cold-boot";
+    if (!hasMemory) await node.stop(parent);
+    const fromSnapshot = step === "copy";
+    const source = fromSnapshot
+      ? { sourceSnapshotId: await node.snapshot(parent) }
+      : { sourceInstanceId: parent };
+    const targetInstanceId = ulid();
+    return {
+      submit: (key) => node.api.forkInstance({ ...source, targetInstanceId, ...key }),
+      async check(_, isDone) {
+        if (!hasMemory)
+          return expect(await livesOf(node, targetInstanceId)).toEqual([life, NEW_LIFE]);
+        if (!fromSnapshot) await expectRunningOn(parent, life);
+        if (!isDone) return;
+        await expectRunningOn(targetInstanceId, life);
+        expect(await node.sh(targetInstanceId, "grep -c 'post fork' /hooks")).toBe("1");
+      },
+    };
+  }
+
   /** For each verb, a situation in which its plan has the step. */
   const scenarios: Record<string, (step: string) => Promise<Scenario>> = {
     async pull() {
@@ -115,7 +176,10 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     },
 
     remove_image: removing((image, key) => node.api.removeImage({ image, ...key })),
-    collect_garbage: removing((_, key) => node.api.collectGarbage({ all: true, ...key })),
+    collect_garbage: (step) =>
+      /image/.test(step)
+        ? removing((_, key) => node.api.collectGarbage({ all: true, ...key }))()
+        : collecting(step),
 
     async create() {
       const { spec, instanceId } = await newImage();
@@ -185,6 +249,9 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     checkpoint: capturing("checkpointInstance"),
     create_snapshot: capturing("createSnapshot"),
 
+    fork: forking,
+    capture_for_fork: forking,
+
     async delete_snapshot() {
       const { instanceId, life } = await running();
       const { snapshotId } = await node.pause(instanceId);
@@ -226,6 +293,8 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     resume: [State.RUNNING, State.PAUSED],
     checkpoint: [State.RUNNING, State.RUNNING],
     create_snapshot: Array(2).fill(can.liveCheckpoint ? State.RUNNING : State.PAUSED),
+    fork: [State.RUNNING],
+    capture_for_fork: [State.RUNNING, State.DESTROYED],
     delete_snapshot: [State.PAUSED],
     destroy: [State.DESTROYED],
   };
@@ -235,6 +304,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     const is = (steps: RegExp) => steps.test(`${kind} ${step}`);
     if (!can.memorySnapshot && is(NEEDS_MEMORY)) return false;
     if (!can.liveCheckpoint && is(NEEDS_CHECKPOINT)) return false;
+    if (!can.cowFork && !can.fullCopyFork && is(NEEDS_FORK)) return false;
     return runtime === "runsc" || !is(ONLY_IMAGES);
   });
   test.each(moments)("the node is killed %s %s's step %s", async (when, kind, step) => {
@@ -244,7 +314,9 @@ onEachRuntime(({ node, can, runtime, settings }) => {
 
     const names = operation.steps.map(({ name }) => name);
     const { pointOfNoReturn = "" } = allVerbs.find((verb) => verb.kind === kind) ?? {};
-    const isDone = names.indexOf(step) > names.indexOf(pointOfNoReturn);
+    // The operation here is the fork's, which fails with its capture.
+    const isDone =
+      kind !== "capture_for_fork" && names.indexOf(step) > names.indexOf(pointOfNoReturn);
     expect(operation.error?.message ?? "").toMatch(isDone ? /^$/ : /undone. Try again/);
     expect(operation.state).toBe(isDone ? OperationState.DONE : OperationState.FAILED);
     if (operation.instanceId) {
@@ -253,4 +325,28 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     await expectNoOrphans(node, settings);
     await check(operation, isDone);
   });
+
+  const within = PAGE_STORE_MOMENTS.filter(([when]) => IS_FULL || when === "after");
+  test.each(runtime === "runsc" ? within : [])(
+    "the node is killed %s %s in the step %s",
+    async (when, change, step) => {
+      const { submit, check } = await (step === "restore" ? expanding() : collecting(step));
+      const sameKey = key();
+      const operation = await crashAt(node, `${when} ${change}`, () => submit(sameKey));
+      expect(operation.state).toBe(OperationState.DONE);
+      await expectNoOrphans(node, settings);
+      await check(operation, true);
+    },
+  );
+
+  async function expanding(): Promise<Scenario> {
+    const { instanceId: value, life } = await running();
+    await node.pause(value);
+    await node.gc();
+    const request = { target: { case: "instanceId", value }, requireMemory: true } as const;
+    return {
+      submit: (key) => node.api.resumeInstance({ ...request, ...key }),
+      check: () => expectRunningOn(value, life),
+    };
+  }
 });

@@ -82,3 +82,21 @@ test.each(LOCAL)(
     expect(await node.sh(id, "md5sum </work")).toBe(written);
   },
 );
+
+test("after a power cut, what was compacted is whole, and what was expanded is not believed", async () => {
+  const { disk, node } = await nodeOnOwnDisk("runsc");
+  const id = await runSession(node);
+  const lives = await livesOf(node, id);
+  const snapshotId = await node.snapshot(id);
+  await node.gc();
+  const fork = (await node.fork(snapshotId)).instanceId;
+  await cutPower(node, disk, [id, fork]);
+  const again = await node.fork(snapshotId, { requireMemory: true });
+  expect(await livesOf(node, again.instanceId)).toEqual(lives);
+
+  await node.pause(again.instanceId);
+  await node.gc();
+  await cutPower(node, disk, []);
+  await node.resume(again.instanceId, { requireMemory: true });
+  expect(await livesOf(node, again.instanceId)).toEqual(lives);
+});

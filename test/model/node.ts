@@ -15,11 +15,17 @@ import { startPolicies } from "../../src/policy/policies.js";
 import type { Context } from "../../src/policy/repeat.js";
 import { simulatedChannel } from "./guest.js";
 import { simulatedRuntime } from "./runtime.js";
-import { simulatedImages, simulatedLogs, simulatedReserve, simulatedSnapshots } from "./stores.js";
+import {
+  simulatedCompactor,
+  simulatedImages,
+  simulatedLogs,
+  simulatedReserve,
+  simulatedSnapshots,
+} from "./stores.js";
 import { MEMORY_MIB, type Witness } from "./witness.js";
 import type { World } from "./world.js";
 
-const EVENT_RETENTION_MS = 5000;
+const POLICIES = { eventRetentionMs: 5000, compactAfterMs: 0 };
 
 export interface Node extends Context {
   /** A node takes no requests until its policies have started. */
@@ -51,6 +57,7 @@ export function startNode(world: World, witness: Witness, db: Database.Database)
     journal,
     images: simulatedImages(world, witness),
     snapshots: simulatedSnapshots(world, witness),
+    compactor: simulatedCompactor(world),
     logs: simulatedLogs(world),
     sandboxes: new Sandboxes(runtimes, ({ token }) =>
       simulatedChannel(world, witness, ownerOf(token)),
@@ -62,7 +69,7 @@ export function startNode(world: World, witness: Witness, db: Database.Database)
   const engine = new Engine(services, allVerbs);
   const { signal } = new AbortController();
   const node = { services, engine, signal, isServing: false, openCalls: 0 };
-  void startPolicies(node, EVENT_RETENTION_MS).then(() => (node.isServing = true));
+  void startPolicies(node, POLICIES).then(() => (node.isServing = true));
   return node;
 }
 

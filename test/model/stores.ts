@@ -45,6 +45,8 @@ export function simulatedSnapshots(world: World, witness: Witness): Services["sn
         if (folder) folder.isDoubted = true;
         throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, `${id}/${part} is damaged.`);
       }),
+    expand: (id, signal) => world.call(`expand ${id}`, () => {}, { signal }),
+    recipesOf: async () => [],
     isUsed: (id) => world.call(`isUsed ${id}`, () => !!folders.get(`${id}/memory`)?.isUsed),
     size: (id) => world.call(`size ${id}`, () => create(SizeSchema)),
     remove: (id) =>
@@ -57,6 +59,16 @@ export function simulatedSnapshots(world: World, witness: Witness): Services["sn
         }
       }),
   };
+}
+
+/** The page store has a property test of its own. Here it can only take time, or fail. */
+export function simulatedCompactor(world: World) {
+  return {
+    compact: (id) => world.call(`compact ${id}`, () => true),
+    collect: () => world.call("collect pages", () => []),
+    size: async () => create(SizeSchema),
+    giveWay() {},
+  } as unknown as Services["compactor"];
 }
 
 export function snapshotIdsIn({ folders }: World): string[] {

@@ -81,8 +81,9 @@ export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes
   }
   const isVm = runtimes.includes("microvm");
   for (const id of namesIn("instances")) {
-    const memory = isVm && idsOf(running).includes(id) ? ["memory.img"] : [];
-    expect(namesIn(`instances/${id}`)).toEqual(["disk.img", ...memory]);
+    const hasMemory = isVm && idsOf(running).includes(id);
+    const names = namesIn(`instances/${id}`).filter((name) => !hasMemory || name !== "base.img");
+    expect(names).toEqual(hasMemory ? ["disk.img", "memory.img"] : ["disk.img"]);
   }
   const routes = await run("ip", ["route", "show", "root", node.subnet]);
   expect(routes.match(/ dev bar/g) ?? []).toHaveLength(running.length);

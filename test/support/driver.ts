@@ -90,6 +90,16 @@ export class Driver {
     return (await this.api.listSnapshots({ instanceId })).snapshots;
   }
 
+  /** The operation of a fork of a snapshot, or of the instance in `rest`. */
+  fork(sourceSnapshotId: string, rest = {}) {
+    const request = { sourceSnapshotId, targetInstanceId: ulid(), ...key(), ...rest };
+    return this.done(this.api.forkInstance(request));
+  }
+
+  gc() {
+    return this.done(this.api.collectGarbage(key()));
+  }
+
   deleteSnapshot(snapshotId: string) {
     return this.done(this.api.deleteSnapshot({ snapshotId, ...key() }));
   }

@@ -9,15 +9,15 @@ export const LARGE_MIB = IS_FULL ? 1024 : 128;
 /** Of the files that run on each runtime, those that a runtime meets. */
 export const USUAL_FILES = {
   runsc: /./,
-  microvm: /\/(exec|folders|kill-at-every-step|t(1|3|7|12)-[\w-]+)\.test/,
-  hypeman: /\/(exec|rollback|snapshots|kill-at-every-step|t(1|3|7|12)-[\w-]+)\.test/,
-  fake: /\/(exec|folders|lifecycle|limits|resources|snapshots|kill-at-every-step|t(1|4|5|12)-[\w-]+)\.test/,
+  microvm: /\/(exec|fork|kill-at-every-step|t(1|3|7|12)-[\w-]+)\.test/,
+  hypeman: /\/(exec|fork|rollback|snapshots|kill-at-every-step|t(1|3|7|12)-[\w-]+)\.test/,
+  fake: /\/(exec|folders|fork|lifecycle|limits|resources|snapshots|kill-at-every-step|t(1|4|5|12)-[\w-]+)\.test/,
 };
 
 /** The moments at which the node is killed. After a step, its effect is not yet journaled. */
 export const USUAL_CRASHES = {
   runsc: /^after /,
-  microvm: /^after (pause save|resume restore|checkpoint capture)$/,
+  microvm: /^after (pause save|resume restore|checkpoint capture|fork restore)$/,
   hypeman: /^after (start boot|pause save|resume (roll-back|restore|cold-boot))$/,
   fake: /^after (start boot|pause release|destroy delete-instance)$/,
 };

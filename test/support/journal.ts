@@ -1,8 +1,19 @@
 import { join } from "node:path";
 import { fromBinary, toBinary } from "@bufbuild/protobuf";
 import Database from "better-sqlite3";
-import { SnapshotRecordSchema } from "../../src/gen/barista/journal/v1/journal_pb.js";
+import {
+  InstanceRecordSchema,
+  SnapshotRecordSchema,
+} from "../../src/gen/barista/journal/v1/journal_pb.js";
 import type { TestNode } from "./node.js";
+
+/** An instance as the journal has it, secrets included. */
+export function recordOf(node: TestNode, id: string) {
+  const db = new Database(join(node.dataDir, "journal.db"), { readonly: true });
+  const bytes = db.prepare("SELECT record FROM instances WHERE id = ?").pluck().get(id);
+  db.close();
+  return fromBinary(InstanceRecordSchema, bytes as Uint8Array);
+}
 
 /** Stops the node, lets `change` at its journal, and starts it again. */
 export async function editJournal(node: TestNode, change: (db: Database.Database) => void) {

@@ -1,14 +1,34 @@
 // Loaded into a real node with --import. If the file that KILL_SWITCH names holds a moment, such as
-// "after pause save", the node kills itself then. "After" comes before the step is journaled.
-import { existsSync, readFileSync, rmSync } from "node:fs";
+// "after pause save", the node kills itself then. "After" comes before the step is journaled. Within
+// a step, the moments are the changes to the page store, such as "before placing pack".
+import fs, { existsSync, readFileSync, unlinkSync } from "node:fs";
+import { syncBuiltinESMExports } from "node:module";
 import { isMainThread } from "node:worker_threads";
 
 function dieIfAsked(moment) {
   const path = process.env.KILL_SWITCH;
   if (!existsSync(path) || readFileSync(path, "utf8") !== moment) return;
-  rmSync(path);
+  unlinkSync(path);
   process.kill(process.pid, "SIGKILL");
 }
+
+/** Puts moments around those calls of a function whose last path fits. */
+function surround(owner, name, change, pattern) {
+  const original = owner[name];
+  owner[name] = (...args) => {
+    if (!pattern.test(args.findLast((arg) => typeof arg === "string"))) return original(...args);
+    dieIfAsked(`before ${change}`);
+    const after = () => dieIfAsked(`after ${change}`);
+    return original(...args)?.then(after) ?? after();
+  };
+}
+
+const PACK = /\/pages\/[\da-f]{64}$/;
+surround(fs, "renameSync", "placing pack", PACK);
+surround(fs, "rmSync", "removing pack", PACK);
+surround(fs.promises, "rename", "placing recipe", /\.recipe$/);
+surround(fs.promises, "rename", "placing expansion", /\/memory\/pages\.img$/);
+syncBuiltinESMExports();
 
 if (isMainThread) {
   const { allVerbs } = await import("../../dist/chunks/verbs.js");

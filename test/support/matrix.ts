@@ -9,12 +9,14 @@ const LOCAL = {
   nodeNetwork: true,
   diskQuota: true,
   hardwareIsolation: false,
+  cowFork: false,
+  fullCopyFork: false,
 };
 
 /** The conformance suite holds each runtime to this, and chooses its cases by it. */
 export const CAPABILITIES = {
-  runsc: LOCAL,
-  microvm: LOCAL,
+  runsc: { ...LOCAL, fullCopyFork: true },
+  microvm: { ...LOCAL, cowFork: true },
   hypeman: { ...LOCAL, liveCheckpoint: false, nodeNetwork: false, hardwareIsolation: true },
   fake: {
     ...LOCAL,

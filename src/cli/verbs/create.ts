@@ -1,29 +1,22 @@
-import type { Command } from "commander";
+import { Command } from "commander";
 import { EgressMode } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { CreateOptions } from "../../sdk/index.js";
 import type { Context } from "../context.js";
-import { type EnvFlags, environmentOf, withEnvOptions } from "../env-file.js";
 import { UsageError } from "../failure.js";
-import { action, type PolicyFlags, policyOptions, withPolicyOptions } from "../policy-options.js";
+import { type ForkFlags, forkOptions, withForkOptions } from "../fork-options.js";
+import { action } from "../policy-options.js";
 import { trailingCommand } from "../trailing-command.js";
-import { each, oneOf, pair, wholeNumber } from "../values.js";
+import { oneOf, wholeNumber, word } from "../values.js";
 
 /** Most flags have the name of the SDK's option. These are the others. */
-interface CreateFlags
-  extends Omit<CreateOptions, "entrypoint" | "deadline">,
-    PolicyFlags,
-    EnvFlags {
+interface CreateFlags extends Omit<CreateOptions, "entrypoint" | "deadline">, ForkFlags {
   image?: string;
   entrypoint?: string;
-  label?: Record<string, string>;
-  allowHost?: number[];
-  allowNet?: string[];
   egress?: EgressMode;
 }
 
 const IMAGE = "a reference such as python:3.12, a name from pull --as, or oci:DIR:TAG";
 const COMMAND = "in place of the image's CMD";
-const network = oneOf({ default: "default", none: "none" });
 const egress = oneOf({
   mediated: EgressMode.ALL,
   "mediated:all": EgressMode.ALL,
@@ -33,9 +26,12 @@ const egress = oneOf({
 export function addCreateVerbs(program: Command, context: Context): void {
   const run = withSpecOptions(program.command("run"))
     .description("pull, create and start an instance, wait until it is ready, and print its id")
-    .argument("<image>", IMAGE)
+    .argument("[image]", IMAGE)
     .argument("[command...]", COMMAND)
-    .action(async (image: string, words: string[]) => {
+    .option("--from <snapshot>", "in place of an image: go on from this snapshot's memory", word)
+    .action(async (image: string | undefined, words: string[], { from }: { from?: string }) => {
+      if (from !== undefined) return runFrom(run, from, context);
+      if (image === undefined) throw new UsageError("Name an image, or give --from SNAPSHOT.");
       const spec = await createOptions(trailingCommand(run, words), run.opts());
       const barista = await context.client();
       await context.follow(
@@ -62,10 +58,25 @@ export function addCreateVerbs(program: Command, context: Context): void {
     });
 }
 
+async function runFrom(run: Command, snapshot: string, context: Context): Promise<void> {
+  const allowed = withForkOptions(new Command()).options.map(({ long }) => long);
+  const fixed = withSpecOptions(new Command()).options.find(
+    (option) => !allowed.includes(option.long) && option.attributeName() in run.opts(),
+  );
+  if (fixed || run.args.length > 0) {
+    const what = fixed?.long ?? "the image and the command";
+    throw new UsageError(`The snapshot that --from names decides ${what}. Leave that out.`);
+  }
+  const settings = await forkOptions(run.opts());
+  const barista = await context.client();
+  await context.follow(
+    async (options) => (await barista.runFrom(snapshot, { ...settings, ...options })).id,
+  );
+}
+
 function withSpecOptions(verb: Command): Command {
-  return withEnvOptions(withPolicyOptions(verb))
+  return withForkOptions(verb)
     .passThroughOptions()
-    .option("-l, --label <key=value>", "a label; may be repeated", pair)
     .option("-w, --workdir <dir>", "the working folder")
     .option("-u, --user <user[:group]>", "by name or number")
     .option("--entrypoint <program>", "in place of the image's ENTRYPOINT; empty for none")
@@ -78,44 +89,12 @@ function withSpecOptions(verb: Command): Command {
     .option("--pre-snapshot-cmd <line>", "a shell line to run before its memory is saved")
     .option("--post-restore-cmd <line>", "a shell line to run when it goes on after that")
     .option("--idle-action <action>", "for a node that takes idle declarations", action)
-    .option("--egress <policy>", "for a runtime that can mediate egress", egress)
-    .option("--network <mode>", "none closes the internet and DNS", network)
-    .option(
-      "--allow-net <cidr>",
-      "open this IPv4 range or address to it; may be repeated",
-      each(String),
-    )
-    .option(
-      "--allow-host <port>",
-      "open this loopback port to it as host.barista.internal:PORT; may be repeated",
-      each(wholeNumber(1, 65535)),
-    );
+    .option("--egress <policy>", "for a runtime that can mediate egress", egress);
 }
 
 async function createOptions(command: string[], flags: CreateFlags): Promise<CreateOptions> {
-  const {
-    entrypoint,
-    label,
-    allowHost,
-    allowNet,
-    egress,
-    env,
-    envFile,
-    deadline: _,
-    ...same
-  } = flags;
-  const renamed = {
-    labels: label,
-    allowHostPorts: allowHost,
-    allowNets: allowNet,
-    mediatedEgress: egress,
-  };
-  const options = {
-    ...same,
-    ...renamed,
-    ...policyOptions(flags),
-    env: await environmentOf({ env, envFile }),
-  };
+  const { entrypoint, egress, deadline: _, ...same } = flags;
+  const options = { ...same, ...(await forkOptions(flags)), mediatedEgress: egress };
   if (entrypoint === undefined) return { ...options, command };
   const whole = entrypoint ? [entrypoint, ...command] : command;
   if (whole.length === 0) throw new UsageError("With an empty --entrypoint, give a command.");

@@ -8,6 +8,7 @@ import { table } from "../text.js";
 import { duration } from "../times.js";
 import { each, ratio, wholeNumber } from "../values.js";
 
+const HOUR_SECONDS = 3600;
 const WEEK_SECONDS = 7 * 86_400;
 
 const say = (line: string) => void process.stdout.write(`${line}\n`);
@@ -95,6 +96,11 @@ export function addHostVerbs(program: Command, context: Context): void {
       wholeNumber(1),
       5,
     )
+    .option(
+      "--compact-after <time>",
+      "how long a snapshot goes unused before it moves into the page store, or none (default: 1h)",
+      duration,
+    )
     .option("--event-retention <time>", "how long events are kept (default: 7d)", duration)
     .option("--metrics <address>", "a HOST:PORT that serves /metrics to anyone", checkedAddress)
     .addOption(
@@ -108,8 +114,10 @@ export function addHostVerbs(program: Command, context: Context): void {
       const { serve } = await import("../../node/serve.js");
       const { listen = [DEFAULT_SOCKET], dns = [], eventRetention = WEEK_SECONDS } = flags;
       const eventRetentionMs = Math.max(1, eventRetention) * 1000;
+      // A longer delay would overflow a timer.
+      const compactAfterMs = Math.min(flags.compactAfter ?? HOUR_SECONDS, 3 * WEEK_SECONDS) * 1000;
       // Open streams and unfinished operations would keep the process alive, after a failure too.
-      await serve({ ...flags, listen, dns, eventRetentionMs }).finally(() =>
+      await serve({ ...flags, listen, dns, eventRetentionMs, compactAfterMs }).finally(() =>
         setImmediate(() => process.exit()),
       );
     });

@@ -37,8 +37,10 @@ export function addImageVerbs(program: Command, context: Context): void {
 
   program
     .command("gc")
-    .description("remove the images that have no name and that nothing needs")
-    .option("-a, --all", "those that have a name too")
+    .description(
+      "compact the snapshots, and remove the pages and unnamed images that nothing needs",
+    )
+    .option("-a, --all", "remove the unneeded images that have a name too")
     .action(async ({ all }: { all?: boolean }) => {
       const barista = await context.client();
       await context.follow((options) =>
@@ -57,11 +59,14 @@ function imageTable(images: Image[]): string {
   return table([["DIGEST", "SIZE", "INSTANCES", "NAMES"], ...rows]);
 }
 
-function removedText({ imageNames, images }: Removed): string {
+function removedText({ imageNames, images, compactedSnapshots, snapshotBytes }: Removed): string {
+  const freedBytes = images.reduce((sum, { sizeBytes }) => sum + sizeBytes, snapshotBytes);
+  const snapshots = `${compactedSnapshots} ${compactedSnapshots === 1 ? "snapshot" : "snapshots"}`;
   const lines = [
     ...imageNames.map((name) => `Removed the name ${name}`),
     ...images.map(({ digest }) => `Removed the image ${digest}`),
-    `Freed ${sizeText(images.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0n))}`,
+    ...(compactedSnapshots > 0 ? [`Compacted ${snapshots}`] : []),
+    `Freed ${sizeText(freedBytes)}`,
   ];
   return printable(lines.join("\n"));
 }

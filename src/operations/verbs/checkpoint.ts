@@ -1,6 +1,7 @@
 import type { MessageShape } from "@bufbuild/protobuf";
 import { BaristaError } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
+import { CaptureForForkRequestSchema } from "../../gen/barista/journal/v1/journal_pb.js";
 import {
   CheckpointInstanceRequestSchema,
   CreateSnapshotRequestSchema,
@@ -32,9 +33,12 @@ import { begin, claim, enter } from "../transitions.js";
 import { type Admission, defineVerb, type Verb } from "../verb.js";
 
 // Checkpoint and CreateSnapshot are one operation. The second may give a name, and takes a paused
-// instance too.
+// instance too. So does the capture for a fork, whose snapshot is the fork's and is never listed.
 
-type Schema = typeof CheckpointInstanceRequestSchema | typeof CreateSnapshotRequestSchema;
+type Schema =
+  | typeof CheckpointInstanceRequestSchema
+  | typeof CreateSnapshotRequestSchema
+  | typeof CaptureForForkRequestSchema;
 type Request = MessageShape<Schema>;
 
 const capturing = {
@@ -85,6 +89,21 @@ export const createSnapshot = defineVerb({
   ...capturing,
 });
 
+export const captureForFork = defineVerb({
+  kind: "capture_for_fork",
+  request: CaptureForForkRequestSchema,
+  admit({ instanceId, snapshotId, pauseSnapshotId }, admission) {
+    const record = admission.tx.read.instance(instanceId);
+    const isAtRest = [InstanceState.PAUSED, InstanceState.STOPPED].includes(record.instance.state);
+    admit(admission, instanceId, !isAtRest);
+    admission.draft.notes.snapshotId = snapshotId;
+    if (!pauseSnapshotId || pauseSnapshotId === record.pauseSnapshotId) return;
+    const message = `Snapshot ${pauseSnapshotId} was a pause, and has been used up. Fork its instance.`;
+    throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+  },
+  ...capturing,
+});
+
 const nameIn = (request: Request) => ("name" in request ? request.name.toLowerCase() : "");
 const isLive = (run: Run) => run.stored.fromState === InstanceState.RUNNING;
 
@@ -117,6 +136,10 @@ async function capture(run: Run): Promise<void> {
 
 async function seal(run: Run<Request>): Promise<void> {
   const snapshot = await (isLive(run) ? sealCaptured(run) : copyPaused(run));
+  if (run.operation.kind === captureForFork.kind) {
+    run.notes.captured = snapshot;
+    return;
+  }
   await listSnapshot(run, { ...snapshot, name: nameIn(run.request) });
   run.operation.snapshotId = snapshot.snapshotId;
 }
@@ -132,6 +155,6 @@ async function sealCaptured(run: Run) {
 async function copyPaused(run: Run) {
   const paused = pauseSnapshotOf(run);
   if (hasMemory(paused)) await run.services.snapshots.check(paused.snapshotId, "memory", "quick");
-  else run.degrade("the instance is paused without its memory, so only the disk was kept");
+  else run.degrade("the instance is at rest without its memory, so only the disk was kept");
   return copyAtRest(run, SnapshotOrigin.REQUESTED);
 }

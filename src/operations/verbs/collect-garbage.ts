@@ -1,11 +1,16 @@
+import { messageOf } from "../../core/errors.js";
+import { required } from "../../core/required.js";
 import {
   type CollectGarbageRequest,
   CollectGarbageRequestSchema,
 } from "../../gen/barista/node/v1alpha1/images_pb.js";
+import { compactSnapshot } from "../compaction.js";
 import { checkNoStrays, imageNeeds } from "../image-needs.js";
 import { condemn, deleteImages } from "../image-removal.js";
 import type { Run } from "../run.js";
 import { defineVerb } from "../verb.js";
+
+const MAX_NAMED_FAILURES = 5;
 
 export const collectGarbage = defineVerb({
   kind: "collect_garbage",
@@ -13,7 +18,13 @@ export const collectGarbage = defineVerb({
 
   admit() {},
 
-  steps: [{ name: "choose-images", run: chooseImages }, deleteImages],
+  steps: [
+    { name: "choose-images", run: chooseImages },
+    deleteImages,
+    // This comes first, because it makes the room that compaction needs.
+    { name: "collect-pages", run: (run) => countingSavings(run, collectPages) },
+    { name: "compact-snapshots", run: (run) => countingSavings(run, compactSnapshots) },
+  ],
 
   finish() {},
 
@@ -32,4 +43,42 @@ async function chooseImages(run: Run<CollectGarbageRequest>): Promise<void> {
   const isGarbage = ({ digest }: { digest: string }) =>
     !needs.has(digest) && (request.all || !isNamed(digest));
   condemn(run, names.filter(isGarbage), stored.filter(isGarbage));
+}
+
+async function collectPages(run: Run): Promise<void> {
+  const collecting = run.services.compactor.collect("all", run.signal);
+  for (const fault of await collecting.catch((error) => [messageOf(error)])) {
+    run.degrade(`the page store was not wholly collected: ${fault}`);
+  }
+}
+
+/** One that fails does not hold up the others. */
+async function compactSnapshots(run: Run): Promise<void> {
+  const removed = required(run.operation.removed, "what was removed");
+  const all = run.services.journal.read.snapshots();
+  let failures = 0;
+  for (const [done, { snapshot }] of all.entries()) {
+    run.showProgress(`${done} of ${all.length}`);
+    try {
+      if (await compactSnapshot(run.services, snapshot.snapshotId, run.signal)) {
+        removed.compactedSnapshots++;
+      }
+    } catch (error) {
+      if (++failures > MAX_NAMED_FAILURES) continue;
+      run.degrade(`snapshot ${snapshot.snapshotId} was not compacted: ${messageOf(error)}`);
+    }
+  }
+  const unnamed = failures - MAX_NAMED_FAILURES;
+  if (unnamed > 0) run.degrade(`nor were ${unnamed} more`);
+}
+
+async function countingSavings(run: Run, work: (run: Run) => Promise<void>): Promise<void> {
+  const { snapshots, compactor } = run.services;
+  const stored = async () =>
+    (await snapshots.size()).allocatedBytes + (await compactor.size()).allocatedBytes;
+  const before = await stored();
+  await work(run);
+  const saved = before - (await stored());
+  // Instances may have been paused meanwhile.
+  if (saved > 0n) required(run.operation.removed, "what was removed").snapshotBytes += saved;
 }

@@ -10,7 +10,13 @@ import {
 import { asInstanceRecord } from "../../journal/records.js";
 import { checkPolicy } from "../instance-policy.js";
 import { fetchImage, provision } from "../prepare.js";
-import { checkSpec, checkTemplate, chooseRuntime, resolveResources } from "../spec-checks.js";
+import {
+  checkSpec,
+  checkTemplate,
+  chooseRuntime,
+  resolveResources,
+  unusedId,
+} from "../spec-checks.js";
 import { enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
@@ -26,10 +32,7 @@ export const create = defineVerb({
     const runtime = chooseRuntime(request, sandboxes.runtimes);
     checkTemplate(spec, resources, runtime, host);
 
-    const instanceId = spec.instanceId.toUpperCase();
-    if (tx.read.findInstance(instanceId)) {
-      throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
-    }
+    const instanceId = unusedId(tx.read, spec.instanceId);
     const asked = request.policy ?? createMessage(InstancePolicySchema);
     const policy = checkPolicy(tx, instanceId, {
       ...asked,

@@ -1,9 +1,10 @@
 import type { Verb } from "../verb.js";
-import { checkpoint, createSnapshot } from "./checkpoint.js";
+import { captureForFork, checkpoint, createSnapshot } from "./checkpoint.js";
 import { collectGarbage } from "./collect-garbage.js";
 import { create } from "./create.js";
 import { deleteSnapshot } from "./delete-snapshot.js";
 import { destroy } from "./destroy.js";
+import { fork } from "./fork.js";
 import { pause } from "./pause.js";
 import { pull } from "./pull.js";
 import { removeImage } from "./remove-image.js";
@@ -18,6 +19,7 @@ export {
   createSnapshot,
   deleteSnapshot,
   destroy,
+  fork,
   pause,
   pull,
   removeImage,
@@ -36,6 +38,8 @@ export const allVerbs: Verb[] = [
   resume,
   checkpoint,
   createSnapshot,
+  captureForFork,
+  fork,
   deleteSnapshot,
   destroy,
   removeImage,

@@ -27,8 +27,10 @@ export class Disk {
   }
 
   async takeFrom(folder: string): Promise<void> {
+    const home = dirname(this.path);
+    await mkdir(home, { recursive: true });
     await unlessMissing(rename(join(folder, DISK_FILE), this.path));
-    await Promise.all([syncPath(dirname(this.path)), syncPath(folder)]);
+    await Promise.all([home, dirname(home), folder].map(syncPath));
   }
 
   async sync(): Promise<void> {

@@ -34,13 +34,14 @@ export function bareMachine(accelerator: Accelerator, cpus: number, ramMib: bigi
 }
 
 /** What an instance's machine has besides: memory that is a file, three disks and a network card. */
-export function instanceDevices(ramMib: bigint): string[] {
+export function instanceDevices(ramMib: bigint, isCopyOnWrite: boolean): string[] {
+  const share = isCopyOnWrite ? "off" : "on";
   const drive = (name: string, path: string, options: string) => [
     ...["-drive", `id=${name},file=${path},format=raw,if=none,file.locking=off,${options}`],
     ...["-device", `virtio-blk-device,drive=${name},serial=${name}`],
   ];
   return [
-    ...["-object", `memory-backend-file,id=ram,size=${ramMib}M,mem-path=/memory,share=on`],
+    ...["-object", `memory-backend-file,id=ram,size=${ramMib}M,mem-path=/memory,share=${share}`],
     ...["-machine", "memory-backend=ram", "-global", "virtio-mmio.force-legacy=false"],
     ...drive("agent", "/bundle/agent.erofs", "readonly=on"),
     ...drive("image", "/image", "readonly=on"),
@@ -62,8 +63,11 @@ export function coldStart(accelerator: Accelerator): string[] {
   ];
 }
 
-/** The kernel is in memory already. Saved state still expects the ROM that would have loaded it. */
-export const WARM_START = ["-option-rom", "linuxboot_dma.bin", "-incoming", "defer"];
+/** The state of the devices was saved alone, without what a whole migration sends around it. */
+export const WARM_START = [
+  ...["-incoming", "defer", "-global", "migration.send-configuration=off"],
+  ...["-machine", "suppress-vmdesc=on"],
+];
 
 export function kernelOptions(accelerator: Accelerator): string {
   const common = "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests";

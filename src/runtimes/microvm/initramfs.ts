@@ -84,7 +84,7 @@ export async function packInitramfs(dir: RunDir, ...folders: string[]): Promise<
 
 /** Makes the initramfs of one boot. It holds the instance's secrets, which a command line could not. */
 export async function writeInitramfs(dir: RunDir, sandbox: Sandbox, network: Network) {
-  const { instanceId, address, resources } = sandbox;
+  const { instanceId, guestAddress: address, resources } = sandbox;
   const hostname = instanceId.toLowerCase();
   const files = network.guestFiles(hostname, address);
   const bootstrap = { ...sandbox.bootstrap, files, memoryFolderMib: resources.memMib };

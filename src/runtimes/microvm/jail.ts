@@ -49,17 +49,18 @@ export class Jail {
     readonly user: number,
   ) {}
 
-  /** Files appear in the jail under their names here. QEMU is given the `writable` ones. */
+  /** Files appear in the jail under their names here. QEMU is given the `writable` ones, and lent `shared`. */
   async prepare(
     bundle: string,
     readOnly: Record<string, string> = {},
     writable: Record<string, string> = {},
+    shared: Record<string, string> = {},
   ) {
     const { dir, user } = this;
-    const files = { ...readOnly, ...writable };
+    const files = { ...readOnly, ...writable, ...shared };
     const bound = Object.entries({ bundle, ...files });
     const fstab = bound.map(([name]) => {
-      const access = name in writable ? "rw" : "ro";
+      const access = name in writable || name in shared ? "rw" : "ro";
       return `${dir.file(name)} ${dir.file(`jail/${name}`)} none bind,nosuid,nodev,${access} 0 0\n`;
     });
     for (const path of Object.values(writable)) {

@@ -2,6 +2,7 @@ import { closeSync, existsSync, openSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf } from "../../core/errors.js";
+import { milestone } from "../../core/milestones.js";
 import type { Limits } from "../../host/cgroup.js";
 import { openTap } from "../../host/descriptors.js";
 import { readIfPresent, remove } from "../../host/files.js";
@@ -17,6 +18,7 @@ import {
   instanceDevices,
   WARM_START,
 } from "./command-line.js";
+import { BASE_FILE, offerBase, withdrawBase } from "./copy-on-write.js";
 import { writeInitramfs } from "./initramfs.js";
 import { Jail, killAll, monitorPath, userFor } from "./jail.js";
 import { MEMORY_FILE } from "./memory.js";
@@ -36,8 +38,8 @@ export function hostLimits(cpus: number, ramMib: bigint): Limits {
 }
 
 export interface Launch {
-  /** Puts the guest's memory at this path. */
-  provideMemory(path: string): Promise<void>;
+  /** Puts the guest's memory at the first path, or at the second if it is to be copy-on-write. */
+  provideMemory(path: string, basePath: string): Promise<void>;
   /** The file with the state of the devices. Unset for a cold boot. */
   savedDevices?: string;
   /** Runs once QEMU answers. */
@@ -65,6 +67,14 @@ export class Machines {
     return join(this.places.folder(instanceId), MEMORY_FILE);
   }
 
+  basePath(instanceId: string): string {
+    return join(this.places.folder(instanceId), BASE_FILE);
+  }
+
+  isCopyOnWrite(instanceId: string): boolean {
+    return existsSync(this.basePath(instanceId));
+  }
+
   monitor<T>(
     instanceId: string,
     signal: AbortSignal | undefined,
@@ -82,23 +92,27 @@ export class Machines {
 
   /** Makes a new machine in place of any that the instance has. A failure before it may go leaves none. */
   async launch(sandbox: Sandbox, plan: Launch, signal: AbortSignal): Promise<void> {
-    const { instanceId, address } = sandbox;
+    const { instanceId } = sandbox;
     const { network } = this.materials;
     const jail = this.jail(sandbox);
     if (existsSync(jail.dir.path)) await this.release(instanceId);
-    // A power cut can bring this name back, and its file may be a snapshot's.
-    await remove(this.memoryPath(instanceId));
+    // A power cut can bring these names back, and their files may be a snapshot's.
+    await this.#removeMemory(instanceId);
     let isStarted = false;
     let mayGo = false;
     try {
-      await plan.provideMemory(this.memoryPath(instanceId));
+      await plan.provideMemory(this.memoryPath(instanceId), this.basePath(instanceId));
       await this.#start(sandbox, jail, plan.savedDevices);
       isStarted = true;
+      milestone("The jail is made, and its launcher started");
       // The link is made while QEMU starts, and a failure is reported before the guest runs.
-      const linked = Promise.all([network.repair(), network.connectTap(address)]);
+      const linked = Promise.all([network.guard(sandbox), network.connectTap(sandbox)]);
       linked.catch(() => {});
       await this.monitor(instanceId, signal, async (monitor) => {
+        milestone("QEMU answers");
         await plan.load?.(monitor);
+        milestone("The devices are loaded");
+        if (this.isCopyOnWrite(instanceId)) await withdrawBase(jail.dir, monitor);
         await linked;
         await writeFile(jail.dir.file(READY_MARK), "");
         await plan.beforeGo?.();
@@ -115,13 +129,8 @@ export class Machines {
   }
 
   /** Lets a machine go on, if it stands still. */
-  thaw(instanceId: string): Promise<void> {
-    return this.monitor(instanceId, undefined, async (monitor) => {
-      // A node that died may have left a save under way. It ends by itself, with nobody to read it.
-      await monitor.execute("migrate_cancel");
-      while ((await monitor.status()) === "finish-migrate");
-      await monitor.execute("cont");
-    });
+  async thaw(instanceId: string): Promise<void> {
+    await this.monitor(instanceId, undefined, (monitor) => monitor.execute("cont"));
   }
 
   async release(instanceId: string): Promise<void> {
@@ -130,8 +139,12 @@ export class Machines {
       killAll(this.places.cgroup(instanceId)),
       link && this.materials.network.removeLink(link),
     ]);
-    await remove(this.memoryPath(instanceId));
+    await this.#removeMemory(instanceId);
     await this.places.vacate(instanceId);
+  }
+
+  async #removeMemory(instanceId: string): Promise<void> {
+    await Promise.all([this.memoryPath(instanceId), this.basePath(instanceId)].map(remove));
   }
 
   async #start(sandbox: Sandbox, jail: Jail, savedDevices: string | undefined): Promise<void> {
@@ -141,18 +154,22 @@ export class Machines {
     const accelerator = acceleratorOf(bundle);
     const ramMib = vmMemoryMib(resources);
     const link = network.linkName(address);
-    await jail.prepare(
-      bundle,
-      { image: images.packedPath(sandbox.imageDigest, PACKED_IMAGE) },
-      { disk: this.places.disk(instanceId).path, memory: this.memoryPath(instanceId) },
-    );
+    const isCopyOnWrite = this.isCopyOnWrite(instanceId);
+    const image = images.packedPath(sandbox.imageDigest, PACKED_IMAGE);
+    const disk = this.places.disk(instanceId).path;
+    if (isCopyOnWrite) {
+      await offerBase(this.basePath(instanceId));
+      await jail.prepare(bundle, { image }, { disk }, { memory: this.basePath(instanceId) });
+    } else {
+      await jail.prepare(bundle, { image }, { disk, memory: this.memoryPath(instanceId) });
+    }
     await writeFile(jail.dir.file("link"), link);
     await jail.cgroup.create(hostLimits(resources.vcpu, ramMib));
     if (!savedDevices) await writeInitramfs(jail.dir, sandbox, network);
 
     const args = [
       ...bareMachine(accelerator, resources.vcpu, ramMib),
-      ...instanceDevices(ramMib),
+      ...instanceDevices(ramMib, isCopyOnWrite),
       ...(savedDevices ? WARM_START : coldStart(accelerator)),
     ];
     const descriptors = [await openTap(link)];

@@ -19,11 +19,13 @@ export async function allocateMemory(path: string, bytes: bigint): Promise<void>
   await run("fallocate", ["--length", String(bytes), path]);
 }
 
-/** Makes saved memory a machine's own: the very file, unless another snapshot has it too. */
-export async function takeMemory(saved: string, path: string, signal: AbortSignal): Promise<void> {
+/**
+ * Makes saved memory a machine's own: the very file, unless another snapshot has it too. Then it is
+ * the machine's base, and its own file only keeps room for its next pause.
+ */
+export async function takeMemory(saved: string, path: string, basePath: string): Promise<void> {
   const { nlink, size } = await stat(saved, { bigint: true });
-  if (nlink === 1n) await link(saved, path);
-  else await checkRoom(path, size).then(() => copyWithoutZeros(saved, path, signal));
+  await link(saved, nlink === 1n ? path : basePath);
   await allocateMemory(path, size);
 }
 

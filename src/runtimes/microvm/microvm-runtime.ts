@@ -53,6 +53,7 @@ export class MicrovmRuntime implements Runtime {
       nodeNetwork: true,
       diskQuota: true,
       lazyRestore: true,
+      cowFork: true,
       hardwareIsolation: choice.accelerator === "kvm",
     });
   }

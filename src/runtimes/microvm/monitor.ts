@@ -58,12 +58,9 @@ export class Monitor {
     }
   }
 
-  /** Sends or takes the state of the devices, and leaves out the memory, which is a file. */
-  async migrate(command: "migrate" | "migrate-incoming", uri: string): Promise<void> {
-    const capabilities = ["x-ignore-shared", "events"].map((it) => ({
-      capability: it,
-      state: true,
-    }));
+  /** Sends or takes a machine's state, with these capabilities, and waits until that is done. */
+  async migrate(command: "migrate" | "migrate-incoming", uri: string, ...more: string[]) {
+    const capabilities = ["events", ...more].map((capability) => ({ capability, state: true }));
     await this.execute("migrate-set-capabilities", { capabilities });
     this.#migration = undefined;
     await this.execute(command, { uri });
@@ -75,11 +72,6 @@ export class Monitor {
       }
       await this.#next();
     }
-  }
-
-  /** Such as "running", "paused", or "postmigrate" after a save. */
-  async status(): Promise<string> {
-    return z.object({ status: z.string() }).parse(await this.execute("query-status")).status;
   }
 
   async #next(): Promise<Message> {

@@ -1,18 +1,17 @@
-import { once } from "node:events";
-import { existsSync } from "node:fs";
+import { createReadStream, existsSync } from "node:fs";
 import { chown, link, writeFile } from "node:fs/promises";
-import { createServer, type Socket } from "node:net";
 import { join } from "node:path";
-import { addAbortSignal } from "node:stream";
+import { buffer } from "node:stream/consumers";
 import type { BundleStore } from "../../bundles/index.js";
 import { BaristaError } from "../../core/errors.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
-import { alreadyRun, markUsed, USED_MARK } from "../../snapshots/snapshot-store.js";
+import { alreadyRun, markUsed, USED_MARK } from "../../snapshots/used-mark.js";
 import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
 import type { Choice } from "./accelerator.js";
 import { acceleratorOf } from "./bundle.js";
 import { FD } from "./command-line.js";
+import { gatherMemory } from "./copy-on-write.js";
 import type { Jail } from "./jail.js";
 import type { Machines } from "./machines.js";
 import { detachMemory, MEMORY_FILE, takeMemory } from "./memory.js";
@@ -39,18 +38,24 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
   async save(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
     const { machines } = this;
     const { instanceId } = sandbox;
+    const jail = machines.jail(sandbox);
+    const memory = machines.memoryPath(instanceId);
     const devices = await machines.monitor(instanceId, signal, async (monitor) => {
-      // QEMU saves a machine only once for each time that it ran.
-      if ((await monitor.status()) === "postmigrate") await monitor.execute("cont");
-      // A save of a machine that runs corrupts its memory on QEMU 7.2.
       await monitor.execute("stop");
-      return receiveDevices(machines.jail(sandbox), monitor);
+      return saveDevices(jail, monitor);
     });
+    if (machines.isCopyOnWrite(instanceId)) {
+      await gatherMemory(jail.dir, machines.basePath(instanceId), memory, signal);
+    }
     await Promise.all([
       writeFile(join(folder, DEVICES_FILE), devices),
-      link(machines.memoryPath(instanceId), join(folder, MEMORY_FILE)),
+      link(memory, join(folder, MEMORY_FILE)),
       machines.places.disk(instanceId).sync(),
     ]);
+  }
+
+  sharesMemory(instanceId: string): boolean {
+    return this.machines.isCopyOnWrite(instanceId);
   }
 
   detach(folder: string, signal: AbortSignal): Promise<void> {
@@ -75,7 +80,7 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
     await this.machines.launch(
       sandbox,
       {
-        provideMemory: (path) => takeMemory(join(folder, MEMORY_FILE), path, signal),
+        provideMemory: (path, basePath) => takeMemory(join(folder, MEMORY_FILE), path, basePath),
         savedDevices: join(folder, DEVICES_FILE),
         load: (monitor) => monitor.migrate("migrate-incoming", `fd:${FD.savedDevices}`),
         beforeGo: () => markUsed(folder),
@@ -93,35 +98,17 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
   }
 }
 
-/** QEMU can open no file of the node's, so it sends the state to a socket in its jail. */
-async function receiveDevices({ dir, user }: Jail, monitor: Monitor) {
-  const { signal } = monitor;
+/** Despite its name the command needs no Xen. Unlike a migration, it leaves out private memory too. */
+async function saveDevices({ dir, user }: Jail, monitor: Monitor): Promise<Buffer> {
   const path = dir.file("jail/devices");
-  await remove(path);
-  const listener = createServer().listen(path);
-  const sockets: Socket[] = [];
-  listener.on("connection", (socket) => sockets.push(socket)).maxConnections = 1;
   try {
-    await once(listener, "listening");
+    await writeFile(path, "");
     await chown(path, user, user);
-    const [devices] = await Promise.all([
-      once(listener, "connection", { signal }).then(([socket]) =>
-        readAll(addAbortSignal(signal, socket)),
-      ),
-      monitor.migrate("migrate", "unix:/devices"),
-    ]);
+    await monitor.execute("xen-save-devices-state", { filename: "/devices", live: false });
+    const devices = await buffer(createReadStream(path, { end: MAX_DEVICES_BYTES }));
+    if (devices.length > MAX_DEVICES_BYTES) throw new Error("QEMU's saved state does not end.");
     return devices;
   } finally {
-    listener.close();
-    for (const socket of sockets) socket.destroy();
+    await remove(path);
   }
-}
-
-async function readAll(socket: Socket): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  for await (const chunk of socket) {
-    chunks.push(chunk);
-    if (socket.bytesRead > MAX_DEVICES_BYTES) throw new Error("QEMU's saved state does not end.");
-  }
-  return Buffer.concat(chunks);
 }

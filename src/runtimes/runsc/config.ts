@@ -19,6 +19,8 @@ const CAPABILITIES = [
   "SETPCAP",
   "SETUID",
   "SYS_CHROOT",
+  // This one lets the agent name a fork's host. It passes it on to nothing that it starts.
+  "SYS_ADMIN",
 ].map((name) => `CAP_${name}`);
 
 /** A process may raise its limit by this much, to have room for clearing up after a fork bomb. */

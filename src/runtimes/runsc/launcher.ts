@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { withDeadline } from "../../core/deadline.js";
+import { milestone } from "../../core/milestones.js";
 import type { Cgroup } from "../../host/cgroup.js";
 import { readIfPresent } from "../../host/files.js";
 import { isRunning, kill, pollUntil } from "../../host/processes.js";
@@ -33,6 +34,7 @@ exec 4</proc/self/ns/net
 mount --no-mtab --all --fstab fstab
 wait $!
 exec 4<&- 5<&-
+echo mounted >&3
 
 # The guest can write to what runsc is given as output, so errors come by way of a log.
 runsc() { $PIN bundle/runsc/runsc $RUNSC_FLAGS --log="$PWD/runsc.log" "$@" ${CONTAINER_ID} </dev/null >/dev/null 2>&1 3>&-; }
@@ -47,6 +49,7 @@ if [ -z "$IMAGE" ]; then
 else
   : >"$MARK"
   sync "$MARK" "$IMAGE" || { rm "$MARK"; exit 1; }
+  echo marked >&3
   runsc restore -detach $RESTORE_FLAGS -image-path "$IMAGE" || {
     # runsc reports its own failures with 128. After a signal, the guest may have run.
     [ $? -gt 128 ] || rm "$MARK"
@@ -95,6 +98,7 @@ async function follow({ dir, cgroup, cpus, image, beforeGo }: Launch, signal: Ab
       MARK: image?.mark,
     },
   });
+  milestone("The launcher is started");
   closeSync(log);
   closeSync(hostNetwork);
   child.unref();
@@ -106,9 +110,11 @@ async function follow({ dir, cgroup, cpus, image, beforeGo }: Launch, signal: Ab
   try {
     for await (const report of createInterface({ input: reports, signal })) {
       if (report === "running") return;
+      milestone(report);
       if (report !== "prepared") continue;
       await Promise.all([beforeGo(), pinned && unpin(cgroup)]);
       child.stdin?.write("go\n");
+      milestone("go");
     }
   } finally {
     for (const pipe of child.stdio) pipe?.destroy();

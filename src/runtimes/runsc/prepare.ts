@@ -21,8 +21,8 @@ export async function prepareRunDir(sandbox: Sandbox, places: Places, materials:
   const bundle = bundles.path(sandbox.bundleRef);
   const image = required(await images.get(sandbox.imageDigest), "the instance's image");
   const hostname = instanceId.toLowerCase();
-  const link = network.planLink(address);
-  const files = network.guestFiles(hostname, address);
+  const link = network.planLink(sandbox);
+  const files = network.guestFiles(hostname, sandbox.guestAddress);
   const bootstrap = { ...sandbox.bootstrap, files, hostEntropyAndClock: true };
   const { release, guestLimits } = await traitsOf(bundles, sandbox.bundleRef);
   const mounts = [

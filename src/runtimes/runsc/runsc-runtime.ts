@@ -46,6 +46,7 @@ export class RunscRuntime implements Runtime {
       diskSnapshot: true,
       liveCheckpoint: true,
       guestAgent: true,
+      fullCopyFork: true,
       nodeNetwork: true,
       diskQuota: true,
       lazyRestore: options.binary.backgroundRestore,

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import pLimit from "p-limit";
+import { milestone } from "../../core/milestones.js";
 import { readIfPresent } from "../../host/files.js";
 import type { Materials } from "../local/materials.js";
 import type { Places } from "../local/places.js";
@@ -37,8 +38,9 @@ export class RunscSandboxes {
       try {
         await prepareRunDir(sandbox, this.places, this.materials);
         await cgroup.create(hostLimits(sandbox));
+        milestone("Its folder and its cgroup are made");
         // The walls are checked while the launcher prepares, and a failure is reported at "go".
-        const walled = network.repair();
+        const walled = network.guard(sandbox);
         walled.catch(() => {});
         const beforeGo = () => walled.then(() => network.finishLink(address));
         await launch({ dir, cgroup, image, cpus: resources.vcpu, beforeGo }, signal);

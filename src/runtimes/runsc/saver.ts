@@ -1,5 +1,6 @@
 import { mkdir, statfs } from "node:fs/promises";
 import { messageOf } from "../../core/errors.js";
+import { milestone } from "../../core/milestones.js";
 import { remove } from "../../host/files.js";
 import { run } from "../../host/programs.js";
 import type { RunDir } from "../local/run-dir.js";
@@ -28,8 +29,9 @@ export class Saver {
     private readonly signal: AbortSignal,
   ) {}
 
-  freeze(): Promise<void> {
-    return runsc(this.dir, ["pause"], this.signal);
+  async freeze(): Promise<void> {
+    await runsc(this.dir, ["pause"], this.signal);
+    milestone("runsc pause");
   }
 
   thaw(): Promise<void> {
@@ -43,6 +45,7 @@ export class Saver {
     // Without -leave-running, a save that fails takes the sandbox with it.
     const flags = ["-leave-running", "-compression=none", "-exclude-committed-zero-pages"];
     await runsc(this.dir, ["checkpoint", ...flags, "-image-path", this.folder], this.signal);
+    milestone("runsc checkpoint");
 
     // On a disk that fills up, runsc can leave the pages short and still report success.
     const { bfree, bsize } = await statfs(this.folder);

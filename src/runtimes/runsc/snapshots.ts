@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { BundleStore } from "../../bundles/index.js";
 import { required } from "../../core/required.js";
-import { alreadyRun, USED_MARK } from "../../snapshots/snapshot-store.js";
+import { alreadyRun, USED_MARK } from "../../snapshots/used-mark.js";
 import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { syncDisk } from "./disk.js";

@@ -17,7 +17,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/journal/v1/journal.proto.
  */
 export const file_barista_journal_v1_journal: GenFile = /*@__PURE__*/
-  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIvcBCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgHIAEoCCKPAgoPT3BlcmF0aW9uUmVjb3JkEjMKCW9wZXJhdGlvbhgBIAEoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5PcGVyYXRpb24SDwoHcmVxdWVzdBgCIAEoDBIUCgxyZXF1ZXN0X2hhc2gYAyABKAkSOAoKZnJvbV9zdGF0ZRgEIAEoDjIkLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZVN0YXRlEjMKB2ZhaWx1cmUYBSABKAsyIi5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXJyb3JEZXRhaWwSMQoFbm90ZXMYBiABKAsyIi5iYXJpc3RhLmpvdXJuYWwudjEuT3BlcmF0aW9uTm90ZXMixgEKDk9wZXJhdGlvbk5vdGVzEhMKC3NuYXBzaG90X2lkGAEgASgJEj0KEXByZV9zbmFwc2hvdF9ob29rGAIgASgLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkhvb2tPdXRjb21lEjYKC3N0b3BfcmVhc29uGAMgASgLMiEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLlN0b3BSZWFzb24SFwoPd29ya2luZ19jb3B5X2lkGAQgASgJEg8KB3RyaWdnZXIYBSABKAkiQwoOU25hcHNob3RSZWNvcmQSMQoIc25hcHNob3QYASABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QihgEKEFNuYXBzaG90TWFuaWZlc3QSDgoGZm9ybWF0GAEgASgNEjEKCHNuYXBzaG90GAIgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90Ei8KBWZpbGVzGAMgAygLMiAuYmFyaXN0YS5qb3VybmFsLnYxLlNuYXBzaG90RmlsZSJjCgxTbmFwc2hvdEZpbGUSDAoEbmFtZRgBIAEoCRISCgpzaXplX2J5dGVzGAIgASgEEhIKBWNyYzMyGAMgASgNSACIAQESEwoLbW9kaWZpZWRfbnMYBCABKANCCAoGX2NyYzMyYgZwcm90bzM", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_node]);
+  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIqcCCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgHIAEoCBIVCg1ndWVzdF9hZGRyZXNzGAggASgJEhcKD2luaGVyaXRlZF90b2tlbhgJIAEoCSKPAgoPT3BlcmF0aW9uUmVjb3JkEjMKCW9wZXJhdGlvbhgBIAEoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5PcGVyYXRpb24SDwoHcmVxdWVzdBgCIAEoDBIUCgxyZXF1ZXN0X2hhc2gYAyABKAkSOAoKZnJvbV9zdGF0ZRgEIAEoDjIkLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZVN0YXRlEjMKB2ZhaWx1cmUYBSABKAsyIi5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXJyb3JEZXRhaWwSMQoFbm90ZXMYBiABKAsyIi5iYXJpc3RhLmpvdXJuYWwudjEuT3BlcmF0aW9uTm90ZXMi+QEKDk9wZXJhdGlvbk5vdGVzEhMKC3NuYXBzaG90X2lkGAEgASgJEj0KEXByZV9zbmFwc2hvdF9ob29rGAIgASgLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkhvb2tPdXRjb21lEjYKC3N0b3BfcmVhc29uGAMgASgLMiEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLlN0b3BSZWFzb24SFwoPd29ya2luZ19jb3B5X2lkGAQgASgJEg8KB3RyaWdnZXIYBSABKAkSMQoIY2FwdHVyZWQYBiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QiXAoVQ2FwdHVyZUZvckZvcmtSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEhMKC3NuYXBzaG90X2lkGAIgASgJEhkKEXBhdXNlX3NuYXBzaG90X2lkGAMgASgJIkMKDlNuYXBzaG90UmVjb3JkEjEKCHNuYXBzaG90GAEgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90IoYBChBTbmFwc2hvdE1hbmlmZXN0Eg4KBmZvcm1hdBgBIAEoDRIxCghzbmFwc2hvdBgCIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5TbmFwc2hvdBIvCgVmaWxlcxgDIAMoCzIgLmJhcmlzdGEuam91cm5hbC52MS5TbmFwc2hvdEZpbGUiYwoMU25hcHNob3RGaWxlEgwKBG5hbWUYASABKAkSEgoKc2l6ZV9ieXRlcxgCIAEoBBISCgVjcmMzMhgDIAEoDUgAiAEBEhMKC21vZGlmaWVkX25zGAQgASgDQggKBl9jcmMzMmIGcHJvdG8z", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_node]);
 
 /**
  * @generated from message barista.journal.v1.InstanceRecord
@@ -69,6 +69,20 @@ export type InstanceRecord = Message<"barista.journal.v1.InstanceRecord"> & {
    * @generated from field: bool requires_hardware_isolation = 7;
    */
   requiresHardwareIsolation: boolean;
+
+  /**
+   * Set for a fork: the address that its guest knows as its own, which is its first ancestor's.
+   *
+   * @generated from field: string guest_address = 8;
+   */
+  guestAddress: string;
+
+  /**
+   * The token that a fork's memory has until the fork is done.
+   *
+   * @generated from field: string inherited_token = 9;
+   */
+  inheritedToken: string;
 };
 
 /**
@@ -152,7 +166,7 @@ export type OperationNotes = Message<"barista.journal.v1.OperationNotes"> & {
   stopReason?: StopReason;
 
   /**
-   * The id chosen for a rollback's own copy of its snapshot, which the resume then uses up.
+   * The id chosen for the copy of a snapshot that a rollback or a fork then uses up.
    *
    * @generated from field: string working_copy_id = 4;
    */
@@ -164,6 +178,13 @@ export type OperationNotes = Message<"barista.journal.v1.OperationNotes"> & {
    * @generated from field: string trigger = 5;
    */
   trigger: string;
+
+  /**
+   * The snapshot that was taken for a fork. It is never listed.
+   *
+   * @generated from field: barista.node.v1alpha1.Snapshot captured = 6;
+   */
+  captured?: Snapshot;
 };
 
 /**
@@ -172,6 +193,39 @@ export type OperationNotes = Message<"barista.journal.v1.OperationNotes"> & {
  */
 export const OperationNotesSchema: GenMessage<OperationNotes> = /*@__PURE__*/
   messageDesc(file_barista_journal_v1_journal, 2);
+
+/**
+ * What a fork asks of the instance that is its source.
+ *
+ * @generated from message barista.journal.v1.CaptureForForkRequest
+ */
+export type CaptureForForkRequest = Message<"barista.journal.v1.CaptureForForkRequest"> & {
+  /**
+   * @generated from field: string instance_id = 1;
+   */
+  instanceId: string;
+
+  /**
+   * The id for the snapshot.
+   *
+   * @generated from field: string snapshot_id = 2;
+   */
+  snapshotId: string;
+
+  /**
+   * If set, the instance must still be paused with this snapshot.
+   *
+   * @generated from field: string pause_snapshot_id = 3;
+   */
+  pauseSnapshotId: string;
+};
+
+/**
+ * Describes the message barista.journal.v1.CaptureForForkRequest.
+ * Use `create(CaptureForForkRequestSchema)` to create a new message.
+ */
+export const CaptureForForkRequestSchema: GenMessage<CaptureForForkRequest> = /*@__PURE__*/
+  messageDesc(file_barista_journal_v1_journal, 3);
 
 /**
  * @generated from message barista.journal.v1.SnapshotRecord
@@ -188,7 +242,7 @@ export type SnapshotRecord = Message<"barista.journal.v1.SnapshotRecord"> & {
  * Use `create(SnapshotRecordSchema)` to create a new message.
  */
 export const SnapshotRecordSchema: GenMessage<SnapshotRecord> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 3);
+  messageDesc(file_barista_journal_v1_journal, 4);
 
 /**
  * Vouches for the files of one part of a snapshot, its memory or its disk, and is written last.
@@ -219,7 +273,7 @@ export type SnapshotManifest = Message<"barista.journal.v1.SnapshotManifest"> & 
  * Use `create(SnapshotManifestSchema)` to create a new message.
  */
 export const SnapshotManifestSchema: GenMessage<SnapshotManifest> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 4);
+  messageDesc(file_barista_journal_v1_journal, 5);
 
 /**
  * @generated from message barista.journal.v1.SnapshotFile
@@ -255,5 +309,5 @@ export type SnapshotFile = Message<"barista.journal.v1.SnapshotFile"> & {
  * Use `create(SnapshotFileSchema)` to create a new message.
  */
 export const SnapshotFileSchema: GenMessage<SnapshotFile> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 5);
+  messageDesc(file_barista_journal_v1_journal, 6);
 

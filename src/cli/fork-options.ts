@@ -1,0 +1,43 @@
+// The options that a fork may change. `run` and `create` have them too.
+import type { Command } from "commander";
+import type { ForkOptions } from "../sdk/index.js";
+import { type EnvFlags, environmentOf, withEnvOptions } from "./env-file.js";
+import { type PolicyFlags, policyOptions, withPolicyOptions } from "./policy-options.js";
+import { each, oneOf, pair, wholeNumber } from "./values.js";
+
+export interface ForkFlags extends PolicyFlags, EnvFlags, Pick<ForkOptions, "network"> {
+  label?: Record<string, string>;
+  allowHost?: number[];
+  allowNet?: string[];
+}
+
+export function withForkOptions(verb: Command): Command {
+  return withEnvOptions(withPolicyOptions(verb))
+    .option("-l, --label <key=value>", "a label; may be repeated", pair)
+    .option(
+      "--network <mode>",
+      "none closes the internet and DNS",
+      oneOf({ default: "default", none: "none" }),
+    )
+    .option(
+      "--allow-net <cidr>",
+      "open this IPv4 range or address to it; may be repeated",
+      each(String),
+    )
+    .option(
+      "--allow-host <port>",
+      "open this loopback port to it as host.barista.internal:PORT; may be repeated",
+      each(wholeNumber(1, 65535)),
+    );
+}
+
+export async function forkOptions(flags: ForkFlags): Promise<ForkOptions> {
+  return {
+    ...policyOptions(flags),
+    env: await environmentOf(flags),
+    labels: flags.label,
+    network: flags.network,
+    allowHostPorts: flags.allowHost,
+    allowNets: flags.allowNet,
+  };
+}

@@ -1,0 +1,120 @@
+import { existsSync } from "node:fs";
+import { dirname, join } from "node:path";
+import pLimit from "p-limit";
+import type { Size } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { remove, syncPath, writeDurably } from "../host/files.js";
+import { sizeOf } from "../host/space.js";
+import { checkFile, filesIn } from "./manifest.js";
+import { Damage } from "./pages/framing.js";
+import type { PageStore } from "./pages/page-store.js";
+import { invalidated, PARTS, type Part, RECIPE, type SnapshotStore } from "./snapshot-store.js";
+import type { Traffic } from "./traffic.js";
+
+/** A smaller file would gain nothing. */
+const MIN_FILE_BYTES = 256n << 10n;
+/** In the background, a pack is not rewritten for the sake of fewer unneeded pages than this. */
+const TOLERATED_SHARE = 1 / 8;
+
+/** Moves snapshots into the page store, and removes the pages that none of them needs. */
+export class Compactor {
+  /** Pages are unprotected until their recipe is in place, so one thing is done at a time. */
+  readonly #inTurn = pLimit(1);
+
+  constructor(
+    private readonly snapshots: SnapshotStore,
+    private readonly pages: Pick<PageStore, keyof PageStore>,
+    private readonly traffic: Traffic,
+  ) {}
+
+  /** Has every snapshot looked at, as if it had just been used. */
+  async noteAll(): Promise<void> {
+    for (const snapshotId of await this.snapshots.list()) this.traffic.noteUse(snapshotId);
+  }
+
+  /** The snapshots that have not been used since that time, and not been compacted since their use. */
+  unusedSince(timeMs: number): string[] {
+    return [...this.traffic.lastUseMs].flatMap(([id, usedMs]) => (usedMs <= timeMs ? id : []));
+  }
+
+  /** While instances wake, compaction and collection wait. */
+  giveWay(isWaking: boolean): void {
+    this.pages.giveWay(isWaking);
+  }
+
+  /**
+   * Replaces the snapshot's files with recipes. It returns false, and the snapshot is as good as
+   * before, if that is not idle when its turn comes, or is used meanwhile.
+   */
+  compact(snapshotId: string, isIdle: () => boolean, stop: AbortSignal): Promise<boolean> {
+    const { traffic, snapshots } = this;
+    const work = async (used: AbortSignal) => {
+      // One that is put off, or fails, is due again as if it had been used.
+      traffic.noteUse(snapshotId);
+      if (!isIdle() || (await snapshots.isUsed(snapshotId))) return false;
+      try {
+        const signal = AbortSignal.any([used, stop]);
+        for (const part of PARTS) await this.#compactPart(snapshotId, part, signal);
+        used.throwIfAborted();
+      } catch (error) {
+        traffic.mayHaveGarbage = true;
+        if (used.aborted) return false;
+        throw error;
+      }
+      traffic.lastUseMs.delete(snapshotId);
+      return true;
+    };
+    return this.#inTurn(() => traffic.untilUsed(snapshotId, work));
+  }
+
+  /** Removes unneeded pages, and returns what is wrong with any damaged packs. */
+  collect(extent: "all" | "most", signal: AbortSignal): Promise<string[]> {
+    const { traffic, snapshots, pages } = this;
+    return this.#inTurn(async () => {
+      if (!existsSync(pages.dir) || (extent === "most" && !traffic.mayHaveGarbage)) return [];
+      try {
+        const needs = await traffic.searchRecipes(async () => {
+          traffic.mayHaveGarbage = false;
+          const recipes: string[] = [];
+          for (const id of await snapshots.list()) recipes.push(...(await snapshots.recipesOf(id)));
+          return pages.run("mark", [recipes], signal);
+        });
+        return await pages.run("sweep", [needs, extent === "all" ? 0 : TOLERATED_SHARE], signal);
+      } catch (error) {
+        traffic.mayHaveGarbage = true;
+        throw error;
+      }
+    });
+  }
+
+  size(): Promise<Size> {
+    return sizeOf(this.pages.dir);
+  }
+
+  async #compactPart(snapshotId: string, part: Part, signal: AbortSignal): Promise<void> {
+    const { traffic, pages } = this;
+    const folder = this.snapshots.folder(snapshotId, part);
+    if (!existsSync(folder)) return;
+    try {
+      for (const file of await filesIn(folder)) {
+        if (file.sizeBytes < MIN_FILE_BYTES) continue;
+        const path = join(folder, file.name);
+        let recipe: Uint8Array | undefined;
+        if (!existsSync(path + RECIPE)) {
+          await checkFile(file, folder, "quick");
+          recipe = await pages.run("compact", [path, file.crc32], signal);
+          await Promise.all([syncPath(pages.dir), syncPath(dirname(pages.dir))]);
+        }
+        await traffic.turns.take(snapshotId, async () => {
+          signal.throwIfAborted();
+          traffic.expanded.delete(folder);
+          if (recipe) await writeDurably(path + RECIPE, recipe);
+          // A node may have died before it synced the recipe's name.
+          else if (existsSync(path)) await syncPath(folder);
+          await remove(path);
+        });
+      }
+    } catch (error) {
+      throw error instanceof Damage ? invalidated(snapshotId, part, error) : error;
+    }
+  }
+}

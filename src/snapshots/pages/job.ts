@@ -1,0 +1,17 @@
+import { statfsSync } from "node:fs";
+import { MARGIN_BYTES } from "../../host/disk-reserve.js";
+
+/** What each piece of work on the page store is given. All of that work is synchronous. */
+export interface Job {
+  /** The page store's folder. */
+  dir: string;
+  /** To be called often. It throws once the job is cancelled, and waits while the job must give way. */
+  breathe(): void;
+}
+
+/** Finding out by trying would fill the disk under the instances that run. */
+export function checkRoom(dir: string, bytes: number): void {
+  const { bavail, bsize } = statfsSync(dir);
+  const shortMib = Math.ceil((bytes + MARGIN_BYTES - bavail * bsize) / 2 ** 20);
+  if (shortMib > 0) throw new Error(`The disk is full: it is ${shortMib} MiB short`);
+}

@@ -1,0 +1,58 @@
+import { once } from "node:events";
+import { Worker } from "node:worker_threads";
+import { Damage } from "./framing.js";
+import type { JobArguments, JobName, JobResult } from "./jobs.js";
+
+export interface JobOrder {
+  dir: string;
+  name: JobName;
+  args: unknown[];
+  /** Each of these is one number that both threads see. Only a job that gives way has the second. */
+  cancelled: Int32Array;
+  waking?: Int32Array;
+}
+
+export type JobReply = { result: unknown } | { failure: string; isDamage: boolean };
+
+/** The jobs for which no instance waits. */
+const CHORES: JobName[] = ["compact", "sweep"];
+
+const sharedNumber = () => new Int32Array(new SharedArrayBuffer(4));
+
+/**
+ * Compressed pages, each stored once however many snapshots have it. Every job has a thread of its
+ * own, so the node's event loop stays free and an idle store takes no memory.
+ */
+export class PageStore {
+  readonly #waking = sharedNumber();
+
+  constructor(readonly dir: string) {}
+
+  /** While this is set, chores wait. */
+  giveWay(isWaking: boolean): void {
+    Atomics.store(this.#waking, 0, Number(isWaking));
+  }
+
+  /** A job that is cancelled has stopped by the time that this rejects. */
+  async run<Name extends JobName>(
+    name: Name,
+    args: JobArguments<Name>,
+    signal?: AbortSignal,
+  ): Promise<JobResult<Name>> {
+    signal?.throwIfAborted();
+    const cancelled = sharedNumber();
+    const waking = CHORES.includes(name) ? this.#waking : undefined;
+    const workerData: JobOrder = { dir: this.dir, name, args, cancelled, waking };
+    const thread = new Worker(new URL("./page-thread.js", import.meta.url), { workerData });
+    const cancel = () => Atomics.store(cancelled, 0, 1);
+    signal?.addEventListener("abort", cancel);
+    try {
+      const [reply] = (await once(thread, "message")) as [JobReply];
+      signal?.throwIfAborted();
+      if ("result" in reply) return reply.result as JobResult<Name>;
+      throw reply.isDamage ? new Damage(reply.failure) : new Error(reply.failure);
+    } finally {
+      signal?.removeEventListener("abort", cancel);
+    }
+  }
+}

@@ -1,0 +1,64 @@
+import { afterEach, expect, test } from "vitest";
+import { nodeForFile } from "../support/fixtures.js";
+import { busyboxImage } from "../support/images.js";
+import { cliFor } from "./cli.js";
+
+const node = await nodeForFile();
+const image = await busyboxImage();
+const { attempt, barista, json } = cliFor(node.socket);
+
+afterEach(() => node.destroyAll());
+
+async function marked(name: string) {
+  const id = await barista("run", "--name", name, "--ttl", "1h", "--mem-mib", "128", image);
+  await node.sh(id, `echo ${name} >/tmp/memory`);
+  return id;
+}
+
+test("an instance is forked several times over, one id a line, and no snapshot is left", async () => {
+  const parent = await marked("parent");
+  const ids = (await barista("fork", "Parent", "--count", "3", "--name", "try")).split("\n");
+  expect(new Set(ids).size).toBe(3);
+  for (const id of ids) expect(await node.sh(id, "cat /tmp/memory")).toBe("parent");
+  expect(await barista("get", "try-3")).toMatch(new RegExp(`^forked from +${parent}`, "m"));
+  expect(await json("snapshots")).toEqual([]);
+
+  const single = await json("fork", "try-1", "--ttl", "none");
+  expect(single).toMatchObject({ kind: "fork", actual_fork_mode: "FORK_MODE_FULL_COPY" });
+  expect(await json("get", single.instance_id)).toMatchObject([
+    { ttl_seconds: 0, name: "", lineage: { lineage_id: parent } },
+  ]);
+  expect((await attempt("fork", parent, "--require-cow")).code).toBe(3);
+});
+
+test("a named snapshot is a template, also after gc and after its instance", async () => {
+  const parent = await marked("builder");
+  await barista("snapshot", "create", parent, "--name", "warm");
+  await barista("destroy", parent, "--keep-snapshots");
+  expect(await barista("gc")).toMatch(/^Compacted 1 snapshot\nFreed [\d.]+ MiB$/);
+  expect(await json("snapshots")).toMatchObject([{ name: "warm", compacted: true }]);
+
+  const id = await barista("run", "--from", " Warm ", "--name", "worker", "-e", "TASK=one");
+  expect(await node.sh("worker", "cat /tmp/memory; echo $TASK")).toBe("builder\none");
+  expect(await json("get", id)).toMatchObject([{ ready: true, ttl_seconds: 3600 }]);
+  expect(await node.sh(await barista("fork", "warm"), "cat /tmp/memory")).toBe("builder");
+  await node.deleteSnapshot((await node.snapshots(parent))[0].snapshotId);
+});
+
+test("a source that is unknown or ambiguous is refused, and so is what a snapshot decides", async () => {
+  const [one, two] = [await marked("one"), await marked("two")];
+  await Promise.all([node.snapshot(one, "same"), node.snapshot(two, "same")]);
+  await node.snapshot(two, "one");
+  const refusals = [
+    [["fork", "nothing"], 1, /no instance or snapshot "nothing"/],
+    [["fork", "one"], 6, /names both the instance/],
+    [["run", "--from", "same"], 6, /Several instances have a snapshot named "same"/],
+    [["run", "--from", "one/same", "--mem-mib", "64"], 2, /decides --mem-mib/],
+    [["run", "--from", "one/same", image], 2, /decides the image/],
+    [["run"], 2, /Name an image, or give --from/],
+  ] as const;
+  for (const [args, code, message] of refusals) {
+    expect(await attempt(...args)).toMatchObject({ code, stderr: expect.stringMatching(message) });
+  }
+  expect(await node.sh(await barista("run", "--from", "two/same"), "cat /tmp/memory")).toBe("two");
+});

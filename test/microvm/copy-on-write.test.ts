@@ -1,0 +1,34 @@
+import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { run } from "../../src/host/programs.js";
+import { nodeForFile } from "../support/fixtures.js";
+import { runDirOf } from "../support/host.js";
+import { runSession } from "../support/session.js";
+
+const node = await nodeForFile({ runtimes: ["microvm"] });
+
+test("forks map their snapshot's very file, and nothing that they or their QEMU do can change it", async () => {
+  const parent = await runSession(node);
+  const snapshotId = await node.snapshot(parent);
+  await node.pause(parent);
+  const saved = join(node.dataDir, "snapshots", snapshotId, "memory/memory.img");
+  const sum = await run("md5sum", [saved]);
+
+  for (const { instanceId } of [await node.fork(snapshotId), await node.fork(snapshotId)]) {
+    const qemu = `/proc/${readFileSync(`${runDirOf(instanceId)}/sandbox.pid`, "utf8").trim()}`;
+    const mapping = new RegExp(`^\\S+ (\\S+) \\S+ \\S+ ${statSync(saved).ino} `, "gm");
+    const modes = [...readFileSync(`${qemu}/maps`, "utf8").matchAll(mapping)].map(
+      ([, mode]) => mode,
+    );
+    expect(modes).toEqual(["rw-p"]);
+    const opened = readdirSync(`${qemu}/fd`).map((fd) => readlinkSync(`${qemu}/fd/${fd}`));
+    expect([...opened, ...readdirSync(`${qemu}/root`)].filter((it) => /memory/.test(it))).toEqual(
+      [],
+    );
+
+    await node.sh(instanceId, "head -c 20000000 /dev/urandom >/tmp/large");
+    await node.pause(instanceId);
+  }
+  expect(await run("md5sum", [saved])).toBe(sum);
+});

@@ -1,0 +1,97 @@
+import { readdirSync, truncateSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { isPackName } from "../../src/snapshots/pages/pack.js";
+import { DataDisk } from "../support/data-disk.js";
+import { eventually, key } from "../support/driver.js";
+import { nodeForTest } from "../support/fixtures.js";
+import type { TestNode } from "../support/node.js";
+import { livesOf, runSession } from "../support/session.js";
+
+const packsOf = (node: TestNode) => readdirSync(join(node.dataDir, "pages")).filter(isPackName);
+const storedBytes = async (node: TestNode) =>
+  Number((await node.api.getDiskUsage({})).pages?.allocatedBytes);
+
+test("an unused snapshot is compacted unasked, and its pages go once it has", async () => {
+  const node = await nodeForTest({ args: ["--compact-after", "1s"] });
+  const id = await runSession(node);
+  const lives = await livesOf(node, id);
+  await node.pause(id);
+  await eventually(async () => (await node.snapshots(id))[0].compacted);
+  expect(packsOf(node)).not.toEqual([]);
+
+  await node.restart("SIGKILL");
+  expect((await node.resume(id, { requireMemory: true })).degraded).toBe("");
+  expect(await livesOf(node, id)).toEqual(lives);
+  await eventually(() => packsOf(node).length === 0);
+});
+
+test("checkpoints, also of different instances, share their memory and their disks", async () => {
+  const node = await nodeForTest();
+  const id = await runSession(node);
+  await node.sh(
+    id,
+    "head -c 20000000 /dev/urandom >/large; head -c 20000000 /dev/urandom >/tmp/large",
+  );
+  const snapshotId = await node.snapshot(id);
+  await node.gc();
+  const first = await storedBytes(node);
+  expect(first).toBeGreaterThan(40_000_000);
+
+  await node.checkpoint(id);
+  await node.checkpoint((await node.fork(snapshotId)).instanceId);
+  expect((await node.gc()).removed?.snapshotBytes).toBeGreaterThan(80_000_000);
+  expect(await storedBytes(node)).toBeLessThan(first + 10_000_000);
+});
+
+test("resumes that race a compaction all keep their memory", async () => {
+  const node = await nodeForTest();
+  const id = await runSession(node);
+  const lives = await livesOf(node, id);
+  for (const delayMs of [0, 60, 150, 300, 600]) {
+    await node.pause(id);
+    const collecting = node.gc();
+    await new Promise((resolve) => setTimeout(resolve, delayMs));
+    await node.resume(id, { requireMemory: true });
+    expect((await collecting).degraded).toBe("");
+  }
+  expect(await livesOf(node, id)).toEqual(lives);
+});
+
+test("memory whose pages are damaged is refused by name, and the disk is kept", async () => {
+  const node = await nodeForTest();
+  const id = await runSession(node);
+  const [life] = await livesOf(node, id);
+  await node.pause(id);
+  await node.gc();
+  for (const pack of packsOf(node)) truncateSync(join(node.dataDir, "pages", pack), 1000);
+
+  await expect(node.resume(id, { requireMemory: true })).rejects.toThrow(/damaged: the pack/);
+  expect((await node.resume(id)).degraded).toMatch(/^SNAPSHOT_INVALIDATED: .* It is kept in/);
+  expect(await livesOf(node, id)).toEqual([life, expect.any(String)]);
+});
+
+test("on a disk that is nearly full, a compaction says so and loses nothing", async () => {
+  const disk = await DataDisk.make();
+  onTestFinished(() => disk.close());
+  const node = await nodeForTest({ dataDir: join(disk.path, "data") });
+  const id = await runSession(node);
+  const lives = await livesOf(node, id);
+  await node.pause(id);
+  await eventually(async () => (await node.api.getDiskUsage({})).reservedBytes === 0n);
+  await disk.fill(32 << 20);
+  expect((await node.gc()).degraded).toMatch(/was not compacted: The disk is full/);
+
+  disk.empty();
+  await node.gc();
+  await disk.fill(32 << 20);
+  const target = { case: "instanceId", value: id } as const;
+  await expect(node.done(node.api.resumeInstance({ target, ...key() }))).rejects.toThrow(
+    /Free some/,
+  );
+  expect((await node.get(id)).state).toBe(InstanceState.PAUSED);
+  disk.empty();
+  await node.resume(id, { requireMemory: true });
+  expect(await livesOf(node, id)).toEqual(lives);
+});

@@ -1,0 +1,143 @@
+import { open, rm, stat, truncate, utimes } from "node:fs/promises";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { ErrorReason } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { contentOf, NEVER, PAGE, TestStore } from "./store.js";
+
+const INVALIDATED = { reason: ErrorReason.SNAPSHOT_INVALIDATED };
+const range = (first: number, count: number) => Array.from({ length: count }, (_, n) => first + n);
+const CONTENT = contentOf(range(1, 200));
+
+async function storeWith(content = CONTENT) {
+  const store = await TestStore.make();
+  onTestFinished(() => store.close());
+  const isWhole = async (id: string, expected = content) =>
+    (await store.read(id)).every((found) => found.equals(expected));
+  return { store, id: await store.add(content), isWhole };
+}
+
+/** Changes one bit, as a disk that rots does: the file's time stays. */
+async function flip(path: string, offset: number) {
+  const file = await open(path, "r+");
+  const { size, mtime } = await file.stat();
+  const position = offset < 0 ? size + offset : offset;
+  const { buffer } = await file.read(Buffer.alloc(1), 0, 1, position);
+  await file.write(Buffer.of(buffer[0] ^ 1), 0, 1, position);
+  await file.close();
+  await utimes(path, mtime, mtime);
+}
+
+test("a file of several packs is stored once, also when its pages have shifted", async () => {
+  const pages = range(1, 9000);
+  const { store, id, isWhole } = await storeWith(contentOf(pages));
+  const shifted = contentOf([20_000, ...pages.slice(0, 5000), 0, 20_002, ...pages.slice(5001)]);
+  const other = await store.add(shifted);
+  await store.compact(id);
+  await store.compact(other);
+
+  expect(await store.names(id)).toEqual(["img.recipe", "manifest.json"]);
+  expect([await store.pageCount(), (await store.packs()).length]).toEqual([9002, 4]);
+  // Half of the pages are text.
+  expect((await store.compactor.size()).allocatedBytes).toBeLessThan(0.55 * 9000 * PAGE);
+  expect([await isWhole(id), await isWhole(other, shifted)]).toEqual([true, true]);
+});
+
+test("a disk's holes take no room, in the store or afterwards", async () => {
+  const { store, id } = await storeWith(
+    contentOf([...Array(3000).fill(0), 2, ...Array(999).fill(0)]),
+  );
+  await store.compact(id);
+  const { size, blocks } = await stat(store.file(await store.copy(id), "disk"));
+  expect([await store.pageCount(), size, blocks * 512]).toEqual([1, 4000 * PAGE, PAGE]);
+});
+
+test("memory that has rotted is not compacted, and its file is kept", async () => {
+  const { store, id } = await storeWith();
+  await flip(store.file(id, "memory"), 100_000);
+  await expect(store.compact(id)).rejects.toMatchObject(INVALIDATED);
+  expect(await store.names(id)).toEqual(["img", "manifest.json"]);
+});
+
+const HARMS = {
+  "a page has rotted": (path) => flip(path, -5000),
+  "its header has rotted": (path) => flip(path, 50),
+  "it is cut short": (path) => truncate(path, 100_000),
+  "it is missing": (path) => rm(path),
+};
+
+test.each(Object.keys(HARMS))("a pack is never believed if %s", async (harm) => {
+  const { store, id, isWhole } = await storeWith();
+  await store.compact(id);
+  const [pack] = await store.packs();
+  await HARMS[harm](join(store.pagesDir, pack));
+
+  const damage = { ...INVALIDATED, message: expect.stringContaining(pack) };
+  await expect(store.snapshots.expand(id, NEVER)).rejects.toMatchObject(damage);
+  await expect(store.snapshots.check(id, "memory", "thorough")).rejects.toMatchObject(damage);
+  await expect(store.copy(id)).rejects.toMatchObject(damage);
+  expect(await store.names(id)).toEqual(["damaged", "img.recipe", "manifest.json"]);
+
+  // A new snapshot with those pages does not come to depend on it.
+  const content = contentOf(range(1, 201));
+  const later = await store.add(content);
+  await store.compact(later);
+  expect(await isWhole(later, content)).toBe(true);
+});
+
+test("a collection leaves a damaged pack as it is, and names it", async () => {
+  const { store, id } = await storeWith();
+  const smaller = await store.add(contentOf(range(100, 101)));
+  for (const each of [id, smaller]) await store.compact(each);
+  const [pack] = await store.packs();
+  await flip(join(store.pagesDir, pack), -5000);
+  await store.snapshots.remove(id);
+  expect(await store.collect()).toEqual([expect.stringContaining(pack)]);
+  expect(await store.pageCount()).toBe(200);
+});
+
+test("nothing is collected while a recipe cannot be read", async () => {
+  const { store, id, isWhole } = await storeWith();
+  await store.compact(id);
+  const recipes = await store.snapshots.recipesOf(id);
+  for (const recipe of recipes) await flip(recipe, 20);
+  await expect(store.collect()).rejects.toThrow(/img.recipe cannot be read/);
+  for (const recipe of recipes) await flip(recipe, 20);
+  expect(await isWhole(id)).toBe(true);
+});
+
+test("in the background, a pack is not rewritten for a few pages", async () => {
+  const { store, id } = await storeWith();
+  const smaller = await store.add(contentOf(range(1, 190)));
+  for (const each of [id, smaller]) await store.compact(each);
+  await store.snapshots.remove(id);
+  await store.collect("most");
+  expect(await store.pageCount()).toBe(200);
+  await store.collect("all");
+  expect(await store.pageCount()).toBe(190);
+});
+
+test("a compaction gives way to a use of its snapshot, which finds the file in place", async () => {
+  const { store, id } = await storeWith();
+  let expanding: Promise<void> | undefined;
+  store.onBreath = () => {
+    expanding ??= store.snapshots.expand(id, NEVER);
+  };
+  expect(await store.compact(id)).toBe(false);
+  await expanding;
+  expect(await store.names(id)).toEqual(["img", "manifest.json"]);
+  expect(store.compactor.unusedSince(Date.now())).toEqual([id]);
+});
+
+test("a snapshot that is copied and deleted during a collection's search keeps its pages", async () => {
+  const { store, id, isWhole } = await storeWith();
+  await store.compact(id);
+  let moving: Promise<string> | undefined;
+  store.beforeJob = async (job) => {
+    if (job !== "mark") return;
+    const copy = await store.copy(id);
+    moving = store.snapshots.remove(id).then(() => copy);
+    await Promise.race([moving, new Promise((resolve) => setTimeout(resolve, 200))]);
+  };
+  await store.collect();
+  expect(await isWhole(await moving)).toBe(true);
+});
