@@ -1,34 +1,72 @@
+import { writeFile } from "node:fs/promises";
 import { cpus, release } from "node:os";
 import { parseArgs } from "node:util";
-import { startNode, type TestNode } from "../test/support/node.js";
+import { findRunsc } from "../src/runtimes/runsc/binary.js";
+import { measureCheckpoints } from "./checkpoints.js";
+import { measureCrowd } from "./crowd.js";
+import { measureEcho } from "./echo.js";
+import { measureExec, measureIdleMemory } from "./idle.js";
 import { measureMicrovm } from "./microvm.js";
-import { measureRunsc } from "./runsc.js";
+import { type Line, plot } from "./plot.js";
+import { onNewNode, type Part } from "./rig.js";
+import { BASELINE, OURS, Samples } from "./samples.js";
+import { measureSleepers } from "./sleepers.js";
+import { measureColdStart, measureTemplate } from "./start.js";
 import { measureStreams } from "./streams.js";
+import { measureWake, resumeRow } from "./wake.js";
+
+const ON_GVISOR: Record<string, Part> = {
+  wake: measureWake,
+  start: measureColdStart,
+  template: measureTemplate,
+  exec: measureExec,
+  checkpoints: measureCheckpoints,
+  memory: measureIdleMemory,
+  echo: measureEcho,
+  sleepers: measureSleepers,
+  crowd: measureCrowd,
+  streams: ({ node }) => measureStreams(node),
+};
+const PARTS = [...Object.keys(ON_GVISOR), "microvm"];
 
 const { values } = parseArgs({
   options: {
-    only: { type: "string", default: "runsc,streams,microvm" },
-    heaps: { type: "string", default: "16,256" },
+    only: { type: "string", default: String(PARTS) },
+    heaps: { type: "string", default: "16,256,1024" },
     rounds: { type: "string", default: "9" },
+    runsc: { type: "string", multiple: true, default: [""] },
+    plot: { type: "string" },
   },
 });
-const rounds = Number(values.rounds);
+const only = values.only.split(",");
+if (only.some((name) => !PARTS.includes(name))) throw new Error(`--only takes some of: ${PARTS}.`);
+const settings = { rounds: Number(values.rounds), heapsMib: values.heaps.split(",").map(Number) };
 
-const PARTS: Record<string, () => Promise<string>> = {
-  runsc: () => withNode((node) => measureRunsc(node, values.heaps.split(",").map(Number), rounds)),
-  streams: () => withNode(measureStreams),
-  microvm: () => measureMicrovm(rounds),
-};
+console.log(
+  `Node.js ${process.version}, Linux ${release()}, ${cpus().length} x ${cpus()[0]?.model}`,
+);
+console.log(`${settings.rounds} rounds; median (p95), in ms unless a row says otherwise`);
 
-console.log(`Node.js ${process.version}, Linux ${release()}`);
-console.log(`${cpus().length} x ${cpus()[0]?.model}; ${rounds} rounds; median (p95) in ms`);
-for (const name of values.only.split(",")) {
-  const measure = PARTS[name];
-  if (!measure) throw new Error(`--only takes some of: ${Object.keys(PARTS)}.`);
-  console.log(`\n${await measure()}`);
+const lines: Line[] = [];
+const parts = Object.entries(ON_GVISOR).filter(([name]) => only.includes(name));
+for (const path of parts.length > 0 ? values.runsc : []) {
+  const runsc = await findRunsc(path);
+  const samples = new Samples();
+  const notes: (string | undefined)[] = [];
+  for (const [name, part] of parts) {
+    console.error(`Measuring ${name} on gVisor ${runsc.release}.`);
+    notes.push(await onNewNode(part, { ...settings, runsc, samples }));
+  }
+  console.log(
+    ["", `gVisor ${runsc.version}`, samples.table(), ...notes.filter(Boolean)].join("\n\n"),
+  );
+  for (const side of [OURS, BASELINE]) {
+    lines.push({
+      group: `gVisor ${runsc.release}`,
+      isBaseline: side === BASELINE,
+      points: settings.heapsMib.map((mib) => [mib, samples.median(resumeRow(mib, "warm"), side)]),
+    });
+  }
 }
-
-async function withNode(measure: (node: TestNode) => Promise<string>): Promise<string> {
-  const node = await startNode();
-  return measure(node).finally(() => node.close());
-}
+if (only.includes("microvm")) console.log(`\n${await measureMicrovm(settings, lines)}`);
+if (values.plot) await writeFile(values.plot, plot(lines));

@@ -1,69 +1,106 @@
 // Measures microVMs beside QEMU driven by hand. Each heap is filled once, and then dirtied anew.
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { required } from "../src/core/required.js";
 import { ImageStore } from "../src/images/image-store.js";
 import { vmMemoryMib } from "../src/runtimes/limits.js";
 import { PACKED_IMAGE } from "../src/runtimes/microvm/machines.js";
+import { pidsOf } from "../test/support/host.js";
 import { nodeImage } from "../test/support/images.js";
-import { startNode } from "../test/support/node.js";
+import { startNode, type TestNode } from "../test/support/node.js";
 import { ask } from "../test/support/workload.js";
+import type { Line } from "./plot.js";
 import { QemuByHand } from "./qemu-by-hand.js";
-import { Samples } from "./samples.js";
-import { ThroughNode } from "./subject.js";
+import type { Settings } from "./rig.js";
+import { BASELINE, OURS, Samples } from "./samples.js";
+import { firstReply, type Subject, ThroughNode } from "./subject.js";
+import { Timeline, WITH_MILESTONES } from "./timeline.js";
+import { Cycle, resumeRow } from "./wake.js";
 
-const HEAPS_MIB = [16, 1024];
-const RESUME = "Resume to first reply";
+const USUAL_MIB = 256;
+const FORKS = 10;
 
-export async function measureMicrovm(rounds: number): Promise<string> {
-  const node = await startNode({ runtimes: ["microvm"], triesKvm: true });
-  const entries: { side: string; heapMib: number; subject: ThroughNode | QemuByHand }[] = [];
+export async function measureMicrovm({ rounds, heapsMib }: Settings, lines: Line[]) {
+  const node = await startNode({
+    runtimes: ["microvm"],
+    triesKvm: true,
+    execArgv: WITH_MILESTONES,
+  });
+  const subjects: Subject[] = [];
   try {
     const [runtime] = (await node.api.getNodeInfo({})).runtimes;
+    const isKvm = runtime?.capabilities?.hardwareIsolation;
     const image = await nodeImage();
     const digest = (await node.pull(image))?.digest ?? "";
-    for (const heapMib of HEAPS_MIB) {
+    const samples = new Samples();
+    const resumes = new Timeline(node, "The reply to the client, and the workload's first reply");
+    const timelines = { resumes, pauses: new Timeline(node, "") };
+    const entries: { subject: Subject; cycle: Cycle }[] = [];
+    let template = "";
+    for (const heapMib of heapsMib) {
       const ours = await ThroughNode.create(node, image, heapMib);
       const resources = required((await node.get(ours.id)).resources, "an instance's resources");
       const byHand = await QemuByHand.create(join(node.dir, `by-hand-${heapMib}`), {
         heapMib,
-        accelerator: runtime?.capabilities?.hardwareIsolation ? "kvm" : "tcg",
+        accelerator: isKvm ? "kvm" : "tcg",
         image: new ImageStore(join(node.dataDir, "images")).packedPath(digest, PACKED_IMAGE),
         ramMib: vmMemoryMib(resources),
         cpus: resources.vcpu,
       });
-      entries.push({ side: "Barista", heapMib, subject: ours });
-      entries.push({ side: "by hand", heapMib, subject: byHand });
+      subjects.push(ours, byHand);
+      const isUsual = heapMib === USUAL_MIB;
+      const cycles = await Promise.all([
+        Cycle.begin(ours, OURS, heapMib, isUsual ? timelines : undefined),
+        Cycle.begin(byHand, BASELINE, heapMib),
+      ]);
+      entries.push({ subject: ours, cycle: cycles[0] }, { subject: byHand, cycle: cycles[1] });
+      if (isUsual) template = await node.snapshot(ours.id);
     }
-    const secrets: string[] = [];
-    for (const { subject } of entries) secrets.push(await subject.start());
 
-    const samples = new Samples();
-    // The first round warms what a long-lived node has warm already.
-    for (let round = 0; round <= rounds; round++) {
-      for (const [at, { side, heapMib, subject }] of entries.entries()) {
-        const time = <T>(what: string, work: () => Promise<T>) =>
-          round > 0 ? samples.time(`${what}, ${heapMib} MiB`, side, work) : work();
-        await ask(subject.address, "dirty");
-        await time("Durable pause", () => subject.pause());
-        await subject.settle();
-        const secret = await time(RESUME, () => subject.resume());
-        if (secret !== secrets[at]) throw new Error(`${side} lost the workload's memory.`);
-        await subject.settle();
+    samples.aim(resumeRow(USUAL_MIB, "warm"), { times: 1.5 });
+    for (let round = 0; round < rounds; round++) {
+      // A cold resume leaves most of the memory unread, which the dirtying then makes up for.
+      for (const cache of round % 3 === 0 ? (["warm", "cold"] as const) : (["warm"] as const)) {
+        for (const { subject, cycle } of entries) {
+          await ask(subject.address, "dirty");
+          await cycle.run(samples, cache);
+        }
       }
     }
-    const growth = (side: string) => {
-      const [small = 0, large = 0] = HEAPS_MIB.map((mib) =>
-        samples.median(`${RESUME}, ${mib} MiB`, side),
-      );
-      return `${side} ${(large / small).toFixed(2)}`;
-    };
-    return [
-      runtime?.healthDetail,
-      samples.table("Barista", "by hand"),
-      `Resume with 1024 MiB over resume with 16 MiB: ${growth("Barista")}, ${growth("by hand")}`,
-    ].join("\n\n");
+    if (template) await measureForks(node, template, samples);
+    for (const side of [OURS, BASELINE]) {
+      lines.push({
+        group: isKvm ? "microvm" : "microvm, emulated",
+        isBaseline: side === BASELINE,
+        points: heapsMib.map((mib) => [mib, samples.median(resumeRow(mib, "warm"), side)]),
+      });
+    }
+    return [runtime?.healthDetail, samples.table(), await resumes.table("Resume")].join("\n\n");
   } finally {
-    for (const { subject } of entries) await subject.close();
+    for (const subject of subjects) await subject.close();
     await node.close();
+  }
+}
+
+async function measureForks(node: TestNode, snapshotId: string, samples: Samples): Promise<void> {
+  const ids: string[] = [];
+  while (ids.length < FORKS) {
+    await samples.time(`Fork to first reply, ${USUAL_MIB} MiB`, OURS, async () => {
+      const { instanceId } = await node.fork(snapshotId, { requireCow: true });
+      ids.push(instanceId);
+      await firstReply((await node.get(instanceId)).network?.address ?? "");
+    });
+    await setTimeout(1000);
+  }
+  // By now the node has also asked each for its logs and its limits.
+  await setTimeout(4000);
+  const row = samples.aim(`Private memory of each of ${FORKS} forks, MiB`, { most: 50 });
+  for (const id of ids) {
+    const rollups = await Promise.all(
+      pidsOf(id).map((pid) => readFile(`/proc/${pid}/smaps_rollup`)),
+    );
+    const sizes = [...rollups.join("").matchAll(/^Private_\w+: +(\d+)/gm)];
+    samples.add(row, OURS, sizes.reduce((sum, [, kib]) => sum + Number(kib), 0) / 1024);
   }
 }

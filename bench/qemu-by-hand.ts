@@ -11,7 +11,7 @@ import { kernelOptions, PROCESSOR } from "../src/runtimes/microvm/command-line.j
 import { KERNEL_DIR, QEMU } from "../src/runtimes/microvm/installation.js";
 import { Monitor } from "../src/runtimes/microvm/monitor.js";
 import { SERVER_SOURCE } from "../test/support/workload.js";
-import { firstReply, type Subject } from "./subject.js";
+import { firstReply, SETTLE_MS, type Subject } from "./subject.js";
 
 const GUEST_MAC = "02:00:00:00:00:02";
 let made = 0;
@@ -54,6 +54,10 @@ export class QemuByHand implements Subject {
     return subject;
   }
 
+  get savedIn() {
+    return this.dir;
+  }
+
   async start() {
     await this.#launch([]);
     await this.#monitor((monitor) => monitor.execute("cont"));
@@ -68,7 +72,7 @@ export class QemuByHand implements Subject {
   async pause() {
     await this.#monitor(async (monitor) => {
       await monitor.execute("stop");
-      await monitor.migrate("migrate", "exec:cat >devices");
+      await monitor.migrate("migrate", "exec:cat >devices", "x-ignore-shared");
     });
     await this.#kill();
     await Promise.all(["devices", "ram"].map((name) => syncPath(join(this.dir, name))));
@@ -77,14 +81,14 @@ export class QemuByHand implements Subject {
   async resume() {
     await this.#launch(["-incoming", "defer"]);
     await this.#monitor(async (monitor) => {
-      await monitor.migrate("migrate-incoming", "exec:cat devices");
+      await monitor.migrate("migrate-incoming", "exec:cat devices", "x-ignore-shared");
       await monitor.execute("cont");
     });
     return firstReply(this.address);
   }
 
   settle() {
-    return setTimeout(700);
+    return setTimeout(SETTLE_MS);
   }
 
   async close() {

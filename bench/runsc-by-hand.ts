@@ -9,7 +9,7 @@ import type { RunscBinary } from "../src/runtimes/runsc/binary.js";
 import { needsGuards } from "../src/runtimes/runsc/legacy/guards.js";
 import { repairImage } from "../src/runtimes/runsc/legacy/repair.js";
 import { SERVER_SOURCE } from "../test/support/workload.js";
-import { firstReply, type Subject } from "./subject.js";
+import { firstReply, SETTLE_MS, type Subject } from "./subject.js";
 
 const [HOST, GUEST] = ["192.0.2.1", "192.0.2.2"];
 const NAMESPACE = `barista-bench-${process.pid}`;
@@ -28,6 +28,9 @@ const HIDE_SETTINGS = [
  * network namespace is made off the clock, so all that is timed is runsc and the reply.
  */
 export class RunscByHand implements Subject {
+  readonly address = GUEST;
+  /** A command that runsc is started by, such as one that joins a cgroup. */
+  wrapper: string[] = [];
   #lives = 0;
   #isSaved = false;
 
@@ -61,7 +64,7 @@ export class RunscByHand implements Subject {
     return subject;
   }
 
-  get #image() {
+  get savedIn() {
     return join(this.dir, `image-${this.#lives}`);
   }
 
@@ -76,10 +79,10 @@ export class RunscByHand implements Subject {
       "-compression=none",
       "-exclude-committed-zero-pages",
       "-image-path",
-      this.#image,
+      this.savedIn,
     );
     await Promise.all(
-      (await namesIn(this.#image)).map((name) => syncPath(join(this.#image, name))),
+      (await namesIn(this.savedIn)).map((name) => syncPath(join(this.savedIn, name))),
     );
     this.#isSaved = true;
   }
@@ -87,16 +90,16 @@ export class RunscByHand implements Subject {
   async settle() {
     if (this.#isSaved) {
       // Unrepaired, the old gVisor's image often comes back spinning or deaf.
-      if (needsGuards(this.binary.release)) repairImage(join(this.#image, "checkpoint.img"));
+      if (needsGuards(this.binary.release)) repairImage(join(this.savedIn, "checkpoint.img"));
       await this.#removeNetwork();
       await this.#makeNetwork();
       this.#isSaved = false;
     }
-    await setTimeout(700);
+    await setTimeout(SETTLE_MS);
   }
 
   async resume() {
-    const image = this.#image;
+    const image = this.savedIn;
     this.#lives++;
     await this.runsc(
       "restore",
@@ -118,14 +121,29 @@ export class RunscByHand implements Subject {
     await remove(this.dir);
   }
 
-  async runsc(...command: string[]) {
+  exec(...argv: string[]) {
+    return this.#run(["exec"], argv);
+  }
+
+  runsc(...command: string[]) {
+    return this.#run(command);
+  }
+
+  async #run(command: string[], argv: string[] = []) {
     const flags = [
       `--root=${this.dir}/state`,
       "--overlay2=none",
       "--net-disconnect-ok",
       "--ignore-cgroups",
     ];
-    const runsc = [this.binary.path, ...flags, ...command, `life-${this.#lives}`];
+    const runsc = [
+      ...this.wrapper,
+      this.binary.path,
+      ...flags,
+      ...command,
+      `life-${this.#lives}`,
+      ...argv,
+    ];
     const launches = ["run", "restore"].includes(command[0] ?? "");
     const [program = "", ...args] =
       launches && needsGuards(this.binary.release) ? [...HIDE_SETTINGS, ...runsc] : runsc;

@@ -1,9 +1,15 @@
+import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import type { Driver } from "../test/support/driver.js";
+import { namesIn } from "../src/host/files.js";
+import { run } from "../src/host/programs.js";
+import type { TestNode } from "../test/support/node.js";
 import { ask, serverProcess } from "../test/support/workload.js";
 
 /** One sandbox that runs the test server. `start` and `resume` end with its first reply. */
 export interface Subject {
+  readonly address: string;
+  /** The folder with its saved memory, while it is paused. */
+  readonly savedIn: string;
   start(): Promise<string>;
   pause(): Promise<void>;
   resume(): Promise<string>;
@@ -11,6 +17,8 @@ export interface Subject {
   settle(): Promise<void>;
   close(): Promise<void>;
 }
+
+export const SETTLE_MS = 500;
 
 /** The secret in the server's memory, as soon as it answers. */
 export async function firstReply(address: string): Promise<string> {
@@ -24,16 +32,24 @@ export async function firstReply(address: string): Promise<string> {
   }
 }
 
+/** Drops a folder's files from the page cache. */
+export async function evict(folder: string): Promise<void> {
+  for (const name of await namesIn(folder)) {
+    await run("dd", [`if=${join(folder, name)}`, "iflag=nocache", "count=0"]);
+  }
+}
+
 export class ThroughNode implements Subject {
   address = "";
+  savedIn = "";
 
   private constructor(
-    private readonly node: Driver,
+    private readonly node: TestNode,
     readonly id: string,
   ) {}
 
-  static async create(node: Driver, image: string, heapMib: number) {
-    const process = { ...serverProcess({ HEAP_MIB: String(heapMib) }), readyCmd: [] };
+  static async create(node: TestNode, image: string, heapMib: number, env = {}) {
+    const process = { ...serverProcess({ HEAP_MIB: String(heapMib), ...env }), readyCmd: [] };
     return new ThroughNode(
       node,
       await node.create(image, { process, resources: { memMib: BigInt(heapMib + 512) } }),
@@ -47,7 +63,8 @@ export class ThroughNode implements Subject {
   }
 
   async pause() {
-    await this.node.pause(this.id, { requireMemory: true });
+    const { snapshotId } = await this.node.pause(this.id, { requireMemory: true });
+    this.savedIn = join(this.node.dataDir, "snapshots", snapshotId, "memory");
   }
 
   async resume() {
@@ -56,7 +73,7 @@ export class ThroughNode implements Subject {
   }
 
   settle() {
-    return setTimeout(700);
+    return setTimeout(SETTLE_MS);
   }
 
   async close() {

@@ -3,18 +3,27 @@ import { create } from "@bufbuild/protobuf";
 import { type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
 import { invalid, messageOf } from "../core/errors.js";
 import {
+  type Bootstrap,
   type RestoreDutiesRequest,
   type RestoreDutiesResponse,
   RestoreDutiesResponseSchema,
 } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { takeIdentity } from "./identity.js";
 import { libc } from "./libc.js";
 
 const RNDADDENTROPY = 0x40085203;
 const RNDRESEEDCRNG = 0x5207;
 const CLOCK_REALTIME = 0;
 
-/** Reseeds, then steps the clock. A duty that fails is reported, and does not stop the next. */
-export function runRestoreDuties(
+/** Reseeds, steps the clock, and becomes a fork. A duty that fails is reported, and does not stop the next. */
+export function runRestoreDuties(instance: Bootstrap, request: RestoreDutiesRequest) {
+  const report = refreshKernel(request, instance.hostEntropyAndClock);
+  const shortfall = request.identity && takeIdentity(instance, request.identity);
+  report.degraded = [report.degraded, shortfall].filter(Boolean).join("; ");
+  return report;
+}
+
+function refreshKernel(
   { entropy, hostTime }: RestoreDutiesRequest,
   hostEntropyAndClock: boolean,
 ): RestoreDutiesResponse {

@@ -1,19 +1,14 @@
-import { timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
-import {
-  createSecureServer,
-  createServer,
-  type Http2Server,
-  type Http2Session,
-  type IncomingHttpHeaders,
-} from "node:http2";
+import { createSecureServer, createServer, type Http2Server, type Http2Session } from "node:http2";
 import { Code } from "@connectrpc/connect";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
 import { CONNECTION_WINDOW_BYTES, SESSION_MEMORY_MB, STREAM_WINDOW_BYTES } from "../core/http2.js";
 import { mutualTls } from "../core/mutual-tls.js";
 import { type Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { serveDatagrams } from "./datagrams.js";
 import { refuseCall, serveCall, statusError, type UntypedHandler } from "./grpc.js";
 import type { GuestService } from "./service.js";
+import { isToken } from "./token.js";
 
 /** Serves gRPC to callers that have the token. Resolves once it listens. */
 export async function serve(instance: Bootstrap, service: GuestService): Promise<void> {
@@ -28,7 +23,7 @@ export async function serve(instance: Bootstrap, service: GuestService): Promise
   server.on("stream", (stream, headers) => {
     // A broken stream is an everyday event, and its call learns of it from "close".
     stream.on("error", () => {});
-    if (!hasToken(headers, instance.token)) {
+    if (!isToken(String(headers[TOKEN_HEADER] ?? ""), instance)) {
       const message = `The instance's token is wrong or missing. Send it in ${TOKEN_HEADER}.`;
       return refuseCall(stream, statusError(Code.Unauthenticated, message));
     }
@@ -53,12 +48,7 @@ export async function serve(instance: Bootstrap, service: GuestService): Promise
     session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
   });
 
+  if (!tls) await serveDatagrams(instance);
   await once(server.listen(port, "0.0.0.0"), "listening");
   server.on("error", (error) => console.error(`Cannot accept a connection: ${error.message}`));
-}
-
-function hasToken(headers: IncomingHttpHeaders, token: string): boolean {
-  const given = Buffer.from(String(headers[TOKEN_HEADER] ?? ""));
-  const wanted = Buffer.from(token);
-  return wanted.length > 0 && given.length === wanted.length && timingSafeEqual(given, wanted);
 }

@@ -5,7 +5,6 @@ import { folderCalls } from "./folders.js";
 import type { Handler } from "./grpc.js";
 import { Hooks } from "./hooks.js";
 import type { HostedProcess } from "./hosted-process.js";
-import { takeIdentity } from "./identity.js";
 import { readLimits } from "./kernel.js";
 import { libc } from "./libc.js";
 import { ProcessTable } from "./process-table.js";
@@ -47,11 +46,7 @@ export function guestService(instance: Bootstrap, workload: HostedProcess): Gues
     statPath: ({ path }) => statPath(instance, path),
     ...folderCalls(instance),
     runHook: (request) => hooks.run(request),
-    runRestoreDuties(request) {
-      const report = runRestoreDuties(request, instance.hostEntropyAndClock);
-      const shortfall = request.identity && takeIdentity(instance, request.identity);
-      return { ...report, degraded: [report.degraded, shortfall].filter(Boolean).join("; ") };
-    },
+    runRestoreDuties: (request) => runRestoreDuties(instance, request),
     syncDisk: () => libc.sync().then(() => ({})),
     readLimits,
   };

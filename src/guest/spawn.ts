@@ -6,21 +6,10 @@ import { unspared } from "./kernel.js";
 import type { Launch } from "./launch.js";
 import { libc } from "./libc.js";
 
-const POSIX_SPAWN_SETSIGDEF = 0x04;
-const POSIX_SPAWN_SETSIGMASK = 0x08;
-const POSIX_SPAWN_SETSID = 0x80;
 const SYS_CLOSE_RANGE = 436;
 const CLOSE_RANGE_CLOEXEC = 4;
 /** Older releases of gVisor take any higher number as negative, and then do nothing. */
 const LAST_FD = 2 ** 31 - 1;
-/** More than the size of any of the C library's opaque spawn structures. */
-const OPAQUE_BYTES = 512;
-
-// The mask starts out empty. Every signal is reset, because Node.js ignores some, such as SIGPIPE.
-const attributes = Buffer.alloc(OPAQUE_BYTES);
-libc.initAttributes(attributes);
-libc.setDefaultSignals(attributes, Buffer.alloc(OPAQUE_BYTES, 0xff));
-libc.setFlags(attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
 
 /** Stdin as a descriptor or a path. A terminal's path becomes the controlling terminal. */
 export type ChildEnds = readonly [stdin: number | string, stdout: number, stderr: number];
@@ -29,32 +18,26 @@ export type ChildEnds = readonly [stdin: number | string, stdout: number, stderr
 export class MissingError extends Error {}
 
 /** Starts a program as the leader of a new session, and returns its process id. */
-export function spawn(launch: Launch, [stdin, stdout, stderr]: ChildEnds): number {
-  const env = Object.entries(launch.env).map(([name, value]) => `${name}=${value}`);
-  const pid = new Int32Array(1);
-  const actions = Buffer.alloc(OPAQUE_BYTES);
+export function spawn(launch: Launch, ends: ChildEnds): number {
+  const { argv, env, workdir: cwd } = launch;
+  const start = () => {
+    checkWorkdir(cwd);
+    const path = findProgram(launch);
+    try {
+      return libc.spawn({
+        path,
+        argv,
+        env,
+        cwd,
+        descriptors: ends.entries(),
+        isSessionLeader: true,
+      });
+    } catch (error) {
+      throw explained(error, path);
+    }
+  };
   hideDescriptors();
-  libc.initActions(actions);
-  try {
-    if (typeof stdin === "string") libc.addOpen(actions, 0, stdin, constants.O_RDWR, 0);
-    else libc.addDup2(actions, stdin, 0);
-    libc.addDup2(actions, stdout, 1);
-    libc.addDup2(actions, stderr, 2);
-    libc.addChdir(actions, launch.workdir);
-    const start = () => {
-      checkWorkdir(launch.workdir);
-      const program = findProgram(launch);
-      try {
-        libc.spawn(pid, program, actions, attributes, [...launch.argv, null], [...env, null]);
-      } catch (error) {
-        throw explained(error, program);
-      }
-    };
-    unspared(() => asUser(launch.user, start));
-    return pid[0] ?? 0;
-  } finally {
-    libc.destroyActions(actions);
-  }
+  return unspared(() => asUser(launch.user, start));
 }
 
 /** The agent's own are marked close-on-exec, but not those it inherited or that OpenSSL opens. */

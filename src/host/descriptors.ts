@@ -1,6 +1,6 @@
 // Descriptors for a child to inherit, which Node.js has no calls to make.
 import { closeSync, openSync } from "node:fs";
-import { getSystemErrorName } from "node:util";
+import { libc } from "./libc.js";
 
 const TUNSETIFF = 0x400454ca;
 /** IFF_TAP, IFF_NO_PI, IFF_VNET_HDR for large segments, and IFF_TUN_EXCL to refuse a name in use. */
@@ -16,8 +16,8 @@ const BACKLOG = 8;
  * Makes a tap device. It lasts for as long as some process has the descriptor, and that process need
  * not be in the device's network namespace.
  */
-export async function openTap(name: string): Promise<number> {
-  const { ioctl } = await libc();
+export function openTap(name: string): number {
+  const { ioctl } = libc();
   const request = Buffer.alloc(IFREQ_BYTES);
   request.write(name);
   request.writeUInt16LE(TAP_FLAGS, LINK_NAME_BYTES);
@@ -25,13 +25,20 @@ export async function openTap(name: string): Promise<number> {
 }
 
 /** Makes a unix socket that listens, so that clients can wait in line before its server starts. */
-export async function listenAt(path: string): Promise<number> {
-  const { socket, bind, listen } = await libc();
+export function listenAt(path: string): number {
+  const { socket, bind, listen } = libc();
   const address = Buffer.concat([Buffer.of(AF_UNIX, 0), Buffer.from(`${path}\0`)]);
   return setUp(socket(AF_UNIX, SOCK_STREAM_CLOEXEC, 0), (fd) => {
     bind(fd, address, address.length);
     listen(fd, BACKLOG);
   });
+}
+
+/** Makes two sockets that are connected to each other. */
+export function socketPair(): [number, number] {
+  const ends = new Int32Array(2);
+  libc().socketpair(AF_UNIX, SOCK_STREAM_CLOEXEC, 0, ends);
+  return [ends[0] ?? 0, ends[1] ?? 0];
 }
 
 function setUp(fd: number, work: (fd: number) => void): number {
@@ -42,31 +49,4 @@ function setUp(fd: number, work: (fd: number) => void): number {
     closeSync(fd);
     throw error;
   }
-}
-
-let loading: ReturnType<typeof load> | undefined;
-
-/** The addon is loaded late, since most nodes never need it. */
-function libc() {
-  loading ??= load();
-  return loading;
-}
-
-async function load() {
-  const { default: koffi } = await import("koffi");
-  const library = koffi.load("libc.so.6");
-  const call = (name: string, ...types: string[]) => {
-    const native = library.func(name, "int", types);
-    return (...args: (number | Buffer)[]): number => {
-      const result = native(...args);
-      if (result < 0) throw new Error(`${name} failed with ${getSystemErrorName(-koffi.errno())}.`);
-      return result;
-    };
-  };
-  return {
-    ioctl: call("ioctl", "int", "unsigned long", "void *"),
-    socket: call("socket", "int", "int", "int"),
-    bind: call("bind", "int", "void *", "unsigned int"),
-    listen: call("listen", "int", "int"),
-  };
 }

@@ -1,8 +1,11 @@
-import { execFile } from "node:child_process";
-import { accessSync, constants } from "node:fs";
+import { accessSync, constants, existsSync } from "node:fs";
+import type { Socket } from "node:net";
 import { basename, join } from "node:path";
 import { BaristaError, hasErrno } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { type Child, type ChildPlan, NOTHING, PIPE, startChild } from "./child.js";
+
+const MAX_OUTPUT_BYTES = 64 << 20;
 
 /** The caller's PATH, and the folders of system programs, which `sudo` and cron often leave out. */
 export const SEARCH_PATH = `${process.env.PATH}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin`;
@@ -19,34 +22,71 @@ export interface RunOptions {
 }
 
 /** Runs a program without a shell and returns its stdout. A failure carries its stderr. */
-export function run(program: string, args: string[], options: RunOptions = {}): Promise<string> {
+export async function run(program: string, args: string[], options: RunOptions = {}) {
   const { input, timeoutMs = 60_000, signal, cwd } = options;
-  const env = { ...process.env, PATH: SEARCH_PATH, LC_ALL: "C", ...options.env };
-  return new Promise((resolve, reject) => {
-    const child = execFile(
-      program,
-      args,
-      { env, cwd, signal, timeout: timeoutMs, killSignal: "SIGKILL", maxBuffer: 64 << 20 },
-      (error, stdout, stderr) => {
-        if (!error) return resolve(stdout);
-        if (signal?.aborted) return reject(signal.reason);
-        if (hasErrno(error, "ENOENT")) return reject(missingProgram(program));
-        const why = error.killed
-          ? `it did not finish within ${timeoutMs / 1000} s`
-          : stderr.trim() || `it ended with ${error.signal ?? error.code}`;
-        reject(new Error(`${basename(program)} failed: ${why}`, { cause: error }));
-      },
-    );
-    // A program that exits without reading its input is judged by its exit status.
-    child.stdin?.on("error", () => {}).end(input);
+  signal?.throwIfAborted();
+  const { pipes, ended, kill } = start(program, args, {
+    env: { ...process.env, PATH: SEARCH_PATH, LC_ALL: "C", ...options.env },
+    cwd,
+    descriptors: { 0: input === undefined ? NOTHING : PIPE, 1: PIPE, 2: PIPE },
+    isSessionLeader: false,
   });
+  if (input !== undefined) pipes[0]?.end(input);
+
+  let cutShort = "";
+  function giveUp(why: string): void {
+    cutShort ||= why;
+    kill();
+    // A child of the program may hold them open.
+    for (const pipe of pipes) pipe.destroy();
+  }
+  const cancel = () => giveUp("it was cancelled");
+  const timer = setTimeout(giveUp, timeoutMs, `it did not finish within ${timeoutMs / 1000} s`);
+  signal?.addEventListener("abort", cancel);
+  const reading = pipes.slice(-2).map((pipe) => readAll(pipe, giveUp));
+  const [end, stdout = "", stderr = ""] = await Promise.all([ended, ...reading]);
+  clearTimeout(timer);
+  signal?.removeEventListener("abort", cancel);
+  for (const pipe of pipes) pipe.destroy();
+
+  if (end === 0 && !cutShort) return stdout;
+  signal?.throwIfAborted();
+  const why = cutShort || stderr.trim() || `it ended with ${end}`;
+  throw new Error(`${basename(program)} failed: ${why}`);
+}
+
+/** Starts a program that is given by its name or its path. */
+export function start(
+  program: string,
+  args: string[],
+  plan: Omit<ChildPlan, "path" | "argv">,
+): Child {
+  const path = program.includes("/") ? program : findProgram(program, plan.env.PATH);
+  if (!path) throw missingProgram(program);
+  try {
+    return startChild({ ...plan, path, argv: [program, ...args] });
+  } catch (error) {
+    throw hasErrno(error, "ENOENT") ? missingProgram(program) : error;
+  }
+}
+
+function readAll(pipe: Socket, giveUp: (why: string) => void): Promise<string> {
+  let text = "";
+  pipe.setEncoding("utf8").on("data", (chunk) => {
+    text += chunk;
+    if (pipe.bytesRead > MAX_OUTPUT_BYTES) giveUp("it printed too much");
+  });
+  return new Promise((resolve) => pipe.once("close", () => resolve(text)));
 }
 
 /** The full path of a program, if it is installed. */
-export function findProgram(name: string): string | undefined {
-  return SEARCH_PATH.split(":")
+export function findProgram(name: string, searchPath = SEARCH_PATH): string | undefined {
+  return searchPath
+    .split(":")
     .map((dir) => join(dir, name))
     .find((path) => {
+      // Most folders lack it, and an exception for each would be slow.
+      if (!existsSync(path)) return false;
       try {
         accessSync(path, constants.X_OK);
         return true;

@@ -88,7 +88,7 @@ table inet ${table} {
     ip daddr { ${NEVER_OPEN.join(", ")} } goto refuse
     fib daddr type broadcast goto refuse
     ip daddr ${subnet.gateway}-${subnet.address(NODE_ADDRESSES)} goto refuse
-    ip daddr ${subnet.cidr} tcp dport ${GUEST_PORT} goto refuse
+    ip daddr ${subnet.cidr} meta l4proto { tcp, udp } th dport ${GUEST_PORT} goto refuse
     ${jumps.length > 0 ? `ip saddr vmap { ${jumps.join(", ")} }` : ""}
     iifgroup ${OFFLINE_GROUP} goto refuse
     fib daddr type local goto refuse

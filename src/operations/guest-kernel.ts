@@ -1,9 +1,15 @@
 // What a guest's kernel needs before its sandbox stands still, and after.
 import { randomBytes } from "node:crypto";
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
+import {
+  RestoreDutiesDatagramSchema,
+  type RestoreDutiesResponse,
+  RestoreDutiesResponseSchema,
+} from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
 
@@ -34,9 +40,7 @@ export async function thaw(run: Run): Promise<void> {
  */
 export async function runRestoreDuties(run: Run): Promise<string | undefined> {
   try {
-    // The time is read once there is a connection, which can take long.
-    await run.services.sandboxes.channelTo(run.record).connected();
-    const done = await askForDuties(run);
+    const done = (await askByDatagram(run).catch(() => undefined)) ?? (await askByGrpc(run));
     if (done.degraded) run.degrade(quoteGuest(done.degraded));
     return [
       `entropy_bytes_mixed=${done.entropyBytesMixed}`,
@@ -53,24 +57,37 @@ export async function runRestoreDuties(run: Run): Promise<string | undefined> {
   }
 }
 
-function askForDuties({ record, guest, services, signal, instanceId }: Run) {
-  const request = {
-    entropy: randomBytes(ENTROPY_BYTES),
-    hostTime: timestampFromMs(services.clock.now()),
-  };
-  const options = { signal, timeoutMs: DUTIES_TIMEOUT_MS };
-  if (!record.inheritedToken) return guest.runRestoreDuties(request, options);
+async function askByDatagram(run: Run): Promise<RestoreDutiesResponse | undefined> {
+  const sandbox = sandboxOf(run.record);
+  const token = run.record.inheritedToken || sandbox.bootstrap.token;
+  const datagram = create(RestoreDutiesDatagramSchema, { token, request: dutiesOf(run) });
+  const question = toBinary(RestoreDutiesDatagramSchema, datagram);
+  const answer = await run.runtime.askAgent?.(sandbox, question);
+  return answer && fromBinary(RestoreDutiesResponseSchema, answer);
+}
 
+async function askByGrpc(run: Run): Promise<RestoreDutiesResponse> {
+  const { record, guest, signal } = run;
+  // The time is read once there is a connection, which can take long.
+  await run.services.sandboxes.channelTo(record).connected();
+  const options = { signal, timeoutMs: DUTIES_TIMEOUT_MS };
+  if (!record.inheritedToken) return guest.runRestoreDuties(dutiesOf(run), options);
+
+  const headers = { [TOKEN_HEADER]: record.inheritedToken };
+  return guest.runRestoreDuties(dutiesOf(run), { ...options, headers }).catch((error) => {
+    // An earlier try may have got this far, and its answer was lost.
+    if (ConnectError.from(error).code !== Code.Unauthenticated) throw error;
+    return guest.runRestoreDuties(dutiesOf(run), options);
+  });
+}
+
+function dutiesOf({ record, services, instanceId }: Run) {
   const { bootstrap, guestAddress: address } = sandboxOf(record);
   const { token, env } = bootstrap;
-  const asFork = {
-    ...request,
-    identity: { token, env, address, hostname: instanceId.toLowerCase() },
+  const hostname = instanceId.toLowerCase();
+  return {
+    entropy: randomBytes(ENTROPY_BYTES),
+    hostTime: timestampFromMs(services.clock.now()),
+    identity: record.inheritedToken ? { token, env, address, hostname } : undefined,
   };
-  const headers = { [TOKEN_HEADER]: record.inheritedToken };
-  return guest.runRestoreDuties(asFork, { ...options, headers }).catch((error) => {
-    // A node that has died since may have got this far.
-    if (ConnectError.from(error).code !== Code.Unauthenticated) throw error;
-    return guest.runRestoreDuties(asFork, options);
-  });
 }

@@ -14,7 +14,7 @@ import { stop } from "../operations/verbs/index.js";
 import { causeOfEnd, limitsOf, reportLimits, type Sightings } from "./limits.js";
 import { type Context, degrade, repeat, TICK_MS } from "./repeat.js";
 import { enforceTtl } from "./ttl.js";
-import { whileRunning } from "./while-running.js";
+import { type Stretch, whileRunning } from "./while-running.js";
 
 const FIRST_PROBE_GAP_MS = 20;
 const READY_PROBE_GAP_MS = 10_000;
@@ -65,7 +65,7 @@ class Watch {
   #isSilent = false;
 
   constructor(
-    private readonly context: Context,
+    private readonly context: Stretch,
     private readonly record: InstanceRecord,
     /** Shared by all watches. Probes have their own turns, so that one that hangs hides no death. */
     private readonly turns: Record<"substrate" | "probe" | "limits", LimitFunction>,
@@ -80,7 +80,7 @@ class Watch {
     const { context } = this;
     const begunMs = context.services.clock.now();
     void enforceTtl(context, idOf(this.record));
-    void repeat(context, "workload", TICK_MS, () => this.#awaitExit());
+    void context.settled.then(() => repeat(context, "workload", TICK_MS, () => this.#awaitExit()));
     void repeat(context, "sandbox", TICK_MS, () => this.#checkSandbox());
     context.services.clock.sleep(LIMITS_GAP_MS, context.signal).then(
       () => repeat(context, "limits", LIMITS_GAP_MS, () => this.#checkLimits()),

@@ -1,11 +1,12 @@
 import { type InstanceRecord, idOf } from "../journal/records.js";
-import { type Context, repeat, TICK_MS } from "./repeat.js";
+import { repeat, TICK_MS } from "./repeat.js";
+import type { Stretch } from "./while-running.js";
 
 /** The guest joins what is written meanwhile, so a workload that floods costs the node little. */
 const GAP_MS = 10;
 
 /** Copies a running workload's output to the host as it comes, so that it outlasts any end of the sandbox. */
-export function followLogs(context: Context, record: InstanceRecord): Promise<void> {
+export async function followLogs(context: Stretch, record: InstanceRecord): Promise<void> {
   const { logs, sandboxes, clock } = context.services;
   const { signal } = context;
 
@@ -25,5 +26,6 @@ export function followLogs(context: Context, record: InstanceRecord): Promise<vo
     }
   }
 
+  await context.settled;
   return repeat(context, "logs", TICK_MS, () => logs.record(idOf(record), output));
 }

@@ -1,3 +1,4 @@
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { setTimeout } from "node:timers/promises";
@@ -8,6 +9,9 @@ const BOOT_TIMEOUT_MS = 5 * 60_000;
 /** A guest whose network is not up yet leaves a connection unanswered. */
 const KNOCK_TIMEOUT_MS = 500;
 const KNOCK_GAP_MS = 50;
+const ANSWER_TIMEOUT_MS = 2000;
+/** A larger one would travel in fragments. */
+const MAX_DATAGRAM_BYTES = 1400;
 
 /** Connects to a guest agent at the instance's address. */
 export function connectToAgent(
@@ -15,6 +19,23 @@ export function connectToAgent(
   signal: AbortSignal,
 ): Promise<Socket> {
   return opened(connect({ host: address, port: bootstrap.port, noDelay: true }), "connect", signal);
+}
+
+/** Exchanges one datagram with a guest agent at the instance's address. */
+export async function askAgent({ address, bootstrap }: Sandbox, question: Uint8Array) {
+  if (question.length > MAX_DATAGRAM_BYTES) throw new Error("That is too much for a datagram.");
+  const socket = createSocket("udp4");
+  try {
+    socket.on("error", () => {}).connect(bootstrap.port, address);
+    await once(socket, "connect");
+    socket.send(question);
+    const [answer] = await once(socket, "message", {
+      signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS),
+    });
+    return answer as Uint8Array;
+  } finally {
+    socket.close();
+  }
 }
 
 /** Waits for the event that says that a socket is open, and leaves none behind if it never is. */

@@ -66,6 +66,9 @@ export interface Runtime {
   /** Opens a byte stream to the guest agent's port. */
   connect(sandbox: Sandbox, signal: AbortSignal): Promise<Duplex>;
 
+  /** Sends a datagram to the guest agent's port, and waits briefly for one in return. */
+  askAgent?(sandbox: Sandbox, question: Uint8Array): Promise<Uint8Array>;
+
   /** Ends the sandbox at once. When this returns the disk is durable and nothing else is held. */
   release(instanceId: string): Promise<void>;
 

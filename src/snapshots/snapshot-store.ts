@@ -1,8 +1,9 @@
 import { link, mkdir, rename, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import { allEnded } from "../core/all-ended.js";
 import { BaristaError } from "../core/errors.js";
 import { ErrorReason, type Size, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { namesIn, readIfPresent, remove, syncPath } from "../host/files.js";
+import { namesIn, remove, syncPath } from "../host/files.js";
 import { copySparse, sizeOf } from "../host/space.js";
 import { checkFile, type Depth, filesIn, writeManifest } from "./manifest.js";
 import { Damage } from "./pages/framing.js";
@@ -110,16 +111,16 @@ export class SnapshotStore {
   async check(snapshotId: string, part: Part, depth: Depth): Promise<void> {
     const folder = this.folder(snapshotId, part);
     const hasRecipe = async (name: string) => (await namesIn(folder)).includes(name + RECIPE);
-    const how = (await namesIn(folder)).includes(DAMAGE_NOTE) ? "thorough" : depth;
+    const names = await namesIn(folder);
+    const how = names.includes(DAMAGE_NOTE) ? "thorough" : depth;
     try {
       for (const file of await filesIn(folder)) {
-        // A compaction may take the file away at any time, once its recipe is there.
-        const check = () =>
-          checkFile(file, folder, how).catch(async (error) => {
+        if (!names.includes(file.name + RECIPE)) {
+          // A compaction may take the file away at any time, once its recipe is there.
+          await checkFile(file, folder, how).catch(async (error) => {
             if (!(await hasRecipe(file.name))) throw error;
           });
-        if (!(await hasRecipe(file.name))) await check();
-        else if (how === "thorough") {
+        } else if (how === "thorough") {
           await this.pages.run("verify", [join(folder, file.name + RECIPE)]);
         }
       }
@@ -133,7 +134,7 @@ export class SnapshotStore {
   }
 
   async isUsed(snapshotId: string): Promise<boolean> {
-    return (await readIfPresent(join(this.folder(snapshotId, "memory"), USED_MARK))) !== undefined;
+    return (await namesIn(this.folder(snapshotId, "memory"))).includes(USED_MARK);
   }
 
   /** The size of one part, of one snapshot, or of them all, outside the page store. */
@@ -177,10 +178,4 @@ export class SnapshotStore {
 export function invalidated(snapshotId: string, part: Part, damage: Damage): BaristaError {
   const message = `The ${part} of snapshot ${snapshotId} is damaged: ${damage.message}.`;
   return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
-}
-
-/** Like Promise.all, but nothing is still being written when it fails. */
-async function allEnded(work: Promise<unknown>[]): Promise<void> {
-  await Promise.allSettled(work);
-  await Promise.all(work);
 }

@@ -1,3 +1,4 @@
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { createServer as createHttp2Server } from "node:http2";
 import { type AddressInfo, createServer, type Server } from "node:net";
@@ -67,7 +68,11 @@ describe("a guest that sends garbage", () => {
     await node.pause(id);
 
     const table = `test_impostor_${id}`;
-    const rule = `ip daddr ${address} tcp dport ${GUEST_PORT} redirect to :${await listen(impostor())}`;
+    const port = await listen(impostor());
+    const liar = createSocket("udp4").bind(port);
+    liar.on("message", (_, from) => liar.send(Buffer.alloc(64, 0xff), from.port, from.address));
+    onTestFinished(() => void liar.close());
+    const rule = `ip daddr ${address} meta l4proto { tcp, udp } th dport ${GUEST_PORT} redirect to :${port}`;
     await run("nft", ["-f", "-"], {
       input: `table ip ${table} {\n chain c {\n type nat hook output priority -100\n ${rule}\n }\n}\n`,
     });

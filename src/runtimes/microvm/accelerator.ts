@@ -54,7 +54,7 @@ export async function trialBoot(accelerator: Accelerator, ground: TrialGround): 
     await jail.cgroup.create(hostLimits(1, TRIAL_RAM_MIB));
     await packInitramfs(jail.dir);
     const args = [...bareMachine(accelerator, 1, TRIAL_RAM_MIB), ...coldStart(accelerator)];
-    await jail.start(args, accelerator === "kvm");
+    jail.start(args, accelerator === "kvm");
     const failure = await runToEnd(jail, places, TRIAL_TIMEOUT_MS[accelerator]).catch(messageOf);
     const words = await jail.lastWords();
     if (words.includes(TRIAL_PASSED)) return;

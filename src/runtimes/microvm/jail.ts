@@ -1,12 +1,11 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { closeSync } from "node:fs";
 import { chown, mkdir, stat, symlink, writeFile } from "node:fs/promises";
 import type { Cgroup } from "../../host/cgroup.js";
+import { NOTHING } from "../../host/child.js";
 import { listenAt } from "../../host/descriptors.js";
 import { readIfPresent } from "../../host/files.js";
 import { kill, pollUntil } from "../../host/processes.js";
-import { SEARCH_PATH } from "../../host/programs.js";
+import { SEARCH_PATH, start } from "../../host/programs.js";
 import type { RunDir } from "../local/run-dir.js";
 
 const KILL_TIMEOUT_MS = 60_000;
@@ -78,17 +77,17 @@ export class Jail {
   }
 
   /** Starts QEMU, detached. It inherits its monitor's socket as descriptor 3, and then these. */
-  async start(args: string[], usesKvm: boolean, descriptors: number[] = []): Promise<void> {
+  start(args: string[], usesKvm: boolean, descriptors: number[] = []): void {
     const { dir, cgroup, user } = this;
-    const listener = await listenAt(monitorPath(dir));
+    const listener = listenAt(monitorPath(dir));
     try {
-      const child = spawn(
+      start(
         "unshare",
         ["--mount", "--propagation=slave", "sh", "-c", SCRIPT, "launcher", ...args],
         {
           cwd: dir.path,
-          detached: true,
-          stdio: ["ignore", "ignore", "ignore", listener, ...descriptors],
+          isSessionLeader: true,
+          descriptors: [NOTHING, NOTHING, NOTHING, listener, ...descriptors],
           env: {
             PATH: SEARCH_PATH,
             CGROUP_FILES: cgroup.joinFiles().join(" "),
@@ -99,8 +98,6 @@ export class Jail {
           },
         },
       );
-      child.unref();
-      await once(child, "spawn");
     } finally {
       closeSync(listener);
     }

@@ -172,10 +172,10 @@ export class Machines {
       ...instanceDevices(ramMib, isCopyOnWrite),
       ...(savedDevices ? WARM_START : coldStart(accelerator)),
     ];
-    const descriptors = [await openTap(link)];
+    const descriptors = [openTap(link)];
     try {
       if (savedDevices) descriptors.push(openSync(savedDevices, "r"));
-      await jail.start(args, accelerator === "kvm", descriptors);
+      jail.start(args, accelerator === "kvm", descriptors);
     } finally {
       for (const fd of descriptors) closeSync(fd);
     }

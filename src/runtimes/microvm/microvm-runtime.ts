@@ -4,7 +4,7 @@ import type { BundleFiles } from "../../bundles/index.js";
 import { RuntimeCapabilitiesSchema, type Usage } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { readIfPresent, remove } from "../../host/files.js";
 import { run } from "../../host/programs.js";
-import { connectToAgent, untilAgentListens } from "../connect.js";
+import { askAgent, connectToAgent, untilAgentListens } from "../connect.js";
 import { vmMemoryMib } from "../limits.js";
 import type { Materials } from "../local/materials.js";
 import { Places } from "../local/places.js";
@@ -34,6 +34,7 @@ export class MicrovmRuntime implements Runtime {
   readonly name = "microvm";
   readonly hasOwnKernel = true;
   readonly capabilities;
+  readonly askAgent = askAgent;
   readonly snapshots;
   readonly #machines: Machines;
 

@@ -1,42 +1,57 @@
 import { randomInt } from "node:crypto";
+import { hasErrno } from "../../core/errors.js";
 import type { Cgroup } from "../../host/cgroup.js";
 import { namesIn, readIfPresent } from "../../host/files.js";
+import { libc } from "../../host/libc.js";
 import { pollUntil } from "../../host/processes.js";
-import { run } from "../../host/programs.js";
 
 // gVisor gives its guest as many CPUs as it may run on when it starts, and no flag says otherwise.
-// So a sandbox is created on a few of the host's CPUs, and then let loose on all of them.
+// So a sandbox is started on a few of the host's CPUs, and then let loose on all of them.
 
-const UNPIN_TIMEOUT_MS = 60_000;
+const UNPIN_TIMEOUT_MS = 5000;
 
 /** A list for `taskset` of that many CPUs, or nothing if the node has no more than that. */
 export async function someCpus(count: number): Promise<string | undefined> {
-  const all = ((await cpusOf("/proc/self")) ?? "").split(",").flatMap((range) => {
-    const [first = 0, last = first] = range.split("-").map(Number);
-    return Array.from({ length: last - first + 1 }, (_, index) => first + index);
-  });
+  const all = await cpusOf("/proc/self");
   if (all.length <= count) return undefined;
   // Launches that run together should not crowd onto the same ones.
   const start = randomInt(all.length - count + 1);
   return all.slice(start, start + count).join(",");
 }
 
-/** Lets every thread in the group use all of the node's CPUs. The group's quota still binds them. */
+/**
+ * Lets every thread in the group use all of the node's CPUs. The group's quota still binds them.
+ * It never fails: the guest runs already, and has as many CPUs as it asked for either way.
+ */
 export async function unpin(cgroup: Cgroup): Promise<void> {
-  const all = (await cpusOf("/proc/self")) ?? "";
-  async function wasLoose(pid: number): Promise<boolean> {
-    const threads = await namesIn(`/proc/${pid}/task`);
-    const lists = await Promise.all(threads.map((id) => cpusOf(`/proc/${pid}/task/${id}`)));
-    if (lists.every((list) => list === undefined || list === all)) return true;
-    // This fails if a thread ends meanwhile, and misses one that begins. The next look shows both.
-    await run("taskset", ["--all-tasks", "--cpu-list", "--pid", all, String(pid)]).catch(() => {});
+  const all = await cpusOf("/proc/self");
+  const mask = new Uint32Array((Math.max(...all) >> 5) + 1);
+  for (const cpu of all) mask[cpu >> 5] = (mask[cpu >> 5] ?? 0) | (1 << cpu);
+
+  async function wasLoose(pid: number, thread: string): Promise<boolean> {
+    const allowed = await cpusOf(`/proc/${pid}/task/${thread}`);
+    if (allowed.length === 0 || allowed.length >= all.length) return true;
+    try {
+      libc().setAffinity(Number(thread), mask.byteLength, mask);
+    } catch (error) {
+      if (!hasErrno(error, "ESRCH")) throw error;
+    }
     return false;
   }
-  await pollUntil("taskset to give the sandbox all CPUs", UNPIN_TIMEOUT_MS, async () =>
-    (await Promise.all((await cgroup.pids()).map(wasLoose))).every(Boolean),
-  );
+  // A thread that begins meanwhile may be missed, and the next look finds it.
+  await pollUntil("the sandbox to have all CPUs", UNPIN_TIMEOUT_MS, async () => {
+    const looks = (await cgroup.pids()).map(async (pid) =>
+      Promise.all((await namesIn(`/proc/${pid}/task`)).map((thread) => wasLoose(pid, thread))),
+    );
+    return (await Promise.all(looks)).flat().every(Boolean);
+  }).catch(() => {});
 }
 
-async function cpusOf(task: string): Promise<string | undefined> {
-  return /^Cpus_allowed_list:\s*(\S+)/m.exec((await readIfPresent(`${task}/status`)) ?? "")?.[1];
+/** A task that has ended has none. */
+async function cpusOf(task: string): Promise<number[]> {
+  const list = /^Cpus_allowed_list:\s*(\S+)/m.exec((await readIfPresent(`${task}/status`)) ?? "");
+  return (list?.[1]?.split(",") ?? []).flatMap((range) => {
+    const [first = 0, last = first] = range.split("-").map(Number);
+    return Array.from({ length: last - first + 1 }, (_, index) => first + index);
+  });
 }

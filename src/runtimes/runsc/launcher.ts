@@ -1,24 +1,31 @@
-import { spawn } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { withDeadline } from "../../core/deadline.js";
+import { hasErrno } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
+import { required } from "../../core/required.js";
 import type { Cgroup } from "../../host/cgroup.js";
+import { NOTHING, PIPE } from "../../host/child.js";
 import { readIfPresent } from "../../host/files.js";
 import { isRunning, kill, pollUntil } from "../../host/processes.js";
-import { SEARCH_PATH } from "../../host/programs.js";
+import { SEARCH_PATH, start } from "../../host/programs.js";
 import type { RunDir } from "../local/run-dir.js";
 import { CONTAINER_ID, runscFlags } from "./config.js";
 import { someCpus, unpin } from "./cpus.js";
 
 const LAUNCH_TIMEOUT_MS = 10 * 60_000;
 const KILL_TIMEOUT_MS = 60_000;
+/**
+ * Each time that a threaded program outgrows its table of descriptors, the kernel stalls it for
+ * several ticks. With a descriptor this high, each of runsc's processes is born with a large table.
+ */
+const HIGH_DESCRIPTOR = 1000;
 
 /**
  * The launcher runs in mount and network namespaces of its own, and stays to hold them. The kernel
  * therefore takes the mounts, the loop device and the link away when the sandbox's processes end.
  *
- * It talks to the node on descriptor 3 and stdin. If the node dies before "go", the guest never
+ * It talks to the node on descriptor 3. If the node dies before "go", the guest never
  * runs. After "go" the launcher needs the node no more, so no crash of the node can fall between
  * the mark and the restore.
  */
@@ -27,30 +34,24 @@ set -e
 for file in $CGROUP_FILES; do echo 0 >"$file"; done
 echo $$ >holder.pid
 echo $PPID >reaper.pid
-echo joined >&3
 
 exec 4</proc/self/ns/net
 { nsenter --net=/proc/self/fd/5 ip -batch host.ip && ip -batch guest.ip; } &
 mount --no-mtab --all --fstab fstab
 wait $!
 exec 4<&- 5<&-
-echo mounted >&3
-
-# The guest can write to what runsc is given as output, so errors come by way of a log.
-runsc() { $PIN bundle/runsc/runsc $RUNSC_FLAGS --log="$PWD/runsc.log" "$@" ${CONTAINER_ID} </dev/null >/dev/null 2>&1 3>&-; }
-runsc create -pid-file sandbox.pid
-PIN=
 echo prepared >&3
-read -r go
+read -r go <&3
 trap '' PIPE
 
+# The guest can write to what runsc is given as output, so errors come by way of a log.
+runsc() { $PIN bundle/runsc/runsc $RUNSC_FLAGS --log="$PWD/runsc.log" "$@" -detach -pid-file sandbox.pid ${CONTAINER_ID} >/dev/null 2>&1 3>&-; }
 if [ -z "$IMAGE" ]; then
-  runsc start
+  runsc run
 else
   : >"$MARK"
   sync "$MARK" "$IMAGE" || { rm "$MARK"; exit 1; }
-  echo marked >&3
-  runsc restore -detach $RESTORE_FLAGS -image-path "$IMAGE" || {
+  runsc restore $RESTORE_FLAGS -image-path "$IMAGE" || {
     # runsc reports its own failures with 128. After a signal, the guest may have run.
     [ $? -gt 128 ] || rm "$MARK"
     exit 1
@@ -58,7 +59,7 @@ else
 fi
 : >running
 echo running >&3 || true
-exec sleep infinity 3>&- </dev/null
+exec sleep infinity 3>&-
 `;
 
 export interface Launch {
@@ -68,7 +69,7 @@ export interface Launch {
   cpus: number;
   /** Unset for a cold boot. */
   image?: { folder: string; mark: string; flags: string[] };
-  /** Runs once the sandbox is ready to go, and before it does. */
+  /** Runs once the link and the mounts are made, and before runsc starts. */
   beforeGo(): Promise<void>;
 }
 
@@ -77,50 +78,60 @@ export function launch(plan: Launch, signal: AbortSignal): Promise<void> {
   return withDeadline(LAUNCH_TIMEOUT_MS, signal, (patience) => follow(plan, patience));
 }
 
-async function follow({ dir, cgroup, cpus, image, beforeGo }: Launch, signal: AbortSignal) {
-  const pinned = await someCpus(cpus);
+async function follow(plan: Launch, signal: AbortSignal) {
+  const pinned = await someCpus(plan.cpus);
   signal.throwIfAborted();
+  const line = startLauncher(plan, pinned);
+  milestone("The launcher is started");
+  try {
+    for await (const report of createInterface({ input: line, signal })) {
+      if (report === "running") return void (pinned && (await unpin(plan.cgroup)));
+      await plan.beforeGo();
+      line.write("go\n");
+      milestone("It makes the namespaces, the link and the mounts");
+    }
+  } catch (error) {
+    // A launcher that ends without having read "go" resets the line.
+    if (!hasErrno(error, "ECONNRESET", "EPIPE")) throw error;
+  } finally {
+    line.destroy();
+  }
+  signal.throwIfAborted();
+  throw new Error(`The sandbox did not start: ${await complaints(plan.dir)}`);
+}
+
+function startLauncher({ dir, cgroup, image }: Launch, pinned: string | undefined) {
   const log = openSync(dir.file("launcher.log"), "w");
   const hostNetwork = openSync("/proc/self/ns/net", "r");
   // tini reaps the sandbox's processes at once, however slow the host's init is.
   const reaped = ["bundle/guest/bin/tini", "-s", "--", "sh", "-c", SCRIPT];
-  const child = spawn("unshare", ["--net", "--mount", "--propagation=slave", ...reaped], {
-    cwd: dir.path,
-    detached: true,
-    stdio: ["pipe", log, log, "pipe", "ignore", hostNetwork],
-    env: {
-      PATH: SEARCH_PATH,
-      CGROUP_FILES: cgroup.joinFiles().join(" "),
-      PIN: pinned && `taskset --cpu-list ${pinned}`,
-      RUNSC_FLAGS: runscFlags(dir).join(" "),
-      RESTORE_FLAGS: image?.flags.join(" "),
-      IMAGE: image?.folder,
-      MARK: image?.mark,
-    },
-  });
-  milestone("The launcher is started");
-  closeSync(log);
-  closeSync(hostNetwork);
-  child.unref();
-  let failure = "";
-  child.on("error", (error) => (failure = error.message));
-  child.stdin?.on("error", () => {});
-
-  const reports = child.stdio[3] as NodeJS.ReadableStream;
   try {
-    for await (const report of createInterface({ input: reports, signal })) {
-      if (report === "running") return;
-      milestone(report);
-      if (report !== "prepared") continue;
-      await Promise.all([beforeGo(), pinned && unpin(cgroup)]);
-      child.stdin?.write("go\n");
-      milestone("go");
-    }
+    const { pipes } = start("unshare", ["--net", "--mount", "--propagation=slave", ...reaped], {
+      cwd: dir.path,
+      isSessionLeader: true,
+      descriptors: {
+        0: NOTHING,
+        1: log,
+        2: log,
+        3: PIPE,
+        5: hostNetwork,
+        [HIGH_DESCRIPTOR]: NOTHING,
+      },
+      env: {
+        PATH: SEARCH_PATH,
+        CGROUP_FILES: cgroup.joinFiles().join(" "),
+        PIN: pinned && `taskset --cpu-list ${pinned}`,
+        RUNSC_FLAGS: runscFlags(dir).join(" "),
+        RESTORE_FLAGS: image?.flags.join(" "),
+        IMAGE: image?.folder,
+        MARK: image?.mark,
+      },
+    });
+    return required(pipes[0], "the launcher's line");
   } finally {
-    for (const pipe of child.stdio) pipe?.destroy();
+    closeSync(log);
+    closeSync(hostNetwork);
   }
-  signal.throwIfAborted();
-  throw new Error(`The sandbox did not start: ${failure || (await complaints(dir))}`);
 }
 
 /** Waits for a launcher that an earlier node left behind, and says whether it got its guest running. */
@@ -130,7 +141,9 @@ export async function settleLaunch(dir: RunDir, cgroup: Cgroup): Promise<boolean
     const holder = await dir.pid("holder");
     return !holder || !(await cgroup.pids()).includes(holder) || hasRun();
   });
-  return hasRun();
+  if (!(await hasRun())) return false;
+  await unpin(cgroup);
+  return true;
 }
 
 /**

@@ -3,7 +3,7 @@ import { create } from "@bufbuild/protobuf";
 import type { BundleFiles } from "../../bundles/index.js";
 import { RuntimeCapabilitiesSchema, type Usage } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
-import { connectToAgent } from "../connect.js";
+import { askAgent, connectToAgent } from "../connect.js";
 import type { Limit } from "../limits.js";
 import type { Materials } from "../local/materials.js";
 import { Places } from "../local/places.js";
@@ -28,6 +28,7 @@ export interface RunscOptions extends Materials {
 export class RunscRuntime implements Runtime {
   readonly name = "runsc";
   readonly capabilities;
+  readonly askAgent = askAgent;
   readonly snapshots;
   readonly #places: Places;
   readonly #sandboxes: RunscSandboxes;

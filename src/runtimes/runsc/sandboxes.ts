@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import pLimit from "p-limit";
+import { allEnded } from "../../core/all-ended.js";
 import { milestone } from "../../core/milestones.js";
 import { readIfPresent } from "../../host/files.js";
 import type { Materials } from "../local/materials.js";
@@ -36,8 +37,10 @@ export class RunscSandboxes {
     return this.#launchSlot(async () => {
       if (existsSync(dir.path)) await this.release(instanceId);
       try {
-        await prepareRunDir(sandbox, this.places, this.materials);
-        await cgroup.create(hostLimits(sandbox));
+        await allEnded([
+          prepareRunDir(sandbox, this.places, this.materials),
+          cgroup.create(hostLimits(sandbox)),
+        ]);
         milestone("Its folder and its cgroup are made");
         // The walls are checked while the launcher prepares, and a failure is reported at "go".
         const walled = network.guard(sandbox);

@@ -1,4 +1,5 @@
-import { createRequire } from "node:module";
+import { closeSync } from "node:fs";
+import { libc } from "../../../host/libc.js";
 import { run } from "../../../host/programs.js";
 import type { Network } from "../../../network/network.js";
 
@@ -73,20 +74,15 @@ function refusal([source, sourcePort, destination, destinationPort]: Handshake):
 }
 
 function sendIcmp(address: string, packets: Buffer[]): void {
-  // Node.js has no raw sockets. koffi is loaded late, since most pauses have nothing to refuse.
-  const koffi: typeof import("koffi") = createRequire(import.meta.url)("koffi");
-  const libc = koffi.load(null);
-  const socket = libc.func("int socket(int, int, int)");
-  const sendto = libc.func("long sendto(int, void *, size_t, int, void *, int)");
-  const close = libc.func("int close(int)");
-
+  const { socket, sendto } = libc();
   const to = Buffer.alloc(16);
   to.set([AF_INET, 0, 0, 0, ...octets(address)]);
   const fd = socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_ICMP);
-  const sent = packets.every((packet) => sendto(fd, packet, packet.length, 0, to, to.length) >= 0);
-  const errno = koffi.errno();
-  close(fd);
-  if (!sent) throw new Error(`Could not refuse the guest's pending connections (errno ${errno}).`);
+  try {
+    for (const packet of packets) sendto(fd, packet, packet.length, 0, to, to.length);
+  } finally {
+    closeSync(fd);
+  }
 }
 
 const octets = (address: string) => address.split(".").map(Number);

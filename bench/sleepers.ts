@@ -1,0 +1,108 @@
+// A node with 1,000 paused instances, beside one with 100.
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import { systemClock } from "../src/core/clock.js";
+import { newId } from "../src/core/ids.js";
+import { required } from "../src/core/required.js";
+import { run } from "../src/host/programs.js";
+import { Journal } from "../src/journal/journal.js";
+import { openDatabase } from "../src/journal/schema.js";
+import { directWriter } from "../src/journal/writer.js";
+import { Subnet } from "../src/network/subnet.js";
+import { startNode, type TestNode } from "../test/support/node.js";
+import type { Rig } from "./rig.js";
+import { BASELINE, OURS } from "./samples.js";
+import { ThroughNode } from "./subject.js";
+
+const SIDES = [
+  { side: OURS, count: 1000, subnet: "100.96.0.0/20" },
+  { side: BASELINE, count: 100, subnet: "100.97.0.0/20" },
+];
+const PAGE_SIZE = 50;
+/** Long enough to take in all that a node does once a minute. */
+const IDLE_MS = 60_000;
+
+export async function measureSleepers({ image, runsc, samples, rounds }: Rig) {
+  const row = (what: string, times: number) => samples.aim(`1,000 paused: ${what}`, { times });
+  const entries: { side: string; node: TestNode; subject: ThroughNode }[] = [];
+  try {
+    for (const { side, count, subnet } of SIDES) {
+      const node = await startNode({
+        args: ["--subnet", subnet],
+        env: { BARISTA_RUNSC: runsc.path },
+      });
+      const subject = await ThroughNode.create(node, image, 16);
+      entries.push({ side, node, subject });
+      await subject.start();
+      await subject.pause();
+      await node.kill();
+      await multiply(node, subject.id, count - 1, new Subnet(subnet));
+    }
+    await run("sync", ["--file-system", entries[0]?.node.dir ?? ""]);
+    for (let round = 0; round < rounds; round++) {
+      for (const { side, node, subject } of entries) {
+        await node.kill();
+        await samples.time(row("node start-up", 10), side, () => node.launch());
+        await subject.settle();
+        await node.api.listInstances({ pageSize: 1 });
+        await samples.time(row(`a page of ${PAGE_SIZE} of \`ls\``, 1.5), side, () =>
+          node.api.listInstances({ pageSize: PAGE_SIZE }),
+        );
+        await samples.time(row("one resume, 16 MiB", 1.5), side, () => subject.resume());
+        await subject.pause();
+      }
+    }
+    // V8 tidies its heap some seconds after the last work.
+    await setTimeout(15_000);
+    const before = entries.map(({ node }) => cpuMsOf(node));
+    await setTimeout(IDLE_MS);
+    for (const [n, { side, node }] of entries.entries()) {
+      samples.add(row("idle CPU, ms a minute", 1.5), side, cpuMsOf(node) - (before[n] ?? 0));
+      const status = readFileSync(`/proc/${node.process.pid}/status`, "utf8");
+      const peak = samples.aim("1,000 paused: the node's peak memory, MiB", { most: 200 });
+      samples.add(peak, side, Number(/^VmHWM:\s*(\d+)/m.exec(status)?.[1]) / 1024);
+    }
+  } finally {
+    // Destroying them one by one would take minutes, and none has a sandbox.
+    for (const { node, subject } of entries) {
+      if (node.isUp) await subject.close();
+      await node.kill();
+      await run("rm", ["-rf", node.dir], { timeoutMs: 600_000 });
+    }
+  }
+  return undefined;
+}
+
+/** Gives a stopped node copies of a paused instance, as a fork and a pause would leave them. */
+async function multiply(node: TestNode, id: string, count: number, subnet: Subnet) {
+  const db = openDatabase(join(node.dataDir, "journal.db"));
+  const journal = new Journal(db, directWriter(db), systemClock);
+  const original = journal.read.instance(id);
+  const paused = required(journal.read.findSnapshot(original.pauseSnapshotId), "its pause");
+  for (let n = 0; n < count; n++) {
+    const [instanceId, snapshotId] = [newId(), newId()];
+    await journal.commit((tx) => {
+      const address = subnet.allocate((it) => tx.read.addressIsTaken(it));
+      const instance = { ...original.instance, spec: { ...original.instance.spec, instanceId } };
+      const guestAddress = original.address;
+      tx.addInstance({ ...original, instance, address, guestAddress, pauseSnapshotId: snapshotId });
+      tx.putSnapshot({ ...paused, snapshot: { ...paused.snapshot, instanceId, snapshotId } });
+    });
+    // None of the copies is ever resumed, so they may share their files.
+    await link(join(node.dataDir, "instances"), id, instanceId);
+    await link(join(node.dataDir, "snapshots"), original.pauseSnapshotId, snapshotId);
+  }
+  db.close();
+}
+
+async function link(dir: string, from: string, to: string): Promise<void> {
+  await run("cp", ["--archive", "--link", join(dir, from), join(dir, to)]);
+}
+
+function cpuMsOf({ process: { pid } }: TestNode): number {
+  const threads = readdirSync(`/proc/${pid}/task`).map((id) =>
+    Number.parseInt(readFileSync(`/proc/${pid}/task/${id}/schedstat`, "utf8"), 10),
+  );
+  return threads.reduce((sum, ns) => sum + ns, 0) / 1e6;
+}
