@@ -95,6 +95,7 @@ export class RunscByHand implements Subject {
       await this.#makeNetwork();
       this.#isSaved = false;
     }
+    await remove(join(this.dir, `image-${this.#lives - 1}`));
     await setTimeout(SETTLE_MS);
   }
 

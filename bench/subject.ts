@@ -32,6 +32,14 @@ export async function firstReply(address: string): Promise<string> {
   }
 }
 
+/**
+ * Touches this much memory and frees it. The host of a virtual machine takes free pages back after
+ * a moment, and whichever side next needs some would pay for fetching them, at random.
+ */
+export async function fetchMemory(mib: number): Promise<void> {
+  await run("dd", ["if=/dev/zero", "of=/dev/null", `bs=${mib}M`, "count=1"]);
+}
+
 /** Drops a folder's files from the page cache. */
 export async function evict(folder: string): Promise<void> {
   for (const name of await namesIn(folder)) {

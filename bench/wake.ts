@@ -4,7 +4,7 @@ import { connect } from "node:net";
 import type { Rig } from "./rig.js";
 import { RunscByHand } from "./runsc-by-hand.js";
 import { BASELINE, OURS, type Samples, type Target } from "./samples.js";
-import { evict, type Subject, ThroughNode } from "./subject.js";
+import { evict, fetchMemory, type Subject, ThroughNode } from "./subject.js";
 import { Timeline } from "./timeline.js";
 
 const OPEN_CONNECTIONS = 5;
@@ -42,6 +42,7 @@ export async function measureWake(rig: Rig): Promise<string> {
         await ours.pause();
         await node.gc();
         await ours.settle();
+        await cycles[0].prepare();
         await samples.time(fromStore, OURS, () => cycles[0].resume());
         await ours.settle();
       }
@@ -88,11 +89,13 @@ export class Cycle {
       connect(8000, subject.address).on("error", () => {}),
     );
     await Promise.all(sockets.map((socket) => once(socket, "connect")));
+    await this.prepare();
     const pause = () => subject.pause();
     await samples.time(pauseRow(heapMib), side, () => timelines?.pauses.follow(pause) ?? pause());
     for (const socket of sockets) socket.destroy();
     await subject.settle();
     if (cache === "cold") await evict(subject.savedIn);
+    await this.prepare();
 
     const began = performance.now();
     await (timelines?.resumes.follow(() => this.resume()) ?? this.resume());
@@ -100,6 +103,10 @@ export class Cycle {
     samples.add(resumeRow(heapMib, cache), side, resumeMs);
     await subject.settle();
     return resumeMs;
+  }
+
+  prepare(): Promise<void> {
+    return fetchMemory(Math.min(2 * this.heapMib + 256, 2000));
   }
 
   async resume(): Promise<void> {

@@ -1,4 +1,5 @@
 import { createRequire } from "node:module";
+import { promisify } from "node:util";
 import { type Bytes, CLibrary } from "../core/c-library.js";
 import { bindSpawn } from "../core/posix-spawn.js";
 
@@ -18,6 +19,10 @@ function bind() {
     setAffinity: c.settingErrno<[number, number, Bytes]>(
       "int sched_setaffinity(int, size_t, void *)",
     ),
+    /** It runs on another thread, and gives -1 for a failure. */
+    syncFileRange: promisify(c.func("int sync_file_range(int, int64_t, int64_t, int)").async) as (
+      ...args: [fd: number, offset: number, bytes: number, flags: number]
+    ) => Promise<number>,
     ioctl: c.settingErrno<[number, number, Bytes]>("int ioctl(int, unsigned long, void *)"),
     socket: c.settingErrno<[number, number, number]>("int socket(int, int, int)"),
     socketpair: c.settingErrno<[number, number, 0, Int32Array]>(

@@ -102,6 +102,19 @@ export class Queries {
     return this.#list(decodeInstance, "instances WHERE deadline_ms <= ?", timeMs);
   }
 
+  /** Those of the ids that belong to no instance, or to a destroyed one. It decodes no record. */
+  withoutLiveInstance(ids: string[]): string[] {
+    return this.#missingFrom(
+      `instances WHERE id = value AND state != ${InstanceState.DESTROYED}`,
+      ids,
+    );
+  }
+
+  /** Those of the ids that belong to no snapshot. It decodes no record. */
+  withoutSnapshot(ids: string[]): string[] {
+    return this.#missingFrom("snapshots WHERE id = value", ids);
+  }
+
   addressIsTaken(address: string): boolean {
     return this.#column("SELECT 1 FROM instances WHERE address = ?", address).length > 0;
   }
@@ -182,6 +195,11 @@ export class Queries {
   lastCursor(): bigint {
     const sql = "SELECT seq FROM sqlite_sequence WHERE name = 'events'";
     return BigInt(this.#column<number>(sql)[0] ?? 0);
+  }
+
+  #missingFrom(rows: string, ids: string[]): string[] {
+    const sql = `SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM ${rows})`;
+    return this.#column(sql, JSON.stringify(ids));
   }
 
   #one<T>(decode: Decoder<T>, rows: string, ...values: Value[]): T | undefined {

@@ -5,6 +5,7 @@ import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { TOKEN_HEADER } from "../core/guest-layout.js";
+import { milestone } from "../core/milestones.js";
 import {
   RestoreDutiesDatagramSchema,
   type RestoreDutiesResponse,
@@ -63,6 +64,7 @@ async function askByDatagram(run: Run): Promise<RestoreDutiesResponse | undefine
   const datagram = create(RestoreDutiesDatagramSchema, { token, request: dutiesOf(run) });
   const question = toBinary(RestoreDutiesDatagramSchema, datagram);
   const answer = await run.runtime.askAgent?.(sandbox, question);
+  milestone("The agent does the restore duties");
   return answer && fromBinary(RestoreDutiesResponseSchema, answer);
 }
 

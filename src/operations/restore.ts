@@ -61,7 +61,7 @@ export async function restoreMemory(run: Run): Promise<BaristaError | undefined>
       snapshots.folder(id, "memory"),
       run.signal,
     );
-    milestone("The memory is loaded and runs");
+    milestone("The runtime loads the memory");
     const report = await runRestoreDuties(run);
     if (report) run.emit(EventType.RESTORED, report);
     return undefined;

@@ -40,6 +40,7 @@ async function setUp() {
       await snapshots.begin(snapshot.snapshotId, "memory");
       await writeMemory(snapshot.snapshotId, "sound");
       await snapshots.seal(record.snapshot, "memory");
+      await snapshots.addChecksums(record.snapshot.snapshotId);
     }
     await journal.commit((tx) => tx.putSnapshot(record));
     return snapshot;

@@ -14,17 +14,21 @@ const AT_REST = [InstanceState.CREATED, InstanceState.PAUSED, InstanceState.STOP
  * listed or read is left alone, and does not shield the rest.
  */
 export async function sweep(context: Context): Promise<void> {
-  const { sandboxes, snapshots, log } = context.services;
+  const { journal, sandboxes, snapshots, log } = context.services;
   const attempt = <T>(work: Promise<T>, subject: string) =>
     work.catch((error) => log.warn({ subject, error: messageOf(error) }, "sweep failed"));
 
   for (const runtime of sandboxes.runtimes) {
-    for (const holding of (await attempt(runtime.list(), runtime.name)) ?? []) {
+    const holdings = (await attempt(runtime.list(), runtime.name)) ?? [];
+    // Most of a large node is paused and in order, and none of that is looked at singly.
+    const unowned = new Set(journal.read.withoutLiveInstance(holdings.map((it) => it.instanceId)));
+    for (const holding of holdings.filter((it) => it.hasSandbox || unowned.has(it.instanceId))) {
       await attempt(sweepHolding(context, runtime, holding), holding.instanceId);
     }
     if (runtime.tidy) await attempt(runtime.tidy(), runtime.name);
   }
-  for (const snapshotId of (await attempt(snapshots.list(), "snapshots")) ?? []) {
+  const folders = (await attempt(snapshots.list(), "snapshots")) ?? [];
+  for (const snapshotId of journal.read.withoutSnapshot(folders)) {
     await attempt(sweepSnapshot(context, snapshotId), snapshotId);
   }
 }

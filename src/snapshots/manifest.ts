@@ -1,5 +1,4 @@
-import { createReadStream } from "node:fs";
-import { stat } from "node:fs/promises";
+import { open, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { create, fromJsonString, toJsonString } from "@bufbuild/protobuf";
@@ -15,35 +14,44 @@ import { namesIn, readIfPresent, syncPath, unlessMissing, writeDurably } from ".
 import { Damage } from "./pages/framing.js";
 
 const FORMAT = 1;
+const CHUNK_BYTES = 2 << 20;
 export const MANIFEST = "manifest.json";
 
 /** A quick check reads only the files that were written to since the seal. */
 export type Depth = "quick" | "thorough";
 
 /** Makes the folder's files durable, and then a manifest that vouches for them. */
-export async function writeManifest(
-  folder: string,
-  snapshot: Snapshot,
-  needsChecksum: (name: string) => boolean,
-) {
+export async function writeManifest(folder: string, snapshot: Snapshot): Promise<void> {
   const describing = (await namesIn(folder)).map(async (name) => {
     const path = join(folder, name);
-    // The checksum is read from the page cache while the disk writes, so it adds little time.
-    const [sum] = await Promise.all([
-      needsChecksum(name) ? checksum(path) : undefined,
-      syncPath(path),
-    ]);
+    await syncPath(path);
     const { size, mtimeNs } = await stat(path, { bigint: true });
-    return create(SnapshotFileSchema, { name, sizeBytes: size, crc32: sum, modifiedNs: mtimeNs });
+    return create(SnapshotFileSchema, { name, sizeBytes: size, modifiedNs: mtimeNs });
   });
   const files = await Promise.all(describing);
-  const manifest = create(SnapshotManifestSchema, { format: FORMAT, snapshot, files });
-  const text = toJsonString(SnapshotManifestSchema, manifest, { prettySpaces: 2 });
-  await writeDurably(join(folder, MANIFEST), text);
+  await store(folder, create(SnapshotManifestSchema, { format: FORMAT, snapshot, files }));
+}
+
+/** Gives a checksum to each of the manifest's files that has none, except `unread`. */
+export async function addChecksums(folder: string, unread?: string): Promise<void> {
+  const manifest = await readManifest(folder);
+  for (const file of manifest.files) {
+    if (file.name !== unread) file.crc32 ??= await checksum(join(folder, file.name));
+  }
+  await store(folder, manifest);
 }
 
 /** The files that the folder's manifest vouches for. */
 export async function filesIn(folder: string): Promise<SnapshotFile[]> {
+  return (await readManifest(folder)).files;
+}
+
+function store(folder: string, manifest: SnapshotManifest): Promise<void> {
+  const text = toJsonString(SnapshotManifestSchema, manifest, { prettySpaces: 2 });
+  return writeDurably(join(folder, MANIFEST), text);
+}
+
+async function readManifest(folder: string): Promise<SnapshotManifest> {
   const text = await readIfPresent(join(folder, MANIFEST));
   if (text === undefined) throw new Damage(`${MANIFEST} is missing`);
   let manifest: SnapshotManifest;
@@ -52,7 +60,7 @@ export async function filesIn(folder: string): Promise<SnapshotFile[]> {
   } catch (error) {
     throw new Damage(`${MANIFEST} cannot be read (${messageOf(error)})`);
   }
-  if (manifest.format === FORMAT) return manifest.files;
+  if (manifest.format === FORMAT) return manifest;
   throw new Damage(`${MANIFEST} has the unknown format ${manifest.format}`);
 }
 
@@ -70,10 +78,21 @@ export async function checkFile(file: SnapshotFile, folder: string, depth: Depth
   }
 }
 
+/** Two buffers take turns, so that one is read into while the other is summed. */
 async function checksum(path: string): Promise<number> {
-  let sum = 0;
-  for await (const chunk of createReadStream(path, { highWaterMark: 1 << 20 })) {
-    sum = crc32(chunk, sum);
+  const file = await open(path, "r");
+  try {
+    const read = (buffer: Buffer) => file.read(buffer, 0, CHUNK_BYTES, null);
+    let spare: Buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+    let reading = read(Buffer.allocUnsafe(CHUNK_BYTES));
+    for (let sum = 0; ; ) {
+      const { buffer, bytesRead } = await reading;
+      if (bytesRead === 0) return sum;
+      reading = read(spare);
+      sum = crc32(buffer.subarray(0, bytesRead), sum);
+      spare = buffer;
+    }
+  } finally {
+    await file.close();
   }
-  return sum;
 }

@@ -5,7 +5,7 @@ import { BaristaError } from "../core/errors.js";
 import { ErrorReason, type Size, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn, remove, syncPath } from "../host/files.js";
 import { copySparse, sizeOf } from "../host/space.js";
-import { checkFile, type Depth, filesIn, writeManifest } from "./manifest.js";
+import { addChecksums, checkFile, type Depth, filesIn, writeManifest } from "./manifest.js";
 import { Damage } from "./pages/framing.js";
 import type { PageStore } from "./pages/page-store.js";
 import type { Traffic } from "./traffic.js";
@@ -53,13 +53,17 @@ export class SnapshotStore {
     return folder;
   }
 
-  /** Makes the part durable. A disk gets no checksum, since most of it is holes, nor does `unread`. */
-  async seal(snapshot: Snapshot, part: Part, unread?: string): Promise<void> {
-    const needsChecksum = (name: string) => part === "memory" && name !== unread;
+  /** Makes the part durable. */
+  async seal(snapshot: Snapshot, part: Part): Promise<void> {
     await Promise.all([
-      writeManifest(this.folder(snapshot.snapshotId, part), snapshot, needsChecksum),
+      writeManifest(this.folder(snapshot.snapshotId, part), snapshot),
       this.#syncNames(snapshot.snapshotId),
     ]);
+  }
+
+  /** Gives sealed memory its checksums, except the file `unread`. A disk gets none, being mostly holes. */
+  addChecksums(snapshotId: string, unread?: string): Promise<void> {
+    return addChecksums(this.folder(snapshotId, "memory"), unread);
   }
 
   /**

@@ -29,6 +29,7 @@ export function simulatedSnapshots(world: World, witness: Witness): Services["sn
         if (!folder) throw new Error("There is no folder to seal.");
         folder.isSealed = true;
       }),
+    addChecksums: (id) => write(`sum ${id}`, () => {}),
     copy(fromId, toId, part, signal) {
       const copy = () =>
         void folders.set(`${toId}/${part}`, {

@@ -73,6 +73,7 @@ export class TestStore {
       await file.write(content, start, content.length - start, start);
       await file.close();
       await this.snapshots.seal(snapshot, part);
+      if (part === "memory") await this.snapshots.addChecksums(snapshot.snapshotId);
     }
     return snapshot.snapshotId;
   }

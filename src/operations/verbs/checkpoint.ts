@@ -148,6 +148,7 @@ async function sealCaptured(run: Run) {
   const { snapshots } = run.services;
   const snapshot = describeSnapshot(run, SnapshotKind.MEMORY_AND_DISK, SnapshotOrigin.REQUESTED);
   await snapshots.seal(snapshot, "memory");
+  await snapshots.addChecksums(snapshot.snapshotId);
   await snapshots.seal(snapshot, "disk");
   return snapshot;
 }

@@ -1,5 +1,7 @@
-import { BaristaError, invalid } from "../../core/errors.js";
+import { allEnded } from "../../core/all-ended.js";
+import { BaristaError, invalid, messageOf } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
+import { milestone } from "../../core/milestones.js";
 import {
   ErrorReason,
   InstanceState,
@@ -65,7 +67,8 @@ async function save(run: Run<PauseInstanceRequest>): Promise<void> {
       syncGuestDisk(run),
     ]);
     await saveMemory(run);
-    await snapshots.seal(snapshot, "memory", run.runtimeSnapshots.fileInPlace);
+    await snapshots.seal(snapshot, "memory");
+    milestone("The memory is synced");
   } else if (run.request.keepMemory !== false) {
     run.degrade(`the ${run.runtime.name} runtime cannot keep memory, so only the disk was kept`);
   }
@@ -77,7 +80,14 @@ async function save(run: Run<PauseInstanceRequest>): Promise<void> {
 }
 
 async function release(run: Run<PauseInstanceRequest>): Promise<void> {
-  if (keepsMemory(run)) return run.services.sandboxes.release(run.record);
+  const { sandboxes, snapshots } = run.services;
+  if (keepsMemory(run)) {
+    // Ending a sandbox is mostly waiting, which leaves time to read its memory.
+    const summing = snapshots
+      .addChecksums(run.notes.snapshotId, run.runtimeSnapshots.fileInPlace)
+      .catch((error) => run.degrade(`the memory is kept without a checksum: ${messageOf(error)}`));
+    return allEnded([sandboxes.release(run.record), summing]);
+  }
   await endWorkload(run, DISK_ONLY_GRACE_MS);
   await releaseUnsaved.run(run);
 }

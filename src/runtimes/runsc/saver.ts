@@ -1,12 +1,15 @@
 import { mkdir, statfs } from "node:fs/promises";
+import { join } from "node:path";
 import { messageOf } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import { remove } from "../../host/files.js";
 import { run } from "../../host/programs.js";
+import { writeBackDuring } from "../../host/write-back.js";
 import type { RunDir } from "../local/run-dir.js";
 import { CONTAINER_ID, runscFlags } from "./config.js";
 
 const SAVE_TIMEOUT_MS = 15 * 60_000;
+const PAGES_FILE = "pages.img";
 const NEARLY_FULL_BYTES = 32 << 20;
 
 /** Runs a runsc command on an instance's sandbox, with the binary that started it. */
@@ -31,7 +34,7 @@ export class Saver {
 
   async freeze(): Promise<void> {
     await runsc(this.dir, ["pause"], this.signal);
-    milestone("runsc pause");
+    milestone("`runsc pause`");
   }
 
   thaw(): Promise<void> {
@@ -44,8 +47,9 @@ export class Saver {
     await mkdir(this.folder, { mode: 0o700 });
     // Without -leave-running, a save that fails takes the sandbox with it.
     const flags = ["-leave-running", "-compression=none", "-exclude-committed-zero-pages"];
-    await runsc(this.dir, ["checkpoint", ...flags, "-image-path", this.folder], this.signal);
-    milestone("runsc checkpoint");
+    const command = ["checkpoint", ...flags, "-image-path", this.folder];
+    await writeBackDuring(join(this.folder, PAGES_FILE), runsc(this.dir, command, this.signal));
+    milestone("`runsc checkpoint`");
 
     // On a disk that fills up, runsc can leave the pages short and still report success.
     const { bfree, bsize } = await statfs(this.folder);

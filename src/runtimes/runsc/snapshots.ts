@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { BundleStore } from "../../bundles/index.js";
+import { milestone } from "../../core/milestones.js";
 import { required } from "../../core/required.js";
 import { alreadyRun, USED_MARK } from "../../snapshots/used-mark.js";
 import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
@@ -35,6 +36,7 @@ export class RunscSnapshots implements RuntimeSnapshots {
       await saver.freeze();
       await saver.write();
     }
+    milestone("Its state is checked, and on the old gVisor repaired");
     await syncDisk(dir, required(await dir.pid("holder"), "the sandbox's holder"));
   }
 

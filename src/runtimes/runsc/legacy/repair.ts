@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { StateFile, TRUE, ZERO } from "./state-file.js";
 
 const SYN_SENT = 2;
@@ -11,7 +11,10 @@ export function repairImage(path: string): Verdict {
   const file = new StateFile(readFileSync(path));
   if (hasHandshake(file)) return "mid-handshake";
   repairEpoll(file);
-  writeFileSync(path, file.toBuffer());
+  // Emptying the file first would make ext4 wait for the disk, behind all of the pages.
+  const repaired = file.toBuffer();
+  writeFileSync(path, repaired, { flag: "r+" });
+  truncateSync(path, repaired.length);
   return "restorable";
 }
 
