@@ -30,6 +30,10 @@ export async function measureExec(rig: Rig) {
       await setTimeout(20);
       await samples.time(row, BASELINE, () => byHand.exec("/bin/true"));
     }
+    const began = performance.now();
+    await byHand.exec("/bin/sh", "-c", "for n in $(seq 100); do /bin/true; done");
+    const floor = "Of that, gVisor's own time to run `true` from a shell";
+    samples.add(floor, BASELINE, (performance.now() - began) / 100);
   });
   return undefined;
 }

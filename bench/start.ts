@@ -4,9 +4,9 @@ import type { InstanceHandle } from "../src/sdk/index.js";
 import { startEngine } from "../test/support/docker.js";
 import { SERVER_SOURCE } from "../test/support/workload.js";
 import type { Rig } from "./rig.js";
+import { RunscByHand } from "./runsc-by-hand.js";
 import { BASELINE, OURS } from "./samples.js";
 import { firstReply, SETTLE_MS } from "./subject.js";
-import { Timeline } from "./timeline.js";
 
 const [BRIDGE, CONTAINER] = ["192.0.2.129/25", "192.0.2.130"];
 const SPEC = { command: ["/usr/bin/node", "-e", SERVER_SOURCE], env: { HEAP_MIB: "16" } };
@@ -19,16 +19,16 @@ async function answering(starting: Promise<InstanceHandle>): Promise<InstanceHan
 }
 
 /** From nothing but a pulled image, beside Docker with its default network. */
-export async function measureColdStart({ node, barista, image, rootfs, samples, rounds }: Rig) {
+export async function measureColdStart(rig: Rig) {
+  const { node, barista, image, rootfs, runsc, samples, rounds } = rig;
   const lockFile = `${node.dir}/xtables.lock`;
   const engine = await startEngine({ cidr: BRIDGE, iptables: "iptables-nft", lockFile });
-  const timeline = new Timeline(node, "The workload's first reply");
   try {
     await run("tar", ["-C", rootfs, "-cf", `${node.dir}/image.tar`, "."]);
     engine.docker("import", `${node.dir}/image.tar`, "server");
     const row = samples.aim("Cold start to ready, 16 MiB", { times: 1.25 });
     for (let round = 0; round < rounds; round++) {
-      const ours = () => timeline.follow(() => answering(barista.run(image, SPEC)));
+      const ours = () => answering(barista.run(image, SPEC));
       await (await samples.time(row, OURS, ours)).destroy();
       await setTimeout(SETTLE_MS);
       await samples.time(row, BASELINE, () => {
@@ -36,13 +36,18 @@ export async function measureColdStart({ node, barista, image, rootfs, samples, 
         return firstReply(CONTAINER);
       });
       engine.docker("rm", "--force", "server");
+      const byHand = await RunscByHand.create(runsc, `${node.dir}/by-hand`, rootfs, 16);
+      await setTimeout(SETTLE_MS);
+      await samples
+        .time("The same with `runsc run` by hand", BASELINE, () => byHand.start())
+        .finally(() => byHand.close());
       await setTimeout(SETTLE_MS);
     }
   } finally {
     await engine.close();
     await run("ip", ["link", "delete", "docker0"]);
   }
-  return timeline.table("Cold start");
+  return undefined;
 }
 
 export async function measureTemplate({ barista, image, samples, rounds }: Rig) {

@@ -7,8 +7,6 @@ import { hostProcess } from "./hosted-process.js";
 import { withholdAdmin } from "./identity.js";
 import { prepareForOwnKernel } from "./kernel.js";
 import { prepareRoot } from "./prepare-root.js";
-import { serve } from "./server.js";
-import { guestService } from "./service.js";
 
 const instance = fromBinary(BootstrapSchema, readFileSync(process.argv[2] ?? ""));
 
@@ -26,7 +24,14 @@ prepareRoot(instance);
 const workload = hostProcess(instance, { cmd: instance.startCmd, stdio: "merged" });
 
 // An agent that cannot listen is of no use and crashes. After that, no fault is worth the workload.
-void serve(instance, guestService(instance, workload)).then(() => {
+void listen().then(() => {
   process.stderr.on("error", () => {});
   process.on("uncaughtException", (error) => console.error(error));
 });
+
+/** These modules load while the workload starts, and not before. */
+async function listen(): Promise<void> {
+  const { serve } = await import("./server.js");
+  const { guestService } = await import("./service.js");
+  await serve(instance, guestService(instance, workload));
+}

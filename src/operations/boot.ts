@@ -1,6 +1,5 @@
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { BaristaError, invalid } from "../core/errors.js";
-import { milestone } from "../core/milestones.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Run } from "./run.js";
 import { sandboxOf } from "./sandboxes.js";
@@ -29,7 +28,6 @@ export function checkIsolation({ record, runtime }: Run): void {
 export async function coldBoot(run: Run): Promise<void> {
   const { record, runtime, services, signal } = run;
   const shortfall = await runtime.boot(sandboxOf(record), signal);
-  milestone("The sandbox runs");
   if (shortfall) run.degrade(shortfall);
 
   const { startError } = await services.sandboxes

@@ -1,6 +1,6 @@
 // An event-loop workload with a secret in memory. Tests drive it over HTTP on port 8000: the path
 // names one of the actions below, and the query is its argument.
-const { randomBytes, randomInt } = require("node:crypto");
+const { randomBytes, randomFillSync, randomInt } = require("node:crypto");
 const fs = require("node:fs");
 const http = require("node:http");
 const net = require("node:net");
@@ -13,7 +13,9 @@ const state = {
   outside: 0,
   ended: 0,
 };
-const heap = Array.from({ length: Number(process.env.HEAP_MIB ?? 0) }, (_, n) => fill(n, 1 << 20));
+const heap = Array.from({ length: Number(process.env.HEAP_MIB ?? 0) }, (_, n) =>
+  fill(n, Buffer.allocUnsafeSlow(1 << 20)),
+);
 const held = [];
 let churning = false;
 
@@ -22,12 +24,11 @@ net.createServer((socket) => quietly(socket).pipe(socket)).listen(7, "127.0.0.1"
 
 /** Random bytes. With HEAP_TEXT, three blocks in four are random lines of Node's own source. */
 function fill(block, bytes) {
-  if (!process.env.HEAP_TEXT || block % 4 === 0) return randomBytes(bytes);
+  if (!process.env.HEAP_TEXT || block % 4 === 0) return randomFillSync(bytes);
   fill.lines ??= Object.values(process.binding("natives")).join("\n").split("\n");
-  const text = Buffer.alloc(bytes);
-  for (let at = 0; at < bytes; )
-    at += text.write(`${fill.lines[randomInt(fill.lines.length)]}\n`, at) || 1;
-  return text;
+  for (let at = 0; at < bytes.length; )
+    at += bytes.write(`${fill.lines[randomInt(fill.lines.length)]}\n`, at) || 1;
+  return bytes;
 }
 
 /** Whether a new connection echoes. A pause may cut it. */
@@ -57,12 +58,12 @@ const actions = {
   dirty() {
     for (const block of heap) for (let at = 0; at < block.length; at += 4096) block[at]++;
   },
-  /** Replaces this share of the heap's pages, chosen at random. */
+  /** Replaces this share of each MiB of the heap, in one run at a random place. */
   change(share) {
     for (const [n, block] of heap.entries()) {
-      for (let at = 0; at < block.length; at += 4096) {
-        if (Math.random() < Number(share)) fill(n, 4096).copy(block, at);
-      }
+      const bytes = Math.round(block.length * Number(share));
+      const at = randomInt(block.length - bytes);
+      fill(n, block.subarray(at, at + bytes));
     }
   },
   echo,
