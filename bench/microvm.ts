@@ -97,10 +97,14 @@ async function measureForks(node: TestNode, snapshotId: string, samples: Samples
   await setTimeout(4000);
   const row = samples.aim(`Private memory of each of ${FORKS} forks, MiB`, { most: 50 });
   for (const id of ids) {
-    const rollups = await Promise.all(
-      pidsOf(id).map((pid) => readFile(`/proc/${pid}/smaps_rollup`)),
-    );
-    const sizes = [...rollups.join("").matchAll(/^Private_\w+: +(\d+)/gm)];
-    samples.add(row, OURS, sizes.reduce((sum, [, kib]) => sum + Number(kib), 0) / 1024);
+    const files = await Promise.all(pidsOf(id).map((pid) => readFile(`/proc/${pid}/smaps`)));
+    const mappings = files.join("").split(/\n(?=[\da-f]+-)/);
+    const privateMib = (heading: RegExp) =>
+      mappings
+        .filter((mapping) => heading.test(mapping))
+        .flatMap((mapping) => [...mapping.matchAll(/^Private_\w+: +(\d+)/gm)])
+        .reduce((sum, [, kib]) => sum + Number(kib) / 1024, 0);
+    samples.add(row, OURS, privateMib(/^/));
+    samples.add("Of that, the emulator's translated code", OURS, privateMib(/^\S+ rwxp /));
   }
 }

@@ -52,7 +52,9 @@ test.each([
   );
   expect(strict.error).toMatchObject({
     reason: ErrorReason.SNAPSHOT_INVALIDATED,
-    message: expect.stringMatching(/is damaged.*Resume without requiring memory/),
+    message: expect.stringMatching(
+      /is damaged.*Without requiring memory, the workload boots afresh/,
+    ),
   });
   expect((await node.get(id)).state).toBe(InstanceState.PAUSED);
   expect(heldFor(id)).toEqual([]);

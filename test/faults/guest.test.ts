@@ -43,6 +43,25 @@ test("a guest that stops answering is reported, and can be paused and resumed wi
   await node.destroy(id);
 });
 
+test.each(["tcp", "udp"])(
+  "the restore duties are done with the agent's %s port shut",
+  async (protocol) => {
+    const id = await runSession(node);
+    const address = (await node.get(id)).network?.address;
+    await node.pause(id);
+    const table = `test_shut_${id}`;
+    const rule = `ip daddr ${address} ${protocol} dport ${GUEST_PORT} drop`;
+    await run("nft", ["-f", "-"], {
+      input: `table ip ${table} {\n chain c {\n type filter hook output priority 0\n ${rule}\n }\n}\n`,
+    });
+    const resume = await node.resume(id, { requireMemory: true });
+    await run("nft", ["delete", "table", "ip", table]);
+    expect(resume.degraded).toBe("");
+    expect((await node.eventsOf(resume)).map(({ type }) => type)).toContain(EventType.RESTORED);
+    await node.destroy(id);
+  },
+);
+
 describe("a guest that sends garbage", () => {
   const grpcFrame = (length: number, body: Buffer) => {
     const head = Buffer.alloc(5);

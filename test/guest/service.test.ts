@@ -1,12 +1,20 @@
+import { randomBytes } from "node:crypto";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { lstat, readFile, stat, symlink, writeFile } from "node:fs/promises";
 import { connect } from "node:http2";
 import { join } from "node:path";
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs, timestampMs } from "@bufbuild/protobuf/wkt";
 import { Code } from "@connectrpc/connect";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { TOKEN_HEADER } from "../../src/core/guest-layout.js";
-import { GuestAgent, HookKind } from "../../src/gen/barista/guest/v1alpha1/guest_pb.js";
+import {
+  GuestAgent,
+  HookKind,
+  RestoreDutiesDatagramSchema,
+  RestoreDutiesResponseSchema,
+} from "../../src/gen/barista/guest/v1alpha1/guest_pb.js";
 import {
   clientOf,
   eventually,
@@ -218,6 +226,23 @@ describe("a hook", () => {
 });
 
 describe("the restore duties", () => {
+  test("are done for a datagram that has the token, and for no other", async () => {
+    const { port } = await startAgent();
+    const socket = createSocket("udp4");
+    onTestFinished(() => void socket.close());
+    const send = (token, bytes) => {
+      const request = { entropy: randomBytes(bytes) };
+      const datagram = create(RestoreDutiesDatagramSchema, { token, request });
+      socket.send(toBinary(RestoreDutiesDatagramSchema, datagram), port, "127.0.0.1");
+    };
+    socket.send(Buffer.alloc(64, 0xff), port, "127.0.0.1");
+    send("", 8);
+    send(TOKEN.replace("0", "1"), 16);
+    send(TOKEN, 24);
+    const [answer] = await once(socket, "message");
+    expect(fromBinary(RestoreDutiesResponseSchema, answer).entropyBytesMixed).toBe(24);
+  });
+
   // These agents are unprivileged, so that no fault in them can step this machine's clock.
   const unprivileged = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
   const entropy = Buffer.alloc(32, 7);

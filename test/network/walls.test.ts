@@ -101,6 +101,7 @@ test("a sibling opens only to a range within the node's, and its agent to nobody
   const knock = () => node.exec(named, ["nc", sibling, `${GUEST_PORT}`, "-e", "true"]);
   expect((await knock()).stderr).toContain("refused");
   await whileLifted("from_guests", async () => expect((await knock()).code).toBe(0));
+  expect(host("nft list ruleset")).toContain(`{ tcp, udp } th dport ${GUEST_PORT} goto refuse`);
 });
 
 test("the host's listeners open only to an allowed port, or to their one address", async () => {
