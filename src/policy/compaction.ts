@@ -1,6 +1,6 @@
 import { messageOf } from "../core/errors.js";
 import { hasEnded } from "../core/states.js";
-import { compactSnapshot } from "../operations/compaction.js";
+import { collectPages, compactSnapshot } from "../operations/compaction.js";
 import { fork, resume } from "../operations/verbs/index.js";
 import { type Context, degrade, repeat } from "./repeat.js";
 
@@ -34,7 +34,7 @@ export async function compactUnused(context: Context, afterMs: number): Promise<
   await compactor.noteAll().catch(() => {});
   await clock.sleep(afterMs, signal).catch(() => {});
   void repeat(context, "page collection", afterMs, async () => {
-    for (const damage of await compactor.collect("most", signal)) {
+    for (const damage of await collectPages(services, "most", signal)) {
       await report(damage, `SNAPSHOT_INVALIDATED: in the page store, ${damage}`);
     }
   });

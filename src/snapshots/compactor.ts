@@ -45,7 +45,12 @@ export class Compactor {
    * Replaces the snapshot's files with recipes. It returns false, and the snapshot is as good as
    * before, if that is not idle when its turn comes, or is used meanwhile.
    */
-  compact(snapshotId: string, isIdle: () => boolean, stop: AbortSignal): Promise<boolean> {
+  compact(
+    snapshotId: string,
+    isIdle: () => boolean,
+    stop: AbortSignal,
+    parts: readonly Part[] = PARTS,
+  ): Promise<boolean> {
     const { traffic, snapshots } = this;
     const work = async (used: AbortSignal) => {
       // One that is put off, or fails, is due again as if it had been used.
@@ -53,7 +58,7 @@ export class Compactor {
       if (!isIdle() || (await snapshots.isUsed(snapshotId))) return false;
       try {
         const signal = AbortSignal.any([used, stop]);
-        for (const part of PARTS) await this.#compactPart(snapshotId, part, signal);
+        for (const part of parts) await this.#compactPart(snapshotId, part, signal);
         used.throwIfAborted();
       } catch (error) {
         traffic.mayHaveGarbage = true;
@@ -90,6 +95,17 @@ export class Compactor {
     return sizeOf(this.pages.dir);
   }
 
+  /** Whether the pages of a file that was expanded have rotted since. It throws if both are in doubt. */
+  async #isLastGoodCopy(path: string, signal: AbortSignal): Promise<boolean> {
+    try {
+      await this.pages.run("verify", [path + RECIPE], signal);
+      return false;
+    } catch (error) {
+      if (error instanceof Damage && this.traffic.expanded.has(dirname(path))) return true;
+      throw error;
+    }
+  }
+
   async #compactPart(snapshotId: string, part: Part, signal: AbortSignal): Promise<void> {
     const { traffic, pages } = this;
     const folder = this.snapshots.folder(snapshotId, part);
@@ -99,8 +115,9 @@ export class Compactor {
         if (file.sizeBytes < MIN_FILE_BYTES) continue;
         const path = join(folder, file.name);
         let recipe: Uint8Array | undefined;
-        if (!existsSync(path + RECIPE)) {
-          await checkFile(file, folder, "quick");
+        const isNew = !existsSync(path + RECIPE);
+        if (isNew) await checkFile(file, folder, "quick");
+        if (isNew || (existsSync(path) && (await this.#isLastGoodCopy(path, signal)))) {
           recipe = await pages.run("compact", [path, file.crc32], signal);
           await Promise.all([syncPath(pages.dir), syncPath(dirname(pages.dir))]);
         }

@@ -15,6 +15,7 @@ export async function markUsed(folder: string): Promise<void> {
     await Promise.all([syncPath(mark), syncPath(folder)]);
   } catch (error) {
     await remove(mark);
+    await syncPath(folder).catch(() => {});
     throw error;
   }
 }

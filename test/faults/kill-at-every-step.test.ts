@@ -158,6 +158,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
         if (!isDone) return;
         await expectRunningOn(targetInstanceId, life);
         expect(await node.sh(targetInstanceId, "grep -c 'post fork' /hooks")).toBe("1");
+        expect(await node.sh(targetInstanceId, "hostname")).toBe(targetInstanceId.toLowerCase());
       },
     };
   }

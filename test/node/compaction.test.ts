@@ -1,4 +1,4 @@
-import { readdirSync, truncateSync } from "node:fs";
+import { readdirSync, renameSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
@@ -70,6 +70,20 @@ test("memory whose pages are damaged is refused by name, and the disk is kept", 
   await expect(node.resume(id, { requireMemory: true })).rejects.toThrow(/damaged: the pack/);
   expect((await node.resume(id)).degraded).toMatch(/^SNAPSHOT_INVALIDATED: .* It is kept in/);
   expect(await livesOf(node, id)).toEqual([life, expect.any(String)]);
+});
+
+test("pages are kept while their snapshot's folder is away, so that it can be put back", async () => {
+  const node = await nodeForTest();
+  const id = await runSession(node);
+  const lives = await livesOf(node, id);
+  const folder = join(node.dataDir, "snapshots", (await node.pause(id)).snapshotId);
+  await node.gc();
+  renameSync(folder, join(node.dir, "away"));
+  expect((await node.gc()).degraded).toMatch(/are missing\. Put them back, or delete it/);
+
+  renameSync(join(node.dir, "away"), folder);
+  await node.resume(id, { requireMemory: true });
+  expect(await livesOf(node, id)).toEqual(lives);
 });
 
 test("on a disk that is nearly full, a compaction says so and loses nothing", async () => {

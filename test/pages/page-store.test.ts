@@ -1,4 +1,4 @@
-import { open, rm, stat, truncate, utimes } from "node:fs/promises";
+import { cp, open, readFile, rm, stat, truncate, utimes } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { ErrorReason } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
@@ -82,6 +82,30 @@ test.each(Object.keys(HARMS))("a pack is never believed if %s", async (harm) => 
   const later = await store.add(content);
   await store.compact(later);
   expect(await isWhole(later, content)).toBe(true);
+});
+
+test("an expanded file mends the pages that have rotted since", async () => {
+  const { store, id } = await storeWith();
+  await store.compact(id);
+  await store.snapshots.expand(id, NEVER);
+  await flip(join(store.pagesDir, (await store.packs())[0]), -5000);
+  await store.compact(id);
+  expect(await store.names(id)).toEqual(["img.recipe", "manifest.json"]);
+  await store.snapshots.expand(id, NEVER);
+  expect((await readFile(store.file(id, "memory"))).equals(CONTENT)).toBe(true);
+});
+
+test("a snapshot's folder and its packs are all that another store needs", async () => {
+  const [{ store, id }, other] = [await storeWith(), await storeWith(contentOf([2]))];
+  await store.compact(id);
+  for (const path of [`snapshots/${id}`, ...(await store.packs()).map((it) => `pages/${it}`)]) {
+    await cp(join(store.dir, path), join(other.store.dir, path), { recursive: true });
+  }
+  expect(await other.isWhole(id, CONTENT)).toBe(true);
+  const manifest = await readFile(
+    join(other.store.snapshots.folder(id, "memory"), "manifest.json"),
+  );
+  expect(JSON.parse(String(manifest)).snapshot.snapshotId).toBe(id);
 });
 
 test("a collection leaves a damaged pack as it is, and names it", async () => {

@@ -4,7 +4,7 @@ import {
   type CollectGarbageRequest,
   CollectGarbageRequestSchema,
 } from "../../gen/barista/node/v1alpha1/images_pb.js";
-import { compactSnapshot } from "../compaction.js";
+import { collectPages, compactSnapshot } from "../compaction.js";
 import { checkNoStrays, imageNeeds } from "../image-needs.js";
 import { condemn, deleteImages } from "../image-removal.js";
 import type { Run } from "../run.js";
@@ -22,7 +22,7 @@ export const collectGarbage = defineVerb({
     { name: "choose-images", run: chooseImages },
     deleteImages,
     // This comes first, because it makes the room that compaction needs.
-    { name: "collect-pages", run: (run) => countingSavings(run, collectPages) },
+    { name: "collect-pages", run: (run) => countingSavings(run, collectAllPages) },
     { name: "compact-snapshots", run: (run) => countingSavings(run, compactSnapshots) },
   ],
 
@@ -45,8 +45,8 @@ async function chooseImages(run: Run<CollectGarbageRequest>): Promise<void> {
   condemn(run, names.filter(isGarbage), stored.filter(isGarbage));
 }
 
-async function collectPages(run: Run): Promise<void> {
-  const collecting = run.services.compactor.collect("all", run.signal);
+async function collectAllPages(run: Run): Promise<void> {
+  const collecting = collectPages(run.services, "all", run.signal);
   for (const fault of await collecting.catch((error) => [messageOf(error)])) {
     run.degrade(`the page store was not wholly collected: ${fault}`);
   }

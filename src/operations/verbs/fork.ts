@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { BaristaError, invalid } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
 import { required } from "../../core/required.js";
@@ -164,7 +165,10 @@ async function captured(run: Run<ForkInstanceRequest>): Promise<OperationRecord>
     }
     // An operation can be read in the journal a moment before it is begun.
     await services.journal.commit(() => {});
-    await engine.idle(instanceId);
+    const idle = engine.idle(instanceId);
+    // A destroy need not wait for the parent's other work, but must for a capture that is writing.
+    if (services.journal.read.operationWithKey(key)) await idle;
+    else if (!signal.aborted) await Promise.race([idle, once(signal, "abort")]);
   }
 }
 

@@ -110,9 +110,10 @@ export class Machines {
       linked.catch(() => {});
       await this.monitor(instanceId, signal, async (monitor) => {
         milestone("QEMU answers");
+        // This comes first, because the state to load was written by a QEMU that ran a guest.
+        if (this.isCopyOnWrite(instanceId)) await withdrawBase(jail.dir, monitor);
         await plan.load?.(monitor);
         milestone("The devices are loaded");
-        if (this.isCopyOnWrite(instanceId)) await withdrawBase(jail.dir, monitor);
         await linked;
         await writeFile(jail.dir.file(READY_MARK), "");
         await plan.beforeGo?.();

@@ -49,11 +49,12 @@ runsc() { $PIN bundle/runsc/runsc $RUNSC_FLAGS --log="$PWD/runsc.log" "$@" -deta
 if [ -z "$IMAGE" ]; then
   runsc run
 else
+  unmark() { rm "$MARK" && sync "$IMAGE"; }
   : >"$MARK"
-  sync "$MARK" "$IMAGE" || { rm "$MARK"; exit 1; }
+  sync "$MARK" "$IMAGE" || { unmark; exit 1; }
   runsc restore $RESTORE_FLAGS -image-path "$IMAGE" || {
     # runsc reports its own failures with 128. After a signal, the guest may have run.
-    [ $? -gt 128 ] || rm "$MARK"
+    [ $? -gt 128 ] || unmark
     exit 1
   }
 fi

@@ -65,9 +65,10 @@ export function readPart(
     }
     // The blocks that are not needed are gaps in the array, which this skips.
     piecesByBlock.forEach((pieces, block) => {
-      job.breathe();
       const data = pack.readBlock(block);
-      for (const { page, from, length } of pieces) {
+      for (const [n, { page, from, length }] of pieces.entries()) {
+        // One page may fill a whole disk.
+        if (n % BLOCK_PAGES === 0) job.breathe();
         take(page * PAGE_BYTES, data.subarray(from * PAGE_BYTES, (from + length) * PAGE_BYTES));
       }
     });

@@ -1,15 +1,15 @@
 import { once } from "node:events";
+import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
+import pLimit from "p-limit";
 import { Damage } from "./framing.js";
+import type { Flags } from "./give-way.js";
 import type { JobArguments, JobName, JobResult } from "./jobs.js";
 
-export interface JobOrder {
+export interface JobOrder extends Flags {
   dir: string;
   name: JobName;
   args: unknown[];
-  /** Each of these is one number that both threads see. Only a job that gives way has the second. */
-  cancelled: Int32Array;
-  waking?: Int32Array;
 }
 
 export type JobReply = { result: unknown } | { failure: string; isDamage: boolean };
@@ -25,6 +25,8 @@ const sharedNumber = () => new Int32Array(new SharedArrayBuffer(4));
  */
 export class PageStore {
   readonly #waking = sharedNumber();
+  /** A crowd of wakes would otherwise have a thread each, and all count on the same free space. */
+  readonly #expansions = pLimit(availableParallelism());
 
   constructor(readonly dir: string) {}
 
@@ -34,7 +36,12 @@ export class PageStore {
   }
 
   /** A job that is cancelled has stopped by the time that this rejects. */
-  async run<Name extends JobName>(
+  run<Name extends JobName>(name: Name, args: JobArguments<Name>, signal?: AbortSignal) {
+    const work = () => this.#inThread(name, args, signal);
+    return name === "expand" ? this.#expansions(work) : work();
+  }
+
+  async #inThread<Name extends JobName>(
     name: Name,
     args: JobArguments<Name>,
     signal?: AbortSignal,
