@@ -1,6 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { cpus, release } from "node:os";
 import { parseArgs } from "node:util";
+import { messageOf } from "../src/core/errors.js";
 import { findRunsc } from "../src/runtimes/runsc/binary.js";
 import { measureCheckpoints } from "./checkpoints.js";
 import { measureCrowd } from "./crowd.js";
@@ -55,7 +56,12 @@ for (const path of parts.length > 0 ? values.runsc : []) {
   const notes: (string | undefined)[] = [];
   for (const [name, part] of parts) {
     console.error(`Measuring ${name} on gVisor ${runsc.release}.`);
-    notes.push(await onNewNode(part, { ...settings, runsc, samples }));
+    // One part's failure does not cost the figures of the others.
+    const fail = (error: unknown) => {
+      process.exitCode = 1;
+      return `**${name} failed:** ${messageOf(error)}`;
+    };
+    notes.push(await onNewNode(part, { ...settings, runsc, samples }).catch(fail));
   }
   console.log(
     ["", `gVisor ${runsc.version}`, samples.table(), ...notes.filter(Boolean)].join("\n\n"),

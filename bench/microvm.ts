@@ -68,6 +68,7 @@ export async function measureMicrovm({ rounds, heapsMib }: Settings, lines: Line
         }
       }
     }
+    for (const subject of subjects.splice(0)) await subject.close(true);
     if (template) await measureForks(node, template, samples);
     for (const side of [OURS, BASELINE]) {
       lines.push({
@@ -91,10 +92,10 @@ async function measureForks(node: TestNode, snapshotId: string, samples: Samples
       ids.push(instanceId);
       await firstReply((await node.get(instanceId)).network?.address ?? "");
     });
-    await setTimeout(1000);
+    // An emulator translates for some seconds, which the next fork should not be charged for.
+    await setTimeout(4000);
   }
   // By now the node has also asked each for its logs and its limits.
-  await setTimeout(4000);
   const row = samples.aim(`Private memory of each of ${FORKS} forks, MiB`, { most: 50 });
   for (const id of ids) {
     const files = await Promise.all(pidsOf(id).map((pid) => readFile(`/proc/${pid}/smaps`)));
@@ -106,5 +107,6 @@ async function measureForks(node: TestNode, snapshotId: string, samples: Samples
         .reduce((sum, [, kib]) => sum + Number(kib) / 1024, 0);
     samples.add(row, OURS, privateMib(/^/));
     samples.add("Of that, the emulator's translated code", OURS, privateMib(/^\S+ rwxp /));
+    samples.add("Of that, the guest's memory", OURS, privateMib(/^.*\/memory\b/));
   }
 }

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { namesIn, remove, syncPath } from "../src/host/files.js";
 import { run } from "../src/host/programs.js";
+import { GUEST_MAC, HOST_MAC } from "../src/network/network.js";
 import type { RunscBinary } from "../src/runtimes/runsc/binary.js";
 import { needsGuards } from "../src/runtimes/runsc/legacy/guards.js";
 import { repairImage } from "../src/runtimes/runsc/legacy/repair.js";
@@ -157,7 +158,8 @@ export class RunscByHand implements Subject {
   async #makeNetwork() {
     const host = [
       `netns add ${NAMESPACE}`,
-      `link add testhand type veth peer name eth0 netns ${NAMESPACE}`,
+      // A restored guest may remember both of these addresses.
+      `link add testhand address ${HOST_MAC} type veth peer name eth0 address ${GUEST_MAC} netns ${NAMESPACE}`,
       `address add ${HOST}/30 dev testhand`,
       "link set testhand up",
     ];

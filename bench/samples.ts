@@ -34,7 +34,7 @@ export class Samples {
   table(ours = OURS, baseline = BASELINE): string {
     const rows = [...this.#rows].map(([row, sides]) => {
       const [our, their] = [this.median(row, ours), this.median(row, baseline)];
-      const ratio = Number.isNaN(their) ? "" : (our / their).toFixed(2);
+      const ratio = Number.isNaN(our / their) ? "" : (our / their).toFixed(2);
       const target = this.#targets.get(row);
       const verdict = this.#targets.size > 0 ? [target ? verdictOf(target, our, their) : ""] : [];
       return [row, show(sides[ours]), show(sides[baseline]), ratio, ...verdict];

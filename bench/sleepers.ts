@@ -20,6 +20,7 @@ const SIDES = [
   { side: BASELINE, count: 100, subnet: "100.97.0.0/20" },
 ];
 const PAGE_SIZE = 50;
+const PAGES_PER_ROUND = 5;
 /** Long enough to take in all that a node does once a minute. */
 const IDLE_MS = 60_000;
 
@@ -45,16 +46,12 @@ export async function measureSleepers({ image, runsc, samples, rounds }: Rig) {
         await node.kill();
         await samples.time(row("node start-up", 10), side, () => node.launch());
         await subject.settle();
-        await node.api.listInstances({ pageSize: 1 });
-        await samples.time(row(`a page of ${PAGE_SIZE} of \`ls\``, 1.5), side, () =>
-          node.api.listInstances({ pageSize: PAGE_SIZE }),
-        );
         await samples.time(row("one resume, 16 MiB", 1.5), side, () => subject.resume());
         await subject.pause();
       }
     }
-    // V8 tidies its heap some seconds after the last work.
-    await setTimeout(15_000);
+    // V8 tidies its heap for half a minute after the last work.
+    await setTimeout(40_000);
     const before = entries.map(({ node }) => cpuMsOf(node));
     await setTimeout(IDLE_MS);
     for (const [n, { side, node }] of entries.entries()) {
@@ -62,6 +59,13 @@ export async function measureSleepers({ image, runsc, samples, rounds }: Rig) {
       const status = readFileSync(`/proc/${node.process.pid}/status`, "utf8");
       const peak = samples.aim("1,000 paused: the node's peak memory, MiB", { most: 200 });
       samples.add(peak, side, Number(/^VmHWM:\s*(\d+)/m.exec(status)?.[1]) / 1024);
+    }
+    for (let n = 0; n < rounds * PAGES_PER_ROUND; n++) {
+      for (const { side, node } of entries) {
+        await samples.time(row(`a page of ${PAGE_SIZE} of \`ls\``, 1.5), side, () =>
+          node.api.listInstances({ pageSize: PAGE_SIZE }),
+        );
+      }
     }
   } finally {
     // Destroying them one by one would take minutes, and none has a sandbox.

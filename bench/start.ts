@@ -8,7 +8,7 @@ import { RunscByHand } from "./runsc-by-hand.js";
 import { BASELINE, OURS } from "./samples.js";
 import { firstReply, SETTLE_MS } from "./subject.js";
 
-const [BRIDGE, CONTAINER] = ["192.0.2.129/25", "192.0.2.130"];
+const [BRIDGE, CONTAINER] = ["192.0.2.129/25", "192.0.2.131"];
 const SPEC = { command: ["/usr/bin/node", "-e", SERVER_SOURCE], env: { HEAP_MIB: "16" } };
 const WARM_UP = "for (const began = Date.now(); Date.now() - began < 2000; );";
 
@@ -26,6 +26,8 @@ export async function measureColdStart(rig: Rig) {
   try {
     await run("tar", ["-C", rootfs, "-cf", `${node.dir}/image.tar`, "."]);
     engine.docker("import", `${node.dir}/image.tar`, "server");
+    // A bridge that has just got its first port is slow to come up, which Docker would be charged for.
+    engine.docker("run", "-d", "server", "/usr/bin/node", "-e", "setInterval(() => {}, 1e9)");
     const row = samples.aim("Cold start to ready, 16 MiB", { times: 1.25 });
     for (let round = 0; round < rounds; round++) {
       const ours = () => answering(barista.run(image, SPEC));

@@ -15,7 +15,7 @@ export interface Subject {
   resume(): Promise<string>;
   /** Lets the work that goes on in the background end, so that it is not charged to the next measure. */
   settle(): Promise<void>;
-  close(): Promise<void>;
+  close(keepSnapshots?: boolean): Promise<void>;
 }
 
 export const SETTLE_MS = 500;
@@ -84,7 +84,7 @@ export class ThroughNode implements Subject {
     return setTimeout(SETTLE_MS);
   }
 
-  async close() {
-    await this.node.destroy(this.id);
+  async close(keepSnapshots = false) {
+    await this.node.destroy(this.id, { keepSnapshots });
   }
 }

@@ -36,7 +36,7 @@ export async function measureWake(rig: Rig): Promise<string> {
           await cycles[0].run(samples, "warm"),
           await cycles[1].run(samples, "warm"),
         ];
-        for (const cycle of cycles) await cycle.run(samples, "cold");
+        if (round % 2 === 0) for (const cycle of cycles) await cycle.run(samples, "cold");
         if (heapMib !== USUAL_MIB) continue;
         samples.add(fromStore, BASELINE, rawMs);
         await ours.pause();
@@ -85,7 +85,8 @@ export class Cycle {
   async run(samples: Samples, cache: "warm" | "cold"): Promise<number> {
     const { subject, side, heapMib } = this;
     const timelines = cache === "warm" ? this.timelines : undefined;
-    const sockets = Array.from({ length: OPEN_CONNECTIONS }, () =>
+    // A plain `runsc checkpoint` with connections open can come back deaf, so the baseline has none.
+    const sockets = Array.from({ length: side === OURS ? OPEN_CONNECTIONS : 0 }, () =>
       connect(8000, subject.address).on("error", () => {}),
     );
     await Promise.all(sockets.map((socket) => once(socket, "connect")));

@@ -45,7 +45,8 @@ export class Saver {
     // runsc refuses a folder that holds an earlier try.
     await remove(this.folder);
     await mkdir(this.folder, { mode: 0o700 });
-    // Without -leave-running, a save that fails takes the sandbox with it.
+    // Without -leave-running, a save that fails takes the sandbox with it. Even a current gVisor then
+    // also aborts connections while it writes the epoll queues, which can leave the workload deaf.
     const flags = ["-leave-running", "-compression=none", "-exclude-committed-zero-pages"];
     const command = ["checkpoint", ...flags, "-image-path", this.folder];
     await writeBackDuring(join(this.folder, PAGES_FILE), runsc(this.dir, command, this.signal));
