@@ -107,6 +107,7 @@ async function measureForks(node: TestNode, snapshotId: string, samples: Samples
         .reduce((sum, [, kib]) => sum + Number(kib) / 1024, 0);
     samples.add(row, OURS, privateMib(/^/));
     samples.add("Of that, the emulator's translated code", OURS, privateMib(/^\S+ rwxp /));
-    samples.add("Of that, the guest's memory", OURS, privateMib(/^.*\/memory\b/));
+    // The file was mapped under a name that has since been unmounted.
+    samples.add("Of that, the guest's memory", OURS, privateMib(/^\S+ rw-p .* \/\n/));
   }
 }

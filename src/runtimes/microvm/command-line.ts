@@ -70,7 +70,11 @@ export const WARM_START = [
 ];
 
 export function kernelOptions(accelerator: Accelerator): string {
-  const common = "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests";
+  const common = [
+    "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests",
+    // Gathering small pages into huge ones copies them, so that an idle fork would end up sharing none.
+    "transparent_hugepage=madvise",
+  ].join(" ");
   if (accelerator === "kvm") return common;
   // The guest counts the host's cycles, and may hang if it has to find out their rate. Unlike the
   // processor's speed, this figure stays put: it is twice the counter's rate in MHz.
