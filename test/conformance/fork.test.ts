@@ -3,7 +3,8 @@ import { ulid } from "ulid";
 import { afterEach, expect, test } from "vitest";
 import { EventType, ForkMode, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { expectNoOrphans } from "../support/crash.js";
-import { key, refusal } from "../support/driver.js";
+import { eventually, key, refusal } from "../support/driver.js";
+import { GATED_CAPTURE, openGate } from "../support/gate.js";
 import { askAgent } from "../support/guest-call.js";
 import { busyboxImage } from "../support/images.js";
 import { recordOf } from "../support/journal.js";
@@ -196,6 +197,25 @@ onEachRuntime(({ node, can, settings }) => {
     const requests = [request, request, { sourceInstanceId }, { sourceInstanceId }];
     const forks = await Promise.all(requests.map((each) => node.fork("", each)));
     expect(new Set(forks.map(({ instanceId }) => instanceId)).size).toBe(3);
+  });
+
+  test("a fork that waits for its parent's turn can be destroyed meanwhile", async () => {
+    const instanceId = await runSession(node, { hooks: GATED_CAPTURE });
+    const { address } = (await node.get(instanceId)).network;
+    const checkpoint = await node.api.checkpointInstance({ instanceId, ...key() });
+    const request = { sourceInstanceId: instanceId, targetInstanceId: ulid(), ...key() };
+    const fork = await node.api.forkInstance(request);
+    await eventually(
+      async () =>
+        (await node.api.getOperation({ opId: fork.opId })).currentStep === "capture-source",
+    );
+    await node.destroy(request.targetInstanceId);
+    expect((await node.settle(fork)).error?.message).toMatch(/destroy/i);
+
+    await openGate(address);
+    const { snapshotId } = await node.done(checkpoint);
+    expect(await node.snapshots("")).toMatchObject([{ snapshotId }]);
+    await expectNoOrphans(node, settings);
   });
 
   test("the agent's leave to name the host is not the workload's", async () => {
