@@ -205,12 +205,12 @@ test("the firewall's tables come back after another program has deleted them", a
   const nft = (...args: string[]) => execFileSync("nft", args, { encoding: "utf8" });
   const { nodeId } = await node.api.getNodeInfo({});
   await runSession(node, { network: { allowHostPorts: [4321] } });
-  const tables = nft("list", "tables").match(new RegExp(`barista_${nodeId}\\w*`, "g"));
-  const rules = () => tables.map((table) => nft("list", "table", "inet", table));
+  const tables = nft("list", "tables").match(new RegExp(`table \\w+ barista_${nodeId}\\w*`, "g"));
+  const rules = () => tables.map((table) => nft(`list ${table}`));
   const before = rules();
   expect(before.join()).toContain("4321");
 
-  nft(tables.map((table) => `delete table inet ${table}`).join("; "));
+  nft(tables.map((table) => `delete ${table}`).join("; "));
   await node.events("", (it) => it.type === EventType.DEGRADATION && /firewall/.test(it.message));
   expect(rules()).toEqual(before);
 });
