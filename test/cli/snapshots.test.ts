@@ -60,6 +60,7 @@ test("a named snapshot is listed, may outlive its instance, and is deleted", asy
     runtime_bundle_ref: expect.any(String),
     size_bytes: expect.any(Number),
     apparent_size_bytes: expect.any(Number),
+    compacted: false,
     pre_snapshot_hook: { ran: false, timed_out: false, exit_code: 0 },
     created_at: expect.any(Number),
   });

@@ -46,6 +46,8 @@ test("images lists them, rmi takes names and digests, and gc takes what has no n
   expect((await json("gc")).removed).toEqual({
     image_names: [],
     images: [{ digest: old, size_bytes }],
+    compacted_snapshots: 0,
+    snapshot_bytes: 0,
   });
   expect(await barista("rmi", "app")).toBe(`Removed the name ${names[0]}\nFreed 0 B`);
   expect(await digests()).toEqual([digest]);

@@ -12,8 +12,7 @@ test("forks map their snapshot's very file, and nothing that they or their QEMU 
   const parent = await runSession(node);
   const snapshotId = await node.snapshot(parent);
   // With "always", the guest's kernel copies shared pages while it idles.
-  const hugePages = await node.sh(parent, "cat /sys/kernel/mm/transparent_hugepage/enabled");
-  expect(hugePages).toContain("[madvise]");
+  expect(await node.sh(parent, "cat /proc/cmdline")).toContain("transparent_hugepage=madvise");
   await node.pause(parent);
   const saved = join(node.dataDir, "snapshots", snapshotId, "memory/memory.img");
   const sum = await run("md5sum", [saved]);

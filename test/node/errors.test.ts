@@ -124,6 +124,10 @@ const CASES: Record<string, Case> = {
     await node.snapshot(id, "twice");
     await node.snapshot(id, "twice");
   }),
+
+  FORK_MODE_UNAVAILABLE: status(Code.FailedPrecondition, async () =>
+    node.fork("", { sourceInstanceId: await runSession(node), requireCow: true }),
+  ),
 };
 
 test.each(ErrorReasonSchema.values.map((reason) => [reason.localName, reason] as const))(
