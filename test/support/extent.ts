@@ -9,7 +9,8 @@ export const LARGE_MIB = IS_FULL ? 1024 : 128;
 /** Of the files that run on each runtime, those that a runtime meets. */
 export const USUAL_FILES = {
   runsc: /./,
-  microvm: /\/(exec|fork|kill-at-every-step|t(1|3|7|12)-[\w-]+)\.test/,
+  // T7 is left to the full run. Beside other tests, its two emulated Node.js guests take minutes.
+  microvm: /\/(exec|fork|kill-at-every-step|t(1|3|12)-[\w-]+)\.test/,
   hypeman: /\/(exec|fork|rollback|snapshots|kill-at-every-step|t(1|3|7|12)-[\w-]+)\.test/,
   fake: /\/(exec|folders|fork|lifecycle|limits|resources|snapshots|kill-at-every-step|t(1|4|5|12)-[\w-]+)\.test/,
 };
