@@ -9,10 +9,12 @@ import { runSession } from "../support/session.js";
 const node = await nodeForFile({ runtimes: ["microvm"] });
 
 test("forks map their snapshot's very file, and nothing that they or their QEMU do can change it", async () => {
-  const parent = await runSession(node);
+  // Linux has no huge pages at all below 512 MiB.
+  const parent = await runSession(node, { resources: { memMib: 640n, diskMib: 64n } });
   const snapshotId = await node.snapshot(parent);
   // With "always", the guest's kernel copies shared pages while it idles.
-  expect(await node.sh(parent, "cat /proc/cmdline")).toContain("transparent_hugepage=madvise");
+  const hugePages = await node.sh(parent, "cat /sys/kernel/mm/transparent_hugepage/enabled");
+  expect(hugePages).toContain("[madvise]");
   await node.pause(parent);
   const saved = join(node.dataDir, "snapshots", snapshotId, "memory/memory.img");
   const sum = await run("md5sum", [saved]);
