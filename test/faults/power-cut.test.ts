@@ -1,4 +1,4 @@
-import { existsSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
@@ -25,17 +25,13 @@ async function nodeOnOwnDisk(runtime: string) {
 /** Leaves what a power cut would: the blocks that were on the device, no process, and nothing in /run. */
 async function cutPower(node: TestNode, disk: DataDisk, instanceIds: string[]) {
   await node.kill("SIGKILL");
-  const end = (id: string) => eventually(() => pidsOf(id).map(kill).length === 0);
-  // A VM keeps syncing while it runs, whereas a sandbox's disk is synced by its end.
-  if (node.settings.runtimes.includes("microvm")) await Promise.all(instanceIds.map(end));
   const unsynced = join(disk.path, "unsynced");
-  writeFileSync(unsynced, "lost");
-  const blocks = await disk.copyBlocks();
+  disk.cutOffAfterWriting(unsynced);
   for (const id of instanceIds) {
-    await end(id);
+    await eventually(() => pidsOf(id).map(kill).length === 0);
     rmSync(runDirOf(id), { recursive: true, force: true });
   }
-  await disk.replaceWith(blocks);
+  await disk.replaceWith(await disk.copyBlocks());
   expect(existsSync(unsynced)).toBe(false);
   await node.launch();
 }

@@ -1,7 +1,19 @@
-import { mkdirSync, rmSync, statfsSync } from "node:fs";
+import {
+  closeSync,
+  mkdirSync,
+  openSync,
+  rmSync,
+  statfsSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { mkdtemp, rm, rmdir } from "node:fs/promises";
 import { join } from "node:path";
+import { libc } from "../../src/host/libc.js";
 import { run } from "../../src/host/programs.js";
+
+const EXT4_IOC_SHUTDOWN = 0x8004587d;
+const EXT4_GOING_FLAGS_NOLOGFLUSH = 2;
 
 /** A small ext4 file system of its own for a data directory, which a test can fill or copy by block. */
 export class DataDisk {
@@ -35,6 +47,20 @@ export class DataDisk {
 
   empty() {
     for (const filler of this.#fillers.splice(0)) rmSync(filler, { force: true });
+  }
+
+  /**
+   * Writes a file without a sync, and at once lets nothing more reach the device. Otherwise the disk
+   * of an instance that still runs would flush this one, every few seconds.
+   */
+  cutOffAfterWriting(unsynced: string) {
+    // Anywhere else, this would stop a file system of the machine's.
+    if (statSync(this.path).dev === statSync(this.dir).dev) throw new Error("It is not mounted.");
+    const { ioctl } = libc();
+    const fd = openSync(this.path, "r");
+    writeFileSync(unsynced, "lost");
+    ioctl(fd, EXT4_IOC_SHUTDOWN, Uint32Array.of(EXT4_GOING_FLAGS_NOLOGFLUSH));
+    closeSync(fd);
   }
 
   /** Copies the blocks that have reached the device, and so none of what was only written. */
