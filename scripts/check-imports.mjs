@@ -5,14 +5,15 @@ import { dirname, join } from "node:path";
 /** From the top down. Folders that share a line do not import each other. */
 const LAYERS = [
   ["cli"],
-  ["demo"],
+  ["acp", "demo"],
   ["setup"],
   ["sdk"],
   ["node"],
   ["e2b"],
   ["api"],
-  ["policy"],
-  ["operations"],
+  ["gateway"],
+  ["upkeep"],
+  ["instances"],
   ["runtimes"],
   ["snapshots", "disks", "images", "network", "journal", "bundles", "channel", "logs"],
   ["host"],

@@ -1,9 +1,10 @@
-import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
 import type { Http2Session } from "node:http2";
 import type { Socket } from "node:net";
 import { Code, ConnectError } from "@connectrpc/connect";
-import { type Request, type Response, sendText } from "./metrics-page.js";
+import { isSameSecret } from "../core/same-secret.js";
+import { sendText } from "../core/send-text.js";
+import type { Request, Response } from "./metrics-page.js";
 
 const FIRST_REQUEST_TIMEOUT_MS = 60_000;
 
@@ -32,12 +33,6 @@ export class Door {
     else if (connection) clearTimeout(this.#timers.get(connection));
     return !refusal;
   }
-}
-
-const digest = (text: string) => createHash("sha256").update(text).digest();
-
-export function isSameSecret(given: string, secret: string): boolean {
-  return timingSafeEqual(digest(given), digest(secret));
 }
 
 function refusalOf(access: Access, headers: IncomingHttpHeaders): ConnectError | undefined {

@@ -3,14 +3,14 @@ import type { Message, MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
 import { BaristaError, invalid } from "../core/errors.js";
 import { isUlid, newId } from "../core/ids.js";
+import { NODE_STOPPING } from "../core/shutdown.js";
 import type * as guest from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { ExecFrame, ExecFrameSchema } from "../gen/barista/node/v1alpha1/processes_pb.js";
+import { describeLimit, limitOfKill, noteLimit } from "../instances/limit-reports.js";
+import type { Services } from "../instances/services.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
-import { describeLimit, limitOfKill, noteLimit } from "../operations/limit-reports.js";
-import type { Services } from "../operations/services.js";
 import { guestFailure, type Reach } from "./guest-access.js";
-import { NODE_STOPPING } from "./shutdown.js";
 
 const SIGNAL_TIMEOUT_MS = 10_000;
 const MAX_CLIENT_ID_LENGTH = 64;

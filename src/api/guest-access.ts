@@ -3,9 +3,9 @@ import type { GuestChannel } from "../channel/guest-channel.js";
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { BaristaError } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Services } from "../instances/services.js";
 import { idOf } from "../journal/records.js";
-import type { Services } from "../operations/services.js";
-import type { Waker } from "../policy/waker.js";
+import type { Waker } from "../upkeep/waker.js";
 
 /** The statuses with which a guest turns down a request, as opposed to failing to answer. */
 const REFUSALS = [

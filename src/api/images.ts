@@ -3,9 +3,9 @@ import {
   type ListImagesResponse,
   ListImagesResponseSchema,
 } from "../gen/barista/node/v1alpha1/images_pb.js";
+import { imageDigestOf } from "../instances/image-needs.js";
+import type { Services } from "../instances/services.js";
 import { idOf } from "../journal/records.js";
-import { imageDigestOf } from "../operations/image-needs.js";
-import type { Services } from "../operations/services.js";
 
 export async function listImages({ images, journal }: Services): Promise<ListImagesResponse> {
   const stored = await images.list();

@@ -4,9 +4,9 @@ import {
   createRouterTransport,
   type ServiceImpl,
 } from "@connectrpc/connect";
+import type { Shutdown } from "../core/shutdown.js";
 import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { translateErrors } from "./server.js";
-import type { Shutdown } from "./shutdown.js";
 
 export type NodeClient = Client<typeof NodeAgent>;
 

@@ -7,11 +7,11 @@ import type {
   ListInstancesRequest,
   ListSnapshotsRequest,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { liveLeases } from "../instances/leases.js";
+import type { Services } from "../instances/services.js";
 import type { Page } from "../journal/queries.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
-import { liveLeases } from "../operations/leases.js";
-import type { Services } from "../operations/services.js";
-import { ttlDeadlineMs } from "../policy/ttl.js";
+import { ttlDeadlineMs } from "../upkeep/ttl.js";
 
 /** The instance as clients see it, with the fields that are worked out and not stored. */
 export function present(services: Services, record: InstanceRecord): Instance {

@@ -3,6 +3,7 @@ import type { Http2ServerRequest, Http2ServerResponse } from "node:http2";
 import type { Socket } from "node:net";
 import type { Registry } from "prom-client";
 import { messageOf } from "../core/errors.js";
+import { sendText } from "../core/send-text.js";
 
 const SILENCE_TIMEOUT_MS = 60_000;
 
@@ -21,10 +22,6 @@ export async function sendMetrics(registry: Registry, request: Request, response
     (text) => sendText(response, 200, text, { "content-type": registry.contentType }),
     (error) => sendText(response, 500, `Cannot collect the metrics: ${messageOf(error)}.\n`),
   );
-}
-
-export function sendText(response: Response, status: number, text: string, headers = {}): void {
-  response.writeHead(status, { "content-type": "text/plain; charset=utf-8", ...headers }).end(text);
 }
 
 /** Serves the metrics and nothing else, over HTTP/1.1 and to anyone. */

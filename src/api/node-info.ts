@@ -1,7 +1,7 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { messageOf } from "../core/errors.js";
 import { type NodeInfoSchema, SubstrateHealth } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Services } from "../operations/services.js";
+import type { Services } from "../instances/services.js";
 import type { Runtime } from "../runtimes/runtime.js";
 
 export interface Identity {

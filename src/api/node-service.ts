@@ -4,22 +4,22 @@ import { CURSOR_HEADER } from "../core/cursor-header.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import { isUlid } from "../core/ids.js";
 import { isLocalForm } from "../core/image-source.js";
+import type { Endpoints } from "../gateway/endpoints.js";
 import {
   ErrorReason,
   type NodeAgent,
   type Operation,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { updatePolicy } from "../instances/admission/policy.js";
+import type { Engine, Submission } from "../instances/engine.js";
+import type { Services } from "../instances/services.js";
+import type { Verb } from "../instances/verb.js";
+import * as verbs from "../instances/verbs/index.js";
 import { idOf } from "../journal/records.js";
-import type { Engine, Submission } from "../operations/engine.js";
-import { updatePolicy } from "../operations/instance-policy.js";
-import type { Services } from "../operations/services.js";
-import type { Verb } from "../operations/verb.js";
-import * as verbs from "../operations/verbs/index.js";
-import { drain } from "../policy/drain.js";
-import type { Waker } from "../policy/waker.js";
+import { drain } from "../upkeep/drain.js";
+import type { Waker } from "../upkeep/waker.js";
 import { fileCalls } from "./files.js";
 import { folderCalls } from "./folders.js";
-import type { Endpoints } from "./gateway/endpoints.js";
 import { reachGuests } from "./guest-access.js";
 import { listImages } from "./images.js";
 import { listInstances, listSnapshots, present } from "./listings.js";

@@ -7,8 +7,8 @@ import {
   InstanceState,
   type NodeAgent,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Services } from "../instances/services.js";
 import { idOf } from "../journal/records.js";
-import type { Services } from "../operations/services.js";
 import { checkProcessId, exec, exitOf, fieldsOf } from "./exec.js";
 import { guestFailure, type Reach } from "./guest-access.js";
 

@@ -17,16 +17,11 @@ import {
   SESSION_MEMORY_MB,
   STREAM_WINDOW_BYTES,
 } from "../core/http2.js";
+import { sendText } from "../core/send-text.js";
+import type { Shutdown } from "../core/shutdown.js";
 import { toConnectError } from "../core/wire-errors.js";
 import { type Access, Door } from "./access.js";
-import {
-  asksForMetrics,
-  type Request,
-  type Response,
-  sendMetrics,
-  sendText,
-} from "./metrics-page.js";
-import type { Shutdown } from "./shutdown.js";
+import { asksForMetrics, type Request, type Response, sendMetrics } from "./metrics-page.js";
 
 const MAX_MESSAGE_BYTES = 4 << 20;
 const HTTP2_OPTIONS = {

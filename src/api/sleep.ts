@@ -1,18 +1,18 @@
 import type { ServiceImpl } from "@connectrpc/connect";
 import { BaristaError } from "../core/errors.js";
+import type { Endpoints } from "../gateway/endpoints.js";
 import {
   type CreateInstanceRequest,
   ErrorReason,
   EventType,
   type NodeAgent,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { setAlarm } from "../instances/admission/policy.js";
+import { setLease } from "../instances/leases.js";
+import type { Services } from "../instances/services.js";
+import type { Admission } from "../instances/verb.js";
 import { idOf } from "../journal/records.js";
-import { setAlarm } from "../operations/instance-policy.js";
-import { setLease } from "../operations/leases.js";
-import type { Services } from "../operations/services.js";
-import type { Admission } from "../operations/verb.js";
-import type { Waker } from "../policy/waker.js";
-import type { Endpoints } from "./gateway/endpoints.js";
+import type { Waker } from "../upkeep/waker.js";
 import { present } from "./listings.js";
 
 type SleepCalls = Pick<ServiceImpl<typeof NodeAgent>, "setWake" | "keepAwake" | "getEndpoint">;

@@ -8,8 +8,8 @@ import {
   type Size,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { sizeOf } from "../host/space.js";
+import type { Services } from "../instances/services.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
-import type { Services } from "../operations/services.js";
 import { hasLabels } from "./listings.js";
 
 const EXISTING = ALL_STATES.filter((state) => state !== InstanceState.DESTROYED);

@@ -1,8 +1,8 @@
 import { spawnSync } from "node:child_process";
 import { finished } from "node:stream/promises";
+import { exitCodeFor } from "../core/exit-code.js";
 import type { CommandHandle, TerminalSize } from "../sdk/index.js";
 import { detachKeys } from "./detach-keys.js";
-import { exitCodeFor } from "./failure.js";
 
 export interface Joining {
   /** How to come back to the command. */

@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import { messageOf } from "../core/errors.js";
+import { printable } from "../core/printable.js";
 import type { Barista, InstanceHandle, Operation, OperationOptions } from "../sdk/index.js";
 import { UsageError } from "./failure.js";
 import { operationJson } from "./json.js";
 import { Progress } from "./progress.js";
-import { printable } from "./text.js";
 
 export interface GlobalFlags {
   node?: string;

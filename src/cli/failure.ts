@@ -1,10 +1,9 @@
-import { constants } from "node:os";
 import { Code } from "@connectrpc/connect";
 import { CommanderError } from "commander";
 import { BaristaError } from "../core/errors.js";
+import { printable } from "../core/printable.js";
 import { ErrorReason, ErrorReasonSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { enumName } from "./json.js";
-import { printable } from "./text.js";
 
 const EXIT_USAGE = 2;
 const EXIT_CODES: Partial<Record<ErrorReason, number>> = {
@@ -40,9 +39,4 @@ export function reportFailure(caught: unknown, json: boolean, subject?: Subject)
     : printable(`error: ${subject ? `${subject.name}: ` : ""}${message}`);
   process.stderr.write(`${line}\n`);
   return EXIT_CODES[reason] ?? 1;
-}
-
-/** The exit code by which a shell tells that a signal ended a program. */
-export function exitCodeFor(signal: NodeJS.Signals): number {
-  return 128 + constants.signals[signal];
 }

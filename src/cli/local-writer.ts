@@ -1,5 +1,6 @@
 // Puts on this host what an instance has sent. None of it follows a symlink at the path that it is
 // given, since an earlier copy may have left that there.
+
 import { randomUUID } from "node:crypto";
 import {
   chmodSync,
@@ -17,8 +18,8 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname } from "node:path";
+import { exitCodeFor } from "../core/exit-code.js";
 import { refusal } from "./copy.js";
-import { exitCodeFor } from "./failure.js";
 
 /** The guest is not trusted with the setuid, setgid and sticky bits. The umask applies as well. */
 const SAFE_BITS = 0o777;

@@ -1,6 +1,7 @@
 import { timestampMs } from "@bufbuild/protobuf/wkt";
+import { printable } from "../core/printable.js";
 import { ForkMode, type Operation, OperationState } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { durationText, printable } from "./text.js";
+import { durationText } from "./text.js";
 
 const ERASE_LINE = "\r\x1b[K";
 const LOG_INTERVAL_MS = 1000;

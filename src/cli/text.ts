@@ -1,5 +1,7 @@
 // What the verbs print for people.
+
 import { type Timestamp, timestampDate } from "@bufbuild/protobuf/wkt";
+import { printable } from "../core/printable.js";
 import {
   type Event,
   EventType,
@@ -21,11 +23,6 @@ import {
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { capabilitiesJson } from "./json.js";
-
-/** Text from the node may quote a guest, which must not get to control the user's terminal. */
-export function printable(text: string): string {
-  return text.replace(/\r\n/g, "\n").replace(/(?![\n\t])\p{Cc}/gu, "?");
-}
 
 export function instanceTable(instances: Instance[]): string {
   const rows = instances.map((instance) => [

@@ -1,5 +1,5 @@
-import type { Endpoints } from "../api/gateway/endpoints.js";
 import type { NodeClient } from "../api/in-process.js";
+import type { Endpoints } from "../gateway/endpoints.js";
 import type { Signers } from "./signers.js";
 
 /** All that the adapter stands on. It stores nothing of its own. */

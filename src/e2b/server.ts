@@ -1,5 +1,5 @@
 import type { RequestListener } from "node:http";
-import { sendText } from "../api/metrics-page.js";
+import { sendText } from "../core/send-text.js";
 import type { Instance } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "./adapter.js";
 import { isControlPath, serveControl } from "./control/routes.js";

@@ -1,14 +1,14 @@
 import { isIP, type Socket } from "node:net";
 import type { Logger } from "pino";
-import { Endpoints } from "../api/gateway/endpoints.js";
-import { Gateway } from "../api/gateway/gateway.js";
-import { gatewayHandler } from "../api/gateway/server.js";
 import { inProcessClient } from "../api/in-process.js";
 import { type NodeParts, nodeService } from "../api/node-service.js";
-import type { Shutdown } from "../api/shutdown.js";
 import { formatAddress, isLoopback, parseAddress, usesTls } from "../core/address.js";
 import { invalid } from "../core/errors.js";
+import type { Shutdown } from "../core/shutdown.js";
 import { e2bHandler, isForEnvd } from "../e2b/server.js";
+import { Endpoints } from "../gateway/endpoints.js";
+import { Gateway } from "../gateway/gateway.js";
+import { gatewayHandler } from "../gateway/server.js";
 import type { DataDir } from "./data-dir.js";
 import { type Listener, listen } from "./listen.js";
 import { type TlsOptions, tlsTransport } from "./tls.js";

@@ -9,7 +9,7 @@ import {
   InstanceState as State,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { makeImage } from "../../src/images/make-image.js";
-import { allVerbs } from "../../src/operations/verbs/index.js";
+import { allVerbs } from "../../src/instances/verbs/index.js";
 import { armKillSwitch, crashAt, expectNoOrphans } from "../support/crash.js";
 import { key } from "../support/driver.js";
 import { IS_FULL, USUAL_CRASHES } from "../support/extent.js";

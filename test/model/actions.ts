@@ -4,10 +4,10 @@ import {
   InstanceState,
   UpdateInstanceRequestSchema,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { updatePolicy } from "../../src/operations/instance-policy.js";
-import { drain } from "../../src/policy/drain.js";
-import { scrub } from "../../src/policy/scrub.js";
-import { sweep } from "../../src/policy/sweep.js";
+import { updatePolicy } from "../../src/instances/admission/policy.js";
+import { drain } from "../../src/upkeep/drain.js";
+import { scrub } from "../../src/upkeep/scrub.js";
+import { sweep } from "../../src/upkeep/sweep.js";
 import { track } from "./client.js";
 import { imageRequests, liveInstances, randomPolicy, randomRequest } from "./requests.js";
 import type { Simulation } from "./simulation.js";

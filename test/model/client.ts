@@ -1,8 +1,8 @@
 import type { DescMessage, MessageInitShape } from "@bufbuild/protobuf";
 import { BaristaError } from "../../src/core/errors.js";
 import { ErrorReason } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import type { Verb } from "../../src/instances/verb.js";
 import type { Queries } from "../../src/journal/queries.js";
-import type { Verb } from "../../src/operations/verb.js";
 import type { Node } from "./node.js";
 import type { World } from "./world.js";
 

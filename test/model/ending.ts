@@ -1,7 +1,7 @@
 import { ALL_STATES } from "../../src/core/states.js";
 import { InstanceState as State } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { resume, start, stop } from "../../src/instances/verbs/index.js";
 import { type InstanceRecord, idOf } from "../../src/journal/records.js";
-import { resume, start, stop } from "../../src/operations/verbs/index.js";
 import { setPolicy, sweepNow } from "./actions.js";
 import { type Request, request } from "./client.js";
 import type { Simulation } from "./simulation.js";

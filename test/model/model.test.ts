@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { allVerbs } from "../../src/operations/verbs/index.js";
+import { allVerbs } from "../../src/instances/verbs/index.js";
 import { IS_FULL } from "../support/extent.js";
 import { runHistory } from "./history.js";
 

@@ -1,6 +1,6 @@
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { InstanceState as State, TtlAction } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import * as verbs from "../../src/operations/verbs/index.js";
+import * as verbs from "../../src/instances/verbs/index.js";
 import { type Request, request } from "./client.js";
 import type { Simulation } from "./simulation.js";
 import { DIGESTS } from "./stores.js";

@@ -2,8 +2,8 @@ import { create } from "@bufbuild/protobuf";
 import { BaristaError } from "../../src/core/errors.js";
 import { ErrorReason, SizeSchema } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import type { StoredImage } from "../../src/images/image-store.js";
-import type { Capacity } from "../../src/operations/capacity.js";
-import type { Services } from "../../src/operations/services.js";
+import type { Capacity } from "../../src/instances/admission/capacity.js";
+import type { Services } from "../../src/instances/services.js";
 import type { Witness } from "./witness.js";
 import type { World } from "./world.js";
 

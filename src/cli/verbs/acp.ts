@@ -33,7 +33,7 @@ export function addAcpVerb(program: Command, context: Context): void {
       const { awaitAnswer = DEFAULT_AWAIT_ANSWER_SECONDS } = flags;
       const answerTimeoutMs = awaitAnswer * 1000 || Infinity;
       const options = { ...flags, env: await environmentOf(flags), answerTimeoutMs };
-      const { bridge } = await import("../acp/bridge.js");
+      const { bridge } = await import("../../acp/bridge.js");
       const ending = bridge(await context.instance(idOrName), command, options);
       // An agent that is left asleep would keep this process waiting for its resume.
       process.exit(await ending.catch((error) => reportFailure(error, context.json)));

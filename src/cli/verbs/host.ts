@@ -1,9 +1,11 @@
 // These verbs load their code when they run, so that the client verbs load nothing of the server.
+
 import { type Command, Option } from "commander";
 import { DEFAULT_SOCKET, parseAddress } from "../../core/address.js";
 import { messageOf } from "../../core/errors.js";
+import { exitCodeFor } from "../../core/exit-code.js";
 import type { Context } from "../context.js";
-import { exitCodeFor, UsageError } from "../failure.js";
+import { UsageError } from "../failure.js";
 import { table } from "../text.js";
 import { duration } from "../times.js";
 import { each, ratio, wholeNumber } from "../values.js";

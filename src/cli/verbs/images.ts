@@ -1,8 +1,9 @@
 import type { Command } from "commander";
+import { printable } from "../../core/printable.js";
 import type { Image, Removed } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import type { Context } from "../context.js";
 import { imageJson } from "../json.js";
-import { printable, sizeText, table } from "../text.js";
+import { sizeText, table } from "../text.js";
 
 export function addImageVerbs(program: Command, context: Context): void {
   program

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
+import { exitCodeFor } from "../../core/exit-code.js";
 import type { Context } from "../context.js";
-import { exitCodeFor } from "../failure.js";
 import { eventJson, instanceJson, operationJson } from "../json.js";
 import { type TargetFlags, withSelector } from "../targets.js";
 import { eventText, instanceTable, instanceText, operationText } from "../text.js";

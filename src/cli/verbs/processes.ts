@@ -2,9 +2,9 @@ import { pipeline } from "node:stream/promises";
 import { timestampDate } from "@bufbuild/protobuf/wkt";
 import type { Command } from "commander";
 import { hasErrno } from "../../core/errors.js";
+import { exitCodeFor } from "../../core/exit-code.js";
 import type { ProcessInfo } from "../../sdk/index.js";
 import type { Context } from "../context.js";
-import { exitCodeFor } from "../failure.js";
 import { sizeText, table } from "../text.js";
 import { word } from "../values.js";
 

@@ -1,9 +1,10 @@
 // E2B's control plane: a REST API for the holder of the API key.
+
 import type { OutgoingHttpHeaders } from "node:http";
 import { unescape as percentDecode } from "node:querystring";
 import { Code } from "@connectrpc/connect";
 import type { z } from "zod";
-import { isSameSecret } from "../../api/access.js";
+import { isSameSecret } from "../../core/same-secret.js";
 import { isUp } from "../../core/states.js";
 import type { Adapter } from "../adapter.js";
 import { notServed, refusal } from "../errors.js";

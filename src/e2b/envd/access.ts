@@ -1,6 +1,7 @@
 // Which sandbox a request is for, and whether it may reach it.
+
 import { Code } from "@connectrpc/connect";
-import { isSameSecret } from "../../api/access.js";
+import { isSameSecret } from "../../core/same-secret.js";
 import type { Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
 import { notRunning, refusal } from "../errors.js";

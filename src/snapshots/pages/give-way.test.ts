@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import { expect, test } from "vitest";
 import { OperationState } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { giveWayToWakes } from "../../policy/compaction.js";
+import { giveWayToWakes } from "../../upkeep/compaction.js";
 import { breathing } from "./give-way.js";
 
 test("a chore stands still until the last wake has ended, but not for ever", () => {

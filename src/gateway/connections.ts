@@ -1,0 +1,89 @@
+import { Agent, type ClientRequest, type ClientRequestArgs } from "node:http";
+import { connect } from "node:net";
+import type { Duplex } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { GuestChannel } from "../channel/guest-channel.js";
+import { openTunnel } from "../channel/tunnel.js";
+import { withDeadline } from "../core/deadline.js";
+import { hasErrno } from "../core/errors.js";
+import { opened } from "../runtimes/connect.js";
+
+const CONNECT_TIMEOUT_MS = 30_000;
+/** A workload without a ready command may still be starting. */
+const LISTEN_PATIENCE_MS = 5000;
+const KNOCK_GAP_MS = 50;
+/** Below any common server's own limit, so that none closes a connection just as it is used again. */
+const IDLE_MS = 1000;
+/** A checkpoint may forget a connection without a word. TCP then finds out by asking. */
+const PROBE_AFTER_MS = 2000;
+
+/** The connections to one instance's ports, for one stretch of its running. */
+export class Connections extends Agent {
+  readonly #idle = new Map<Duplex, NodeJS.Timeout>();
+  #isRetired = false;
+
+  constructor(
+    /** Empty if the instance is not on the node's network. */
+    private readonly address: string,
+    private readonly channel: GuestChannel,
+  ) {
+    super({ keepAlive: true });
+  }
+
+  /** Closes the idle connections, and from now on each other one when its request ends. */
+  retire(): void {
+    this.#isRetired = true;
+    for (const socket of this.#idle.keys()) socket.destroy();
+  }
+
+  override createConnection(
+    { port }: ClientRequestArgs,
+    done?: (error: Error | null, socket: Duplex) => void,
+  ): undefined {
+    withDeadline(CONNECT_TIMEOUT_MS, new AbortController().signal, (signal) =>
+      this.#open(Number(port), signal),
+    ).then(
+      (socket) =>
+        done?.(
+          null,
+          socket.once("close", () => this.#endIdling(socket)),
+        ),
+      (error) => done?.(error, undefined as never),
+    );
+  }
+
+  override keepSocketAlive(socket: Duplex): boolean {
+    if (this.#isRetired) return false;
+    this.#idle.set(socket, setTimeout(() => socket.destroy(), IDLE_MS).unref());
+    return true;
+  }
+
+  override reuseSocket(socket: Duplex, request: ClientRequest): void {
+    this.#endIdling(socket);
+    super.reuseSocket(socket, request);
+  }
+
+  #endIdling(socket: Duplex): void {
+    clearTimeout(this.#idle.get(socket));
+    this.#idle.delete(socket);
+  }
+
+  /** The direct way is faster and wakes nothing of the agent, which alone can reach the loopback. */
+  async #open(port: number, signal: AbortSignal): Promise<Duplex> {
+    for (const began = performance.now(); ; await sleep(KNOCK_GAP_MS, undefined, { signal })) {
+      const socket =
+        (await this.#direct(port, signal)) ?? (await openTunnel(this.channel, port, signal));
+      if (socket) return socket;
+      if (performance.now() - began > LISTEN_PATIENCE_MS) throw new Error("nothing listens there");
+    }
+  }
+
+  async #direct(port: number, signal: AbortSignal): Promise<Duplex | undefined> {
+    if (!this.address) return undefined;
+    const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: PROBE_AFTER_MS };
+    const socket = connect({ host: this.address, port, ...options });
+    return opened(socket, "connect", signal).catch((error) =>
+      hasErrno(error, "ECONNREFUSED") ? undefined : Promise.reject(error),
+    );
+  }
+}

@@ -1,0 +1,165 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { Code } from "@connectrpc/connect";
+import { BaristaError, messageOf } from "../core/errors.js";
+import { sendText } from "../core/send-text.js";
+import { displayName, HOLDING_STATES } from "../core/states.js";
+import { EventType, PortAccess } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Services } from "../instances/services.js";
+import { type InstanceRecord, idOf } from "../journal/records.js";
+import type { Waker } from "../upkeep/waker.js";
+import { Connections } from "./connections.js";
+import { type Endpoints, findPort, publishedPort } from "./endpoints.js";
+import { forward } from "./forward.js";
+import { comesFromLoopback, takeTokens } from "./tokens.js";
+
+/** For each instance, those that are held included. */
+const MAX_OPEN_REQUESTS = 2048;
+
+export interface GatewaySettings {
+  endpoints: Endpoints;
+  /** It opens every port. */
+  nodeToken: string;
+  listensOnLoopback: boolean;
+}
+
+/** One request for a port of an instance. */
+export interface Call {
+  request: IncomingMessage;
+  response: ServerResponse;
+  target: { instance: string; port: number };
+  isUpgrade: boolean;
+}
+
+/** Takes requests to the ports that instances publish, and wakes the instances for them. */
+export class Gateway {
+  readonly #connections = new Map<string, Connections>();
+  readonly #openRequests = new Map<string, number>();
+
+  constructor(
+    private readonly services: Services,
+    private readonly waker: Waker,
+    private readonly settings: GatewaySettings,
+  ) {
+    services.journal.on("event", ({ type, instanceId, state }) => {
+      if (type !== EventType.STATE_CHANGED) return;
+      this.#connections.get(instanceId)?.retire();
+      this.#connections.delete(instanceId);
+      // A sandbox that has ended closes none of its connections.
+      if (!HOLDING_STATES.includes(state)) services.requests.cutAll(instanceId);
+    });
+  }
+
+  /** It never rejects: a failure is the answer. */
+  async serve(call: Call): Promise<void> {
+    const over = new AbortController();
+    // Without a reason of ours, every request would pay for an error's stack.
+    call.response.once("close", () => over.abort("closed"));
+    try {
+      const { record, wakes, cookie } = this.#admit(call);
+      this.#count(record, over.signal);
+      await this.#pass(call, record, { wakes, cookie }, over.signal);
+    } catch (caught) {
+      refuse(call.response, caught);
+    }
+  }
+
+  /** A stranger learns nothing of which instances there are, and wakes none. */
+  #admit({ request, target }: Call) {
+    const { endpoints, nodeToken, listensOnLoopback } = this.settings;
+    const { read } = this.services.journal;
+    const found = read.findInstance(target.instance);
+    const access = found && findPort(found, target.port)?.access;
+    const own = endpoints.tokenOf(found ? idOf(found) : "");
+    const { isValid, cookie } = takeTokens(request, own, nodeToken);
+    const isTrusted = listensOnLoopback && comesFromLoopback(request);
+    const isOpen = access === PortAccess.PUBLIC || (isTrusted && access !== PortAccess.PRIVATE);
+    if (!isOpen && !isValid) {
+      const message = `This port needs its instance's token, which "barista url INSTANCE PORT --token" prints. Send it in the header Barista-Token.`;
+      throw new Refusal(401, message);
+    }
+    const record = found ?? read.instance(target.instance);
+    return { record, cookie, wakes: !publishedPort(record, target.port).neverWakes };
+  }
+
+  #count(record: InstanceRecord, until: AbortSignal): void {
+    const id = idOf(record);
+    const add = (step: number) => {
+      const count = (this.#openRequests.get(id) ?? 0) + step;
+      if (count > 0) this.#openRequests.set(id, count);
+      else this.#openRequests.delete(id);
+    };
+    if ((this.#openRequests.get(id) ?? 0) >= MAX_OPEN_REQUESTS) {
+      const message = `The gateway has ${MAX_OPEN_REQUESTS} requests open for ${displayName(record.instance)}. Try again when some have ended.`;
+      throw new Refusal(429, message);
+    }
+    add(1);
+    until.addEventListener("abort", () => add(-1));
+  }
+
+  async #pass(
+    call: Call,
+    record: InstanceRecord,
+    { wakes, cookie }: { wakes: boolean; cookie?: string },
+    over: AbortSignal,
+  ): Promise<void> {
+    const { port } = call.target;
+    const name = displayName(record.instance);
+    const broken = new AbortController();
+    const cutOff = () =>
+      new Refusal(502, `The request was cut off: ${name} was paused or stopped.`);
+    const open = { isEndless: false, cut: () => broken.abort(cutOff()) };
+    over.addEventListener("abort", () => call.response.writableFinished || broken.abort());
+
+    const wakesAs = wakes ? `a request to port ${port}` : undefined;
+    const use = { action: "pass a request to", wakesAs, needsReady: true, signal: over };
+    const connections = await this.waker.whenRunning(idOf(record), use, (running) => {
+      this.services.requests.add(idOf(running), open, over);
+      return this.#connectionsTo(running);
+    });
+    const onEndless = () => {
+      open.isEndless = true;
+    };
+    const onInput = () => over.aborted || this.services.activity.noteWork(idOf(record));
+    const exchange = { ...call, cookie, signal: broken.signal, onEndless, onInput };
+    await forward(exchange, connections, port).catch((error) => {
+      broken.signal.throwIfAborted();
+      broken.abort();
+      const message = `Port ${port} of ${name} gave no answer: ${messageOf(error)}. "barista logs" shows the workload's output.`;
+      throw new Refusal(502, message);
+    });
+  }
+
+  #connectionsTo(record: InstanceRecord): Connections {
+    const address = record.instance.network?.address ?? "";
+    const connections =
+      this.#connections.get(idOf(record)) ??
+      new Connections(address, this.services.sandboxes.channelTo(record));
+    this.#connections.set(idOf(record), connections);
+    return connections;
+  }
+}
+
+class Refusal extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+/** An answer that has begun can only be broken off, so that the client does not take it for whole. */
+function refuse(response: ServerResponse, caught: unknown): void {
+  if (response.headersSent || response.destroyed) return void response.destroy();
+  const status = caught instanceof Refusal ? caught.status : statusOf(BaristaError.from(caught));
+  // The header tells the gateway's own answers from the workload's.
+  const headers = { "barista-gateway": "refused", "x-content-type-options": "nosniff" };
+  const challenge = status === 401 && { "www-authenticate": "Bearer" };
+  // A workload's head that could not be written leaves its message and its length behind.
+  const text = `${messageOf(caught)}\n`;
+  const length = { "content-length": Buffer.byteLength(text) };
+  response.statusMessage = "";
+  sendText(response, status, text, { ...headers, ...challenge, ...length });
+}
+
+const statusOf = ({ code }: BaristaError) => (code === Code.NotFound ? 404 : 503);

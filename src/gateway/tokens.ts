@@ -1,0 +1,64 @@
+// Where a request may carry a token. None of them is passed on to the workload.
+
+import type { IncomingMessage } from "node:http";
+import { isLoopback } from "../core/address.js";
+import { isSameSecret } from "../core/same-secret.js";
+
+const TOKEN_HEADERS = ["barista-token", "e2b-traffic-access-token"];
+/** Browsers can set no header on a link or a WebSocket. They get a cookie for what follows. */
+const PARAMETER = "barista_token";
+const SET_BY_PROXIES = ["forwarded", "x-forwarded-for", "x-real-ip"];
+
+export interface Presented {
+  isValid: boolean;
+  /** The value of a Set-Cookie header for the answer. */
+  cookie?: string;
+}
+
+/** Takes the tokens out of a request, and says whether one of them is among those accepted. */
+export function takeTokens(request: IncomingMessage, own: string, nodeToken: string): Presented {
+  const { headers, url = "" } = request;
+  const isAccepted = (given: string) => [own, nodeToken].some((it) => isSameSecret(given, it));
+  const given = TOKEN_HEADERS.flatMap((name) => headers[name] ?? []);
+  for (const name of TOKEN_HEADERS) delete headers[name];
+
+  // The workload may have bearer tokens of its own.
+  const bearer = /^Bearer +(.*)$/i.exec(headers.authorization ?? "")?.[1];
+  if (bearer && isAccepted(bearer)) {
+    given.push(bearer);
+    delete headers.authorization;
+  }
+
+  const cookies = takePairs(headers.cookie ?? "", /; */);
+  if (cookies.values.length > 0) headers.cookie = cookies.rest.join("; ") || undefined;
+
+  const [, path, query = ""] = /^([^?]*)(?:\?(.*))?$/s.exec(url) ?? [];
+  const parameters = takePairs(query, /&/);
+  if (parameters.values.length > 0) {
+    request.url = parameters.rest.length > 0 ? `${path}?${parameters.rest.join("&")}` : path;
+  }
+
+  // A page can read its own address, so the node's token is never valid in a link.
+  const isOwn = (it: string) => isSameSecret(it, own);
+  const isLink = parameters.values.some(isOwn);
+  const secure = "encrypted" in request.socket ? "; Secure" : "";
+  return {
+    isValid: isLink || given.some(isAccepted) || cookies.values.some(isOwn),
+    cookie: isLink ? `${PARAMETER}=${own}; Path=/; HttpOnly; SameSite=Lax${secure}` : undefined,
+  };
+}
+
+/** A proxy on this host brings requests from anywhere, and so does an instance with --allow-host. */
+export function comesFromLoopback({ socket, headers }: IncomingMessage): boolean {
+  return isLoopback(socket.remoteAddress ?? "") && SET_BY_PROXIES.every((it) => !(it in headers));
+}
+
+/** The rest stays as it was written, which parsing and writing it again would not ensure. */
+function takePairs(text: string, separator: RegExp) {
+  const prefix = `${PARAMETER}=`;
+  const pairs = text.split(separator);
+  return {
+    values: pairs.filter((it) => it.startsWith(prefix)).map((it) => it.slice(prefix.length)),
+    rest: pairs.filter((it) => !it.startsWith(prefix)),
+  };
+}

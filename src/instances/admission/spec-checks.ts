@@ -1,0 +1,177 @@
+import { create } from "@bufbuild/protobuf";
+import { BaristaError, invalid } from "../../core/errors.js";
+import { isUlid } from "../../core/ids.js";
+import { isDigest } from "../../core/image-source.js";
+import { templateHash } from "../../core/snapshot-keys.js";
+import {
+  type CreateInstanceRequest,
+  ErrorReason,
+  type InstanceSpec,
+  type Resources,
+  ResourcesSchema,
+  TtlAction,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Queries } from "../../journal/queries.js";
+import { checkAllowedNets } from "../../network/allowed-nets.js";
+import type { Runtime } from "../../runtimes/runtime.js";
+import type { Host } from "../services.js";
+
+const NAME = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
+const DEFAULT_RESOURCES = { vcpu: 2, memMib: 1024, diskMib: 10_240n };
+const MIN_MIB = 16n;
+const MAX_MIB = 4n << 20n;
+const MAX_LABELS = 256;
+const MAX_LABEL_LENGTH = 4096;
+const MAX_HOST_PORTS = 256;
+const MAX_HOOK_TIMEOUT_MS = 3_600_000;
+
+/** Refuses a spec that no node could serve. */
+export function checkSpec(spec: InstanceSpec): void {
+  if (!isUlid(spec.instanceId)) {
+    throw invalid(`The instance id "${spec.instanceId}" is not a ULID of 26 letters and digits.`);
+  }
+  const digest = spec.template?.oci?.digest ?? "";
+  if (!isDigest(digest)) {
+    throw invalid(
+      `template.oci.digest is "${digest}", and must be "sha256:" and 64 hex digits. "barista pull IMAGE" prints it.`,
+    );
+  }
+  const { process, hooks, labels, network } = spec;
+  checkCommand(process?.env ?? {}, process?.workdir ?? "", [
+    process?.startCmd,
+    process?.args,
+    process?.readyCmd,
+    hooks?.preSnapshotCmd,
+    hooks?.postRestoreCmd,
+  ]);
+  const timeoutMs = Math.max(hooks?.preSnapshotTimeoutMs ?? 0, hooks?.postRestoreTimeoutMs ?? 0);
+  if (timeoutMs > MAX_HOOK_TIMEOUT_MS) {
+    throw invalid(`A hook's timeout is ${timeoutMs} ms, and the most is ${MAX_HOOK_TIMEOUT_MS}.`);
+  }
+  if (!(spec.ttlAction in TtlAction)) throw invalid(`ttl_action ${spec.ttlAction} is not known.`);
+  if (!((spec.idleAction ?? 0) in TtlAction)) {
+    throw invalid(`idle_action ${spec.idleAction} is not known.`);
+  }
+
+  const pairs = Object.entries(labels);
+  if (pairs.length > MAX_LABELS || pairs.flat().some((text) => text.length > MAX_LABEL_LENGTH)) {
+    throw invalid(`Give at most ${MAX_LABELS} labels, of up to ${MAX_LABEL_LENGTH} characters.`);
+  }
+  const ports = network?.allowHostPorts ?? [];
+  if (ports.length > MAX_HOST_PORTS || ports.some((port) => port < 1 || port > 65_535)) {
+    throw invalid(`Allow at most ${MAX_HOST_PORTS} host ports, each from 1 to 65535.`);
+  }
+  checkAllowedNets(network?.allowNets ?? []);
+}
+
+/** The id of a new instance, as it is stored. */
+export function unusedId(read: Queries, asked: string): string {
+  const instanceId = asked.toUpperCase();
+  if (!read.findInstance(instanceId)) return instanceId;
+  throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
+}
+
+function checkCommand(
+  env: Record<string, string>,
+  workdir: string,
+  argvs: (string[] | undefined)[],
+) {
+  const badName = Object.keys(env).find((name) => name === "" || name.includes("="));
+  if (badName !== undefined) throw invalid(`"${badName.split("=")[0]}=" cannot name a variable.`);
+  if (workdir && !workdir.startsWith("/")) {
+    throw invalid(`The working folder "${workdir}" must be an absolute path.`);
+  }
+  if (
+    [workdir, ...Object.entries(env).flat(), ...argvs.flat()].some((text) => text?.includes("\0"))
+  ) {
+    throw invalid("A command, variable or folder holds a NUL character. Remove it.");
+  }
+}
+
+/** A name has to fit in a host name, and must not be mistaken for an id. */
+export function checkName(name: string, what: string): void {
+  if (NAME.test(name) && !isUlid(name)) return;
+  throw invalid(
+    `"${name}" cannot name ${what}. Use up to 63 of a-z, 0-9 and inner dashes, and not an id.`,
+  );
+}
+
+export function resolveResources(asked: Resources | undefined, host: Host): Resources {
+  const vcpu = asked?.vcpu || Math.min(DEFAULT_RESOURCES.vcpu, host.cpus);
+  const memMib = asked?.memMib || BigInt(Math.min(DEFAULT_RESOURCES.memMib, host.memMib));
+  const diskMib = asked?.diskMib || DEFAULT_RESOURCES.diskMib;
+  for (const [field, mib] of Object.entries({ mem_mib: memMib, disk_mib: diskMib })) {
+    if (mib >= MIN_MIB && mib <= MAX_MIB) continue;
+    throw invalid(`${field} is ${mib}, and must be from ${MIN_MIB} to ${MAX_MIB}.`);
+  }
+  if (vcpu > host.cpus) {
+    const message = `vcpu is ${vcpu}, and this host has ${host.cpus}. Ask for fewer.`;
+    throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
+  }
+  if (memMib > host.memMib) {
+    const message = `mem_mib is ${memMib}, and this node has ${host.memMib}. Ask for less.`;
+    throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
+  }
+  return create(ResourcesSchema, { vcpu, memMib, diskMib });
+}
+
+/** The first runtime that has all that the request needs. */
+export function chooseRuntime(request: CreateInstanceRequest, runtimes: Runtime[]): Runtime {
+  const { spec, requireHardwareIsolation } = request;
+  const needs: [boolean | undefined, string, (runtime: Runtime) => boolean][] = [
+    [
+      !!spec?.runtime,
+      `the name "${spec?.runtime}"`,
+      ({ name }) => name === spec?.runtime.toLowerCase(),
+    ],
+    [requireHardwareIsolation, "hardware isolation", (it) => it.capabilities.hardwareIsolation],
+    [spec?.egress?.mediated, "mediated egress", (it) => it.capabilities.egressControl],
+    [
+      !!spec?.network?.allowHostPorts.length,
+      "a network for allow_host_ports",
+      (it) => it.capabilities.nodeNetwork,
+    ],
+    [
+      !!spec?.network?.allowNets.length,
+      "a network for allow_nets",
+      (it) => it.capabilities.nodeNetwork,
+    ],
+    [spec?.network?.none, "walls for network none", (it) => it.capabilities.nodeNetwork],
+    [!!spec?.resources?.diskMib, "a quota for disk_mib", (it) => it.capabilities.diskQuota],
+  ];
+  const asked = needs.filter(([isAsked]) => isAsked);
+  const candidates = spec?.runtime ? runtimes : runtimes.filter((it) => !it.needsNaming);
+  if (candidates.length === 0) {
+    const message = `This node has no runtime with walls that works. "sudo barista doctor" says why. To run the instance in Docker, with no walls, give it --runtime fake.`;
+    throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
+  }
+  const runtime = candidates.find((it) => asked.every(([, , isMet]) => isMet(it)));
+  if (runtime) return runtime;
+  const wanted = asked.map(([, what]) => what).join(" and ");
+  throw new BaristaError(
+    ErrorReason.CAPABILITY_MISSING,
+    `No runtime of this node has ${wanted}. "barista node info" lists what they have.`,
+  );
+}
+
+/** Refuses a bundle, hash or architecture that the client pinned and this node would not use. */
+export function checkTemplate(
+  spec: InstanceSpec,
+  resources: Resources,
+  runtime: Runtime,
+  host: Host,
+) {
+  const { bundleRef } = runtime;
+  const imageDigest = spec.template?.oci?.digest ?? "";
+  const hash = templateHash({ imageDigest, bundleRef, arch: host.arch, resources });
+  const pins = [
+    ["arch", spec.template?.arch, host.arch, ErrorReason.INVALID_SPEC],
+    ["runtime_bundle_ref", spec.template?.runtimeBundleRef, bundleRef, ErrorReason.BUNDLE_MISMATCH],
+    ["template_hash", spec.template?.templateHash, hash, ErrorReason.INVALID_SPEC],
+  ] as const;
+  for (const [field, pinned, actual, reason] of pins) {
+    if (!pinned || pinned === actual) continue;
+    const message = `template.${field} is "${pinned}", and here it would be "${actual}". Correct it or leave it empty.`;
+    throw new BaristaError(reason, message);
+  }
+}

@@ -1,0 +1,122 @@
+// What a guest's kernel needs before its sandbox stands still, and after.
+import { randomBytes } from "node:crypto";
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { Code, ConnectError } from "@connectrpc/connect";
+import { guestUnreachable, quoteGuest } from "../../channel/guest-errors.js";
+import { BaristaError } from "../../core/errors.js";
+import { TOKEN_HEADER } from "../../core/guest-layout.js";
+import { milestone } from "../../core/milestones.js";
+import {
+  RestoreDutiesDatagramSchema,
+  type RestoreDutiesResponse,
+  RestoreDutiesResponseSchema,
+} from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Run } from "../run.js";
+import { sandboxOf } from "../sandboxes.js";
+
+const DUTIES_TIMEOUT_MS = 30_000;
+const SYNC_TIMEOUT_MS = 120_000;
+const LOOK_MS = 100;
+const ENTROPY_BYTES = 32;
+
+interface SyncOptions {
+  /** Has the workload stand still until the next restore duties, in every copy of this memory. */
+  holdWorkload?: boolean;
+  /** Whether the cache is about to be saved with the memory. Otherwise the disk is all that stays. */
+  keepsMemory?: boolean;
+}
+
+/**
+ * Makes the disk stand alone, without the cache in the guest's memory. On a full host that would wait
+ * for room, so it gives up, and throws if the cache would then be lost.
+ */
+export async function syncGuestDisk(run: Run, { holdWorkload, keepsMemory }: SyncOptions = {}) {
+  const { runtime, instanceId } = run;
+  if (!runtime.hasOwnKernel) return;
+  const noRoom = new AbortController();
+  const look = () => runtime.snapshots?.waitsForRoom?.(instanceId) && noRoom.abort();
+  const timer = setInterval(look, LOOK_MS);
+  const signal = AbortSignal.any([run.signal, noRoom.signal]);
+  try {
+    await run.guest.syncDisk({ holdWorkload }, { signal, timeoutMs: SYNC_TIMEOUT_MS });
+  } catch (error) {
+    if (noRoom.signal.aborted && !keepsMemory) {
+      const message =
+        "The node's disk has no room for the guest's last writes, so its sandbox is kept. Free some space, and stop the instance again.";
+      throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
+    }
+    const why = noRoom.signal.aborted ? "the node's disk is full" : guestUnreachable(error).message;
+    run.degrade(`the disk may lack the guest's last writes: ${why}`);
+  } finally {
+    clearInterval(timer);
+  }
+}
+
+/** Lets a frozen sandbox go on. A clock of its own has stood still meanwhile. */
+export async function thaw(run: Run): Promise<void> {
+  await run.runtime.snapshots?.thaw(sandboxOf(run.record));
+  run.services.sandboxes.closeChannel(run.instanceId);
+  if (run.runtime.hasOwnKernel) await runRestoreDuties(run);
+}
+
+/**
+ * Has the guest reseed and step its clock, and returns its figures. The reply also proves that the
+ * network is back.
+ */
+export async function runRestoreDuties(run: Run): Promise<string | undefined> {
+  try {
+    const done = (await askByDatagram(run).catch(() => undefined)) ?? (await askByGrpc(run));
+    if (done.degraded) run.degrade(quoteGuest(done.degraded));
+    return [
+      `entropy_bytes_mixed=${done.entropyBytesMixed}`,
+      `entropy_credited=${done.entropyCredited}`,
+      `clock_drift_ms=${done.clockDriftMs}`,
+      `clock_stepped=${done.clockStepped}`,
+      `workload_held=${done.workloadHeld}`,
+    ].join(" ");
+  } catch (error) {
+    const failure = guestUnreachable(error);
+    // A fork is of no use until it has its own token.
+    if (run.record.inheritedToken || !(await run.runtime.isAlive(run.instanceId))) throw failure;
+    run.degrade(`the restore duties may not have run: ${failure.message}`);
+    return undefined;
+  }
+}
+
+async function askByDatagram(run: Run): Promise<RestoreDutiesResponse | undefined> {
+  const sandbox = sandboxOf(run.record);
+  const token = run.record.inheritedToken || sandbox.bootstrap.token;
+  const datagram = create(RestoreDutiesDatagramSchema, { token, request: dutiesOf(run) });
+  const question = toBinary(RestoreDutiesDatagramSchema, datagram);
+  const answer = await run.runtime.askAgent?.(sandbox, question);
+  milestone("The agent does the restore duties");
+  return answer && fromBinary(RestoreDutiesResponseSchema, answer);
+}
+
+async function askByGrpc(run: Run): Promise<RestoreDutiesResponse> {
+  const { record, guest, signal } = run;
+  // The time is read once there is a connection, which can take long.
+  await run.services.sandboxes.channelTo(record).connected();
+  const options = { signal, timeoutMs: DUTIES_TIMEOUT_MS };
+  if (!record.inheritedToken) return guest.runRestoreDuties(dutiesOf(run), options);
+
+  const headers = { [TOKEN_HEADER]: record.inheritedToken };
+  return guest.runRestoreDuties(dutiesOf(run), { ...options, headers }).catch((error) => {
+    // An earlier try may have got this far, and its answer was lost.
+    if (ConnectError.from(error).code !== Code.Unauthenticated) throw error;
+    return guest.runRestoreDuties(dutiesOf(run), options);
+  });
+}
+
+function dutiesOf({ record, services, instanceId }: Run) {
+  const { bootstrap, guestAddress: address } = sandboxOf(record);
+  const { token, env } = bootstrap;
+  const hostname = instanceId.toLowerCase();
+  return {
+    entropy: randomBytes(ENTROPY_BYTES),
+    hostTime: timestampFromMs(services.clock.now()),
+    identity: record.inheritedToken ? { token, env, address, hostname } : undefined,
+  };
+}

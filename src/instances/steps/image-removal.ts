@@ -1,0 +1,41 @@
+// What rmi and gc share. One step chooses the images and drops their names, and the next deletes them.
+import { create } from "@bufbuild/protobuf";
+import { required } from "../../core/required.js";
+import { RemovedSchema } from "../../gen/barista/node/v1alpha1/images_pb.js";
+import type { ListedImage } from "../../images/image-store.js";
+import type { ImageName } from "../../journal/queries.js";
+import { imageNeeds } from "../image-needs.js";
+import type { Run } from "../run.js";
+import type { Step } from "../verb.js";
+
+/** Drops the names with the end of the current step, and leaves the images to `deleteImages`. */
+export function condemn(run: Run, names: ImageName[], images: ListedImage[]): void {
+  run.operation.removed = create(RemovedSchema, {
+    imageNames: names.map(({ name }) => name),
+    images: images.map(({ digest, sizeBytes }) => ({ digest, sizeBytes: BigInt(sizeBytes) })),
+  });
+  run.store((tx) => {
+    for (const name of names) tx.unnameImage(name);
+  });
+}
+
+export const deleteImages: Step = {
+  name: "delete-images",
+  async run(run) {
+    const { journal, images } = run.services;
+    const removed = required(run.operation.removed, "the chosen images");
+    for (const { digest } of removed.images) {
+      // Nothing is awaited between this look and the removal, so whoever comes later finds the image
+      // gone, and fetches it again.
+      const who = imageNeeds(journal.read).get(digest);
+      const name = journal.read.imageNames().find((it) => it.digest === digest)?.name;
+      if (who || name) {
+        const why = who ? `needed by ${who}` : `named ${name}`;
+        run.degrade(`the image ${digest} is kept, because it is now ${why}`);
+        removed.images = removed.images.filter((image) => image.digest !== digest);
+      } else {
+        await images.remove(digest);
+      }
+    }
+  },
+};

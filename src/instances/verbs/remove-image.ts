@@ -1,0 +1,65 @@
+import { BaristaError, invalid } from "../../core/errors.js";
+import { isDigest, parseImageSource } from "../../core/image-source.js";
+import {
+  type RemoveImageRequest,
+  RemoveImageRequestSchema,
+} from "../../gen/barista/node/v1alpha1/images_pb.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { checkNoStrays, imageNeeds } from "../image-needs.js";
+import type { Run } from "../run.js";
+import { condemn, deleteImages } from "../steps/image-removal.js";
+import { defineVerb } from "../verb.js";
+
+export const removeImage = defineVerb({
+  kind: "remove_image",
+  request: RemoveImageRequestSchema,
+
+  admit({ image }) {
+    readTarget(image);
+  },
+
+  steps: [{ name: "choose-images", run: choose }, deleteImages],
+
+  finish() {},
+
+  async undo() {},
+});
+
+async function choose(run: Run<RemoveImageRequest>): Promise<void> {
+  const { services, request } = run;
+  await checkNoStrays(services);
+  const stored = await services.images.list();
+  const { read } = services.journal;
+  const allNames = read.imageNames();
+
+  const target = readTarget(request.image);
+  const named = allNames.find(({ name }) => name === target.name);
+  const begins = named?.digest ?? target.digestPrefix;
+  const found = stored.filter(({ digest }) => begins && digest.startsWith(begins));
+  if (found.length > 1) throw invalid(`Several digests begin with ${begins}. Give more digits.`);
+  const digest = named?.digest ?? found[0]?.digest;
+  if (!digest) {
+    const message = `There is no image "${request.image}" on the node. "barista images" lists them.`;
+    throw new BaristaError(ErrorReason.TEMPLATE_NOT_FOUND, message);
+  }
+
+  const names = allNames.filter((it) => it.digest === digest);
+  if (named && names.length > 1) return condemn(run, [named], []);
+  const who = imageNeeds(read).get(digest);
+  if (who) {
+    throw invalid(
+      `Cannot remove ${request.image}: it is needed by ${who}. Destroy its instances and delete their snapshots first.`,
+    );
+  }
+  condemn(run, names, found);
+}
+
+/** Bare digits may be either. As under Docker, a name comes first. */
+function readTarget(typed: string): { name?: string; digestPrefix?: string } {
+  const [, prefix, digits] = /^(sha256:)?([0-9a-f]{12,64})$/.exec(typed.trim().toLowerCase()) ?? [];
+  const digestPrefix = digits && `sha256:${digits}`;
+  if (digestPrefix && (prefix || isDigest(digestPrefix))) return { digestPrefix };
+  const source = parseImageSource(digits ?? typed);
+  if (source.kind === "registry" && source.digest) return { digestPrefix: source.digest };
+  return { name: source.name, digestPrefix };
+}

@@ -1,0 +1,38 @@
+import { decodeTime } from "ulid";
+import { isUlid } from "../core/ids.js";
+import { EventType } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Services } from "../instances/services.js";
+import { type Queries, STRAYS } from "../journal/queries.js";
+
+// The journal is written before anything is made. So a disk or a snapshot that it cannot have known
+// of is no orphan: the journal is an old copy, and that stray may be someone's session.
+
+/** Puts a disk or a snapshot beyond the reach of sweeps, and says so once. */
+export function keepStray({ journal }: Services, what: string, id: string): Promise<void> {
+  return journal.commit((tx) => {
+    if (tx.read.strayIds().includes(id)) return;
+    tx.putSetting(STRAYS, [...tx.read.strayIds(), id].join(" "));
+    const message = `the journal knows nothing of the ${what} ${id}, so it is left in place. Put a newer journal back, or delete it by hand`;
+    tx.emit({ type: EventType.DEGRADATION, message });
+  });
+}
+
+/** Keeps the snapshots that are newer than the journal. It must run before any operation does. */
+export async function keepStraySnapshots(services: Services): Promise<void> {
+  const { read } = services.journal;
+  const lastEndMs = read.lastOperationEndMs();
+  for (const id of (await services.snapshots.list()).filter(isUlid)) {
+    const isNewer = decodeTime(id.toUpperCase()) > lastEndMs;
+    if (isNewer && !isAccountedFor(read, id)) await keepStray(services, "snapshot", id);
+  }
+}
+
+/** Whether a snapshot is listed, or is being made. */
+export function isAccountedFor(read: Queries, snapshotId: string): boolean {
+  if (read.findSnapshot(snapshotId)) return true;
+  const isBeingMade = read
+    .openOperations()
+    .some(({ notes }) => [notes.snapshotId, notes.workingCopyId].includes(snapshotId));
+  // The second look catches an operation that ended since the first. A damaged row may be the maker.
+  return isBeingMade || !!read.findSnapshot(snapshotId) || read.damagedRows.size > 0;
+}
