@@ -160,9 +160,8 @@ function forClient(frame: guest.ExecFrame["frame"], record: InstanceRecord): Cli
     case "stdout":
     case "stderr":
     case "inputTaken":
-      return frame;
     case "attached":
-      return { case: frame.case, value: fieldsOf(frame.value) };
+      return frame;
     case "exit":
       return { case: frame.case, value: exitOf(frame.value, record) };
     default:

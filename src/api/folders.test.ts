@@ -2,8 +2,8 @@
 import { Code, createClient, createRouterTransport } from "@connectrpc/connect";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import { PathChangeKind } from "../gen/barista/node/v1alpha1/folders_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { PathChangeKind } from "../gen/barista/types/v1alpha1/types_pb.js";
 import { folderCalls } from "./folders.js";
 
 const UNREACHABLE = { reason: ErrorReason.GUEST_UNREACHABLE };

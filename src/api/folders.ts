@@ -35,18 +35,16 @@ export function folderCalls(reach: Reach) {
       { signal }: Call,
     ) {
       const channel = await reach(instanceId, "make a folder in", signal);
-      const { created } = await askGuest(channel, signal, (options) =>
+      return askGuest(channel, signal, (options) =>
         channel.client.makeDirectory({ path, mode, parents, user }, options),
       );
-      return { created };
     },
 
     async makeSymlink({ instanceId, path, target, replace }: MakeSymlinkRequest, { signal }: Call) {
       const channel = await reach(instanceId, "make a symlink in", signal);
-      await askGuest(channel, signal, (options) =>
+      return askGuest(channel, signal, (options) =>
         channel.client.makeSymlink({ path, target, replace }, options),
       );
-      return {};
     },
 
     async getUser({ instanceId, user, fallback }: GetUserRequest, { signal }: Call) {
@@ -63,10 +61,9 @@ export function folderCalls(reach: Reach) {
 
     async movePath({ instanceId, source, destination }: MovePathRequest, { signal }: Call) {
       const channel = await reach(instanceId, "move a path in", signal);
-      await askGuest(channel, signal, (options) =>
+      return askGuest(channel, signal, (options) =>
         channel.client.movePath({ source, destination }, options),
       );
-      return {};
     },
   };
 }

@@ -4,7 +4,8 @@ import { constants } from "node:fs";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { quoteGuest } from "../channel/guest-errors.js";
 import type * as guest from "../gen/barista/guest/v1alpha1/folders_pb.js";
-import { PathChangeKind, PathType } from "../gen/barista/node/v1alpha1/folders_pb.js";
+import { PathType } from "../gen/barista/node/v1alpha1/folders_pb.js";
+import { PathChangeKind } from "../gen/barista/types/v1alpha1/types_pb.js";
 
 const MAX_PATH_BYTES = 4095;
 /** The years 1 to 9999, outside which a Timestamp is invalid. */
@@ -36,10 +37,10 @@ export function checkedEntry(folder: string, depth: number, entry: guest.PathEnt
 }
 
 export function checkedChange(folder: string, depth: number, change: guest.PathChange) {
-  const kind: PathChangeKind = Number(change.kind);
+  const { kind, isDir } = change;
   if (!kind || !(kind in PathChangeKind)) throw new Error("it reported an unknown kind of change");
   const path = kind === PathChangeKind.OVERFLOW ? folder : pathBelow(folder, depth, change.path);
-  return { kind, path, isDir: change.isDir };
+  return { kind, path, isDir };
 }
 
 export function validTime(time: Timestamp | undefined) {

@@ -55,10 +55,9 @@ export function processCalls(services: Services, reach: Reach): ProcessCalls {
     async signalProcess({ instanceId, processId, signal: number }, { signal }) {
       const request = { processId: checkProcessId(processId), signal: number, mustExist: true };
       const channel = await reach(instanceId, "signal a command of", signal);
-      await channel.client
+      return channel.client
         .signalProcess(request, { signal, timeoutMs: REPLY_TIMEOUT_MS })
         .catch((error) => Promise.reject(guestFailure(channel, error)));
-      return {};
     },
 
     async feedProcess({ instanceId, processId, resize, stdin, endInput }, { signal }) {
@@ -67,10 +66,9 @@ export function processCalls(services: Services, reach: Reach): ProcessCalls {
       const request = { processId: checkProcessId(processId), stdin, endInput };
       const channel = await reach(instanceId, "give input to a command of", signal);
       // A command may take its input as slowly as it likes.
-      await channel.client
+      return channel.client
         .feedProcess({ ...request, resize: resize && fieldsOf(resize) }, { signal })
         .catch((error) => Promise.reject(guestFailure(channel, error)));
-      return {};
     },
 
     async *readLogs({ instanceId, follow }, { signal }) {

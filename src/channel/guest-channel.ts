@@ -65,6 +65,8 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
     baseUrl: "http://guest",
     interceptors: [withToken],
     readMaxBytes: MAX_REPLY_BYTES,
+    // Some replies go on to a client as they are, and must carry nothing but their own fields.
+    binaryOptions: { readUnknownFields: false },
     acceptCompression: [],
     sessionManager: {
       authority: "http://guest",

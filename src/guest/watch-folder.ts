@@ -1,10 +1,8 @@
 import { Code } from "@connectrpc/connect";
 import { hasErrno, notFound } from "../core/errors.js";
-import {
-  PathChangeKind as Kind,
-  type WatchPathRequest,
-} from "../gen/barista/guest/v1alpha1/folders_pb.js";
+import type { WatchPathRequest } from "../gen/barista/guest/v1alpha1/folders_pb.js";
 import type { Bootstrap } from "../gen/barista/guest/v1alpha1/guest_pb.js";
+import { PathChangeKind as Kind } from "../gen/barista/types/v1alpha1/types_pb.js";
 import { statusError } from "./grpc.js";
 import { IN, Inotify, type InotifyEvent } from "./inotify.js";
 import { ENTRIES_PER_MESSAGE } from "./list-folder.js";

@@ -4,11 +4,8 @@ import { CONFIRM_EVERY_BYTES, CONFIRM_EVERY_FRAMES } from "../core/command-windo
 import { BaristaError } from "../core/errors.js";
 import { Wakeup } from "../core/wakeup.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type {
-  ExecAttached,
-  ExecFrameSchema,
-  ExitStatus,
-} from "../gen/barista/node/v1alpha1/processes_pb.js";
+import type { ExecFrameSchema, ExitStatus } from "../gen/barista/node/v1alpha1/processes_pb.js";
+import type { ExecAttached } from "../gen/barista/types/v1alpha1/types_pb.js";
 import { anyOf } from "./aborts.js";
 import type { CommandInput } from "./command-input.js";
 import type { Connection } from "./connection.js";

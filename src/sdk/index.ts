@@ -4,7 +4,6 @@ export { Code } from "@connectrpc/connect";
 export { BaristaError } from "../core/errors.js";
 export {
   type PathChange,
-  PathChangeKind,
   type PathEntry,
   PathType,
 } from "../gen/barista/node/v1alpha1/folders_pb.js";
@@ -37,6 +36,7 @@ export {
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 export type { ExitStatus, ProcessInfo } from "../gen/barista/node/v1alpha1/processes_pb.js";
+export { PathChangeKind } from "../gen/barista/types/v1alpha1/types_pb.js";
 export {
   Barista,
   type BaristaOptions,

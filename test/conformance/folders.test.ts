@@ -1,6 +1,7 @@
 import { Code } from "@connectrpc/connect";
 import { expect, onTestFinished, test } from "vitest";
-import { PathChangeKind, PathType } from "../../src/gen/barista/node/v1alpha1/folders_pb.js";
+import { PathType } from "../../src/gen/barista/node/v1alpha1/folders_pb.js";
+import { PathChangeKind } from "../../src/gen/barista/types/v1alpha1/types_pb.js";
 import { findRunsc } from "../../src/runtimes/runsc/binary.js";
 import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { Barista, ErrorReason } from "../../src/sdk/index.js";

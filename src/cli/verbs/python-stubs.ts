@@ -8,7 +8,10 @@ import { UsageError } from "../failure.js";
 
 const PROTO_DIR = fileURLToPath(new URL("../../proto", import.meta.url));
 const NODE_PROTOS = "barista/node/v1alpha1";
-const WORKLOAD_PROTO = "barista/guest/v1alpha1/workload.proto";
+const OTHER_PROTOS = [
+  "barista/types/v1alpha1/types.proto",
+  "barista/guest/v1alpha1/workload.proto",
+];
 const TIMEOUT_MS = 60_000;
 
 const HOW_TO_INSTALL =
@@ -40,7 +43,7 @@ function writeStubs(out: string): void {
     // protoc would split a path at a colon, so the folder is given as its working directory.
     ...outputs.map((kind) => `--${kind}_out=.`),
   ];
-  const { status, stderr, error } = attempt([...command, ...args, ...protos, WORKLOAD_PROTO], out);
+  const { status, stderr, error } = attempt([...command, ...args, ...protos, ...OTHER_PROTOS], out);
   if (status === 0) return;
   const lacksImports = /^google\/protobuf\/\S+: File not found/m.test(stderr);
   throw new Error(

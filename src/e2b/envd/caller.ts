@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { createContextKey, type HandlerContext } from "@connectrpc/connect";
 import { required } from "../../core/required.js";
-import type { User } from "../../gen/barista/node/v1alpha1/folders_pb.js";
+import type { User } from "../../gen/barista/types/v1alpha1/types_pb.js";
 import type { Adapter } from "../adapter.js";
 import { isCut } from "../errors.js";
 

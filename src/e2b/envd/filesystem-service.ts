@@ -3,7 +3,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code, type HandlerContext, type ServiceImpl } from "@connectrpc/connect";
 import { invalid } from "../../core/errors.js";
 import { fromConnectError } from "../../core/wire-errors.js";
-import { PathChangeKind } from "../../gen/barista/node/v1alpha1/folders_pb.js";
+import { PathChangeKind } from "../../gen/barista/types/v1alpha1/types_pb.js";
 import {
   EventType,
   type Filesystem,

@@ -6,7 +6,7 @@ import { pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { Busboy } from "@fastify/busboy";
 import { invalid, messageOf } from "../../core/errors.js";
-import type { User } from "../../gen/barista/node/v1alpha1/folders_pb.js";
+import type { User } from "../../gen/barista/types/v1alpha1/types_pb.js";
 import { bodyOf, type Exchange, header, sendJson } from "../http.js";
 import { type Caller, pathFor } from "./caller.js";
 

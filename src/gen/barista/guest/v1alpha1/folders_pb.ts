@@ -5,8 +5,10 @@
 // @generated from file barista/guest/v1alpha1/folders.proto (package barista.guest.v1alpha1, syntax proto3)
 /* eslint-disable */
 
-import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
-import { enumDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
+import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { PathChangeKind } from "../../types/v1alpha1/types_pb.js";
+import { file_barista_types_v1alpha1_types } from "../../types/v1alpha1/types_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -15,7 +17,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/guest/v1alpha1/folders.proto.
  */
 export const file_barista_guest_v1alpha1_folders: GenFile = /*@__PURE__*/
-  fileDesc("CiRiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2ZvbGRlcnMucHJvdG8SFmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEiXAoUTGlzdERpcmVjdG9yeVJlcXVlc3QSDAoEcGF0aBgBIAEoCRINCgVkZXB0aBgCIAEoDRIOCgZpdHNlbGYYAyABKAgSFwoPd2l0aF9hdHRyaWJ1dGVzGGQgASgIIksKFUxpc3REaXJlY3RvcnlSZXNwb25zZRIyCgdlbnRyaWVzGAEgAygLMiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoRW50cnkitgIKCVBhdGhFbnRyeRIMCgRwYXRoGAEgASgMEgwKBG1vZGUYAiABKA0SEgoKc2l6ZV9ieXRlcxgDIAEoBBILCgN1aWQYBCABKA0SCwoDZ2lkGAUgASgNEg0KBW93bmVyGAYgASgJEg0KBWdyb3VwGAcgASgJEi8KC21vZGlmaWVkX2F0GAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIWCg5zeW1saW5rX3RhcmdldBgJIAEoDBJFCgphdHRyaWJ1dGVzGGQgAygLMjEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoRW50cnkuQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIl8KFE1ha2VEaXJlY3RvcnlSZXF1ZXN0EgwKBHBhdGgYASABKAkSEQoEbW9kZRgCIAEoDUgAiAEBEg8KB3BhcmVudHMYAyABKAgSDAoEdXNlchhkIAEoCUIHCgVfbW9kZSIoChVNYWtlRGlyZWN0b3J5UmVzcG9uc2USDwoHY3JlYXRlZBgBIAEoCCJDChJNYWtlU3ltbGlua1JlcXVlc3QSDAoEcGF0aBgBIAEoCRIOCgZ0YXJnZXQYAiABKAkSDwoHcmVwbGFjZRgDIAEoCCIVChNNYWtlU3ltbGlua1Jlc3BvbnNlIjYKD01vdmVQYXRoUmVxdWVzdBIOCgZzb3VyY2UYASABKAkSEwoLZGVzdGluYXRpb24YAiABKAkiEgoQTW92ZVBhdGhSZXNwb25zZSI0ChFSZW1vdmVQYXRoUmVxdWVzdBIMCgRwYXRoGAEgASgJEhEKCXJlY3Vyc2l2ZRgCIAEoCCI5ChJSZW1vdmVQYXRoUmVzcG9uc2USDwoHcmVtb3ZlZBgBIAEoCBISCgp1bmZpbmlzaGVkGAIgASgIIjMKEFdhdGNoUGF0aFJlcXVlc3QSDAoEcGF0aBgBIAEoCRIRCglyZWN1cnNpdmUYAiABKAgiSAoRV2F0Y2hQYXRoUmVzcG9uc2USMwoHY2hhbmdlcxgBIAMoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUGF0aENoYW5nZSJgCgpQYXRoQ2hhbmdlEjQKBGtpbmQYASABKA4yJi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlBhdGhDaGFuZ2VLaW5kEgwKBHBhdGgYAiABKAwSDgoGaXNfZGlyGAMgASgIIjAKDkdldFVzZXJSZXF1ZXN0EgwKBHVzZXIYASABKAkSEAoIZmFsbGJhY2sYAiABKAkiMAoEVXNlchIMCgR1c2VyGAEgASgJEgwKBG5hbWUYAiABKAkSDAoEaG9tZRgDIAEoCSqMAgoOUGF0aENoYW5nZUtpbmQSIAocUEFUSF9DSEFOR0VfS0lORF9VTlNQRUNJRklFRBAAEhwKGFBBVEhfQ0hBTkdFX0tJTkRfQ1JFQVRFRBABEhwKGFBBVEhfQ0hBTkdFX0tJTkRfV1JJVFRFThACEhwKGFBBVEhfQ0hBTkdFX0tJTkRfUkVNT1ZFRBADEh8KG1BBVEhfQ0hBTkdFX0tJTkRfTU9WRURfRlJPTRAEEh0KGVBBVEhfQ0hBTkdFX0tJTkRfTU9WRURfVE8QBRIfChtQQVRIX0NIQU5HRV9LSU5EX0FUVFJJQlVURVMQBhIdChlQQVRIX0NIQU5HRV9LSU5EX09WRVJGTE9XEAdiBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("CiRiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2ZvbGRlcnMucHJvdG8SFmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEiXAoUTGlzdERpcmVjdG9yeVJlcXVlc3QSDAoEcGF0aBgBIAEoCRINCgVkZXB0aBgCIAEoDRIOCgZpdHNlbGYYAyABKAgSFwoPd2l0aF9hdHRyaWJ1dGVzGGQgASgIIksKFUxpc3REaXJlY3RvcnlSZXNwb25zZRIyCgdlbnRyaWVzGAEgAygLMiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoRW50cnkitgIKCVBhdGhFbnRyeRIMCgRwYXRoGAEgASgMEgwKBG1vZGUYAiABKA0SEgoKc2l6ZV9ieXRlcxgDIAEoBBILCgN1aWQYBCABKA0SCwoDZ2lkGAUgASgNEg0KBW93bmVyGAYgASgJEg0KBWdyb3VwGAcgASgJEi8KC21vZGlmaWVkX2F0GAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIWCg5zeW1saW5rX3RhcmdldBgJIAEoDBJFCgphdHRyaWJ1dGVzGGQgAygLMjEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoRW50cnkuQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIl8KFE1ha2VEaXJlY3RvcnlSZXF1ZXN0EgwKBHBhdGgYASABKAkSEQoEbW9kZRgCIAEoDUgAiAEBEg8KB3BhcmVudHMYAyABKAgSDAoEdXNlchhkIAEoCUIHCgVfbW9kZSJDChJNYWtlU3ltbGlua1JlcXVlc3QSDAoEcGF0aBgBIAEoCRIOCgZ0YXJnZXQYAiABKAkSDwoHcmVwbGFjZRgDIAEoCCI2Cg9Nb3ZlUGF0aFJlcXVlc3QSDgoGc291cmNlGAEgASgJEhMKC2Rlc3RpbmF0aW9uGAIgASgJIjQKEVJlbW92ZVBhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkSEQoJcmVjdXJzaXZlGAIgASgIIjkKElJlbW92ZVBhdGhSZXNwb25zZRIPCgdyZW1vdmVkGAEgASgIEhIKCnVuZmluaXNoZWQYAiABKAgiMwoQV2F0Y2hQYXRoUmVxdWVzdBIMCgRwYXRoGAEgASgJEhEKCXJlY3Vyc2l2ZRgCIAEoCCJIChFXYXRjaFBhdGhSZXNwb25zZRIzCgdjaGFuZ2VzGAEgAygLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoQ2hhbmdlImAKClBhdGhDaGFuZ2USNAoEa2luZBgBIAEoDjImLmJhcmlzdGEudHlwZXMudjFhbHBoYTEuUGF0aENoYW5nZUtpbmQSDAoEcGF0aBgCIAEoDBIOCgZpc19kaXIYAyABKAgiMAoOR2V0VXNlclJlcXVlc3QSDAoEdXNlchgBIAEoCRIQCghmYWxsYmFjaxgCIAEoCWIGcHJvdG8z", [file_barista_types_v1alpha1_types, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message barista.guest.v1alpha1.ListDirectoryRequest
@@ -169,23 +171,6 @@ export const MakeDirectoryRequestSchema: GenMessage<MakeDirectoryRequest> = /*@_
   messageDesc(file_barista_guest_v1alpha1_folders, 3);
 
 /**
- * @generated from message barista.guest.v1alpha1.MakeDirectoryResponse
- */
-export type MakeDirectoryResponse = Message<"barista.guest.v1alpha1.MakeDirectoryResponse"> & {
-  /**
-   * @generated from field: bool created = 1;
-   */
-  created: boolean;
-};
-
-/**
- * Describes the message barista.guest.v1alpha1.MakeDirectoryResponse.
- * Use `create(MakeDirectoryResponseSchema)` to create a new message.
- */
-export const MakeDirectoryResponseSchema: GenMessage<MakeDirectoryResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 4);
-
-/**
  * @generated from message barista.guest.v1alpha1.MakeSymlinkRequest
  */
 export type MakeSymlinkRequest = Message<"barista.guest.v1alpha1.MakeSymlinkRequest"> & {
@@ -210,20 +195,7 @@ export type MakeSymlinkRequest = Message<"barista.guest.v1alpha1.MakeSymlinkRequ
  * Use `create(MakeSymlinkRequestSchema)` to create a new message.
  */
 export const MakeSymlinkRequestSchema: GenMessage<MakeSymlinkRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 5);
-
-/**
- * @generated from message barista.guest.v1alpha1.MakeSymlinkResponse
- */
-export type MakeSymlinkResponse = Message<"barista.guest.v1alpha1.MakeSymlinkResponse"> & {
-};
-
-/**
- * Describes the message barista.guest.v1alpha1.MakeSymlinkResponse.
- * Use `create(MakeSymlinkResponseSchema)` to create a new message.
- */
-export const MakeSymlinkResponseSchema: GenMessage<MakeSymlinkResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 6);
+  messageDesc(file_barista_guest_v1alpha1_folders, 4);
 
 /**
  * @generated from message barista.guest.v1alpha1.MovePathRequest
@@ -245,20 +217,7 @@ export type MovePathRequest = Message<"barista.guest.v1alpha1.MovePathRequest"> 
  * Use `create(MovePathRequestSchema)` to create a new message.
  */
 export const MovePathRequestSchema: GenMessage<MovePathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 7);
-
-/**
- * @generated from message barista.guest.v1alpha1.MovePathResponse
- */
-export type MovePathResponse = Message<"barista.guest.v1alpha1.MovePathResponse"> & {
-};
-
-/**
- * Describes the message barista.guest.v1alpha1.MovePathResponse.
- * Use `create(MovePathResponseSchema)` to create a new message.
- */
-export const MovePathResponseSchema: GenMessage<MovePathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 8);
+  messageDesc(file_barista_guest_v1alpha1_folders, 5);
 
 /**
  * @generated from message barista.guest.v1alpha1.RemovePathRequest
@@ -280,7 +239,7 @@ export type RemovePathRequest = Message<"barista.guest.v1alpha1.RemovePathReques
  * Use `create(RemovePathRequestSchema)` to create a new message.
  */
 export const RemovePathRequestSchema: GenMessage<RemovePathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 9);
+  messageDesc(file_barista_guest_v1alpha1_folders, 6);
 
 /**
  * @generated from message barista.guest.v1alpha1.RemovePathResponse
@@ -304,7 +263,7 @@ export type RemovePathResponse = Message<"barista.guest.v1alpha1.RemovePathRespo
  * Use `create(RemovePathResponseSchema)` to create a new message.
  */
 export const RemovePathResponseSchema: GenMessage<RemovePathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 10);
+  messageDesc(file_barista_guest_v1alpha1_folders, 7);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchPathRequest
@@ -326,7 +285,7 @@ export type WatchPathRequest = Message<"barista.guest.v1alpha1.WatchPathRequest"
  * Use `create(WatchPathRequestSchema)` to create a new message.
  */
 export const WatchPathRequestSchema: GenMessage<WatchPathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 11);
+  messageDesc(file_barista_guest_v1alpha1_folders, 8);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchPathResponse
@@ -345,14 +304,14 @@ export type WatchPathResponse = Message<"barista.guest.v1alpha1.WatchPathRespons
  * Use `create(WatchPathResponseSchema)` to create a new message.
  */
 export const WatchPathResponseSchema: GenMessage<WatchPathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 12);
+  messageDesc(file_barista_guest_v1alpha1_folders, 9);
 
 /**
  * @generated from message barista.guest.v1alpha1.PathChange
  */
 export type PathChange = Message<"barista.guest.v1alpha1.PathChange"> & {
   /**
-   * @generated from field: barista.guest.v1alpha1.PathChangeKind kind = 1;
+   * @generated from field: barista.types.v1alpha1.PathChangeKind kind = 1;
    */
   kind: PathChangeKind;
 
@@ -374,7 +333,7 @@ export type PathChange = Message<"barista.guest.v1alpha1.PathChange"> & {
  * Use `create(PathChangeSchema)` to create a new message.
  */
 export const PathChangeSchema: GenMessage<PathChange> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 13);
+  messageDesc(file_barista_guest_v1alpha1_folders, 10);
 
 /**
  * @generated from message barista.guest.v1alpha1.GetUserRequest
@@ -396,85 +355,5 @@ export type GetUserRequest = Message<"barista.guest.v1alpha1.GetUserRequest"> & 
  * Use `create(GetUserRequestSchema)` to create a new message.
  */
 export const GetUserRequestSchema: GenMessage<GetUserRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 14);
-
-/**
- * @generated from message barista.guest.v1alpha1.User
- */
-export type User = Message<"barista.guest.v1alpha1.User"> & {
-  /**
-   * @generated from field: string user = 1;
-   */
-  user: string;
-
-  /**
-   * @generated from field: string name = 2;
-   */
-  name: string;
-
-  /**
-   * @generated from field: string home = 3;
-   */
-  home: string;
-};
-
-/**
- * Describes the message barista.guest.v1alpha1.User.
- * Use `create(UserSchema)` to create a new message.
- */
-export const UserSchema: GenMessage<User> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 15);
-
-/**
- * The numbers are those of Contract A.
- *
- * @generated from enum barista.guest.v1alpha1.PathChangeKind
- */
-export enum PathChangeKind {
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_UNSPECIFIED = 0;
-   */
-  UNSPECIFIED = 0,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_CREATED = 1;
-   */
-  CREATED = 1,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_WRITTEN = 2;
-   */
-  WRITTEN = 2,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_REMOVED = 3;
-   */
-  REMOVED = 3,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_MOVED_FROM = 4;
-   */
-  MOVED_FROM = 4,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_MOVED_TO = 5;
-   */
-  MOVED_TO = 5,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_ATTRIBUTES = 6;
-   */
-  ATTRIBUTES = 6,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_OVERFLOW = 7;
-   */
-  OVERFLOW = 7,
-}
-
-/**
- * Describes the enum barista.guest.v1alpha1.PathChangeKind.
- */
-export const PathChangeKindSchema: GenEnum<PathChangeKind> = /*@__PURE__*/
-  enumDesc(file_barista_guest_v1alpha1_folders, 0);
+  messageDesc(file_barista_guest_v1alpha1_folders, 11);
 

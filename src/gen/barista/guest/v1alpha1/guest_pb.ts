@@ -9,10 +9,12 @@
 
 import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { GetUserRequestSchema, ListDirectoryRequestSchema, ListDirectoryResponseSchema, MakeDirectoryRequestSchema, MakeDirectoryResponseSchema, MakeSymlinkRequestSchema, MakeSymlinkResponseSchema, MovePathRequestSchema, MovePathResponseSchema, RemovePathRequestSchema, RemovePathResponseSchema, UserSchema, WatchPathRequestSchema, WatchPathResponseSchema } from "./folders_pb.js";
+import type { GetUserRequestSchema, ListDirectoryRequestSchema, ListDirectoryResponseSchema, MakeDirectoryRequestSchema, MakeSymlinkRequestSchema, MovePathRequestSchema, RemovePathRequestSchema, RemovePathResponseSchema, WatchPathRequestSchema, WatchPathResponseSchema } from "./folders_pb.js";
 import { file_barista_guest_v1alpha1_folders } from "./folders_pb.js";
 import type { CheckpointRequest, CheckpointResponse, DeclareIdleRequest, DeclareIdleResponse, KeepAwakeRequest, KeepAwakeResponse } from "./workload_pb.js";
 import { file_barista_guest_v1alpha1_workload } from "./workload_pb.js";
+import type { ExecAttached, FeedProcessResponseSchema, MakeDirectoryResponseSchema, MakeSymlinkResponseSchema, MovePathResponseSchema, SignalProcessResponseSchema, UserSchema } from "../../types/v1alpha1/types_pb.js";
+import { file_barista_types_v1alpha1_types } from "../../types/v1alpha1/types_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -21,7 +23,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/guest/v1alpha1/guest.proto.
  */
 export const file_barista_guest_v1alpha1_guest: GenFile = /*@__PURE__*/
-  fileDesc("CiJiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2d1ZXN0LnByb3RvEhZiYXJpc3RhLmd1ZXN0LnYxYWxwaGExIuQECglCb290c3RyYXASDQoFdG9rZW4YASABKAkSDAoEcG9ydBgCIAEoDRIRCglzdGFydF9jbWQYAyADKAkSEQoJcmVhZHlfY21kGAQgAygJEjcKA2VudhgFIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwLkVudkVudHJ5Eg8KB3dvcmtkaXIYBiABKAkSDAoEdXNlchgHIAEoCRIyCgxwcmVfc25hcHNob3QYCCABKAsyHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2sSMgoMcG9zdF9yZXN0b3JlGAkgASgLMhwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rEjsKBWZpbGVzGAogAygLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXAuRmlsZXNFbnRyeRIeChZob3N0X2VudHJvcHlfYW5kX2Nsb2NrGAsgASgIEhIKCm1lbW9yeV9taWIYDCABKAQSMAoDdGxzGA0gASgLMiMuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UbHNJZGVudGl0eRIQCghzdGF5c191cBgOIAEoCBIuCgZrZXJuZWwYDyABKA4yHi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLktlcm5lbBIVCg1wcm9jZXNzX2xpbWl0GBAgASgNGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIkIKC1Rsc0lkZW50aXR5EgsKA2tleRgBIAEoCRITCgtjZXJ0aWZpY2F0ZRgCIAEoCRIRCglhdXRob3JpdHkYAyABKAkiKAoPU3luY0Rpc2tSZXF1ZXN0EhUKDWhvbGRfd29ya2xvYWQYASABKAgiEgoQU3luY0Rpc2tSZXNwb25zZSIiChFGcmVlTWVtb3J5UmVxdWVzdBINCgVieXRlcxgBIAEoBCIUChJGcmVlTWVtb3J5UmVzcG9uc2UiEwoRUmVhZExpbWl0c1JlcXVlc3QiXAoSUmVhZExpbWl0c1Jlc3BvbnNlEhUKDW91dF9vZl9tZW1vcnkYASABKAgSGQoRcmVmdXNlZF9wcm9jZXNzZXMYAiABKAgSFAoMZGlza19pc19mdWxsGAMgASgIIicKBEhvb2sSCwoDY21kGAEgAygJEhIKCnRpbWVvdXRfbXMYAiABKA0iJgoNSGVhbHRoUmVxdWVzdBIVCg1ydW5fcmVhZHlfY21kGAEgASgIIskBCg5IZWFsdGhSZXNwb25zZRINCgVhbGl2ZRgBIAEoCBINCgVyZWFkeRgCIAEoCBIWCg5yZWFkeV9jbWRfZXhpdBgDIAEoBRI2ChJsYXN0X3VzZXJfYWN0aXZpdHkYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCmd1ZXN0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3N0YXJ0X2Vycm9yGGQgASgJSgQIBhAHIqsDCglFeGVjRnJhbWUSMgoFc3RhcnQYASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydEgAEg8KBXN0ZGluGAIgASgMSAASEAoGc3Rkb3V0GAMgASgMSAASEAoGc3RkZXJyGAQgASgMSAASMgoGcmVzaXplGAUgASgLMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UZXJtU2l6ZUgAEjIKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXNIABI0CgZhdHRhY2gYZCABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNBdHRhY2hIABI4CghhdHRhY2hlZBhlIAEoCzIkLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY0F0dGFjaGVkSAASFQoLaW5wdXRfdGFrZW4YZiABKARIABIWCgxvdXRwdXRfdGFrZW4YZyABKARIABITCgllbmRfaW5wdXQYaCABKAhIABIQCgZkZXRhY2gYaSABKAhIAEIHCgVmcmFtZSKAAwoJRXhlY1N0YXJ0EgsKA2NtZBgBIAMoCRI3CgNlbnYYAiADKAsyKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydC5FbnZFbnRyeRIPCgd3b3JrZGlyGAMgASgJEgsKA3B0eRgEIAEoCBIzCgl0ZXJtX3NpemUYBSABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEhUKDXVzZXJfYWN0aXZpdHkYBiABKAgSDAoEdXNlchhkIAEoCRISCgpwcm9jZXNzX2lkGGUgASgJEhIKCmRldGFjaGFibGUYZiABKAgSEQoJY2xpZW50X2lkGGcgASgJEhcKD2tlZXBfYWxsX291dHB1dBhoIAEoCBISCgp0aW1lb3V0X21zGGkgASgEEhMKC3BhdGllbmNlX21zGGogASgNEgwKBG5vdGUYayABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJhCgpFeGVjQXR0YWNoEhIKCnByb2Nlc3NfaWQYASABKAkSEQoJY2xpZW50X2lkGAIgASgJEhoKDW91dHB1dF9vZmZzZXQYAyABKARIAIgBAUIQCg5fb3V0cHV0X29mZnNldCJsCgxFeGVjQXR0YWNoZWQSFQoNb3V0cHV0X29mZnNldBgBIAEoBBIVCg1kcm9wcGVkX2J5dGVzGAIgASgEEhQKDGlucHV0X29mZnNldBgDIAEoBBILCgNwdHkYBCABKAgSCwoDcGlkGGQgASgNIjAKFExpc3RQcm9jZXNzZXNSZXF1ZXN0EhAKA3BpZBhkIAEoDUgAiAEBQgYKBF9waWQiTwoVTGlzdFByb2Nlc3Nlc1Jlc3BvbnNlEjYKCXByb2Nlc3NlcxgBIAMoCzIjLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUHJvY2Vzc0luZm8i+wEKC1Byb2Nlc3NJbmZvEhIKCnByb2Nlc3NfaWQYASABKAkSFAoMY29tbWFuZF9saW5lGAIgASgJEgsKA3BpZBgDIAEoDRILCgNwdHkYBCABKAgSLgoKc3RhcnRlZF9hdBgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMAoEZXhpdBgGIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhpdFN0YXR1cxIUCgxvdXRwdXRfYnl0ZXMYByABKAQSDwoHY2xpZW50cxgIIAEoDRIRCgljb2xsZWN0ZWQYCSABKAgSDAoEbm90ZRhkIAEoCSImCghUZXJtU2l6ZRIMCgRyb3dzGAEgASgNEgwKBGNvbHMYAiABKA0iXQoKRXhpdFN0YXR1cxIMCgRjb2RlGAEgASgFEg4KBnNpZ25hbBhkIAEoBRIxCgpraWxsZWRfZm9yGGUgASgOMh0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5MaW1pdCJOChRTaWduYWxQcm9jZXNzUmVxdWVzdBISCgpwcm9jZXNzX2lkGAEgASgJEg4KBnNpZ25hbBgCIAEoBRISCgptdXN0X2V4aXN0GAMgASgIIhcKFVNpZ25hbFByb2Nlc3NSZXNwb25zZSJ8ChJGZWVkUHJvY2Vzc1JlcXVlc3QSEgoKcHJvY2Vzc19pZBgBIAEoCRIwCgZyZXNpemUYAiABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEg0KBXN0ZGluGAMgASgMEhEKCWVuZF9pbnB1dBgEIAEoCCIVChNGZWVkUHJvY2Vzc1Jlc3BvbnNlIkwKFFdhdGNoV29ya2xvYWRSZXF1ZXN0Eg4KBm9mZnNldBgBIAEoBBIRCglleGl0X29ubHkYAiABKAgSEQoJdW50aWxfbm93GAMgASgIIpwBChVXYXRjaFdvcmtsb2FkUmVzcG9uc2USDgoGb2Zmc2V0GAEgASgEEg4KBm91dHB1dBgCIAEoDBIwCgRleGl0GAMgASgLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGl0U3RhdHVzEjEKCmtpbGxlZF9mb3IYBCABKA4yHS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpbWl0IjcKE1N0b3BXb3JrbG9hZFJlcXVlc3QSEAoIZ3JhY2VfbXMYASABKA0SDgoGc2lnbmFsGGQgASgFIlgKFFN0b3BXb3JrbG9hZFJlc3BvbnNlEjAKBGV4aXQYASABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXMSDgoGc2lnbmFsGGQgASgFIj4KD1JlYWRGaWxlUmVxdWVzdBIMCgRwYXRoGAEgASgJEg4KBm9mZnNldBgCIAEoBBINCgVsaW1pdBgDIAEoBCImCglGaWxlQ2h1bmsSDAoEZGF0YRgBIAEoDBILCgNlb2YYAiABKAgilgEKEFdyaXRlRmlsZVJlcXVlc3QSMQoEb3BlbhgBIAEoCzIhLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV3JpdGVPcGVuSAASDwoFY2h1bmsYAiABKAxIABI1CgZjb21taXQYZCABKAsyIy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlQ29tbWl0SABCBwoFZnJhbWUiDQoLV3JpdGVDb21taXQirwEKCVdyaXRlT3BlbhIMCgRwYXRoGAEgASgJEgwKBG1vZGUYAiABKA0SDAoEdXNlchhkIAEoCRJFCgphdHRyaWJ1dGVzGGUgAygLMjEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZU9wZW4uQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIioKEVdyaXRlRmlsZVJlc3BvbnNlEhUKDWJ5dGVzX3dyaXR0ZW4YASABKAQiHwoPU3RhdFBhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkihQEKEFN0YXRQYXRoUmVzcG9uc2USDgoGZXhpc3RzGAEgASgIEg4KBmlzX2RpchgCIAEoCBISCgpzaXplX2J5dGVzGAMgASgEEgwKBG1vZGUYBCABKA0SLwoLbW9kaWZpZWRfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIikKC1R1bm5lbEZyYW1lEgwKBHBvcnQYASABKA0SDAoEZGF0YRgCIAEoDCIXChVXYXRjaFF1ZXN0aW9uc1JlcXVlc3Qi/wEKCFF1ZXN0aW9uEhMKC3F1ZXN0aW9uX2lkGAEgASgJEg4KBmFnZV9tcxgCIAEoARJCCgxkZWNsYXJlX2lkbGUYAyABKAsyKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkRlY2xhcmVJZGxlUmVxdWVzdEgAEj4KCmtlZXBfYXdha2UYBCABKAsyKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLktlZXBBd2FrZVJlcXVlc3RIABI/CgpjaGVja3BvaW50GAUgASgLMikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5DaGVja3BvaW50UmVxdWVzdEgAQgkKB3JlcXVlc3QipQIKBkFuc3dlchITCgtxdWVzdGlvbl9pZBgBIAEoCRIyCgdyZWZ1c2FsGAIgASgLMh8uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZWZ1c2FsSAASQwoMZGVjbGFyZV9pZGxlGAMgASgLMisuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5EZWNsYXJlSWRsZVJlc3BvbnNlSAASPwoKa2VlcF9hd2FrZRgEIAEoCzIpLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuS2VlcEF3YWtlUmVzcG9uc2VIABJACgpjaGVja3BvaW50GAUgASgLMiouYmFyaXN0YS5ndWVzdC52MWFscGhhMS5DaGVja3BvaW50UmVzcG9uc2VIAEIKCghyZXNwb25zZSIoCgdSZWZ1c2FsEgwKBGNvZGUYASABKA0SDwoHbWVzc2FnZRgCIAEoCSIYChZBbnN3ZXJRdWVzdGlvblJlc3BvbnNlIs4BCg5SdW5Ib29rUmVxdWVzdBIuCgRraW5kGAEgASgOMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rS2luZBISCgp0aW1lb3V0X21zGAIgASgNEjwKA2VudhhkIAMoCzIvLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1JlcXVlc3QuRW52RW50cnkSDgoGcnVuX2lkGGUgASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEibgoPUnVuSG9va1Jlc3BvbnNlEgsKA3JhbhgBIAEoCBIRCgl0aW1lZF9vdXQYAiABKAgSEQoJZXhpdF9jb2RlGAMgASgFEhMKC3N0ZG91dF90YWlsGAQgASgJEhMKC3N0ZGVycl90YWlsGAUgASgJIpYBChRSZXN0b3JlRHV0aWVzUmVxdWVzdBIPCgdlbnRyb3B5GAEgASgMEi0KCWhvc3RfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMgoIaWRlbnRpdHkYZCABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLklkZW50aXR5SgQIAxAESgQIBBAFImUKFVJlc3RvcmVEdXRpZXNEYXRhZ3JhbRINCgV0b2tlbhgBIAEoCRI9CgdyZXF1ZXN0GAIgASgLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZXN0b3JlRHV0aWVzUmVxdWVzdCKgAQoISWRlbnRpdHkSDQoFdG9rZW4YASABKAkSEAoIaG9zdG5hbWUYAiABKAkSDwoHYWRkcmVzcxgDIAEoCRI2CgNlbnYYBCADKAsyKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLklkZW50aXR5LkVudkVudHJ5GioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEisgEKFVJlc3RvcmVEdXRpZXNSZXNwb25zZRIbChNlbnRyb3B5X2J5dGVzX21peGVkGAEgASgNEhgKEGVudHJvcHlfY3JlZGl0ZWQYAiABKAgSFgoOY2xvY2tfZHJpZnRfbXMYAyABKAMSFQoNY2xvY2tfc3RlcHBlZBgEIAEoCBIQCghkZWdyYWRlZBgFIAEoCRIVCg13b3JrbG9hZF9oZWxkGGQgASgISgQIBhAHSgQIBxAIKm0KBktlcm5lbBIWChJLRVJORUxfVU5TUEVDSUZJRUQQABIRCg1LRVJORUxfR1ZJU09SEAESFQoRS0VSTkVMX09MRF9HVklTT1IQAhIOCgpLRVJORUxfT1dOEAMSEQoNS0VSTkVMX1NIQVJFRBAEKkUKBUxpbWl0EhUKEUxJTUlUX1VOU1BFQ0lGSUVEEAASEAoMTElNSVRfTUVNT1JZEAESEwoPTElNSVRfUFJPQ0VTU0VTEAIqXQoISG9va0tpbmQSGQoVSE9PS19LSU5EX1VOU1BFQ0lGSUVEEAASGgoWSE9PS19LSU5EX1BSRV9TTkFQU0hPVBABEhoKFkhPT0tfS0lORF9QT1NUX1JFU1RPUkUQAjLHEwoKR3Vlc3RBZ2VudBJXCgZIZWFsdGgSJS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhlYWx0aFJlcXVlc3QaJi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhlYWx0aFJlc3BvbnNlElAKBEV4ZWMSIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNGcmFtZRohLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhlY0ZyYW1lKAEwARJsCg1TaWduYWxQcm9jZXNzEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TaWduYWxQcm9jZXNzUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlEmYKC0ZlZWRQcm9jZXNzEiouYmFyaXN0YS5ndWVzdC52MWFscGhhMS5GZWVkUHJvY2Vzc1JlcXVlc3QaKy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkZlZWRQcm9jZXNzUmVzcG9uc2USbAoNTGlzdFByb2Nlc3NlcxIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTGlzdFByb2Nlc3Nlc1JlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpc3RQcm9jZXNzZXNSZXNwb25zZRJuCg1XYXRjaFdvcmtsb2FkEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFdvcmtsb2FkUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hXb3JrbG9hZFJlc3BvbnNlMAESaQoMU3RvcFdvcmtsb2FkEisuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXF1ZXN0GiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdG9wV29ya2xvYWRSZXNwb25zZRJYCghSZWFkRmlsZRInLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVhZEZpbGVSZXF1ZXN0GiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5GaWxlQ2h1bmswARJiCglXcml0ZUZpbGUSKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlcXVlc3QaKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlRmlsZVJlc3BvbnNlKAESXQoIU3RhdFBhdGgSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN0YXRQYXRoUmVxdWVzdBooLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RhdFBhdGhSZXNwb25zZRJuCg1MaXN0RGlyZWN0b3J5EiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5MaXN0RGlyZWN0b3J5UmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTGlzdERpcmVjdG9yeVJlc3BvbnNlMAESbAoNTWFrZURpcmVjdG9yeRIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTWFrZURpcmVjdG9yeVJlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1ha2VEaXJlY3RvcnlSZXNwb25zZRJmCgtNYWtlU3ltbGluaxIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTWFrZVN5bWxpbmtSZXF1ZXN0GisuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5NYWtlU3ltbGlua1Jlc3BvbnNlEl0KCE1vdmVQYXRoEicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Nb3ZlUGF0aFJlcXVlc3QaKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1vdmVQYXRoUmVzcG9uc2USYwoKUmVtb3ZlUGF0aBIpLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVtb3ZlUGF0aFJlcXVlc3QaKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlbW92ZVBhdGhSZXNwb25zZRJiCglXYXRjaFBhdGgSKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldhdGNoUGF0aFJlcXVlc3QaKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldhdGNoUGF0aFJlc3BvbnNlMAESTwoHR2V0VXNlchImLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuR2V0VXNlclJlcXVlc3QaHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlVzZXISVgoGVHVubmVsEiMuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UdW5uZWxGcmFtZRojLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuVHVubmVsRnJhbWUoATABEmMKDldhdGNoUXVlc3Rpb25zEi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFF1ZXN0aW9uc1JlcXVlc3QaIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlF1ZXN0aW9uMAESYAoOQW5zd2VyUXVlc3Rpb24SHi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkFuc3dlchouLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQW5zd2VyUXVlc3Rpb25SZXNwb25zZRJaCgdSdW5Ib29rEiYuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SdW5Ib29rUmVxdWVzdBonLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1Jlc3BvbnNlEm8KEFJ1blJlc3RvcmVEdXRpZXMSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlc3RvcmVEdXRpZXNSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZXN0b3JlRHV0aWVzUmVzcG9uc2USXQoIU3luY0Rpc2sSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN5bmNEaXNrUmVxdWVzdBooLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3luY0Rpc2tSZXNwb25zZRJjCgpSZWFkTGltaXRzEikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZWFkTGltaXRzUmVxdWVzdBoqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVhZExpbWl0c1Jlc3BvbnNlEmMKCkZyZWVNZW1vcnkSKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkZyZWVNZW1vcnlSZXF1ZXN0GiouYmFyaXN0YS5ndWVzdC52MWFscGhhMS5GcmVlTWVtb3J5UmVzcG9uc2ViBnByb3RvMw", [file_barista_guest_v1alpha1_folders, file_barista_guest_v1alpha1_workload, file_google_protobuf_timestamp]);
+  fileDesc("CiJiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2d1ZXN0LnByb3RvEhZiYXJpc3RhLmd1ZXN0LnYxYWxwaGExIuQECglCb290c3RyYXASDQoFdG9rZW4YASABKAkSDAoEcG9ydBgCIAEoDRIRCglzdGFydF9jbWQYAyADKAkSEQoJcmVhZHlfY21kGAQgAygJEjcKA2VudhgFIAMoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwLkVudkVudHJ5Eg8KB3dvcmtkaXIYBiABKAkSDAoEdXNlchgHIAEoCRIyCgxwcmVfc25hcHNob3QYCCABKAsyHC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkhvb2sSMgoMcG9zdF9yZXN0b3JlGAkgASgLMhwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Ib29rEjsKBWZpbGVzGAogAygLMiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXAuRmlsZXNFbnRyeRIeChZob3N0X2VudHJvcHlfYW5kX2Nsb2NrGAsgASgIEhIKCm1lbW9yeV9taWIYDCABKAQSMAoDdGxzGA0gASgLMiMuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UbHNJZGVudGl0eRIQCghzdGF5c191cBgOIAEoCBIuCgZrZXJuZWwYDyABKA4yHi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLktlcm5lbBIVCg1wcm9jZXNzX2xpbWl0GBAgASgNGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIkIKC1Rsc0lkZW50aXR5EgsKA2tleRgBIAEoCRITCgtjZXJ0aWZpY2F0ZRgCIAEoCRIRCglhdXRob3JpdHkYAyABKAkiKAoPU3luY0Rpc2tSZXF1ZXN0EhUKDWhvbGRfd29ya2xvYWQYASABKAgiEgoQU3luY0Rpc2tSZXNwb25zZSIiChFGcmVlTWVtb3J5UmVxdWVzdBINCgVieXRlcxgBIAEoBCIUChJGcmVlTWVtb3J5UmVzcG9uc2UiEwoRUmVhZExpbWl0c1JlcXVlc3QiXAoSUmVhZExpbWl0c1Jlc3BvbnNlEhUKDW91dF9vZl9tZW1vcnkYASABKAgSGQoRcmVmdXNlZF9wcm9jZXNzZXMYAiABKAgSFAoMZGlza19pc19mdWxsGAMgASgIIicKBEhvb2sSCwoDY21kGAEgAygJEhIKCnRpbWVvdXRfbXMYAiABKA0iJgoNSGVhbHRoUmVxdWVzdBIVCg1ydW5fcmVhZHlfY21kGAEgASgIIskBCg5IZWFsdGhSZXNwb25zZRINCgVhbGl2ZRgBIAEoCBINCgVyZWFkeRgCIAEoCBIWCg5yZWFkeV9jbWRfZXhpdBgDIAEoBRI2ChJsYXN0X3VzZXJfYWN0aXZpdHkYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCmd1ZXN0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3N0YXJ0X2Vycm9yGGQgASgJSgQIBhAHIqsDCglFeGVjRnJhbWUSMgoFc3RhcnQYASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydEgAEg8KBXN0ZGluGAIgASgMSAASEAoGc3Rkb3V0GAMgASgMSAASEAoGc3RkZXJyGAQgASgMSAASMgoGcmVzaXplGAUgASgLMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5UZXJtU2l6ZUgAEjIKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXNIABI0CgZhdHRhY2gYZCABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNBdHRhY2hIABI4CghhdHRhY2hlZBhlIAEoCzIkLmJhcmlzdGEudHlwZXMudjFhbHBoYTEuRXhlY0F0dGFjaGVkSAASFQoLaW5wdXRfdGFrZW4YZiABKARIABIWCgxvdXRwdXRfdGFrZW4YZyABKARIABITCgllbmRfaW5wdXQYaCABKAhIABIQCgZkZXRhY2gYaSABKAhIAEIHCgVmcmFtZSKAAwoJRXhlY1N0YXJ0EgsKA2NtZBgBIAMoCRI3CgNlbnYYAiADKAsyKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNTdGFydC5FbnZFbnRyeRIPCgd3b3JrZGlyGAMgASgJEgsKA3B0eRgEIAEoCBIzCgl0ZXJtX3NpemUYBSABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEhUKDXVzZXJfYWN0aXZpdHkYBiABKAgSDAoEdXNlchhkIAEoCRISCgpwcm9jZXNzX2lkGGUgASgJEhIKCmRldGFjaGFibGUYZiABKAgSEQoJY2xpZW50X2lkGGcgASgJEhcKD2tlZXBfYWxsX291dHB1dBhoIAEoCBISCgp0aW1lb3V0X21zGGkgASgEEhMKC3BhdGllbmNlX21zGGogASgNEgwKBG5vdGUYayABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJhCgpFeGVjQXR0YWNoEhIKCnByb2Nlc3NfaWQYASABKAkSEQoJY2xpZW50X2lkGAIgASgJEhoKDW91dHB1dF9vZmZzZXQYAyABKARIAIgBAUIQCg5fb3V0cHV0X29mZnNldCIwChRMaXN0UHJvY2Vzc2VzUmVxdWVzdBIQCgNwaWQYZCABKA1IAIgBAUIGCgRfcGlkIk8KFUxpc3RQcm9jZXNzZXNSZXNwb25zZRI2Cglwcm9jZXNzZXMYASADKAsyIy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlByb2Nlc3NJbmZvIvsBCgtQcm9jZXNzSW5mbxISCgpwcm9jZXNzX2lkGAEgASgJEhQKDGNvbW1hbmRfbGluZRgCIAEoCRILCgNwaWQYAyABKA0SCwoDcHR5GAQgASgIEi4KCnN0YXJ0ZWRfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjAKBGV4aXQYBiABKAsyIi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4aXRTdGF0dXMSFAoMb3V0cHV0X2J5dGVzGAcgASgEEg8KB2NsaWVudHMYCCABKA0SEQoJY29sbGVjdGVkGAkgASgIEgwKBG5vdGUYZCABKAkiJgoIVGVybVNpemUSDAoEcm93cxgBIAEoDRIMCgRjb2xzGAIgASgNIl0KCkV4aXRTdGF0dXMSDAoEY29kZRgBIAEoBRIOCgZzaWduYWwYZCABKAUSMQoKa2lsbGVkX2ZvchhlIAEoDjIdLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTGltaXQiTgoUU2lnbmFsUHJvY2Vzc1JlcXVlc3QSEgoKcHJvY2Vzc19pZBgBIAEoCRIOCgZzaWduYWwYAiABKAUSEgoKbXVzdF9leGlzdBgDIAEoCCJ8ChJGZWVkUHJvY2Vzc1JlcXVlc3QSEgoKcHJvY2Vzc19pZBgBIAEoCRIwCgZyZXNpemUYAiABKAsyIC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlRlcm1TaXplEg0KBXN0ZGluGAMgASgMEhEKCWVuZF9pbnB1dBgEIAEoCCJMChRXYXRjaFdvcmtsb2FkUmVxdWVzdBIOCgZvZmZzZXQYASABKAQSEQoJZXhpdF9vbmx5GAIgASgIEhEKCXVudGlsX25vdxgDIAEoCCKcAQoVV2F0Y2hXb3JrbG9hZFJlc3BvbnNlEg4KBm9mZnNldBgBIAEoBBIOCgZvdXRwdXQYAiABKAwSMAoEZXhpdBgDIAEoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRXhpdFN0YXR1cxIxCgpraWxsZWRfZm9yGAQgASgOMh0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5MaW1pdCI3ChNTdG9wV29ya2xvYWRSZXF1ZXN0EhAKCGdyYWNlX21zGAEgASgNEg4KBnNpZ25hbBhkIAEoBSJYChRTdG9wV29ya2xvYWRSZXNwb25zZRIwCgRleGl0GAEgASgLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGl0U3RhdHVzEg4KBnNpZ25hbBhkIAEoBSI+Cg9SZWFkRmlsZVJlcXVlc3QSDAoEcGF0aBgBIAEoCRIOCgZvZmZzZXQYAiABKAQSDQoFbGltaXQYAyABKAQiJgoJRmlsZUNodW5rEgwKBGRhdGEYASABKAwSCwoDZW9mGAIgASgIIpYBChBXcml0ZUZpbGVSZXF1ZXN0EjEKBG9wZW4YASABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldyaXRlT3BlbkgAEg8KBWNodW5rGAIgASgMSAASNQoGY29tbWl0GGQgASgLMiMuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUNvbW1pdEgAQgcKBWZyYW1lIg0KC1dyaXRlQ29tbWl0Iq8BCglXcml0ZU9wZW4SDAoEcGF0aBgBIAEoCRIMCgRtb2RlGAIgASgNEgwKBHVzZXIYZCABKAkSRQoKYXR0cmlidXRlcxhlIAMoCzIxLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV3JpdGVPcGVuLkF0dHJpYnV0ZXNFbnRyeRoxCg9BdHRyaWJ1dGVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIqChFXcml0ZUZpbGVSZXNwb25zZRIVCg1ieXRlc193cml0dGVuGAEgASgEIh8KD1N0YXRQYXRoUmVxdWVzdBIMCgRwYXRoGAEgASgJIoUBChBTdGF0UGF0aFJlc3BvbnNlEg4KBmV4aXN0cxgBIAEoCBIOCgZpc19kaXIYAiABKAgSEgoKc2l6ZV9ieXRlcxgDIAEoBBIMCgRtb2RlGAQgASgNEi8KC21vZGlmaWVkX2F0GAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCIpCgtUdW5uZWxGcmFtZRIMCgRwb3J0GAEgASgNEgwKBGRhdGEYAiABKAwiFwoVV2F0Y2hRdWVzdGlvbnNSZXF1ZXN0Iv8BCghRdWVzdGlvbhITCgtxdWVzdGlvbl9pZBgBIAEoCRIOCgZhZ2VfbXMYAiABKAESQgoMZGVjbGFyZV9pZGxlGAMgASgLMiouYmFyaXN0YS5ndWVzdC52MWFscGhhMS5EZWNsYXJlSWRsZVJlcXVlc3RIABI+CgprZWVwX2F3YWtlGAQgASgLMiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5LZWVwQXdha2VSZXF1ZXN0SAASPwoKY2hlY2twb2ludBgFIAEoCzIpLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQ2hlY2twb2ludFJlcXVlc3RIAEIJCgdyZXF1ZXN0IqUCCgZBbnN3ZXISEwoLcXVlc3Rpb25faWQYASABKAkSMgoHcmVmdXNhbBgCIAEoCzIfLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVmdXNhbEgAEkMKDGRlY2xhcmVfaWRsZRgDIAEoCzIrLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRGVjbGFyZUlkbGVSZXNwb25zZUgAEj8KCmtlZXBfYXdha2UYBCABKAsyKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLktlZXBBd2FrZVJlc3BvbnNlSAASQAoKY2hlY2twb2ludBgFIAEoCzIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQ2hlY2twb2ludFJlc3BvbnNlSABCCgoIcmVzcG9uc2UiKAoHUmVmdXNhbBIMCgRjb2RlGAEgASgNEg8KB21lc3NhZ2UYAiABKAkiGAoWQW5zd2VyUXVlc3Rpb25SZXNwb25zZSLOAQoOUnVuSG9va1JlcXVlc3QSLgoEa2luZBgBIAEoDjIgLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuSG9va0tpbmQSEgoKdGltZW91dF9tcxgCIAEoDRI8CgNlbnYYZCADKAsyLy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJ1bkhvb2tSZXF1ZXN0LkVudkVudHJ5Eg4KBnJ1bl9pZBhlIAEoCRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIm4KD1J1bkhvb2tSZXNwb25zZRILCgNyYW4YASABKAgSEQoJdGltZWRfb3V0GAIgASgIEhEKCWV4aXRfY29kZRgDIAEoBRITCgtzdGRvdXRfdGFpbBgEIAEoCRITCgtzdGRlcnJfdGFpbBgFIAEoCSKWAQoUUmVzdG9yZUR1dGllc1JlcXVlc3QSDwoHZW50cm9weRgBIAEoDBItCglob3N0X3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjIKCGlkZW50aXR5GGQgASgLMiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5JZGVudGl0eUoECAMQBEoECAQQBSJlChVSZXN0b3JlRHV0aWVzRGF0YWdyYW0SDQoFdG9rZW4YASABKAkSPQoHcmVxdWVzdBgCIAEoCzIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVzdG9yZUR1dGllc1JlcXVlc3QioAEKCElkZW50aXR5Eg0KBXRva2VuGAEgASgJEhAKCGhvc3RuYW1lGAIgASgJEg8KB2FkZHJlc3MYAyABKAkSNgoDZW52GAQgAygLMikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5JZGVudGl0eS5FbnZFbnRyeRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIrIBChVSZXN0b3JlRHV0aWVzUmVzcG9uc2USGwoTZW50cm9weV9ieXRlc19taXhlZBgBIAEoDRIYChBlbnRyb3B5X2NyZWRpdGVkGAIgASgIEhYKDmNsb2NrX2RyaWZ0X21zGAMgASgDEhUKDWNsb2NrX3N0ZXBwZWQYBCABKAgSEAoIZGVncmFkZWQYBSABKAkSFQoNd29ya2xvYWRfaGVsZBhkIAEoCEoECAYQB0oECAcQCCptCgZLZXJuZWwSFgoSS0VSTkVMX1VOU1BFQ0lGSUVEEAASEQoNS0VSTkVMX0dWSVNPUhABEhUKEUtFUk5FTF9PTERfR1ZJU09SEAISDgoKS0VSTkVMX09XThADEhEKDUtFUk5FTF9TSEFSRUQQBCpFCgVMaW1pdBIVChFMSU1JVF9VTlNQRUNJRklFRBAAEhAKDExJTUlUX01FTU9SWRABEhMKD0xJTUlUX1BST0NFU1NFUxACKl0KCEhvb2tLaW5kEhkKFUhPT0tfS0lORF9VTlNQRUNJRklFRBAAEhoKFkhPT0tfS0lORF9QUkVfU05BUFNIT1QQARIaChZIT09LX0tJTkRfUE9TVF9SRVNUT1JFEAIyxxMKCkd1ZXN0QWdlbnQSVwoGSGVhbHRoEiUuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5IZWFsdGhSZXF1ZXN0GiYuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5IZWFsdGhSZXNwb25zZRJQCgRFeGVjEiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5FeGVjRnJhbWUaIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkV4ZWNGcmFtZSgBMAESbAoNU2lnbmFsUHJvY2VzcxIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU2lnbmFsUHJvY2Vzc1JlcXVlc3QaLS5iYXJpc3RhLnR5cGVzLnYxYWxwaGExLlNpZ25hbFByb2Nlc3NSZXNwb25zZRJmCgtGZWVkUHJvY2VzcxIqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRmVlZFByb2Nlc3NSZXF1ZXN0GisuYmFyaXN0YS50eXBlcy52MWFscGhhMS5GZWVkUHJvY2Vzc1Jlc3BvbnNlEmwKDUxpc3RQcm9jZXNzZXMSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpc3RQcm9jZXNzZXNSZXF1ZXN0Gi0uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5MaXN0UHJvY2Vzc2VzUmVzcG9uc2USbgoNV2F0Y2hXb3JrbG9hZBIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hXb3JrbG9hZFJlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLldhdGNoV29ya2xvYWRSZXNwb25zZTABEmkKDFN0b3BXb3JrbG9hZBIrLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RvcFdvcmtsb2FkUmVxdWVzdBosLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuU3RvcFdvcmtsb2FkUmVzcG9uc2USWAoIUmVhZEZpbGUSJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlYWRGaWxlUmVxdWVzdBohLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRmlsZUNodW5rMAESYgoJV3JpdGVGaWxlEiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUZpbGVSZXF1ZXN0GikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Xcml0ZUZpbGVSZXNwb25zZSgBEl0KCFN0YXRQYXRoEicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TdGF0UGF0aFJlcXVlc3QaKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN0YXRQYXRoUmVzcG9uc2USbgoNTGlzdERpcmVjdG9yeRIsLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTGlzdERpcmVjdG9yeVJlcXVlc3QaLS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkxpc3REaXJlY3RvcnlSZXNwb25zZTABEmwKDU1ha2VEaXJlY3RvcnkSLC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1ha2VEaXJlY3RvcnlSZXF1ZXN0Gi0uYmFyaXN0YS50eXBlcy52MWFscGhhMS5NYWtlRGlyZWN0b3J5UmVzcG9uc2USZgoLTWFrZVN5bWxpbmsSKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLk1ha2VTeW1saW5rUmVxdWVzdBorLmJhcmlzdGEudHlwZXMudjFhbHBoYTEuTWFrZVN5bWxpbmtSZXNwb25zZRJdCghNb3ZlUGF0aBInLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuTW92ZVBhdGhSZXF1ZXN0GiguYmFyaXN0YS50eXBlcy52MWFscGhhMS5Nb3ZlUGF0aFJlc3BvbnNlEmMKClJlbW92ZVBhdGgSKS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlbW92ZVBhdGhSZXF1ZXN0GiouYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZW1vdmVQYXRoUmVzcG9uc2USYgoJV2F0Y2hQYXRoEiguYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFBhdGhSZXF1ZXN0GikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5XYXRjaFBhdGhSZXNwb25zZTABEk8KB0dldFVzZXISJi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkdldFVzZXJSZXF1ZXN0GhwuYmFyaXN0YS50eXBlcy52MWFscGhhMS5Vc2VyElYKBlR1bm5lbBIjLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuVHVubmVsRnJhbWUaIy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlR1bm5lbEZyYW1lKAEwARJjCg5XYXRjaFF1ZXN0aW9ucxItLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuV2F0Y2hRdWVzdGlvbnNSZXF1ZXN0GiAuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5RdWVzdGlvbjABEmAKDkFuc3dlclF1ZXN0aW9uEh4uYmFyaXN0YS5ndWVzdC52MWFscGhhMS5BbnN3ZXIaLi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkFuc3dlclF1ZXN0aW9uUmVzcG9uc2USWgoHUnVuSG9vaxImLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUnVuSG9va1JlcXVlc3QaJy5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJ1bkhvb2tSZXNwb25zZRJvChBSdW5SZXN0b3JlRHV0aWVzEiwuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5SZXN0b3JlRHV0aWVzUmVxdWVzdBotLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVzdG9yZUR1dGllc1Jlc3BvbnNlEl0KCFN5bmNEaXNrEicuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5TeW5jRGlza1JlcXVlc3QaKC5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlN5bmNEaXNrUmVzcG9uc2USYwoKUmVhZExpbWl0cxIpLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUmVhZExpbWl0c1JlcXVlc3QaKi5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLlJlYWRMaW1pdHNSZXNwb25zZRJjCgpGcmVlTWVtb3J5EikuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5GcmVlTWVtb3J5UmVxdWVzdBoqLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuRnJlZU1lbW9yeVJlc3BvbnNlYgZwcm90bzM", [file_barista_guest_v1alpha1_folders, file_barista_guest_v1alpha1_workload, file_barista_types_v1alpha1_types, file_google_protobuf_timestamp]);
 
 /**
  * Everything that the agent needs at boot. It arrives as a file, because it holds secrets.
@@ -411,7 +413,7 @@ export type ExecFrame = Message<"barista.guest.v1alpha1.ExecFrame"> & {
     case: "attach";
   } | {
     /**
-     * @generated from field: barista.guest.v1alpha1.ExecAttached attached = 101;
+     * @generated from field: barista.types.v1alpha1.ExecAttached attached = 101;
      */
     value: ExecAttached;
     case: "attached";
@@ -561,43 +563,6 @@ export const ExecAttachSchema: GenMessage<ExecAttach> = /*@__PURE__*/
   messageDesc(file_barista_guest_v1alpha1_guest, 13);
 
 /**
- * @generated from message barista.guest.v1alpha1.ExecAttached
- */
-export type ExecAttached = Message<"barista.guest.v1alpha1.ExecAttached"> & {
-  /**
-   * @generated from field: uint64 output_offset = 1;
-   */
-  outputOffset: bigint;
-
-  /**
-   * @generated from field: uint64 dropped_bytes = 2;
-   */
-  droppedBytes: bigint;
-
-  /**
-   * @generated from field: uint64 input_offset = 3;
-   */
-  inputOffset: bigint;
-
-  /**
-   * @generated from field: bool pty = 4;
-   */
-  pty: boolean;
-
-  /**
-   * @generated from field: uint32 pid = 100;
-   */
-  pid: number;
-};
-
-/**
- * Describes the message barista.guest.v1alpha1.ExecAttached.
- * Use `create(ExecAttachedSchema)` to create a new message.
- */
-export const ExecAttachedSchema: GenMessage<ExecAttached> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 14);
-
-/**
  * @generated from message barista.guest.v1alpha1.ListProcessesRequest
  */
 export type ListProcessesRequest = Message<"barista.guest.v1alpha1.ListProcessesRequest"> & {
@@ -612,7 +577,7 @@ export type ListProcessesRequest = Message<"barista.guest.v1alpha1.ListProcesses
  * Use `create(ListProcessesRequestSchema)` to create a new message.
  */
 export const ListProcessesRequestSchema: GenMessage<ListProcessesRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 15);
+  messageDesc(file_barista_guest_v1alpha1_guest, 14);
 
 /**
  * @generated from message barista.guest.v1alpha1.ListProcessesResponse
@@ -629,7 +594,7 @@ export type ListProcessesResponse = Message<"barista.guest.v1alpha1.ListProcesse
  * Use `create(ListProcessesResponseSchema)` to create a new message.
  */
 export const ListProcessesResponseSchema: GenMessage<ListProcessesResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 16);
+  messageDesc(file_barista_guest_v1alpha1_guest, 15);
 
 /**
  * @generated from message barista.guest.v1alpha1.ProcessInfo
@@ -691,7 +656,7 @@ export type ProcessInfo = Message<"barista.guest.v1alpha1.ProcessInfo"> & {
  * Use `create(ProcessInfoSchema)` to create a new message.
  */
 export const ProcessInfoSchema: GenMessage<ProcessInfo> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 17);
+  messageDesc(file_barista_guest_v1alpha1_guest, 16);
 
 /**
  * @generated from message barista.guest.v1alpha1.TermSize
@@ -713,7 +678,7 @@ export type TermSize = Message<"barista.guest.v1alpha1.TermSize"> & {
  * Use `create(TermSizeSchema)` to create a new message.
  */
 export const TermSizeSchema: GenMessage<TermSize> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 18);
+  messageDesc(file_barista_guest_v1alpha1_guest, 17);
 
 /**
  * @generated from message barista.guest.v1alpha1.ExitStatus
@@ -744,7 +709,7 @@ export type ExitStatus = Message<"barista.guest.v1alpha1.ExitStatus"> & {
  * Use `create(ExitStatusSchema)` to create a new message.
  */
 export const ExitStatusSchema: GenMessage<ExitStatus> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 19);
+  messageDesc(file_barista_guest_v1alpha1_guest, 18);
 
 /**
  * @generated from message barista.guest.v1alpha1.SignalProcessRequest
@@ -775,20 +740,7 @@ export type SignalProcessRequest = Message<"barista.guest.v1alpha1.SignalProcess
  * Use `create(SignalProcessRequestSchema)` to create a new message.
  */
 export const SignalProcessRequestSchema: GenMessage<SignalProcessRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 20);
-
-/**
- * @generated from message barista.guest.v1alpha1.SignalProcessResponse
- */
-export type SignalProcessResponse = Message<"barista.guest.v1alpha1.SignalProcessResponse"> & {
-};
-
-/**
- * Describes the message barista.guest.v1alpha1.SignalProcessResponse.
- * Use `create(SignalProcessResponseSchema)` to create a new message.
- */
-export const SignalProcessResponseSchema: GenMessage<SignalProcessResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 21);
+  messageDesc(file_barista_guest_v1alpha1_guest, 19);
 
 /**
  * @generated from message barista.guest.v1alpha1.FeedProcessRequest
@@ -820,20 +772,7 @@ export type FeedProcessRequest = Message<"barista.guest.v1alpha1.FeedProcessRequ
  * Use `create(FeedProcessRequestSchema)` to create a new message.
  */
 export const FeedProcessRequestSchema: GenMessage<FeedProcessRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 22);
-
-/**
- * @generated from message barista.guest.v1alpha1.FeedProcessResponse
- */
-export type FeedProcessResponse = Message<"barista.guest.v1alpha1.FeedProcessResponse"> & {
-};
-
-/**
- * Describes the message barista.guest.v1alpha1.FeedProcessResponse.
- * Use `create(FeedProcessResponseSchema)` to create a new message.
- */
-export const FeedProcessResponseSchema: GenMessage<FeedProcessResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 23);
+  messageDesc(file_barista_guest_v1alpha1_guest, 20);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchWorkloadRequest
@@ -867,7 +806,7 @@ export type WatchWorkloadRequest = Message<"barista.guest.v1alpha1.WatchWorkload
  * Use `create(WatchWorkloadRequestSchema)` to create a new message.
  */
 export const WatchWorkloadRequestSchema: GenMessage<WatchWorkloadRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 24);
+  messageDesc(file_barista_guest_v1alpha1_guest, 21);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchWorkloadResponse
@@ -907,7 +846,7 @@ export type WatchWorkloadResponse = Message<"barista.guest.v1alpha1.WatchWorkloa
  * Use `create(WatchWorkloadResponseSchema)` to create a new message.
  */
 export const WatchWorkloadResponseSchema: GenMessage<WatchWorkloadResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 25);
+  messageDesc(file_barista_guest_v1alpha1_guest, 22);
 
 /**
  * @generated from message barista.guest.v1alpha1.StopWorkloadRequest
@@ -931,7 +870,7 @@ export type StopWorkloadRequest = Message<"barista.guest.v1alpha1.StopWorkloadRe
  * Use `create(StopWorkloadRequestSchema)` to create a new message.
  */
 export const StopWorkloadRequestSchema: GenMessage<StopWorkloadRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 26);
+  messageDesc(file_barista_guest_v1alpha1_guest, 23);
 
 /**
  * @generated from message barista.guest.v1alpha1.StopWorkloadResponse
@@ -957,7 +896,7 @@ export type StopWorkloadResponse = Message<"barista.guest.v1alpha1.StopWorkloadR
  * Use `create(StopWorkloadResponseSchema)` to create a new message.
  */
 export const StopWorkloadResponseSchema: GenMessage<StopWorkloadResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 27);
+  messageDesc(file_barista_guest_v1alpha1_guest, 24);
 
 /**
  * @generated from message barista.guest.v1alpha1.ReadFileRequest
@@ -986,7 +925,7 @@ export type ReadFileRequest = Message<"barista.guest.v1alpha1.ReadFileRequest"> 
  * Use `create(ReadFileRequestSchema)` to create a new message.
  */
 export const ReadFileRequestSchema: GenMessage<ReadFileRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 28);
+  messageDesc(file_barista_guest_v1alpha1_guest, 25);
 
 /**
  * @generated from message barista.guest.v1alpha1.FileChunk
@@ -1008,7 +947,7 @@ export type FileChunk = Message<"barista.guest.v1alpha1.FileChunk"> & {
  * Use `create(FileChunkSchema)` to create a new message.
  */
 export const FileChunkSchema: GenMessage<FileChunk> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 29);
+  messageDesc(file_barista_guest_v1alpha1_guest, 26);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteFileRequest
@@ -1043,7 +982,7 @@ export type WriteFileRequest = Message<"barista.guest.v1alpha1.WriteFileRequest"
  * Use `create(WriteFileRequestSchema)` to create a new message.
  */
 export const WriteFileRequestSchema: GenMessage<WriteFileRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 30);
+  messageDesc(file_barista_guest_v1alpha1_guest, 27);
 
 /**
  * Says that the upload is whole. The end of the stream cannot, because a reset may look the same.
@@ -1058,7 +997,7 @@ export type WriteCommit = Message<"barista.guest.v1alpha1.WriteCommit"> & {
  * Use `create(WriteCommitSchema)` to create a new message.
  */
 export const WriteCommitSchema: GenMessage<WriteCommit> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 31);
+  messageDesc(file_barista_guest_v1alpha1_guest, 28);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteOpen
@@ -1092,7 +1031,7 @@ export type WriteOpen = Message<"barista.guest.v1alpha1.WriteOpen"> & {
  * Use `create(WriteOpenSchema)` to create a new message.
  */
 export const WriteOpenSchema: GenMessage<WriteOpen> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 32);
+  messageDesc(file_barista_guest_v1alpha1_guest, 29);
 
 /**
  * @generated from message barista.guest.v1alpha1.WriteFileResponse
@@ -1109,7 +1048,7 @@ export type WriteFileResponse = Message<"barista.guest.v1alpha1.WriteFileRespons
  * Use `create(WriteFileResponseSchema)` to create a new message.
  */
 export const WriteFileResponseSchema: GenMessage<WriteFileResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 33);
+  messageDesc(file_barista_guest_v1alpha1_guest, 30);
 
 /**
  * @generated from message barista.guest.v1alpha1.StatPathRequest
@@ -1126,7 +1065,7 @@ export type StatPathRequest = Message<"barista.guest.v1alpha1.StatPathRequest"> 
  * Use `create(StatPathRequestSchema)` to create a new message.
  */
 export const StatPathRequestSchema: GenMessage<StatPathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 34);
+  messageDesc(file_barista_guest_v1alpha1_guest, 31);
 
 /**
  * @generated from message barista.guest.v1alpha1.StatPathResponse
@@ -1163,7 +1102,7 @@ export type StatPathResponse = Message<"barista.guest.v1alpha1.StatPathResponse"
  * Use `create(StatPathResponseSchema)` to create a new message.
  */
 export const StatPathResponseSchema: GenMessage<StatPathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 35);
+  messageDesc(file_barista_guest_v1alpha1_guest, 32);
 
 /**
  * @generated from message barista.guest.v1alpha1.TunnelFrame
@@ -1185,7 +1124,7 @@ export type TunnelFrame = Message<"barista.guest.v1alpha1.TunnelFrame"> & {
  * Use `create(TunnelFrameSchema)` to create a new message.
  */
 export const TunnelFrameSchema: GenMessage<TunnelFrame> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 36);
+  messageDesc(file_barista_guest_v1alpha1_guest, 33);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchQuestionsRequest
@@ -1198,7 +1137,7 @@ export type WatchQuestionsRequest = Message<"barista.guest.v1alpha1.WatchQuestio
  * Use `create(WatchQuestionsRequestSchema)` to create a new message.
  */
 export const WatchQuestionsRequestSchema: GenMessage<WatchQuestionsRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 37);
+  messageDesc(file_barista_guest_v1alpha1_guest, 34);
 
 /**
  * @generated from message barista.guest.v1alpha1.Question
@@ -1247,7 +1186,7 @@ export type Question = Message<"barista.guest.v1alpha1.Question"> & {
  * Use `create(QuestionSchema)` to create a new message.
  */
 export const QuestionSchema: GenMessage<Question> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 38);
+  messageDesc(file_barista_guest_v1alpha1_guest, 35);
 
 /**
  * @generated from message barista.guest.v1alpha1.Answer
@@ -1293,7 +1232,7 @@ export type Answer = Message<"barista.guest.v1alpha1.Answer"> & {
  * Use `create(AnswerSchema)` to create a new message.
  */
 export const AnswerSchema: GenMessage<Answer> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 39);
+  messageDesc(file_barista_guest_v1alpha1_guest, 36);
 
 /**
  * @generated from message barista.guest.v1alpha1.Refusal
@@ -1317,7 +1256,7 @@ export type Refusal = Message<"barista.guest.v1alpha1.Refusal"> & {
  * Use `create(RefusalSchema)` to create a new message.
  */
 export const RefusalSchema: GenMessage<Refusal> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 40);
+  messageDesc(file_barista_guest_v1alpha1_guest, 37);
 
 /**
  * @generated from message barista.guest.v1alpha1.AnswerQuestionResponse
@@ -1330,7 +1269,7 @@ export type AnswerQuestionResponse = Message<"barista.guest.v1alpha1.AnswerQuest
  * Use `create(AnswerQuestionResponseSchema)` to create a new message.
  */
 export const AnswerQuestionResponseSchema: GenMessage<AnswerQuestionResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 41);
+  messageDesc(file_barista_guest_v1alpha1_guest, 38);
 
 /**
  * @generated from message barista.guest.v1alpha1.RunHookRequest
@@ -1369,7 +1308,7 @@ export type RunHookRequest = Message<"barista.guest.v1alpha1.RunHookRequest"> & 
  * Use `create(RunHookRequestSchema)` to create a new message.
  */
 export const RunHookRequestSchema: GenMessage<RunHookRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 42);
+  messageDesc(file_barista_guest_v1alpha1_guest, 39);
 
 /**
  * @generated from message barista.guest.v1alpha1.RunHookResponse
@@ -1410,7 +1349,7 @@ export type RunHookResponse = Message<"barista.guest.v1alpha1.RunHookResponse"> 
  * Use `create(RunHookResponseSchema)` to create a new message.
  */
 export const RunHookResponseSchema: GenMessage<RunHookResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 43);
+  messageDesc(file_barista_guest_v1alpha1_guest, 40);
 
 /**
  * @generated from message barista.guest.v1alpha1.RestoreDutiesRequest
@@ -1443,7 +1382,7 @@ export type RestoreDutiesRequest = Message<"barista.guest.v1alpha1.RestoreDuties
  * Use `create(RestoreDutiesRequestSchema)` to create a new message.
  */
 export const RestoreDutiesRequestSchema: GenMessage<RestoreDutiesRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 44);
+  messageDesc(file_barista_guest_v1alpha1_guest, 41);
 
 /**
  * RunRestoreDuties as one datagram to the agent's port, if that has no TLS. The answer is a
@@ -1468,7 +1407,7 @@ export type RestoreDutiesDatagram = Message<"barista.guest.v1alpha1.RestoreDutie
  * Use `create(RestoreDutiesDatagramSchema)` to create a new message.
  */
 export const RestoreDutiesDatagramSchema: GenMessage<RestoreDutiesDatagram> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 45);
+  messageDesc(file_barista_guest_v1alpha1_guest, 42);
 
 /**
  * @generated from message barista.guest.v1alpha1.Identity
@@ -1506,7 +1445,7 @@ export type Identity = Message<"barista.guest.v1alpha1.Identity"> & {
  * Use `create(IdentitySchema)` to create a new message.
  */
 export const IdentitySchema: GenMessage<Identity> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 46);
+  messageDesc(file_barista_guest_v1alpha1_guest, 43);
 
 /**
  * @generated from message barista.guest.v1alpha1.RestoreDutiesResponse
@@ -1554,7 +1493,7 @@ export type RestoreDutiesResponse = Message<"barista.guest.v1alpha1.RestoreDutie
  * Use `create(RestoreDutiesResponseSchema)` to create a new message.
  */
 export const RestoreDutiesResponseSchema: GenMessage<RestoreDutiesResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_guest, 47);
+  messageDesc(file_barista_guest_v1alpha1_guest, 44);
 
 /**
  * What the agent runs on.

@@ -7,6 +7,8 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { PathChangeKind } from "../../types/v1alpha1/types_pb.js";
+import { file_barista_types_v1alpha1_types } from "../../types/v1alpha1/types_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -15,7 +17,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/node/v1alpha1/folders.proto.
  */
 export const file_barista_node_v1alpha1_folders: GenFile = /*@__PURE__*/
-  fileDesc("CiNiYXJpc3RhL25vZGUvdjFhbHBoYTEvZm9sZGVycy5wcm90bxIVYmFyaXN0YS5ub2RlLnYxYWxwaGExInEKFExpc3REaXJlY3RvcnlSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSDQoFZGVwdGgYAyABKA0SDgoGaXRzZWxmGAQgASgIEhcKD3dpdGhfYXR0cmlidXRlcxhkIAEoCCJKChVMaXN0RGlyZWN0b3J5UmVzcG9uc2USMQoHZW50cmllcxgBIAMoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoRW50cnki9QIKCVBhdGhFbnRyeRIMCgRwYXRoGAEgASgJEi0KBHR5cGUYAiABKA4yHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuUGF0aFR5cGUSEgoKc2l6ZV9ieXRlcxgDIAEoBBIMCgRtb2RlGAQgASgNEgsKA3VpZBgFIAEoDRILCgNnaWQYBiABKA0SDQoFb3duZXIYByABKAkSDQoFZ3JvdXAYCCABKAkSLwoLbW9kaWZpZWRfYXQYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhYKDnN5bWxpbmtfdGFyZ2V0GAogASgJEg8KB2dhcmJsZWQYCyABKAgSRAoKYXR0cmlidXRlcxhkIAMoCzIwLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoRW50cnkuQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBInQKFE1ha2VEaXJlY3RvcnlSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSEQoEbW9kZRgDIAEoDUgAiAEBEg8KB3BhcmVudHMYBCABKAgSDAoEdXNlchhkIAEoCUIHCgVfbW9kZSIoChVNYWtlRGlyZWN0b3J5UmVzcG9uc2USDwoHY3JlYXRlZBgBIAEoCCJYChJNYWtlU3ltbGlua1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEcGF0aBgCIAEoCRIOCgZ0YXJnZXQYAyABKAkSDwoHcmVwbGFjZRgEIAEoCCIVChNNYWtlU3ltbGlua1Jlc3BvbnNlIksKD01vdmVQYXRoUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRIOCgZzb3VyY2UYAiABKAkSEwoLZGVzdGluYXRpb24YAyABKAkiEgoQTW92ZVBhdGhSZXNwb25zZSJJChFSZW1vdmVQYXRoUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEhEKCXJlY3Vyc2l2ZRgDIAEoCCIlChJSZW1vdmVQYXRoUmVzcG9uc2USDwoHcmVtb3ZlZBgBIAEoCCJIChBXYXRjaFBhdGhSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSEQoJcmVjdXJzaXZlGAMgASgIIkcKEVdhdGNoUGF0aFJlc3BvbnNlEjIKB2NoYW5nZXMYASADKAsyIS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuUGF0aENoYW5nZSJfCgpQYXRoQ2hhbmdlEjMKBGtpbmQYASABKA4yJS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuUGF0aENoYW5nZUtpbmQSDAoEcGF0aBgCIAEoCRIOCgZpc19kaXIYAyABKAgiRQoOR2V0VXNlclJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEdXNlchgCIAEoCRIQCghmYWxsYmFjaxgDIAEoCSIwCgRVc2VyEgwKBHVzZXIYASABKAkSDAoEbmFtZRgCIAEoCRIMCgRob21lGAMgASgJKn4KCFBhdGhUeXBlEhkKFVBBVEhfVFlQRV9VTlNQRUNJRklFRBAAEhIKDlBBVEhfVFlQRV9GSUxFEAESFwoTUEFUSF9UWVBFX0RJUkVDVE9SWRACEhUKEVBBVEhfVFlQRV9TWU1MSU5LEAMSEwoPUEFUSF9UWVBFX09USEVSEAQqjAIKDlBhdGhDaGFuZ2VLaW5kEiAKHFBBVEhfQ0hBTkdFX0tJTkRfVU5TUEVDSUZJRUQQABIcChhQQVRIX0NIQU5HRV9LSU5EX0NSRUFURUQQARIcChhQQVRIX0NIQU5HRV9LSU5EX1dSSVRURU4QAhIcChhQQVRIX0NIQU5HRV9LSU5EX1JFTU9WRUQQAxIfChtQQVRIX0NIQU5HRV9LSU5EX01PVkVEX0ZST00QBBIdChlQQVRIX0NIQU5HRV9LSU5EX01PVkVEX1RPEAUSHwobUEFUSF9DSEFOR0VfS0lORF9BVFRSSUJVVEVTEAYSHQoZUEFUSF9DSEFOR0VfS0lORF9PVkVSRkxPVxAHYgZwcm90bzM", [file_google_protobuf_timestamp]);
+  fileDesc("CiNiYXJpc3RhL25vZGUvdjFhbHBoYTEvZm9sZGVycy5wcm90bxIVYmFyaXN0YS5ub2RlLnYxYWxwaGExInEKFExpc3REaXJlY3RvcnlSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSDQoFZGVwdGgYAyABKA0SDgoGaXRzZWxmGAQgASgIEhcKD3dpdGhfYXR0cmlidXRlcxhkIAEoCCJKChVMaXN0RGlyZWN0b3J5UmVzcG9uc2USMQoHZW50cmllcxgBIAMoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoRW50cnki9QIKCVBhdGhFbnRyeRIMCgRwYXRoGAEgASgJEi0KBHR5cGUYAiABKA4yHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuUGF0aFR5cGUSEgoKc2l6ZV9ieXRlcxgDIAEoBBIMCgRtb2RlGAQgASgNEgsKA3VpZBgFIAEoDRILCgNnaWQYBiABKA0SDQoFb3duZXIYByABKAkSDQoFZ3JvdXAYCCABKAkSLwoLbW9kaWZpZWRfYXQYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhYKDnN5bWxpbmtfdGFyZ2V0GAogASgJEg8KB2dhcmJsZWQYCyABKAgSRAoKYXR0cmlidXRlcxhkIAMoCzIwLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoRW50cnkuQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBInQKFE1ha2VEaXJlY3RvcnlSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSEQoEbW9kZRgDIAEoDUgAiAEBEg8KB3BhcmVudHMYBCABKAgSDAoEdXNlchhkIAEoCUIHCgVfbW9kZSJYChJNYWtlU3ltbGlua1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEcGF0aBgCIAEoCRIOCgZ0YXJnZXQYAyABKAkSDwoHcmVwbGFjZRgEIAEoCCJLCg9Nb3ZlUGF0aFJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDgoGc291cmNlGAIgASgJEhMKC2Rlc3RpbmF0aW9uGAMgASgJIkkKEVJlbW92ZVBhdGhSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSEQoJcmVjdXJzaXZlGAMgASgIIiUKElJlbW92ZVBhdGhSZXNwb25zZRIPCgdyZW1vdmVkGAEgASgIIkgKEFdhdGNoUGF0aFJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEcGF0aBgCIAEoCRIRCglyZWN1cnNpdmUYAyABKAgiRwoRV2F0Y2hQYXRoUmVzcG9uc2USMgoHY2hhbmdlcxgBIAMoCzIhLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoQ2hhbmdlImAKClBhdGhDaGFuZ2USNAoEa2luZBgBIAEoDjImLmJhcmlzdGEudHlwZXMudjFhbHBoYTEuUGF0aENoYW5nZUtpbmQSDAoEcGF0aBgCIAEoCRIOCgZpc19kaXIYAyABKAgiRQoOR2V0VXNlclJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEdXNlchgCIAEoCRIQCghmYWxsYmFjaxgDIAEoCSp+CghQYXRoVHlwZRIZChVQQVRIX1RZUEVfVU5TUEVDSUZJRUQQABISCg5QQVRIX1RZUEVfRklMRRABEhcKE1BBVEhfVFlQRV9ESVJFQ1RPUlkQAhIVChFQQVRIX1RZUEVfU1lNTElOSxADEhMKD1BBVEhfVFlQRV9PVEhFUhAEYgZwcm90bzM", [file_barista_types_v1alpha1_types, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message barista.node.v1alpha1.ListDirectoryRequest
@@ -210,25 +212,6 @@ export const MakeDirectoryRequestSchema: GenMessage<MakeDirectoryRequest> = /*@_
   messageDesc(file_barista_node_v1alpha1_folders, 3);
 
 /**
- * @generated from message barista.node.v1alpha1.MakeDirectoryResponse
- */
-export type MakeDirectoryResponse = Message<"barista.node.v1alpha1.MakeDirectoryResponse"> & {
-  /**
-   * False if a folder, or a symlink to one, was there already. It is left as it is.
-   *
-   * @generated from field: bool created = 1;
-   */
-  created: boolean;
-};
-
-/**
- * Describes the message barista.node.v1alpha1.MakeDirectoryResponse.
- * Use `create(MakeDirectoryResponseSchema)` to create a new message.
- */
-export const MakeDirectoryResponseSchema: GenMessage<MakeDirectoryResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 4);
-
-/**
  * The symlink belongs to the workload's user.
  *
  * @generated from message barista.node.v1alpha1.MakeSymlinkRequest
@@ -264,20 +247,7 @@ export type MakeSymlinkRequest = Message<"barista.node.v1alpha1.MakeSymlinkReque
  * Use `create(MakeSymlinkRequestSchema)` to create a new message.
  */
 export const MakeSymlinkRequestSchema: GenMessage<MakeSymlinkRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 5);
-
-/**
- * @generated from message barista.node.v1alpha1.MakeSymlinkResponse
- */
-export type MakeSymlinkResponse = Message<"barista.node.v1alpha1.MakeSymlinkResponse"> & {
-};
-
-/**
- * Describes the message barista.node.v1alpha1.MakeSymlinkResponse.
- * Use `create(MakeSymlinkResponseSchema)` to create a new message.
- */
-export const MakeSymlinkResponseSchema: GenMessage<MakeSymlinkResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 6);
+  messageDesc(file_barista_node_v1alpha1_folders, 4);
 
 /**
  * As rename(2): it is atomic, follows no final symlink, and replaces a file or an empty folder.
@@ -309,20 +279,7 @@ export type MovePathRequest = Message<"barista.node.v1alpha1.MovePathRequest"> &
  * Use `create(MovePathRequestSchema)` to create a new message.
  */
 export const MovePathRequestSchema: GenMessage<MovePathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 7);
-
-/**
- * @generated from message barista.node.v1alpha1.MovePathResponse
- */
-export type MovePathResponse = Message<"barista.node.v1alpha1.MovePathResponse"> & {
-};
-
-/**
- * Describes the message barista.node.v1alpha1.MovePathResponse.
- * Use `create(MovePathResponseSchema)` to create a new message.
- */
-export const MovePathResponseSchema: GenMessage<MovePathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 8);
+  messageDesc(file_barista_node_v1alpha1_folders, 5);
 
 /**
  * A symlink is removed, and never followed. A call that fails may have removed a part of a folder.
@@ -353,7 +310,7 @@ export type RemovePathRequest = Message<"barista.node.v1alpha1.RemovePathRequest
  * Use `create(RemovePathRequestSchema)` to create a new message.
  */
 export const RemovePathRequestSchema: GenMessage<RemovePathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 9);
+  messageDesc(file_barista_node_v1alpha1_folders, 6);
 
 /**
  * @generated from message barista.node.v1alpha1.RemovePathResponse
@@ -372,7 +329,7 @@ export type RemovePathResponse = Message<"barista.node.v1alpha1.RemovePathRespon
  * Use `create(RemovePathResponseSchema)` to create a new message.
  */
 export const RemovePathResponseSchema: GenMessage<RemovePathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 10);
+  messageDesc(file_barista_node_v1alpha1_folders, 7);
 
 /**
  * A watch counts as use of the instance only until it is in place, so it does not hold off a TTL.
@@ -407,7 +364,7 @@ export type WatchPathRequest = Message<"barista.node.v1alpha1.WatchPathRequest">
  * Use `create(WatchPathRequestSchema)` to create a new message.
  */
 export const WatchPathRequestSchema: GenMessage<WatchPathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 11);
+  messageDesc(file_barista_node_v1alpha1_folders, 8);
 
 /**
  * @generated from message barista.node.v1alpha1.WatchPathResponse
@@ -426,14 +383,14 @@ export type WatchPathResponse = Message<"barista.node.v1alpha1.WatchPathResponse
  * Use `create(WatchPathResponseSchema)` to create a new message.
  */
 export const WatchPathResponseSchema: GenMessage<WatchPathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 12);
+  messageDesc(file_barista_node_v1alpha1_folders, 9);
 
 /**
  * @generated from message barista.node.v1alpha1.PathChange
  */
 export type PathChange = Message<"barista.node.v1alpha1.PathChange"> & {
   /**
-   * @generated from field: barista.node.v1alpha1.PathChangeKind kind = 1;
+   * @generated from field: barista.types.v1alpha1.PathChangeKind kind = 1;
    */
   kind: PathChangeKind;
 
@@ -455,11 +412,10 @@ export type PathChange = Message<"barista.node.v1alpha1.PathChange"> & {
  * Use `create(PathChangeSchema)` to create a new message.
  */
 export const PathChangeSchema: GenMessage<PathChange> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 13);
+  messageDesc(file_barista_node_v1alpha1_folders, 10);
 
 /**
- * A user that the instance lacks is INVALID_ARGUMENT. An agent that has this call also knows every
- * field from 100 up of the calls on files and folders, which an older one ignores.
+ * A user that the instance lacks is INVALID_ARGUMENT.
  *
  * @generated from message barista.node.v1alpha1.GetUserRequest
  */
@@ -489,40 +445,7 @@ export type GetUserRequest = Message<"barista.node.v1alpha1.GetUserRequest"> & {
  * Use `create(GetUserRequestSchema)` to create a new message.
  */
 export const GetUserRequestSchema: GenMessage<GetUserRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 14);
-
-/**
- * @generated from message barista.node.v1alpha1.User
- */
-export type User = Message<"barista.node.v1alpha1.User"> & {
-  /**
-   * The user as other calls take it.
-   *
-   * @generated from field: string user = 1;
-   */
-  user: string;
-
-  /**
-   * The account's name, or else its number as text.
-   *
-   * @generated from field: string name = 2;
-   */
-  name: string;
-
-  /**
-   * `/` if the account has no home folder, or that does not exist.
-   *
-   * @generated from field: string home = 3;
-   */
-  home: string;
-};
-
-/**
- * Describes the message barista.node.v1alpha1.User.
- * Use `create(UserSchema)` to create a new message.
- */
-export const UserSchema: GenMessage<User> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 15);
+  messageDesc(file_barista_node_v1alpha1_folders, 11);
 
 /**
  * @generated from enum barista.node.v1alpha1.PathType
@@ -561,64 +484,4 @@ export enum PathType {
  */
 export const PathTypeSchema: GenEnum<PathType> = /*@__PURE__*/
   enumDesc(file_barista_node_v1alpha1_folders, 0);
-
-/**
- * @generated from enum barista.node.v1alpha1.PathChangeKind
- */
-export enum PathChangeKind {
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_UNSPECIFIED = 0;
-   */
-  UNSPECIFIED = 0,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_CREATED = 1;
-   */
-  CREATED = 1,
-
-  /**
-   * Several writes may be reported as one. Those through mmap are not reported.
-   *
-   * @generated from enum value: PATH_CHANGE_KIND_WRITTEN = 2;
-   */
-  WRITTEN = 2,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_REMOVED = 3;
-   */
-  REMOVED = 3,
-
-  /**
-   * The old and the new name of what was moved. Each is reported if the watch covers it.
-   *
-   * @generated from enum value: PATH_CHANGE_KIND_MOVED_FROM = 4;
-   */
-  MOVED_FROM = 4,
-
-  /**
-   * @generated from enum value: PATH_CHANGE_KIND_MOVED_TO = 5;
-   */
-  MOVED_TO = 5,
-
-  /**
-   * The mode, the owner or the times.
-   *
-   * @generated from enum value: PATH_CHANGE_KIND_ATTRIBUTES = 6;
-   */
-  ATTRIBUTES = 6,
-
-  /**
-   * Changes came faster than they were read, and some were lost. The watch is in place again, so a
-   * listing from now on and the changes that follow give the whole picture.
-   *
-   * @generated from enum value: PATH_CHANGE_KIND_OVERFLOW = 7;
-   */
-  OVERFLOW = 7,
-}
-
-/**
- * Describes the enum barista.node.v1alpha1.PathChangeKind.
- */
-export const PathChangeKindSchema: GenEnum<PathChangeKind> = /*@__PURE__*/
-  enumDesc(file_barista_node_v1alpha1_folders, 1);
 

@@ -6,6 +6,8 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { ExecAttached } from "../../types/v1alpha1/types_pb.js";
+import { file_barista_types_v1alpha1_types } from "../../types/v1alpha1/types_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -14,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/node/v1alpha1/processes.proto.
  */
 export const file_barista_node_v1alpha1_processes: GenFile = /*@__PURE__*/
-  fileDesc("CiViYXJpc3RhL25vZGUvdjFhbHBoYTEvcHJvY2Vzc2VzLnByb3RvEhViYXJpc3RhLm5vZGUudjFhbHBoYTEi1QMKCUV4ZWNGcmFtZRIxCgVzdGFydBgBIAEoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5FeGVjU3RhcnRIABIPCgVzdGRpbhgCIAEoDEgAEhAKBnN0ZG91dBgDIAEoDEgAEhAKBnN0ZGVychgEIAEoDEgAEjEKBnJlc2l6ZRgFIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5UZXJtU2l6ZUgAEjEKBGV4aXQYBiABKAsyIS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXhpdFN0YXR1c0gAEjMKBmF0dGFjaBhkIAEoCzIhLmJhcmlzdGEubm9kZS52MWFscGhhMS5FeGVjQXR0YWNoSAASNwoIYXR0YWNoZWQYZSABKAsyIy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXhlY0F0dGFjaGVkSAASFQoLaW5wdXRfdGFrZW4YZiABKARIABIWCgxvdXRwdXRfdGFrZW4YZyABKARIABITCgllbmRfaW5wdXQYaCABKAhIABIQCgZkZXRhY2gYaSABKAhIABISCghzdGFydGluZxhqIAEoCUgAEhkKD3N0YXJ0X2NvbmZpcm1lZBhrIAEoCEgAQgcKBWZyYW1lItQDCglFeGVjU3RhcnQSEwoLaW5zdGFuY2VfaWQYASABKAkSCwoDY21kGAIgAygJEjYKA2VudhgDIAMoCzIpLmJhcmlzdGEubm9kZS52MWFscGhhMS5FeGVjU3RhcnQuRW52RW50cnkSDwoHd29ya2RpchgEIAEoCRILCgNwdHkYBSABKAgSMgoJdGVybV9zaXplGAYgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlRlcm1TaXplEhUKDXVzZXJfYWN0aXZpdHkYByABKAgSDAoEdXNlchhkIAEoCRISCgpwcm9jZXNzX2lkGGUgASgJEhEKCWNsaWVudF9pZBhmIAEoCRIXCg9rZWVwX2FsbF9vdXRwdXQYZyABKAgSEgoKbGV0c19zbGVlcBhoIAEoCBISCgp0aW1lb3V0X21zGGkgASgEEhMKC3BhdGllbmNlX21zGGogASgNEgwKBG5vdGUYayABKAkSFQoNY29uZmlybV9zdGFydBhsIAEoCBIYCgtpbmNhcm5hdGlvbhhtIAEoCUgAiAEBGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDgoMX2luY2FybmF0aW9uIiYKCFRlcm1TaXplEgwKBHJvd3MYASABKA0SDAoEY29scxgCIAEoDSI/CgpFeGl0U3RhdHVzEgwKBGNvZGUYASABKAUSDgoGc2lnbmFsGGQgASgFEhMKC2tpbGxfcmVhc29uGGUgASgJIpoBCgpFeGVjQXR0YWNoEhMKC2luc3RhbmNlX2lkGAEgASgJEhIKCnByb2Nlc3NfaWQYAiABKAkSEQoJY2xpZW50X2lkGAMgASgJEhoKDW91dHB1dF9vZmZzZXQYBCABKARIAIgBARIOCgZpc191c2UYBSABKAgSEgoKbGV0c19zbGVlcBgGIAEoCEIQCg5fb3V0cHV0X29mZnNldCJsCgxFeGVjQXR0YWNoZWQSFQoNb3V0cHV0X29mZnNldBgBIAEoBBIVCg1kcm9wcGVkX2J5dGVzGAIgASgEEhQKDGlucHV0X29mZnNldBgDIAEoBBILCgNwdHkYBCABKAgSCwoDcGlkGGQgASgNIkUKFExpc3RQcm9jZXNzZXNSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEhAKA3BpZBhkIAEoDUgAiAEBQgYKBF9waWQiTgoVTGlzdFByb2Nlc3Nlc1Jlc3BvbnNlEjUKCXByb2Nlc3NlcxgBIAMoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5Qcm9jZXNzSW5mbyL6AQoLUHJvY2Vzc0luZm8SEgoKcHJvY2Vzc19pZBgBIAEoCRIUCgxjb21tYW5kX2xpbmUYAiABKAkSCwoDcGlkGAMgASgNEgsKA3B0eRgEIAEoCBIuCgpzdGFydGVkX2F0GAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgRleGl0GAYgASgLMiEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkV4aXRTdGF0dXMSFAoMb3V0cHV0X2J5dGVzGAcgASgEEg8KB2NsaWVudHMYCCABKA0SEQoJY29sbGVjdGVkGAkgASgIEgwKBG5vdGUYZCABKAkiTwoUU2lnbmFsUHJvY2Vzc1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSEgoKcHJvY2Vzc19pZBgCIAEoCRIOCgZzaWduYWwYAyABKAUiFwoVU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlIpABChJGZWVkUHJvY2Vzc1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSEgoKcHJvY2Vzc19pZBgCIAEoCRIvCgZyZXNpemUYAyABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuVGVybVNpemUSDQoFc3RkaW4YBCABKAwSEQoJZW5kX2lucHV0GAUgASgIIhUKE0ZlZWRQcm9jZXNzUmVzcG9uc2UiNgoPUmVhZExvZ3NSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEg4KBmZvbGxvdxgCIAEoCCIgChBSZWFkTG9nc1Jlc3BvbnNlEgwKBGRhdGEYASABKAxiBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("CiViYXJpc3RhL25vZGUvdjFhbHBoYTEvcHJvY2Vzc2VzLnByb3RvEhViYXJpc3RhLm5vZGUudjFhbHBoYTEi1gMKCUV4ZWNGcmFtZRIxCgVzdGFydBgBIAEoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5FeGVjU3RhcnRIABIPCgVzdGRpbhgCIAEoDEgAEhAKBnN0ZG91dBgDIAEoDEgAEhAKBnN0ZGVychgEIAEoDEgAEjEKBnJlc2l6ZRgFIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5UZXJtU2l6ZUgAEjEKBGV4aXQYBiABKAsyIS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXhpdFN0YXR1c0gAEjMKBmF0dGFjaBhkIAEoCzIhLmJhcmlzdGEubm9kZS52MWFscGhhMS5FeGVjQXR0YWNoSAASOAoIYXR0YWNoZWQYZSABKAsyJC5iYXJpc3RhLnR5cGVzLnYxYWxwaGExLkV4ZWNBdHRhY2hlZEgAEhUKC2lucHV0X3Rha2VuGGYgASgESAASFgoMb3V0cHV0X3Rha2VuGGcgASgESAASEwoJZW5kX2lucHV0GGggASgISAASEAoGZGV0YWNoGGkgASgISAASEgoIc3RhcnRpbmcYaiABKAlIABIZCg9zdGFydF9jb25maXJtZWQYayABKAhIAEIHCgVmcmFtZSLUAwoJRXhlY1N0YXJ0EhMKC2luc3RhbmNlX2lkGAEgASgJEgsKA2NtZBgCIAMoCRI2CgNlbnYYAyADKAsyKS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXhlY1N0YXJ0LkVudkVudHJ5Eg8KB3dvcmtkaXIYBCABKAkSCwoDcHR5GAUgASgIEjIKCXRlcm1fc2l6ZRgGIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5UZXJtU2l6ZRIVCg11c2VyX2FjdGl2aXR5GAcgASgIEgwKBHVzZXIYZCABKAkSEgoKcHJvY2Vzc19pZBhlIAEoCRIRCgljbGllbnRfaWQYZiABKAkSFwoPa2VlcF9hbGxfb3V0cHV0GGcgASgIEhIKCmxldHNfc2xlZXAYaCABKAgSEgoKdGltZW91dF9tcxhpIAEoBBITCgtwYXRpZW5jZV9tcxhqIAEoDRIMCgRub3RlGGsgASgJEhUKDWNvbmZpcm1fc3RhcnQYbCABKAgSGAoLaW5jYXJuYXRpb24YbSABKAlIAIgBARoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQg4KDF9pbmNhcm5hdGlvbiImCghUZXJtU2l6ZRIMCgRyb3dzGAEgASgNEgwKBGNvbHMYAiABKA0iPwoKRXhpdFN0YXR1cxIMCgRjb2RlGAEgASgFEg4KBnNpZ25hbBhkIAEoBRITCgtraWxsX3JlYXNvbhhlIAEoCSKaAQoKRXhlY0F0dGFjaBITCgtpbnN0YW5jZV9pZBgBIAEoCRISCgpwcm9jZXNzX2lkGAIgASgJEhEKCWNsaWVudF9pZBgDIAEoCRIaCg1vdXRwdXRfb2Zmc2V0GAQgASgESACIAQESDgoGaXNfdXNlGAUgASgIEhIKCmxldHNfc2xlZXAYBiABKAhCEAoOX291dHB1dF9vZmZzZXQiRQoUTGlzdFByb2Nlc3Nlc1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSEAoDcGlkGGQgASgNSACIAQFCBgoEX3BpZCJOChVMaXN0UHJvY2Vzc2VzUmVzcG9uc2USNQoJcHJvY2Vzc2VzGAEgAygLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLlByb2Nlc3NJbmZvIvoBCgtQcm9jZXNzSW5mbxISCgpwcm9jZXNzX2lkGAEgASgJEhQKDGNvbW1hbmRfbGluZRgCIAEoCRILCgNwaWQYAyABKA0SCwoDcHR5GAQgASgIEi4KCnN0YXJ0ZWRfYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KBGV4aXQYBiABKAsyIS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXhpdFN0YXR1cxIUCgxvdXRwdXRfYnl0ZXMYByABKAQSDwoHY2xpZW50cxgIIAEoDRIRCgljb2xsZWN0ZWQYCSABKAgSDAoEbm90ZRhkIAEoCSJPChRTaWduYWxQcm9jZXNzUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRISCgpwcm9jZXNzX2lkGAIgASgJEg4KBnNpZ25hbBgDIAEoBSKQAQoSRmVlZFByb2Nlc3NSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEhIKCnByb2Nlc3NfaWQYAiABKAkSLwoGcmVzaXplGAMgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlRlcm1TaXplEg0KBXN0ZGluGAQgASgMEhEKCWVuZF9pbnB1dBgFIAEoCCI2Cg9SZWFkTG9nc1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDgoGZm9sbG93GAIgASgIIiAKEFJlYWRMb2dzUmVzcG9uc2USDAoEZGF0YRgBIAEoDGIGcHJvdG8z", [file_barista_types_v1alpha1_types, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message barista.node.v1alpha1.ExecFrame
@@ -71,7 +73,7 @@ export type ExecFrame = Message<"barista.node.v1alpha1.ExecFrame"> & {
     /**
      * The node's first frame, apart from `starting`.
      *
-     * @generated from field: barista.node.v1alpha1.ExecAttached attached = 101;
+     * @generated from field: barista.types.v1alpha1.ExecAttached attached = 101;
      */
     value: ExecAttached;
     case: "attached";
@@ -371,51 +373,6 @@ export const ExecAttachSchema: GenMessage<ExecAttach> = /*@__PURE__*/
   messageDesc(file_barista_node_v1alpha1_processes, 4);
 
 /**
- * @generated from message barista.node.v1alpha1.ExecAttached
- */
-export type ExecAttached = Message<"barista.node.v1alpha1.ExecAttached"> & {
-  /**
-   * Where the output that follows begins.
-   *
-   * @generated from field: uint64 output_offset = 1;
-   */
-  outputOffset: bigint;
-
-  /**
-   * How much was dropped between what was asked for and that.
-   *
-   * @generated from field: uint64 dropped_bytes = 2;
-   */
-  droppedBytes: bigint;
-
-  /**
-   * How much of this client's input has arrived. The client sends the rest again.
-   *
-   * @generated from field: uint64 input_offset = 3;
-   */
-  inputOffset: bigint;
-
-  /**
-   * @generated from field: bool pty = 4;
-   */
-  pty: boolean;
-
-  /**
-   * As in ProcessInfo.
-   *
-   * @generated from field: uint32 pid = 100;
-   */
-  pid: number;
-};
-
-/**
- * Describes the message barista.node.v1alpha1.ExecAttached.
- * Use `create(ExecAttachedSchema)` to create a new message.
- */
-export const ExecAttachedSchema: GenMessage<ExecAttached> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 5);
-
-/**
  * @generated from message barista.node.v1alpha1.ListProcessesRequest
  */
 export type ListProcessesRequest = Message<"barista.node.v1alpha1.ListProcessesRequest"> & {
@@ -437,7 +394,7 @@ export type ListProcessesRequest = Message<"barista.node.v1alpha1.ListProcessesR
  * Use `create(ListProcessesRequestSchema)` to create a new message.
  */
 export const ListProcessesRequestSchema: GenMessage<ListProcessesRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 6);
+  messageDesc(file_barista_node_v1alpha1_processes, 5);
 
 /**
  * @generated from message barista.node.v1alpha1.ListProcessesResponse
@@ -456,7 +413,7 @@ export type ListProcessesResponse = Message<"barista.node.v1alpha1.ListProcesses
  * Use `create(ListProcessesResponseSchema)` to create a new message.
  */
 export const ListProcessesResponseSchema: GenMessage<ListProcessesResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 7);
+  messageDesc(file_barista_node_v1alpha1_processes, 6);
 
 /**
  * @generated from message barista.node.v1alpha1.ProcessInfo
@@ -528,7 +485,7 @@ export type ProcessInfo = Message<"barista.node.v1alpha1.ProcessInfo"> & {
  * Use `create(ProcessInfoSchema)` to create a new message.
  */
 export const ProcessInfoSchema: GenMessage<ProcessInfo> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 8);
+  messageDesc(file_barista_node_v1alpha1_processes, 7);
 
 /**
  * @generated from message barista.node.v1alpha1.SignalProcessRequest
@@ -557,20 +514,7 @@ export type SignalProcessRequest = Message<"barista.node.v1alpha1.SignalProcessR
  * Use `create(SignalProcessRequestSchema)` to create a new message.
  */
 export const SignalProcessRequestSchema: GenMessage<SignalProcessRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 9);
-
-/**
- * @generated from message barista.node.v1alpha1.SignalProcessResponse
- */
-export type SignalProcessResponse = Message<"barista.node.v1alpha1.SignalProcessResponse"> & {
-};
-
-/**
- * Describes the message barista.node.v1alpha1.SignalProcessResponse.
- * Use `create(SignalProcessResponseSchema)` to create a new message.
- */
-export const SignalProcessResponseSchema: GenMessage<SignalProcessResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 10);
+  messageDesc(file_barista_node_v1alpha1_processes, 8);
 
 /**
  * The fields apply in this order. Input after its end is FAILED_PRECONDITION.
@@ -611,20 +555,7 @@ export type FeedProcessRequest = Message<"barista.node.v1alpha1.FeedProcessReque
  * Use `create(FeedProcessRequestSchema)` to create a new message.
  */
 export const FeedProcessRequestSchema: GenMessage<FeedProcessRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 11);
-
-/**
- * @generated from message barista.node.v1alpha1.FeedProcessResponse
- */
-export type FeedProcessResponse = Message<"barista.node.v1alpha1.FeedProcessResponse"> & {
-};
-
-/**
- * Describes the message barista.node.v1alpha1.FeedProcessResponse.
- * Use `create(FeedProcessResponseSchema)` to create a new message.
- */
-export const FeedProcessResponseSchema: GenMessage<FeedProcessResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 12);
+  messageDesc(file_barista_node_v1alpha1_processes, 9);
 
 /**
  * @generated from message barista.node.v1alpha1.ReadLogsRequest
@@ -648,7 +579,7 @@ export type ReadLogsRequest = Message<"barista.node.v1alpha1.ReadLogsRequest"> &
  * Use `create(ReadLogsRequestSchema)` to create a new message.
  */
 export const ReadLogsRequestSchema: GenMessage<ReadLogsRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 13);
+  messageDesc(file_barista_node_v1alpha1_processes, 10);
 
 /**
  * @generated from message barista.node.v1alpha1.ReadLogsResponse
@@ -667,5 +598,5 @@ export type ReadLogsResponse = Message<"barista.node.v1alpha1.ReadLogsResponse">
  * Use `create(ReadLogsResponseSchema)` to create a new message.
  */
 export const ReadLogsResponseSchema: GenMessage<ReadLogsResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_processes, 14);
+  messageDesc(file_barista_node_v1alpha1_processes, 11);
 
