@@ -10,14 +10,14 @@ import { opened } from "../runtimes/connect.js";
 
 const CONNECT_TIMEOUT_MS = 30_000;
 /** A workload without a ready command may still be starting. */
-const LISTEN_PATIENCE_MS = 5000;
-const KNOCK_GAP_MS = 50;
+const LISTEN_TIMEOUT_MS = 5000;
+const RETRY_INTERVAL_MS = 50;
 /** Below any common server's own limit, so that none closes a connection just as it is used again. */
 const IDLE_MS = 1000;
-/** A checkpoint may forget a connection without a word. TCP then finds out by asking. */
-const PROBE_AFTER_MS = 2000;
+/** A checkpoint may drop a connection without a reset. TCP keepalive then detects that. */
+const KEEPALIVE_DELAY_MS = 2000;
 
-/** The connections to one instance's ports, for one stretch of its running. */
+/** The connections to one instance's ports, from one start or resume until its next pause or stop. */
 export class Connections extends Agent {
   readonly #idle = new Map<Duplex, NodeJS.Timeout>();
   #isRetired = false;
@@ -68,19 +68,19 @@ export class Connections extends Agent {
     this.#idle.delete(socket);
   }
 
-  /** The direct way is faster and wakes nothing of the agent, which alone can reach the loopback. */
+  /** Connects directly, which is faster, or else through the agent, which can reach the loopback. */
   async #open(port: number, signal: AbortSignal): Promise<Duplex> {
-    for (const began = performance.now(); ; await sleep(KNOCK_GAP_MS, undefined, { signal })) {
+    for (const began = performance.now(); ; await sleep(RETRY_INTERVAL_MS, undefined, { signal })) {
       const socket =
         (await this.#direct(port, signal)) ?? (await openTunnel(this.channel, port, signal));
       if (socket) return socket;
-      if (performance.now() - began > LISTEN_PATIENCE_MS) throw new Error("nothing listens there");
+      if (performance.now() - began > LISTEN_TIMEOUT_MS) throw new Error("nothing listens there");
     }
   }
 
   async #direct(port: number, signal: AbortSignal): Promise<Duplex | undefined> {
     if (!this.address) return undefined;
-    const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: PROBE_AFTER_MS };
+    const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEPALIVE_DELAY_MS };
     const socket = connect({ host: this.address, port, ...options });
     return opened(socket, "connect", signal).catch((error) =>
       hasErrno(error, "ECONNREFUSED") ? undefined : Promise.reject(error),

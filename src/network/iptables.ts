@@ -12,7 +12,7 @@ const CHECK_GAP_MS = 2000;
  * last rule, and an accept in the node's own table cannot undo that. So the node adds rules to theirs.
  * These come just before the default: they overrule it, and no other rule of Docker's or of the operator's.
  */
-export class IptablesPass {
+export class IptablesExceptions {
   readonly #ending = new AbortController();
   #watching?: Promise<void>;
   #lastFailure = "";

@@ -7,7 +7,7 @@ import { findProgram, missingProgram, run } from "../host/programs.js";
 import { type Connection, forgetConnections, renderConnectionLimits } from "./connections.js";
 import { type Grant, OFFLINE_GROUP, renderFirewall } from "./firewall.js";
 import { Helper } from "./helper/helper.js";
-import { IptablesPass } from "./iptables.js";
+import { IptablesExceptions } from "./iptables.js";
 import { probe } from "./probes.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
 import { type Link, renderTranslations } from "./translation.js";
@@ -40,7 +40,7 @@ export class Network {
   readonly #translated = new Map<string, Link>();
   /** The script that made each of the node's tables, by the table's family and name. */
   readonly #scripts = new Map<string, string>();
-  #iptables?: IptablesPass;
+  #iptables?: IptablesExceptions;
   #helper?: Helper;
 
   constructor(
@@ -81,7 +81,7 @@ export class Network {
     await this.addTable(limits, renderConnectionLimits(limits, this.linkPrefix));
     for (const link of links) this.#note(link);
     await this.#translate();
-    this.#iptables = new IptablesPass(this.linkPrefix, warn);
+    this.#iptables = new IptablesExceptions(this.linkPrefix, warn);
     await this.#iptables.start();
   }
 

@@ -16,7 +16,7 @@ const MAX_TRUSTED_FILES = 40_000;
 export type Depth = "quick" | "thorough";
 
 /** Is awaited between the pieces of a long read. It may wait, or throw to end the read. */
-export type Breathe = () => Promise<void>;
+export type Throttle = () => Promise<void>;
 
 /**
  * Takes and checks the checksums of files. A file that this process has written or verified is
@@ -37,26 +37,31 @@ export class Checksums {
   }
 
   /** The checksum of a file that has none yet, and so is taken to be right. */
-  async take(path: string, breathe?: Breathe): Promise<number> {
+  async take(path: string, throttle?: Throttle): Promise<number> {
     const identity = identityOf(await stat(path, { bigint: true }));
-    const sum = await checksum(path, breathe);
+    const sum = await checksum(path, throttle);
     this.#trust(identity);
     return sum;
   }
 
   /** Throws Damage if the file is not as its manifest says. */
-  async check(file: SnapshotFile, folder: string, depth: Depth, breathe?: Breathe): Promise<void> {
+  async check(
+    file: SnapshotFile,
+    folder: string,
+    depth: Depth,
+    throttle?: Throttle,
+  ): Promise<void> {
     const identity = identityOf(await checkLength(file, folder));
     if (file.crc32 === undefined) return;
     const verify = async () => {
       if (depth === "quick" && this.#trusted.has(identity)) return;
-      const sum = await checksum(join(folder, file.name), breathe);
+      const sum = await checksum(join(folder, file.name), throttle);
       if (sum === file.crc32) return this.#trust(identity);
       this.#trusted.delete(identity);
       throw new Damage(`${file.name} does not match its checksum`);
     };
     // Many forks of one snapshot read it once. None of them waits for work in the background.
-    await (depth === "quick" && !breathe ? this.#turns.take(identity, verify) : verify());
+    await (depth === "quick" && !throttle ? this.#turns.take(identity, verify) : verify());
   }
 
   #trust(identity: string): void {
@@ -73,7 +78,7 @@ function identityOf({ dev, ino, birthtimeNs, size, mtimeNs }: BigIntStats): stri
 }
 
 /** Two buffers take turns, so that one is read into while the other is summed. */
-async function checksum(path: string, breathe?: Breathe): Promise<number> {
+async function checksum(path: string, throttle?: Throttle): Promise<number> {
   const file = await open(path, "r");
   try {
     const read = (buffer: Buffer) => file.read(buffer, 0, CHUNK_BYTES, null);
@@ -82,7 +87,7 @@ async function checksum(path: string, breathe?: Breathe): Promise<number> {
     for (let sum = 0; ; ) {
       const { buffer, bytesRead } = await reading;
       if (bytesRead === 0) return sum;
-      await breathe?.();
+      await throttle?.();
       reading = read(spare);
       sum = crc32(buffer.subarray(0, bytesRead), sum);
       spare = buffer;

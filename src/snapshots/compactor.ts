@@ -4,12 +4,12 @@ import pLimit from "p-limit";
 import type { Size } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { remove, syncPath, writeDurably } from "../host/files.js";
 import { sizeOf } from "../host/space.js";
+import type { SnapshotActivity } from "./activity.js";
 import type { Checksums } from "./checksums.js";
 import { checkLength, filesIn } from "./manifest.js";
 import { Damage } from "./pages/framing.js";
 import type { PageStore } from "./pages/page-store.js";
 import { invalidated, PARTS, type Part, RECIPE, type SnapshotStore } from "./snapshot-store.js";
-import type { Traffic } from "./traffic.js";
 
 /** A smaller file would gain nothing. */
 const MIN_FILE_BYTES = 256n << 10n;
@@ -25,22 +25,22 @@ export class Compactor {
     private readonly snapshots: SnapshotStore,
     private readonly pages: Pick<PageStore, keyof PageStore>,
     private readonly checksums: Checksums,
-    private readonly traffic: Traffic,
+    private readonly activity: SnapshotActivity,
   ) {}
 
   /** Has every snapshot looked at, as if it had just been used. */
   async noteAll(): Promise<void> {
-    for (const snapshotId of await this.snapshots.list()) this.traffic.noteUse(snapshotId);
+    for (const snapshotId of await this.snapshots.list()) this.activity.noteUse(snapshotId);
   }
 
   /** The snapshots that have not been used since that time, and not been compacted since their use. */
   unusedSince(timeMs: number): string[] {
-    return [...this.traffic.lastUseMs].flatMap(([id, usedMs]) => (usedMs <= timeMs ? id : []));
+    return [...this.activity.lastUseMs].flatMap(([id, usedMs]) => (usedMs <= timeMs ? id : []));
   }
 
   /** While instances wake, the work in the background waits. */
   giveWay(isWaking: boolean): void {
-    this.traffic.isWaking = isWaking;
+    this.activity.isWaking = isWaking;
     this.pages.giveWay(isWaking);
   }
 
@@ -54,39 +54,39 @@ export class Compactor {
     stop: AbortSignal,
     parts: readonly Part[] = PARTS,
   ): Promise<boolean> {
-    const { traffic, snapshots } = this;
+    const { activity, snapshots } = this;
     const work = async (used: AbortSignal) => {
       // One that is put off, or fails, is due again as if it had been used.
-      traffic.noteUse(snapshotId);
+      activity.noteUse(snapshotId);
       if (!isIdle() || (await snapshots.isUsed(snapshotId))) return false;
       try {
         const signal = AbortSignal.any([used, stop]);
         for (const part of parts) await this.#compactPart(snapshotId, part, signal);
         used.throwIfAborted();
       } catch (error) {
-        traffic.mayHaveGarbage = true;
+        activity.mayHaveGarbage = true;
         if (used.aborted) return false;
         throw error;
       }
-      traffic.lastUseMs.delete(snapshotId);
+      activity.lastUseMs.delete(snapshotId);
       return true;
     };
-    return this.#inTurn(() => traffic.untilUsed(snapshotId, work));
+    return this.#inTurn(() => activity.untilUsed(snapshotId, work));
   }
 
   /** Removes unneeded pages, and returns what is wrong with any damaged packs. */
   collect(extent: "all" | "most", signal: AbortSignal): Promise<string[]> {
-    const { traffic, pages } = this;
+    const { activity, pages } = this;
     return this.#inTurn(async () => {
-      if (!existsSync(pages.dir) || (extent === "most" && !traffic.mayHaveGarbage)) return [];
+      if (!existsSync(pages.dir) || (extent === "most" && !activity.mayHaveGarbage)) return [];
       try {
-        const needs = await traffic.searchRecipes(async () => {
-          traffic.mayHaveGarbage = false;
+        const needs = await activity.searchRecipes(async () => {
+          activity.mayHaveGarbage = false;
           return pages.run("mark", [await this.#allRecipes()], signal);
         });
         return await pages.run("sweep", [needs, extent === "all" ? 0 : TOLERATED_SHARE], signal);
       } catch (error) {
-        traffic.mayHaveGarbage = true;
+        activity.mayHaveGarbage = true;
         throw error;
       }
     });
@@ -129,7 +129,7 @@ export class Compactor {
   }
 
   async #compactPart(snapshotId: string, part: Part, signal: AbortSignal): Promise<void> {
-    const { traffic, pages } = this;
+    const { activity, pages } = this;
     const folder = this.snapshots.folder(snapshotId, part);
     if (!existsSync(folder)) return;
     try {
@@ -143,7 +143,7 @@ export class Compactor {
           recipe = await pages.run("compact", [path, file.crc32], signal);
           await Promise.all([syncPath(pages.dir), syncPath(dirname(pages.dir))]);
         }
-        await traffic.turns.take(snapshotId, async () => {
+        await activity.turns.take(snapshotId, async () => {
           signal.throwIfAborted();
           if (recipe) await writeDurably(path + RECIPE, recipe);
           // A node may have died before it synced the recipe's name.

@@ -7,11 +7,11 @@ import type { SnapshotFile } from "../gen/barista/journal/v1/journal_pb.js";
 import { ErrorReason, type Size, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn, remove, syncPath } from "../host/files.js";
 import { copySparse, sizeOf } from "../host/space.js";
-import type { Breathe, Checksums, Depth } from "./checksums.js";
+import type { SnapshotActivity } from "./activity.js";
+import type { Checksums, Depth, Throttle } from "./checksums.js";
 import { filesIn, storeChecksums, voidChecksum, writeManifest } from "./manifest.js";
 import { Damage } from "./pages/framing.js";
 import type { PageStore } from "./pages/page-store.js";
-import type { Traffic } from "./traffic.js";
 import { USED_MARK } from "./used-mark.js";
 
 /** Says that a thorough check found damage, so that a quick one looks closely too. */
@@ -38,7 +38,7 @@ export class SnapshotStore {
     private readonly dir: string,
     private readonly pages: Pick<PageStore, "run" | "report">,
     private readonly checksums: Checksums,
-    private readonly traffic: Traffic,
+    private readonly activity: SnapshotActivity,
   ) {}
 
   folder(snapshotId: string, part: Part): string {
@@ -52,7 +52,7 @@ export class SnapshotStore {
   /** Makes the part's folder, empty. */
   async begin(snapshotId: string, part: Part): Promise<string> {
     const folder = this.folder(snapshotId, part);
-    await this.traffic.use(snapshotId, () => this.#remove(snapshotId, [part], folder));
+    await this.activity.use(snapshotId, () => this.#remove(snapshotId, [part], folder));
     await mkdir(folder, { recursive: true, mode: 0o700 });
     return folder;
   }
@@ -71,7 +71,7 @@ export class SnapshotStore {
    */
   async addChecksums(snapshotId: string, later?: string): Promise<void> {
     const folder = this.folder(snapshotId, "memory");
-    if (later) this.traffic.owedChecksums.add(snapshotId);
+    if (later) this.activity.pendingChecksums.add(snapshotId);
     const sums = new Map<string, number>();
     for (const { name, crc32 } of await filesIn(folder)) {
       if (name === later || crc32 !== undefined) continue;
@@ -85,8 +85,8 @@ export class SnapshotStore {
    * the load may then fail, after which the memory is still good and needs a new checksum.
    */
   allowChanges(snapshotId: string, name: string): Promise<void> {
-    return this.traffic.use(snapshotId, () => {
-      this.traffic.owedChecksums.add(snapshotId);
+    return this.activity.use(snapshotId, () => {
+      this.activity.pendingChecksums.add(snapshotId);
       return voidChecksum(this.folder(snapshotId, "memory"), name);
     });
   }
@@ -109,8 +109,8 @@ export class SnapshotStore {
         await syncPath(whole);
       });
       await allEnded(copying);
-      const { owedChecksums } = this.traffic;
-      if (part === "memory" && owedChecksums.has(fromId)) owedChecksums.add(toId);
+      const { pendingChecksums } = this.activity;
+      if (part === "memory" && pendingChecksums.has(fromId)) pendingChecksums.add(toId);
     });
     await Promise.all([syncPath(to), this.#syncNames(toId)]);
   }
@@ -137,7 +137,7 @@ export class SnapshotStore {
   }
 
   /** Throws SNAPSHOT_INVALIDATED if the part is damaged. A quick check leaves pages to `expand`. */
-  async check(snapshotId: string, part: Part, depth: Depth, breathe?: Breathe): Promise<void> {
+  async check(snapshotId: string, part: Part, depth: Depth, throttle?: Throttle): Promise<void> {
     const folder = this.folder(snapshotId, part);
     const hasRecipe = async (name: string) => (await namesIn(folder)).includes(name + RECIPE);
     const names = await namesIn(folder);
@@ -146,7 +146,7 @@ export class SnapshotStore {
       for (const file of await filesIn(folder)) {
         if (!names.includes(file.name + RECIPE)) {
           // A compaction may take the file away at any time, once its recipe is there.
-          await this.checksums.check(file, folder, how, breathe).catch(async (error) => {
+          await this.checksums.check(file, folder, how, throttle).catch(async (error) => {
             if (!(await hasRecipe(file.name))) throw error;
           });
         } else if (how === "thorough") {
@@ -184,9 +184,9 @@ export class SnapshotStore {
   async remove(snapshotId: string): Promise<void> {
     if (!snapshotId) throw new Error("Invariant broken: a snapshot to remove has no id.");
     const path = join(this.dir, snapshotId);
-    await this.traffic.use(snapshotId, () => this.#remove(snapshotId, PARTS, path));
-    this.traffic.lastUseMs.delete(snapshotId);
-    this.traffic.owedChecksums.delete(snapshotId);
+    await this.activity.use(snapshotId, () => this.#remove(snapshotId, PARTS, path));
+    this.activity.lastUseMs.delete(snapshotId);
+    this.activity.pendingChecksums.delete(snapshotId);
   }
 
   /** An expanded file that fails loses its trust, and so is expanded again before it runs. */
@@ -203,11 +203,11 @@ export class SnapshotStore {
 
   async #remove(snapshotId: string, parts: readonly Part[], path: string): Promise<void> {
     if ((await this.recipesOf(snapshotId, parts)).length === 0) return remove(path);
-    await this.traffic.removeRecipes(() => remove(path));
+    await this.activity.removeRecipes(() => remove(path));
   }
 
   #work(snapshotId: string, part: Part, work: () => Promise<void>): Promise<void> {
-    return this.traffic.use(snapshotId, work).catch((error) => {
+    return this.activity.use(snapshotId, work).catch((error) => {
       throw error instanceof Damage ? invalidated(snapshotId, part, error) : error;
     });
   }

@@ -25,7 +25,7 @@ const action = fc.record({
   kind: fc.constantFrom(...KINDS),
   file,
   pick: fc.nat(),
-  breath: fc.nat(8),
+  cutAfter: fc.nat(8),
 });
 
 test("every snapshot comes back byte for byte, after any order of adds and deletes", async () => {
@@ -59,15 +59,15 @@ test("every snapshot comes back byte for byte, after any order of adds and delet
   await fc.assert(property, { seed: Number(process.env.SEED ?? 1), numRuns: IS_FULL ? 300 : 15 });
 }, 0);
 
-async function act(store: TestStore, kept: Map<string, Buffer>, { kind, file, pick, breath }) {
+async function act(store: TestStore, kept: Map<string, Buffer>, { kind, file, pick, cutAfter }) {
   const id = [...kept.keys()][pick % kept.size];
   const cutShort = async (work: () => Promise<unknown>) => {
-    let left = breath;
-    store.onBreath = () => {
+    let left = cutAfter;
+    store.onThrottle = () => {
       if (left-- === 0) throw new Error("cut");
     };
     await work().catch((error) => expect(error.message).toBe("cut"));
-    store.onBreath = () => {};
+    store.onThrottle = () => {};
   };
   if (kind === "add" || !id) {
     const whole = contentOf(file.pages);

@@ -129,7 +129,7 @@ test("in the background, a pack is not rewritten for a few pages", async () => {
 test("a compaction gives way to a use of its snapshot, which finds the file in place", async () => {
   const { store, id } = await storeWith();
   let expanding: Promise<void> | undefined;
-  store.onBreath = () => {
+  store.onThrottle = () => {
     expanding ??= store.snapshots.expand(id, NEVER);
   };
   expect(await store.compact(id)).toBe(false);

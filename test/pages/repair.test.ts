@@ -1,7 +1,7 @@
 import { readFile, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { readRecipeAsItIs } from "../../src/snapshots/pages/expand.js";
+import { readRecipeWithoutRepair } from "../../src/snapshots/pages/expand.js";
 import { Pack } from "../../src/snapshots/pages/pack.js";
 import { flip, overwrite } from "../support/rot.js";
 import { CONTENT, contentOf, PAGE, range, storeWith } from "./store.js";
@@ -38,8 +38,8 @@ async function compacted(content = CONTENT) {
   const [recipe] = await store.snapshots.recipesOf(id);
   const pack = join(store.pagesDir, name);
   const contentBytes = {
-    pack: Pack.asItIs(store.pagesDir, name, (it) => it.verify()),
-    recipe: readRecipeAsItIs(recipe).end,
+    pack: Pack.withoutRepair(store.pagesDir, name, (it) => it.verify()),
+    recipe: readRecipeWithoutRepair(recipe).end,
   };
   return { ...made, pack, recipe, contentBytes };
 }

@@ -43,8 +43,8 @@ export class TestStore {
   snapshots!: ReturnType<typeof openSnapshots>["snapshots"];
   compactor!: ReturnType<typeof openSnapshots>["compactor"];
   verifier!: ReturnType<typeof openSnapshots>["verifier"];
-  /** Called at each of a job's breaths, and just before the job. */
-  onBreath = (_job: string) => {};
+  /** Called each time that a job calls its throttle, and just before the job. */
+  onThrottle = (_job: string) => {};
   beforeJob = async (_job: string) => {};
   /** What has been reported of damage, other than by a scrub. */
   readonly findings: string[] = [];
@@ -64,11 +64,11 @@ export class TestStore {
     const report = (finding: string) => void this.findings.push(finding);
     const run = async (name, args, signal) => {
       await this.beforeJob(name);
-      const breathe = () => {
-        this.onBreath(name);
+      const throttle = () => {
+        this.onThrottle(name);
         signal?.throwIfAborted();
       };
-      return runJob({ dir, breathe, report }, name, args);
+      return runJob({ dir, throttle, report }, name, args);
     };
     const pages = { dir, run, report, giveWay() {} };
     Object.assign(this, openSnapshots(join(this.dir, "snapshots"), pages, systemClock));
@@ -142,7 +142,7 @@ export class TestStore {
   /** How many pages the packs hold. */
   async pageCount() {
     const counts = (await this.packs()).map((name) =>
-      Pack.asItIs(this.pagesDir, name, (pack) => pack.entries().length),
+      Pack.withoutRepair(this.pagesDir, name, (pack) => pack.entries().length),
     );
     return counts.reduce((sum, count) => sum + count, 0);
   }

@@ -9,7 +9,7 @@ import type { HelperSettings } from "./settings.js";
 const MAIN = fileURLToPath(new URL("./network-helper.js", import.meta.url));
 const RESTART_GAP_MS = 1000;
 
-/** The node's hold on its network helper (main.ts), which it starts again if it ends. */
+/** Runs the network helper (main.ts), and starts it again if it ends. */
 export class Helper {
   #process?: ChildProcess;
   #restart?: NodeJS.Timeout;
@@ -42,14 +42,14 @@ export class Helper {
 
   /** Leaves the helper to the sandboxes that run on. */
   leave(): void {
-    const helper = this.#letGo();
+    const helper = this.#detach();
     helper?.stdin?.destroy();
     helper?.stdout?.destroy();
     helper?.unref();
   }
 
   async end(): Promise<void> {
-    const helper = this.#letGo();
+    const helper = this.#detach();
     if (helper?.kill("SIGKILL")) await once(helper, "exit");
   }
 
@@ -59,7 +59,7 @@ export class Helper {
     this.#restart = setTimeout(() => this.start().catch(() => this.#startLater()), RESTART_GAP_MS);
   }
 
-  #letGo(): ChildProcess | undefined {
+  #detach(): ChildProcess | undefined {
     clearTimeout(this.#restart);
     const helper = this.#process;
     this.#process = undefined;

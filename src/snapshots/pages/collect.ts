@@ -18,11 +18,11 @@ import {
 import { PageIndex } from "./page-index.js";
 
 /** For each pack that is needed, a 1 for each slot that is. */
-export type Needs = Map<string, Uint8Array>;
+export type NeededSlots = Map<string, Uint8Array>;
 
 /** It throws unless every recipe can be read. */
-export function mark(job: Job, recipePaths: string[]): Needs {
-  const needs: Needs = new Map();
+export function mark(job: Job, recipePaths: string[]): NeededSlots {
+  const needs: NeededSlots = new Map();
   for (const path of recipePaths) {
     try {
       for (const { pack, slots, lengths } of readRecipe(job, path).parts) {
@@ -43,21 +43,21 @@ export function mark(job: Job, recipePaths: string[]): Needs {
  * Removes the packs that are not needed, and rewrites those in which the share of unneeded pages is
  * above `toleratedShare`. It returns what is wrong with those beyond repair, which stay as they are.
  */
-export function sweep(job: Job, needs: Needs, toleratedShare: number): string[] {
+export function sweep(job: Job, needs: NeededSlots, toleratedShare: number): string[] {
   if (!existsSync(job.dir)) return [];
   return PageIndex.with(job, (index) => {
     const names = readdirSync(job.dir);
     // What needs no room comes first.
     for (const name of names.filter((it) => it.endsWith(".draft"))) rmSync(join(job.dir, name));
     for (const name of names.filter((it) => isPackName(it) && !needs.has(it))) {
-      job.breathe();
+      job.throttle();
       const forget = (pack: Pack) => index.forget(name, pack.entries());
       damageIn(job, index, name, forget);
       index.drop(name);
       rmSync(join(job.dir, name));
     }
     return [...needs].flatMap(([name, needed]) => {
-      job.breathe();
+      job.throttle();
       const thin = (pack: Pack) => {
         const entries = pack.entries();
         const unneeded = entries.filter(({ slot }) => !needed[slot]);

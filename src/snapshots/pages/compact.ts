@@ -57,7 +57,7 @@ function readPages(job: Job, fd: number, size: number, wantsSum: boolean, writer
   const chunk = Buffer.alloc(CHUNK_BYTES);
   let sum = 0;
   for (let offset = 0; offset < size; offset += CHUNK_BYTES) {
-    job.breathe();
+    job.throttle();
     if (!wantsSum) {
       const data = nextData(fd, offset);
       if (data === undefined) break;

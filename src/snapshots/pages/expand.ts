@@ -12,10 +12,10 @@ import { BLOCK_PAGES, PAGE_BYTES, Pack } from "./pack.js";
 import { repairing } from "./parity.js";
 
 export function readRecipe(job: Job, path: string): Recipe {
-  return repairing(job, path, path, () => readRecipeAsItIs(path).message);
+  return repairing(job, path, path, () => readRecipeWithoutRepair(path).message);
 }
 
-export function readRecipeAsItIs(path: string) {
+export function readRecipeWithoutRepair(path: string) {
   const fd = openSync(path, "r");
   try {
     return readFramed(RecipeSchema, fd, path);
@@ -44,7 +44,7 @@ export function expand(job: Job, recipePath: string, path: string): void {
 
 /** The room that a recipe's file takes, without its holes. */
 export function expandedBytes(recipePath: string): number {
-  const lengths = readRecipeAsItIs(recipePath).message.parts.flatMap((part) => part.lengths);
+  const lengths = readRecipeWithoutRepair(recipePath).message.parts.flatMap((part) => part.lengths);
   return lengths.reduce((sum, length) => sum + length, 0) * PAGE_BYTES;
 }
 
@@ -80,7 +80,7 @@ export function readPart(
       const data = pack.readBlock(block);
       for (const [n, { page, from, length }] of pieces.entries()) {
         // One page may fill a whole disk.
-        if (n % BLOCK_PAGES === 0) job.breathe();
+        if (n % BLOCK_PAGES === 0) job.throttle();
         take(page * PAGE_BYTES, data.subarray(from * PAGE_BYTES, (from + length) * PAGE_BYTES));
       }
     });

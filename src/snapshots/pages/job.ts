@@ -5,10 +5,10 @@ import { MARGIN_BYTES } from "../../host/disk-reserve.js";
 export interface Job {
   /** The page store's folder. */
   dir: string;
-  /** The file that says how much free space is claimed. A chore leaves that alone. */
+  /** The file that says how much free space is claimed. A background job leaves that alone. */
   claimedPath?: string;
   /** To be called often. It throws once the job is cancelled, and waits while the job must give way. */
-  breathe(): void;
+  throttle(): void;
   /** Tells of damage that the job gets past, and of whether it was repaired. */
   report(finding: string): void;
 }

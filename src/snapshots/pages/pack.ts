@@ -68,11 +68,11 @@ export class Pack {
 
   /** The work is run a second time if it finds damage, after a repair. */
   static with<T>(job: Job, name: string, work: (pack: Pack) => T): T {
-    const attempt = () => Pack.asItIs(job.dir, name, work);
+    const attempt = () => Pack.withoutRepair(job.dir, name, work);
     return repairing(job, join(job.dir, name), packTitle(name), attempt);
   }
 
-  static asItIs<T>(dir: string, name: string, work: (pack: Pack) => T): T {
+  static withoutRepair<T>(dir: string, name: string, work: (pack: Pack) => T): T {
     const title = packTitle(name);
     let fd: number;
     try {

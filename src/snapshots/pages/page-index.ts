@@ -14,7 +14,7 @@ const SCHEMA = `
   CREATE TABLE IF NOT EXISTS pages (hash BLOB PRIMARY KEY, pack INTEGER, slot INTEGER)
     STRICT, WITHOUT ROWID`;
 
-export interface Place {
+export interface PageLocation {
   pack: string;
   slot: number;
 }
@@ -24,7 +24,7 @@ export interface Place {
  * anything relies on it, and it is made anew from the packs if it is lost.
  */
 export class PageIndex {
-  readonly #find: Database.Statement<[Uint8Array], Place>;
+  readonly #find: Database.Statement<[Uint8Array], PageLocation>;
 
   private constructor(private readonly db: Database.Database) {
     db.pragma("auto_vacuum = FULL");
@@ -58,7 +58,7 @@ export class PageIndex {
     }
   }
 
-  find(hash: Uint8Array): Place | undefined {
+  find(hash: Uint8Array): PageLocation | undefined {
     return this.#find.get(hash);
   }
 

@@ -3,10 +3,10 @@ import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
 import pLimit from "p-limit";
 import { Damage } from "./framing.js";
-import type { Flags } from "./give-way.js";
 import type { JobArguments, JobName, JobResult } from "./jobs.js";
+import type { Flags } from "./throttle.js";
 
-export interface JobOrder extends Flags {
+export interface JobRequest extends Flags {
   dir: string;
   claimedPath?: string;
   name: JobName;
@@ -17,7 +17,7 @@ export type JobOutcome = { result: unknown } | { failure: string; isDamage: bool
 export type JobReply = JobOutcome & { findings: string[] };
 
 /** The jobs for which no instance waits. */
-const CHORES: JobName[] = ["compact", "sweep", "scrub"];
+const BACKGROUND_JOBS: JobName[] = ["compact", "sweep", "scrub"];
 
 const sharedNumber = () => new Int32Array(new SharedArrayBuffer(4));
 
@@ -38,7 +38,7 @@ export class PageStore {
     private readonly claimedPath?: string,
   ) {}
 
-  /** While this is set, chores wait. */
+  /** While this is set, background jobs wait. */
   giveWay(isWaking: boolean): void {
     Atomics.store(this.#waking, 0, Number(isWaking));
   }
@@ -56,9 +56,9 @@ export class PageStore {
   ): Promise<JobResult<Name>> {
     signal?.throwIfAborted();
     const cancelled = sharedNumber();
-    const waking = CHORES.includes(name) ? this.#waking : undefined;
+    const waking = BACKGROUND_JOBS.includes(name) ? this.#waking : undefined;
     const { dir, claimedPath } = this;
-    const workerData: JobOrder = { dir, claimedPath, name, args, cancelled, waking };
+    const workerData: JobRequest = { dir, claimedPath, name, args, cancelled, waking };
     const thread = new Worker(new URL("./page-thread.js", import.meta.url), { workerData });
     const cancel = () => Atomics.store(cancelled, 0, 1);
     signal?.addEventListener("abort", cancel);

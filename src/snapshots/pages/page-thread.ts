@@ -3,17 +3,17 @@ import { setPriority } from "node:os";
 import { parentPort, workerData } from "node:worker_threads";
 import { messageOf } from "../../core/errors.js";
 import { Damage } from "./framing.js";
-import { breathing } from "./give-way.js";
 import { runJob } from "./jobs.js";
-import type { JobOrder, JobOutcome, JobReply } from "./page-store.js";
+import type { JobOutcome, JobReply, JobRequest } from "./page-store.js";
+import { createThrottle } from "./throttle.js";
 
 /** The lowest priority of all would never finish on a busy host. */
-const CHORE_NICENESS = 5;
+const BACKGROUND_NICENESS = 5;
 
-const { dir, claimedPath, name, args, cancelled, waking }: JobOrder = workerData;
+const { dir, claimedPath, name, args, cancelled, waking }: JobRequest = workerData;
 
 // On Linux a priority belongs to one thread.
-if (waking) setPriority(CHORE_NICENESS);
+if (waking) setPriority(BACKGROUND_NICENESS);
 
 const findings: string[] = [];
 const report = (finding: string) => void findings.push(finding);
@@ -21,7 +21,7 @@ let outcome: JobOutcome;
 try {
   outcome = {
     result: runJob(
-      { dir, claimedPath, breathe: breathing({ cancelled, waking }), report },
+      { dir, claimedPath, throttle: createThrottle({ cancelled, waking }), report },
       name,
       args,
     ),

@@ -13,7 +13,7 @@ import { Damage, FORMAT, frame, readAt, readFramed, writeAt } from "./framing.js
 import { checkRoom, type Job } from "./job.js";
 
 const SECTOR_BYTES = 4096;
-/** This costs 3 %, and in a full pack it repairs a stretch as long as two average blocks. */
+/** This costs 3 %, and in a full pack it repairs a range as long as two average blocks. */
 const SECTORS_PER_GROUP = 32;
 /** Damage to a small file may lie across the border of two sectors. */
 const MIN_GROUPS = 2;

@@ -2,7 +2,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../core/errors.js";
-import { readRecipeAsItIs } from "./expand.js";
+import { readRecipeWithoutRepair } from "./expand.js";
 import { Damage } from "./framing.js";
 import type { Job } from "./job.js";
 import { isPackName, Pack, packTitle } from "./pack.js";
@@ -15,7 +15,7 @@ export function scrub(outer: Job, recipePaths: string[]): string[] {
   const packs = new Set(readdirSync(job.dir).filter(isPackName));
 
   function attempt(path: string, title: string, verify: () => number, mayBeGone = false): void {
-    job.breathe();
+    job.throttle();
     try {
       scrubFile(job, path, title, verify);
     } catch (error) {
@@ -27,14 +27,14 @@ export function scrub(outer: Job, recipePaths: string[]): string[] {
 
   for (const path of recipePaths) {
     const verify = () => {
-      const { message, end } = readRecipeAsItIs(path);
+      const { message, end } = readRecipeWithoutRepair(path);
       for (const { pack } of message.parts) packs.add(pack);
       return end;
     };
     attempt(path, path, verify, true);
   }
   for (const name of packs) {
-    const verify = () => Pack.asItIs(job.dir, name, (pack) => pack.verify());
+    const verify = () => Pack.withoutRepair(job.dir, name, (pack) => pack.verify());
     attempt(join(job.dir, name), packTitle(name), verify);
   }
   return findings;

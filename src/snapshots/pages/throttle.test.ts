@@ -2,9 +2,9 @@ import { EventEmitter } from "node:events";
 import { expect, test } from "vitest";
 import { OperationState } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { giveWayToWakes } from "../../upkeep/compaction.js";
-import { breathing } from "./give-way.js";
+import { createThrottle } from "./throttle.js";
 
-test("a chore stands still until the last wake has ended, but not for ever", () => {
+test("a background job stands still until the last wake has ended, but not for ever", () => {
   const flags = { cancelled: new Int32Array(1), waking: new Int32Array(1) };
   const journal = new EventEmitter();
   const compactor = { giveWay: (isWaking) => flags.waking.fill(Number(isWaking)) };
@@ -20,15 +20,15 @@ test("a chore stands still until the last wake has ended, but not for ever", () 
     now += ms;
     plan[now]?.();
   };
-  const breathe = breathing(flags, () => now, wait);
-  const nowAfterBreath = () => [breathe(), now][1];
+  const throttle = createThrottle(flags, () => now, wait);
+  const nowAfterThrottle = () => [throttle(), now][1];
 
   tell("pause", OperationState.RUNNING);
-  expect(nowAfterBreath()).toBe(0);
+  expect(nowAfterThrottle()).toBe(0);
   for (const kind of ["resume", "fork"]) tell(kind, OperationState.RUNNING);
-  expect(nowAfterBreath()).toBe(200);
+  expect(nowAfterThrottle()).toBe(200);
   tell("resume", OperationState.RUNNING);
-  expect([nowAfterBreath(), nowAfterBreath()]).toEqual([2220, 2220]);
+  expect([nowAfterThrottle(), nowAfterThrottle()]).toEqual([2220, 2220]);
   flags.cancelled.fill(1);
-  expect(breathe).toThrow("cancelled");
+  expect(throttle).toThrow("cancelled");
 });

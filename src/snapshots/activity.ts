@@ -3,17 +3,17 @@ import type { Clock } from "../core/clock.js";
 import { Turns } from "../core/turns.js";
 
 /** Keeps the work in the background and the operations that use snapshots out of each other's way. */
-export class Traffic {
+export class SnapshotActivity {
   /** When each snapshot was last used, for those that may have something to compact. */
   readonly lastUseMs = new Map<string, number>();
   /** The snapshots whose memory has been left without a checksum since the node started. */
-  readonly owedChecksums = new Set<string>();
+  readonly pendingChecksums = new Set<string>();
   /** Whether any instance is being woken. */
   isWaking = false;
   /** Whether the page store may have pages that nothing needs. */
   mayHaveGarbage = true;
   readonly turns = new Turns();
-  readonly #recipesStay = pLimit(1);
+  readonly #recipeLock = pLimit(1);
   readonly #watchers = new Map<AbortController, string>();
 
   constructor(private readonly clock: Clock) {}
@@ -32,7 +32,7 @@ export class Traffic {
   }
 
   removeRecipes(removal: () => Promise<void>): Promise<void> {
-    return this.#recipesStay(removal).finally(() => {
+    return this.#recipeLock(removal).finally(() => {
       this.mayHaveGarbage = true;
     });
   }
@@ -42,7 +42,7 @@ export class Traffic {
    * but then its original is found.
    */
   searchRecipes<T>(search: () => Promise<T>): Promise<T> {
-    return this.#recipesStay(search);
+    return this.#recipeLock(search);
   }
 
   /** Runs work with a signal that aborts at the snapshot's next use. */
