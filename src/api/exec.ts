@@ -1,5 +1,5 @@
 import { constants } from "node:os";
-import type { Message, MessageInitShape } from "@bufbuild/protobuf";
+import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
 import { BaristaError, invalid } from "../core/errors.js";
 import { isUlid, newId } from "../core/ids.js";
@@ -11,6 +11,7 @@ import { describeLimit, limitOfKill, noteLimit } from "../instances/limit-report
 import type { Services } from "../instances/services.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
 import { guestFailure, type Reach } from "./guest-access.js";
+import { fieldsOf } from "./guest-replies.js";
 
 const SIGNAL_TIMEOUT_MS = 10_000;
 const MAX_CLIENT_ID_LENGTH = 64;
@@ -134,12 +135,11 @@ function openingOf(frame: ExecFrame["frame"] | undefined) {
     };
   }
   const termSize = frame.value.termSize && fieldsOf(frame.value.termSize);
-  const ours = { termSize, processId, detachable: !isPlain, userActivity: true };
+  const ours = { termSize, processId, detachable: !isPlain };
   return { ...target, opening: { case: frame.case, value: { ...fieldsOf(frame.value), ...ours } } };
 }
 
-// The two contracts number their fields differently, so frames are copied. Those that are not the
-// sender's to send are left out.
+// These two drop the frames that their sender has no business sending.
 
 function forGuest(frame: ExecFrame["frame"]): GuestFrame {
   switch (frame.case) {
@@ -172,9 +172,4 @@ function forClient(frame: guest.ExecFrame["frame"], record: InstanceRecord): Cli
 export function exitOf({ code, signal, killedFor }: guest.ExitStatus, record: InstanceRecord) {
   const limit = limitOfKill(killedFor);
   return { code, signal, killReason: limit && describeLimit(record, limit) };
-}
-
-/** A message's known fields, for the message of the same shape in the other contract. */
-export function fieldsOf<T extends Message>({ $typeName, $unknown, ...fields }: T) {
-  return fields;
 }

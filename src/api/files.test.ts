@@ -107,12 +107,6 @@ test.each(["read", "write", "stat"] as const)("a %s gives up on a silent guest",
   await expect(node[call]()).rejects.toMatchObject(UNREACHABLE);
 });
 
-test.each(["read", "write", "stat"] as const)(
-  "a %s on a guest that is too old is a missing capability",
-  (call) =>
-    expect(nodeWith({})[call]()).rejects.toMatchObject({ reason: ErrorReason.CAPABILITY_MISSING }),
-);
-
 test.each([
   ["stops short of the end", [byte]],
   ["passes the limit", [byte, byte, byte, { eof: true }]],

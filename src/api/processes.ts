@@ -9,12 +9,12 @@ import {
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Services } from "../instances/services.js";
 import { idOf } from "../journal/records.js";
-import { checkProcessId, exec, exitOf, fieldsOf } from "./exec.js";
+import { checkProcessId, exec, exitOf } from "./exec.js";
 import { guestFailure, type Reach } from "./guest-access.js";
+import { fieldsOf, validTime } from "./guest-replies.js";
+import { askGuest } from "./transfer.js";
 
-const REPLY_TIMEOUT_MS = 30_000;
 const MAX_FEED_BYTES = 1 << 20;
-const LAST_SECOND = 253_402_300_799n;
 /** In these states no more output comes unless somebody starts the instance again. */
 const OVER = [InstanceState.STOPPED, InstanceState.FAILED, InstanceState.DESTROYED];
 
@@ -35,19 +35,16 @@ export function processCalls(services: Services, reach: Reach): ProcessCalls {
 
     async listProcesses({ instanceId, pid }, { signal }) {
       const channel = await reach(instanceId, "list the commands of", signal);
-      const { processes } = await channel.client
-        .listProcesses({ pid }, { signal, timeoutMs: REPLY_TIMEOUT_MS })
-        .catch((error) => Promise.reject(guestFailure(channel, error)));
+      const { processes } = await askGuest(channel, signal, (guest, options) =>
+        guest.listProcesses({ pid }, options),
+      );
       return {
-        processes: processes.map(({ startedAt, ...info }) => ({
+        processes: processes.map((info) => ({
           ...fieldsOf(info),
           processId: quoteGuest(info.processId),
           commandLine: quoteGuest(info.commandLine),
           exit: info.exit && exitOf(info.exit, journal.read.instance(instanceId)),
-          startedAt:
-            startedAt && startedAt.seconds >= 0 && startedAt.seconds <= LAST_SECOND
-              ? { seconds: startedAt.seconds }
-              : undefined,
+          startedAt: validTime(info.startedAt),
         })),
       };
     },
@@ -55,9 +52,7 @@ export function processCalls(services: Services, reach: Reach): ProcessCalls {
     async signalProcess({ instanceId, processId, signal: number }, { signal }) {
       const request = { processId: checkProcessId(processId), signal: number, mustExist: true };
       const channel = await reach(instanceId, "signal a command of", signal);
-      return channel.client
-        .signalProcess(request, { signal, timeoutMs: REPLY_TIMEOUT_MS })
-        .catch((error) => Promise.reject(guestFailure(channel, error)));
+      return askGuest(channel, signal, (guest, options) => guest.signalProcess(request, options));
     },
 
     async feedProcess({ instanceId, processId, resize, stdin, endInput }, { signal }) {

@@ -1,22 +1,42 @@
-import { Code, ConnectError } from "@connectrpc/connect";
-import type { GuestChannel } from "../channel/guest-channel.js";
+// Calls that the node passes on to a guest, with a timeout on silence.
+import { Code } from "@connectrpc/connect";
+import type { GuestChannel, GuestClient } from "../channel/guest-channel.js";
 import { BaristaError } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { guestFailure } from "./guest-access.js";
 
-/** Only a standstill is limited, so that a file may have any size and take any time. */
-const GAP_SECONDS = 60;
+/** A call has no total timeout, so that a file may have any size. */
+const IDLE_TIMEOUT_SECONDS = 60;
 
-/** Makes a call to which the guest gives one reply, within the gap. */
-export async function askGuest<T>(
+type GuestCall<Result> = (guest: GuestClient, options: { signal: AbortSignal }) => Result;
+
+/** Makes a call that has one reply. */
+export function askGuest<T>(
   channel: GuestChannel,
   clientGone: AbortSignal,
-  call: (options: { signal: AbortSignal }) => Promise<T>,
+  call: GuestCall<Promise<T>>,
 ): Promise<T> {
+  return new Transfer(clientGone).run(channel, call);
+}
+
+/**
+ * Relays a stream of replies, which the client may read as slowly as it likes. Whatever `call` throws
+ * is reported as the guest's fault. With `mayFallSilent`, only the first reply has a timeout.
+ */
+export async function* streamFromGuest<T>(
+  channel: GuestChannel,
+  clientGone: AbortSignal,
+  call: GuestCall<AsyncIterable<T>>,
+  { mayFallSilent = false } = {},
+): AsyncGenerator<T> {
   const transfer = new Transfer(clientGone);
   try {
     transfer.waitForGuest();
-    return await call({ signal: transfer.signal });
+    for await (const reply of call(channel.client, { signal: transfer.signal })) {
+      transfer.stopWaiting();
+      yield reply;
+      if (!mayFallSilent) transfer.waitForGuest();
+    }
   } catch (error) {
     throw transfer.failure(channel, error);
   } finally {
@@ -24,7 +44,7 @@ export async function askGuest<T>(
   }
 }
 
-/** One file call between a client and a guest. It ends the call when either keeps it waiting. */
+/** One call between a client and a guest. It is aborted when either is silent for too long. */
 export class Transfer {
   /** Aborted when the call is given up, for whatever reason. */
   readonly signal: AbortSignal;
@@ -36,18 +56,28 @@ export class Transfer {
     this.signal.addEventListener("abort", () => this.stopWaiting());
   }
 
-  /** The guest must move the call on within the gap. */
+  async run<T>(channel: GuestChannel, call: GuestCall<Promise<T>>): Promise<T> {
+    try {
+      this.waitForGuest();
+      return await call(channel.client, { signal: this.signal });
+    } catch (error) {
+      throw this.failure(channel, error);
+    } finally {
+      this.end();
+    }
+  }
+
   waitForGuest(): void {
     this.#wait(() => {
-      const message = `The guest agent did not answer for ${GAP_SECONDS} s. Try again, or stop and start the instance.`;
+      const message = `The guest agent did not answer for ${IDLE_TIMEOUT_SECONDS} s. Try again, or stop and start the instance.`;
       return new BaristaError(ErrorReason.GUEST_UNREACHABLE, message);
     });
   }
 
-  /** Waits for the client, at most for the gap. After that it is the guest's turn. */
+  /** Waits for the client, and then starts the guest's timeout. */
   async fromClient<T>(coming: Promise<T>): Promise<T> {
     this.#wait(() => {
-      const message = `Nothing came for ${GAP_SECONDS} s, so the upload is incomplete and the file is unchanged. Send it again.`;
+      const message = `Nothing came for ${IDLE_TIMEOUT_SECONDS} s, so the upload is incomplete and the file is unchanged. Send it again.`;
       return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.DeadlineExceeded });
     });
     const { signal } = this;
@@ -80,15 +110,10 @@ export class Transfer {
 
   /** What to tell the client about a call to the guest that failed. */
   failure(channel: GuestChannel, caught: unknown): unknown {
-    if (this.signal.aborted) return this.signal.reason;
-    if (caught instanceof ConnectError && caught.code === Code.Unimplemented) {
-      const message = `This instance's guest agent is too old for this call. Stop and start the instance to update it.`;
-      return new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
-    }
-    return guestFailure(channel, caught);
+    return this.signal.aborted ? this.signal.reason : guestFailure(channel, caught);
   }
 
-  /** Lets go of the timer, and of a call to the guest that is still open. */
+  /** Clears the timer, and cancels the call to the guest if it is still open. */
   end(): void {
     this.#givenUp.abort();
   }
@@ -96,6 +121,6 @@ export class Transfer {
   #wait(timedOut: () => BaristaError): void {
     this.stopWaiting();
     if (this.signal.aborted) return;
-    this.#timer = setTimeout(() => this.#givenUp.abort(timedOut()), GAP_SECONDS * 1000);
+    this.#timer = setTimeout(() => this.#givenUp.abort(timedOut()), IDLE_TIMEOUT_SECONDS * 1000);
   }
 }

@@ -4,7 +4,7 @@ import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 const MAX_QUOTED_LENGTH = 1000;
 
-/** Text from a guest, made fit for a message: bounded, and with nothing that a terminal obeys. */
+/** Makes a guest's text safe to show: it is cut short, and loses its control characters. */
 export function quoteGuest(text: string): string {
   return text
     .trim()

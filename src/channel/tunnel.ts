@@ -34,16 +34,14 @@ export async function openTunnel(
     await frames.next();
   } catch (error) {
     end();
-    // An old agent has no tunnels.
-    const isDeaf = [Code.NotFound, Code.Unimplemented].includes(ConnectError.from(error).code);
-    if (isDeaf) return undefined;
+    if (ConnectError.from(error).code === Code.NotFound) return undefined;
     throw guestUnreachable(error);
   } finally {
     signal.removeEventListener("abort", end);
   }
   const readable = Readable.from(fromGuest(), { objectMode: false });
   const tunnel = Duplex.from({ readable, writable }).on("error", () => {});
-  // Left half open, it would be taken for a connection that can be used again.
+  // An HTTP agent would take a half-open tunnel for a connection that it can reuse.
   tunnel.once("end", () => tunnel.destroy());
   // An HTTP agent calls this on each connection that it uses again.
   return Object.assign(tunnel.once("close", end), { ref() {} });

@@ -39,8 +39,8 @@ export class Attachment {
   }
 
   /** Acts on the client's frames, in the background. */
-  listen(frames: AsyncIterator<ExecFrame>, onInput: () => void): void {
-    this.#receive(frames, onInput).catch((error) => this.#fail(error));
+  listen(frames: AsyncIterator<ExecFrame>): void {
+    this.#receive(frames).catch((error) => this.#fail(error));
   }
 
   async *replies(): AsyncGenerator<Reply> {
@@ -84,7 +84,7 @@ export class Attachment {
     if (this.#failure) throw this.#failure;
   }
 
-  async #receive(frames: AsyncIterator<ExecFrame>, onInput: () => void): Promise<void> {
+  async #receive(frames: AsyncIterator<ExecFrame>): Promise<void> {
     const { command, client } = this;
     for (let next = await frames.next(); !next.done; next = await frames.next()) {
       if (this.#failure) return;
@@ -93,7 +93,6 @@ export class Attachment {
         this.#obey(frame);
         continue;
       }
-      onInput();
       const { length } = frame.value;
       client.receivedBytes += length;
       const taking = command.feed(frame.value).then(() => {

@@ -11,7 +11,6 @@ export async function* exec(
   table: ProcessTable,
   requests: AsyncIterable<ExecFrame>,
   streamBroken: AbortSignal,
-  noteUserActivity: () => void,
 ): AsyncGenerator<MessageInitShape<typeof ExecFrameSchema>> {
   const frames = requests[Symbol.asyncIterator]();
   const first: IteratorResult<ExecFrame, undefined> = await frames.next();
@@ -32,10 +31,8 @@ export async function* exec(
     throw statusError(Code.FailedPrecondition, message);
   }
 
-  const onInput = !isStart || frame.value.userActivity ? noteUserActivity : () => {};
-  onInput();
   const client = command.client(frame.value.clientId);
   const attachment = new Attachment(command, client, offset, streamBroken);
-  attachment.listen(frames, onInput);
+  attachment.listen(frames);
   for await (const reply of attachment.replies()) yield { frame: reply };
 }

@@ -1,4 +1,3 @@
-import { type Timestamp, timestampNow } from "@bufbuild/protobuf/wkt";
 import type { Bootstrap, GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { exec } from "./exec.js";
 import { folderCalls } from "./folders.js";
@@ -30,19 +29,14 @@ export function guestService(
   const table = new ProcessTable(instance);
   const hooks = new Hooks(instance);
   const readiness = new Readiness(instance);
-  let lastUserActivity: Timestamp | undefined;
-  const noteUserActivity = () => {
-    lastUserActivity = timestampNow();
-  };
 
   return {
     async health({ runReadyCmd }) {
       if (runReadyCmd) await readiness.probe();
       const startError = instance.staysUp ? "" : workload.child.startError;
-      const guestTime = timestampNow();
-      return { alive: true, ...readiness.verdict, lastUserActivity, guestTime, startError };
+      return { alive: true, ...readiness.verdict, startError };
     },
-    exec: (frames, closed) => exec(table, frames, closed, noteUserActivity),
+    exec: (frames, closed) => exec(table, frames, closed),
     listProcesses: ({ pid }) => ({ processes: table.list(pid) }),
     feedProcess: (request) => table.feed(request).then(() => ({})),
     signalProcess(request) {

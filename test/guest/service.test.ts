@@ -5,7 +5,7 @@ import { lstat, readFile, stat, symlink, writeFile } from "node:fs/promises";
 import { connect } from "node:http2";
 import { join } from "node:path";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
-import { timestampFromMs, timestampMs } from "@bufbuild/protobuf/wkt";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code } from "@connectrpc/connect";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { TOKEN_HEADER } from "../../src/core/guest-layout.js";
@@ -152,15 +152,9 @@ describe("the workload", () => {
 });
 
 describe("health", () => {
-  test("is ready without a probe, and counts only a user's commands as activity", async () => {
+  test("is ready without a probe", async () => {
     const { guest } = await startAgent();
-    await run(guest, ["true"]);
-    const idle = await guest.health({});
-    expect([idle.ready, idle.startError, idle.lastUserActivity]).toEqual([true, "", undefined]);
-    const before = Date.now();
-    await run(guest, ["true"], { userActivity: true });
-    const { lastUserActivity } = await guest.health({});
-    expect(lastUserActivity && timestampMs(lastUserActivity)).toBeGreaterThanOrEqual(before);
+    expect(await guest.health({})).toMatchObject({ ready: true, startError: "" });
   });
 
   test("gives the last verdict unless it is asked to probe", async () => {

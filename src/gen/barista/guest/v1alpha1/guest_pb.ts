@@ -336,6 +336,8 @@ export type HealthResponse = Message<"barista.guest.v1alpha1.HealthResponse"> & 
   readyCmdExit: number;
 
   /**
+   * These two are never set. The node tracks activity itself.
+   *
    * @generated from field: google.protobuf.Timestamp last_user_activity = 4;
    */
   lastUserActivity?: Timestamp;
@@ -481,6 +483,8 @@ export type ExecStart = Message<"barista.guest.v1alpha1.ExecStart"> & {
   termSize?: TermSize;
 
   /**
+   * Has no effect.
+   *
    * @generated from field: bool user_activity = 6;
    */
   userActivity: boolean;

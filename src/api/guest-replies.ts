@@ -1,6 +1,7 @@
-// What a guest says of its files, checked before a client sees it.
+// Checks a guest's replies before a client sees them.
 import { isUtf8 } from "node:buffer";
 import { constants } from "node:fs";
+import type { Message } from "@bufbuild/protobuf";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { quoteGuest } from "../channel/guest-errors.js";
 import type * as guest from "../gen/barista/guest/v1alpha1/folders_pb.js";
@@ -41,6 +42,11 @@ export function checkedChange(folder: string, depth: number, change: guest.PathC
   if (!kind || !(kind in PathChangeKind)) throw new Error("it reported an unknown kind of change");
   const path = kind === PathChangeKind.OVERFLOW ? folder : pathBelow(folder, depth, change.path);
   return { kind, path, isDir };
+}
+
+/** A message's fields, for its namesake in the other contract, which is another type. */
+export function fieldsOf<T extends Message>({ $typeName, $unknown, ...fields }: T) {
+  return fields;
 }
 
 export function validTime(time: Timestamp | undefined) {
