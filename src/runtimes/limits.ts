@@ -33,6 +33,13 @@ export function sandboxMemoryMib({ memMib }: Resources): bigint {
   return memMib + memMib / GVISOR_BOOKKEEPING_SHARE + GVISOR_OVERHEAD_MIB;
 }
 
+const KERNEL_STATE_MIB = 64n;
+
+/** The most that a pause writes out: memory and cached writes, which share one limit, and the kernel's state. */
+export function bytesToWriteOut(resources: Resources): number {
+  return Number((sandboxMemoryMib(resources) + KERNEL_STATE_MIB) << 20n);
+}
+
 /** Room for the kernel and the guest agent, and for what a greedy process takes before it is killed. */
 const VM_OVERHEAD_MIB = 192n;
 /** A kernel also spends a share of all memory on keeping track of it. */

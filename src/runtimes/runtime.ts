@@ -1,4 +1,5 @@
 import type { Duplex } from "node:stream";
+import type { GuestClient } from "../channel/guest-channel.js";
 import type { Bootstrap } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import type {
   Resources,
@@ -23,11 +24,37 @@ export interface Sandbox {
   bootstrap: Bootstrap;
 }
 
+/** What a sandbox starts from, besides the instance's disk. */
+export interface StartOptions {
+  /** Unset for a cold boot. */
+  memory?: SavedMemory;
+}
+
+/**
+ * Memory that a `save` wrote. If the runtime claims a way to fork, it may come from another instance
+ * with the same `guestAddress`. A file that another snapshot shares must not be written to.
+ */
+export interface SavedMemory {
+  folder: string;
+  /** Voids the checksum of a file in the folder. `prepare` awaits it before it may change that file. */
+  allowChanges(file: string): Promise<void>;
+}
+
+export interface Started {
+  /** How the start falls short of what was asked, if it does. */
+  shortfall?: string;
+  /** Whether the sandbox shares its memory with a snapshot, copy-on-write. */
+  sharesMemory?: boolean;
+}
+
+/** Gives the client of a sandbox's guest agent. A runtime that does not call it causes no connection. */
+export type ReachAgent = () => Pick<GuestClient, "syncDisk" | "readLimits">;
+
 /**
  * Contract B: what the node asks of a substrate.
  *
  * An instance has a **disk** from `create` until `destroy`. It has a **sandbox**, its processes and
- * all that they hold, from `boot` or `restore` until `release`. A sandbox does not depend on the
+ * all that they hold, from `prepare` until `release`. A sandbox does not depend on the
  * node's process, and the next node finds it as it was left.
  *
  * The node may die at any point and then repeat its last call, so every method is safe to call
@@ -38,11 +65,6 @@ export interface Sandbox {
 export interface Runtime {
   readonly name: string;
   readonly capabilities: RuntimeCapabilities;
-  /**
-   * Whether the guest has a kernel of its own. The node then has it write its cache to the disk
-   * before a `save` or a `release`, sets its clock after a `thaw`, and asks it about its limits.
-   */
-  readonly hasOwnKernel?: boolean;
   /** It is given only the instances that name it. */
   readonly needsNaming?: boolean;
   /** No instance has named it yet, so it holds nothing and its substrate is not to be asked. */
@@ -59,10 +81,18 @@ export interface Runtime {
   create(sandbox: Sandbox, signal: AbortSignal): Promise<void>;
 
   /**
-   * Starts the guest agent on the instance's disk, unless a sandbox is already running. It returns
-   * how the boot falls short of that, if it does.
+   * Does all that a start needs short of the guest's first instruction, and leaves the memory usable.
+   * A restore replaces any sandbox that the instance has. A cold boot keeps one that is running.
+   * A prepared sandbox never runs by itself, even if its node dies. `release` ends it.
    */
-  boot(sandbox: Sandbox, signal: AbortSignal): Promise<string | undefined>;
+  prepare(sandbox: Sandbox, options: StartOptions, signal: AbortSignal): Promise<void>;
+
+  /**
+   * Runs the sandbox that was prepared with these options, or adopts it if an earlier call has done so.
+   * It throws if there is none. This uses the memory up, so the node marks that durably first.
+   * After a failure the caller must `release`, unless the sandbox is alive.
+   */
+  go(sandbox: Sandbox, options: StartOptions, signal: AbortSignal): Promise<Started>;
 
   /** Whether the instance has a live sandbox, frozen or not. It throws if it cannot tell. */
   isAlive(instanceId: string): Promise<boolean>;
@@ -72,6 +102,18 @@ export interface Runtime {
 
   /** Sends a datagram to the guest agent's port, and waits briefly for one in return. */
   askAgent?(sandbox: Sandbox, question: Uint8Array): Promise<Uint8Array>;
+
+  /**
+   * Gets the writes that are cached inside the guest onto its disk, and returns how that falls short.
+   * Before a save it also holds the workload, until the restore duties. Before a release it throws
+   * RESOURCES_EXHAUSTED if the host has no room for the writes, since they would be lost.
+   */
+  flush?(
+    sandbox: Sandbox,
+    agent: ReachAgent,
+    before: "save" | "release",
+    signal: AbortSignal,
+  ): Promise<string | undefined>;
 
   /** Ends the sandbox at once. When this returns the disk is durable and nothing else is held. */
   release(instanceId: string): Promise<void>;
@@ -88,7 +130,7 @@ export interface Runtime {
    * The limits that the sandbox is at, or has run into, the gravest first. Until `release` this also
    * tells what ended a dead one, whether or not a node was running then.
    */
-  limitsReached?(sandbox: Sandbox): Promise<Limit[]>;
+  limitsReached(sandbox: Sandbox, agent: ReachAgent): Promise<Limit[]>;
 
   /**
    * For a substrate that stands still when a sandbox has more memory than it may. Lends it enough to
@@ -109,55 +151,53 @@ export interface Holding {
   hasSandbox: boolean;
 }
 
+/** After a save for a `pause` the sandbox is released. After one for a `copy` it runs on. */
+export type SavePurpose = "pause" | "copy";
+
+export interface Saved {
+  /** A file that the save did not have to write. Reading it for a checksum can wait until after the pause. */
+  checksumLater?: string;
+}
+
+export interface Thawed {
+  /** Whether the guest's clock stood still, or `flush` holds its workload. */
+  needsRestoreDuties: boolean;
+}
+
 /**
- * What a runtime that can keep memory adds. A pause is `save` and then `release`, or `thaw` if
- * anything went wrong in between. A checkpoint is `save`, `copyDisk` and `thaw`.
+ * What a runtime that can keep memory adds. A pause is `flush`, `save` and `release`, or `thaw` if
+ * anything went wrong in between. A checkpoint is `flush`, `save`, `copyDisk` and `thaw`.
  *
  * The folders belong to the node, which syncs, checks, copies and removes them.
  */
 export interface RuntimeSnapshots {
-  /**
-   * The file in the folder that is the sandbox's very memory after a `save`. It is read for its
-   * checksum only after the pause, which so takes no longer for a large one.
-   */
-  readonly fileInPlace?: string;
-
   /** Whether memory that was saved under this bundle can still be restored. */
   hasBundle(bundleRef: string): boolean;
 
+  /** The most that a pause of an instance of this size adds to the node's disk. */
+  bytesToPause(resources: Resources): number;
+
+  /** How much of the node's disk comes free when saved memory of this size is used up. */
+  bytesFreedByRestore(savedBytes: number): number;
+
+  /** About how much room a copy of the disk needs now, with the memory if there is a sandbox. */
+  bytesToCopy(sandbox: Sandbox): Promise<number>;
+
   /**
    * Freezes the sandbox, writes its memory into the empty folder, checks that this can be restored,
-   * and makes the disk durable. The sandbox is left frozen, also on failure. In a pause it runs no more
-   * if all goes well, so its connections need not be spared.
+   * and makes the disk durable. The sandbox is left frozen, also on failure.
    */
-  save(sandbox: Sandbox, folder: string, signal: AbortSignal, isPause?: boolean): Promise<void>;
-
-  /** Gives the folder a copy of `fileInPlace` for its own, so that the sandbox may be thawed. */
-  detach?(folder: string, signal: AbortSignal): Promise<void>;
+  save(sandbox: Sandbox, folder: string, purpose: SavePurpose, signal: AbortSignal): Promise<Saved>;
 
   /** Lets a sandbox go on, if it is frozen. */
-  thaw(sandbox: Sandbox): Promise<void>;
+  thaw(sandbox: Sandbox): Promise<Thawed>;
 
   /**
-   * Runs the memory in the folder on the instance's disk, and so uses it up: USED_MARK in the
-   * folder is durable before the guest's first instruction, and absent after a failure that came
-   * before it. A second call adopts the sandbox of the first, or throws SNAPSHOT_INVALIDATED. A
-   * file that is shared with another snapshot is not written to. If the runtime claims a way to
-   * fork, the memory may have been saved by another instance with the same `guestAddress`.
+   * Whether it is certain that the guest of the latest restore has not run, and will not without a new
+   * `go`. The node then takes its mark away, so that a crash or a failure around `go` costs no memory.
+   * After `release` the runtime may no longer know.
    */
-  restore(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void>;
-
-  /** Whether the sandbox has its memory from a shared file, copy-on-write. */
-  sharesMemory?(instanceId: string): boolean;
-
-  /** Whether a write of the guest's waits for room on the host. */
-  waitsForRoom?(instanceId: string): boolean;
-
-  /** About how much a `save` will add to the disk, out of the host's cache. */
-  unwrittenBytes?(instanceId: string): Promise<number>;
-
-  /** How many bytes of files a `save` would write besides the sandbox's memory. */
-  filesInImage?(instanceId: string): Promise<number>;
+  neverRan(instanceId: string): Promise<boolean>;
 
   /** Copies the disk of an instance that is frozen, or has no sandbox, into the empty folder. */
   copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void>;

@@ -12,7 +12,7 @@ import type { Checksums, Depth, Throttle } from "./checksums.js";
 import { filesIn, storeChecksums, voidChecksum, writeManifest } from "./manifest.js";
 import { Damage } from "./pages/framing.js";
 import type { PageStore } from "./pages/page-store.js";
-import { USED_MARK } from "./used-mark.js";
+import { markUsed, USED_MARK, unmarkUsed } from "./used-mark.js";
 
 /** Says that a thorough check found damage, so that a quick one looks closely too. */
 const DAMAGE_NOTE = "damaged";
@@ -161,6 +161,14 @@ export class SnapshotStore {
       if (depth === "thorough") await writeFile(join(folder, DAMAGE_NOTE), note).catch(() => {});
       throw invalidated(snapshotId, part, error);
     }
+  }
+
+  markUsed(snapshotId: string): Promise<void> {
+    return markUsed(this.folder(snapshotId, "memory"));
+  }
+
+  unmarkUsed(snapshotId: string): Promise<void> {
+    return unmarkUsed(this.folder(snapshotId, "memory"));
   }
 
   async isUsed(snapshotId: string): Promise<boolean> {

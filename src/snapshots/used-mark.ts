@@ -1,7 +1,5 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { BaristaError } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { remove, syncPath } from "../host/files.js";
 
 /** A file of this name beside a snapshot's memory says that it has run, and the disk moved on. */
@@ -20,7 +18,8 @@ export async function markUsed(folder: string): Promise<void> {
   }
 }
 
-export function alreadyRun(): BaristaError {
-  const message = "The memory has already run once, and that sandbox is gone.";
-  return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+/** Takes the mark away durably, from memory that has not run after all. */
+export async function unmarkUsed(folder: string): Promise<void> {
+  await remove(join(folder, USED_MARK));
+  await syncPath(folder);
 }

@@ -2,12 +2,11 @@ import { describeLimit, noteLimit } from "../instances/limit-reports.js";
 import { sandboxOf } from "../instances/sandboxes.js";
 import type { Services } from "../instances/services.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
-import { explainLimit, type Limit, reached } from "../runtimes/limits.js";
+import { explainLimit, type Limit } from "../runtimes/limits.js";
 import { degrade } from "./repeat.js";
 
 /** A limit is news again only after this long clear of it, so that a guest cannot flood the events. */
 const QUIET_MS = 10 * 60_000;
-const GUEST_TIMEOUT_MS = 10_000;
 
 /** When an instance was last seen at each limit. */
 export type Sightings = Map<Limit, number>;
@@ -31,19 +30,8 @@ export async function reportLimits(
 }
 
 export async function limitsOf({ sandboxes }: Services, record: InstanceRecord): Promise<Limit[]> {
-  const runtime = sandboxes.runtimeOf(record);
-  const fromOutside = (await runtime.limitsReached?.(sandboxOf(record))) ?? [];
-  if (!runtime.hasOwnKernel || fromOutside.length > 0) return fromOutside;
-  const seen = await sandboxes
-    .channelTo(record)
-    .client.readLimits({}, { timeoutMs: GUEST_TIMEOUT_MS })
-    // A guest that does not answer is reported elsewhere.
-    .catch(() => undefined);
-  return reached({
-    memory: seen?.outOfMemory,
-    processes: seen?.refusedProcesses,
-    disk: seen?.diskIsFull,
-  });
+  const agent = () => sandboxes.channelTo(record).client;
+  return sandboxes.runtimeOf(record).limitsReached(sandboxOf(record), agent);
 }
 
 /** The limit that best explains an end, in words that follow "it". A stop need not wait for one. */

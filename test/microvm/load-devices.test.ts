@@ -9,9 +9,9 @@ import { expect, onTestFinished, test } from "vitest";
 import { remove } from "../../src/host/files.js";
 import { Places } from "../../src/runtimes/local/places.js";
 import { FD } from "../../src/runtimes/microvm/command-line.js";
+import { loadDevices } from "../../src/runtimes/microvm/devices.js";
 import { Jail, monitorPath, userFor } from "../../src/runtimes/microvm/jail.js";
 import { Monitor } from "../../src/runtimes/microvm/monitor.js";
-import { loadDevices } from "../../src/runtimes/microvm/snapshots.js";
 
 test.each([
   [7, { uri: `fd:${FD.savedDevices}` }],

@@ -4,11 +4,12 @@ import type { Simulation } from "./simulation.js";
 /** Ends a sandbox. That may cost the memory, unless the journal lists an image of it. */
 function endSandbox({ world, read }: Simulation, instanceId: string, cause: string): void {
   const machine = world.machines.get(instanceId);
-  if (!machine?.sandbox) return;
+  if (!machine?.sandbox && !machine?.prepared) return;
   const listed = world.folders.get(`${read.instance(instanceId).pauseSnapshotId}/memory`);
   const isSafe = listed && !listed.isUsed;
   if (!isSafe) machine.lossCause ??= cause;
   machine.sandbox = undefined;
+  machine.prepared = undefined;
 }
 
 function killSandbox(simulation: Simulation): void {

@@ -1,10 +1,9 @@
 import { create } from "@bufbuild/protobuf";
-import { BaristaError } from "../../src/core/errors.js";
 import {
-  ErrorReason,
   RuntimeCapabilitiesSchema,
   UsageSchema,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { bytesToWriteOut } from "../../src/runtimes/limits.js";
 import type { Runtime, RuntimeSnapshots } from "../../src/runtimes/runtime.js";
 import type { Witness } from "./witness.js";
 import type { Machine, Memory, Outage, World } from "./world.js";
@@ -34,6 +33,7 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
   function run(machine: Machine, memory: Memory): void {
     machine.sandbox = { memory, isFrozen: false };
     machine.needsRelease = true;
+    machine.prepared = undefined;
     machine.diskContent = world.next();
     machine.isSynced = false;
     machine.image = undefined;
@@ -44,7 +44,12 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     const machine = machines.get(instanceId);
     if (!machine) return;
     if (machine.sandbox?.memory.exitCode !== undefined) machine.lossCause ??= "an exit";
-    Object.assign(machine, { sandbox: undefined, needsRelease: false, isSynced: true });
+    Object.assign(machine, {
+      sandbox: undefined,
+      prepared: undefined,
+      needsRelease: false,
+      isSynced: true,
+    });
     world.wake();
   }
 
@@ -59,22 +64,38 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     machine.isSynced = true;
   }
 
-  function restore(instanceId: string, bundleRef: string, path: string): void {
-    const folder = folderAt(path);
-    if (folder.isUsed) {
-      const isAlive = machines.get(instanceId)?.sandbox;
-      world.reach(isAlive ? "a restore adopts its sandbox" : "a restore finds its memory used");
-      if (isAlive) return;
-      throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, "The memory has already run.");
-    }
+  function prepare(instanceId: string, path: string | undefined): void {
     const machine = machineOf(instanceId);
-    const { image } = folder;
-    if (!image || image.damage) throw new Error("The image cannot be read.");
-    witness.beforeRestore(instanceId, machine, image, bundleRef);
-    folder.isUsed = true;
-    run(machine, { ...image.memory });
-    machine.wasBooted = false;
-    machine.isOwed = true;
+    if (path) {
+      const { image, isUsed } = folderAt(path);
+      world.demand(!isUsed, `The used memory of ${instanceId} is prepared.`);
+      world.demand(machine.sandbox?.isFrozen !== false, `${instanceId} is restored while it runs.`);
+      if (!image || image.damage) throw new Error("The image cannot be read.");
+    } else if (machine.sandbox) return;
+    release(instanceId);
+    Object.assign(machine, { prepared: { path }, needsRelease: true });
+  }
+
+  function go(instanceId: string, bundleRef: string, path: string | undefined): void {
+    const machine = machineOf(instanceId);
+    if (!machine.prepared) {
+      if (path) {
+        world.reach(
+          machine.sandbox ? "a restore adopts its sandbox" : "a restore finds its memory used",
+        );
+      }
+      if (machine.sandbox) return;
+      throw new Error("The sandbox is gone.");
+    }
+    world.demand(machine.prepared.path === path, `${instanceId} runs what was not prepared.`);
+    const { image, isUsed } = path ? folderAt(path) : { image: undefined, isUsed: false };
+    if (image) {
+      world.demand(isUsed, `The memory of ${instanceId} runs without a mark.`);
+      witness.beforeRestore(instanceId, machine, image, bundleRef);
+    } else witness.onMemoryLost(instanceId);
+    run(machine, image ? { ...image.memory } : { bundleRef, isQuiesced: false });
+    machine.wasBooted = !image;
+    machine.isOwed = !!image;
     world.wake();
   }
 
@@ -91,19 +112,21 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
 
   const snapshots: RuntimeSnapshots = {
     hasBundle: () => true,
-    save: ({ instanceId }, path, signal) =>
-      call(`save ${instanceId} to ${path}`, () => save(instanceId, path), signal),
+    bytesToPause: bytesToWriteOut,
+    bytesFreedByRestore: (savedBytes) => savedBytes,
+    bytesToCopy: ({ instanceId }) => call(`bytesToCopy ${instanceId}`, () => 0),
+    async save({ instanceId }, path, _, signal) {
+      await call(`save ${instanceId} to ${path}`, () => save(instanceId, path), signal);
+      return {};
+    },
     thaw: ({ instanceId }) =>
       call(`thaw ${instanceId}`, () => {
         const machine = machines.get(instanceId);
         if (machine?.sandbox?.isFrozen) run(machine, machine.sandbox.memory);
+        return { needsRestoreDuties: false };
       }),
-    restore: ({ instanceId, bundleRef }, path, signal) =>
-      call(
-        `restore ${instanceId} from ${path}`,
-        () => restore(instanceId, bundleRef, path),
-        signal,
-      ),
+    neverRan: (instanceId) =>
+      call(`neverRan ${instanceId}`, () => !!machines.get(instanceId)?.prepared?.path),
     copyDisk(instanceId, path, signal) {
       const copy = () => {
         const { sandbox, diskContent } = machineOf(instanceId);
@@ -140,17 +163,13 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
       };
       return call(`create ${instanceId}`, make, signal, "disk");
     },
-    boot({ instanceId, bundleRef }, signal) {
-      const boot = () => {
-        const machine = machineOf(instanceId);
-        if (machine.sandbox) return;
-        witness.onMemoryLost(instanceId);
-        run(machine, { bundleRef, isQuiesced: false });
-        machine.wasBooted = true;
-        machine.isOwed = false;
-      };
-      return call(`boot ${instanceId}`, boot, signal);
+    prepare: ({ instanceId }, { memory }, signal) =>
+      call(`prepare ${instanceId}`, () => prepare(instanceId, memory?.folder), signal),
+    async go({ instanceId, bundleRef }, { memory }, signal) {
+      await call(`go ${instanceId}`, () => go(instanceId, bundleRef, memory?.folder), signal);
+      return {};
     },
+    limitsReached: async () => [],
     isAlive: (instanceId) =>
       call(`isAlive ${instanceId}`, () => !!machines.get(instanceId)?.sandbox),
     release: (instanceId) => call(`release ${instanceId}`, () => release(instanceId)),

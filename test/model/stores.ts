@@ -14,6 +14,8 @@ export function simulatedSnapshots(world: World, witness: Witness): Services["sn
   const { folders } = world;
   const write = <T>(name: string, effect: () => T, signal?: AbortSignal) =>
     world.call(name, effect, { signal, needs: ["disk"] });
+  const setUsed = (id: string, isUsed: boolean) =>
+    void Object.assign(folders.get(`${id}/memory`) ?? {}, { isUsed });
 
   return {
     folder: (id, part) => `${id}/${part}`,
@@ -49,6 +51,8 @@ export function simulatedSnapshots(world: World, witness: Witness): Services["sn
       }),
     expand: (id, signal) => world.call(`expand ${id}`, () => {}, { signal }),
     recipesOf: async () => [],
+    markUsed: (id) => write(`mark ${id}`, () => setUsed(id, true)),
+    unmarkUsed: (id) => world.call(`unmark ${id}`, () => setUsed(id, false)),
     isUsed: (id) => world.call(`isUsed ${id}`, () => !!folders.get(`${id}/memory`)?.isUsed),
     size: (id) => world.call(`size ${id}`, () => create(SizeSchema)),
     remove: (id) =>

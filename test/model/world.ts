@@ -43,6 +43,8 @@ export interface Machine {
   diskContent: number;
   isSynced: boolean;
   sandbox?: { memory: Memory; isFrozen: boolean };
+  /** A sandbox that waits for `go`, with the folder of its memory unless it is to boot. */
+  prepared?: { path?: string };
   /** A sandbox has been made, and not released since. It may have died. */
   needsRelease: boolean;
   /** The newest image of the memory that goes with the disk. */

@@ -11,15 +11,10 @@ import { MARGIN_BYTES } from "../../host/disk-reserve.js";
 import type { Needs, Reserve, Room } from "../../host/room.js";
 import type { Queries } from "../../journal/queries.js";
 import type { InstanceRecord } from "../../journal/records.js";
-import { sandboxMemoryMib } from "../../runtimes/limits.js";
 import type { Runtime, RuntimeSnapshots } from "../../runtimes/runtime.js";
 import type { Host } from "../services.js";
 
 const MIB = 1 << 20;
-/** A pause writes a sandbox's memory and its cached writes, which share one limit, and its kernel's state. */
-const KERNEL_STATE_MIB = 64;
-/** All that a pause writes where the memory is a file already. */
-const DEVICES_MIB = 16;
 /** Held while any instance runs, for the journal. */
 const JOURNAL_RESERVE_MIB = 32;
 /** In these an instance writes its memory, or the cache of its disk, into its share of the reserve. */
@@ -74,8 +69,9 @@ export class Capacity {
     }
     // A resume gives back the space of the image that it uses up.
     const image = this.read.findSnapshot(record.pauseSnapshotId)?.snapshot;
-    const freedBytes = this.#snapshotsOf(record)?.fileInPlace ? 0 : (image?.sizeBytes ?? 0);
-    const shortBytes = -this.#diskLeftBytes([...running, record]) - Number(freedBytes);
+    const freedBytes =
+      this.#snapshotsOf(record)?.bytesFreedByRestore(Number(image?.sizeBytes ?? 0)) ?? 0;
+    const shortBytes = -this.#diskLeftBytes([...running, record]) - freedBytes;
     if (shortBytes > 0 && this.#snapshotsOf(record)) {
       throw new BaristaError(
         ErrorReason.RESOURCES_EXHAUSTED,
@@ -104,15 +100,10 @@ export class Capacity {
     if (pausable.length > 0) needs.reserveBytes = JOURNAL_RESERVE_MIB * MIB + MARGIN_BYTES;
     for (const record of pausable) {
       const isSpending = SPENDING_STATES.includes(record.instance.state);
-      needs[isSpending ? "spendingBytes" : "reserveBytes"] += this.#pauseMib(record) * MIB;
+      needs[isSpending ? "spendingBytes" : "reserveBytes"] +=
+        this.#snapshotsOf(record)?.bytesToPause(record.instance.resources) ?? 0;
     }
     return needs;
-  }
-
-  #pauseMib(record: InstanceRecord): number {
-    return this.#snapshotsOf(record)?.fileInPlace
-      ? DEVICES_MIB
-      : Number(sandboxMemoryMib(record.instance.resources)) + KERNEL_STATE_MIB;
   }
 
   #snapshotsOf({ instance }: InstanceRecord): RuntimeSnapshots | undefined {

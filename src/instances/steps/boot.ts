@@ -27,7 +27,8 @@ export function checkIsolation({ record, runtime }: Run): void {
 /** Boots the instance's disk, and waits until the workload has started. */
 export async function coldBoot(run: Run): Promise<void> {
   const { record, runtime, services, signal } = run;
-  const shortfall = await runtime.boot(sandboxOf(record), signal);
+  await runtime.prepare(sandboxOf(record), {}, signal);
+  const { shortfall } = await runtime.go(sandboxOf(record), {}, signal);
   if (shortfall) run.degrade(shortfall);
   run.store((tx) => {
     tx.edit(run.instanceId).incarnation = run.operation.opId;

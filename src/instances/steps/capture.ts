@@ -6,6 +6,7 @@ import {
   SnapshotKind,
   type SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Saved, SavePurpose } from "../../runtimes/runtime.js";
 import type { Run } from "../run.js";
 import { sandboxOf } from "../sandboxes.js";
 import {
@@ -20,15 +21,15 @@ import { type Cause, runPostRestoreHook } from "./hooks.js";
 import { withRoomForCopy } from "./room.js";
 
 /** Freezes the workload and writes its memory for the operation's snapshot. It stays frozen. */
-export async function saveMemory(run: Run): Promise<void> {
+export async function saveMemory(run: Run, purpose: SavePurpose): Promise<Saved> {
   const { snapshots, sandboxes } = run.services;
   const folder = await snapshots.begin(run.notes.snapshotId, "memory");
   sandboxes.closeChannel(run.instanceId);
   run.operation.frozeWorkload = true;
   milestone("Logs are fetched and room is made");
-  const isPause = run.operation.kind === "pause";
-  await run.runtimeSnapshots.save(sandboxOf(run.record), folder, run.signal, isPause);
+  const saved = await run.runtimeSnapshots.save(sandboxOf(run.record), folder, purpose, run.signal);
   milestone("The disk is synced");
+  return saved;
 }
 
 export async function copyDiskTo(run: Run, snapshotId: string): Promise<void> {

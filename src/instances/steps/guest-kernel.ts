@@ -4,7 +4,6 @@ import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { guestUnreachable, quoteGuest } from "../../channel/guest-errors.js";
-import { BaristaError } from "../../core/errors.js";
 import { TOKEN_HEADER } from "../../core/guest-layout.js";
 import { milestone } from "../../core/milestones.js";
 import {
@@ -12,53 +11,24 @@ import {
   type RestoreDutiesResponse,
   RestoreDutiesResponseSchema,
 } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
-import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Run } from "../run.js";
 import { sandboxOf } from "../sandboxes.js";
 
 const DUTIES_TIMEOUT_MS = 30_000;
-const SYNC_TIMEOUT_MS = 120_000;
-const LOOK_MS = 100;
 const ENTROPY_BYTES = 32;
 
-interface SyncOptions {
-  /** Has the workload stand still until the next restore duties, in every copy of this memory. */
-  holdWorkload?: boolean;
-  /** Whether the cache is about to be saved with the memory. Otherwise the disk is all that stays. */
-  keepsMemory?: boolean;
+/** Makes the disk stand alone, without any cache in the guest's memory. */
+export async function flushGuest(run: Run, before: "save" | "release"): Promise<void> {
+  const sandbox = sandboxOf(run.record);
+  const shortfall = await run.runtime.flush?.(sandbox, () => run.guest, before, run.signal);
+  if (shortfall) run.degrade(shortfall);
 }
 
-/**
- * Makes the disk stand alone, without the cache in the guest's memory. On a full host that would wait
- * for room, so it gives up, and throws if the cache would then be lost.
- */
-export async function syncGuestDisk(run: Run, { holdWorkload, keepsMemory }: SyncOptions = {}) {
-  const { runtime, instanceId } = run;
-  if (!runtime.hasOwnKernel) return;
-  const noRoom = new AbortController();
-  const look = () => runtime.snapshots?.waitsForRoom?.(instanceId) && noRoom.abort();
-  const timer = setInterval(look, LOOK_MS);
-  const signal = AbortSignal.any([run.signal, noRoom.signal]);
-  try {
-    await run.guest.syncDisk({ holdWorkload }, { signal, timeoutMs: SYNC_TIMEOUT_MS });
-  } catch (error) {
-    if (noRoom.signal.aborted && !keepsMemory) {
-      const message =
-        "The node's disk has no room for the guest's last writes, so its sandbox is kept. Free some space, and stop the instance again.";
-      throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
-    }
-    const why = noRoom.signal.aborted ? "the node's disk is full" : guestUnreachable(error).message;
-    run.degrade(`the disk may lack the guest's last writes: ${why}`);
-  } finally {
-    clearInterval(timer);
-  }
-}
-
-/** Lets a frozen sandbox go on. A clock of its own has stood still meanwhile. */
+/** Lets a frozen sandbox go on. */
 export async function thaw(run: Run): Promise<void> {
-  await run.runtime.snapshots?.thaw(sandboxOf(run.record));
+  const thawed = await run.runtime.snapshots?.thaw(sandboxOf(run.record));
   run.services.sandboxes.closeChannel(run.instanceId);
-  if (run.runtime.hasOwnKernel) await runRestoreDuties(run);
+  if (thawed?.needsRestoreDuties) await runRestoreDuties(run);
 }
 
 /**

@@ -3,6 +3,7 @@ import { milestone } from "../../core/milestones.js";
 import { templateHash } from "../../core/snapshot-keys.js";
 import { ErrorReason, EventType, type Snapshot } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../../journal/records.js";
+import type { Started } from "../../runtimes/runtime.js";
 import type { Run } from "../run.js";
 import { sandboxOf } from "../sandboxes.js";
 import type { Services } from "../services.js";
@@ -44,30 +45,44 @@ export function checkKeys(
   }
 }
 
+/**
+ * Whether the instance's paused memory has run. A mark that the runtime proves wrong is taken away.
+ * A release may destroy that proof, so ask first.
+ */
+export async function hasMemoryRun(run: Run): Promise<boolean> {
+  const { snapshots } = run.services;
+  const id = run.record.pauseSnapshotId;
+  if (!(await snapshots.isUsed(id))) return false;
+  if (!(await run.runtimeSnapshots.neverRan(run.instanceId))) return true;
+  await snapshots.unmarkUsed(id);
+  return false;
+}
+
 /** Runs the instance's paused memory, or returns why it never can. A passing failure is thrown. */
-export async function restoreMemory(run: Run): Promise<BaristaError | undefined> {
-  const { record, services } = run;
+export async function restoreMemory(run: Run): Promise<Started | BaristaError> {
+  const { record, services, runtime, signal } = run;
   const { snapshots } = services;
   const id = record.pauseSnapshotId;
+  const sandbox = sandboxOf(record);
+  const memory = {
+    folder: snapshots.folder(id, "memory"),
+    allowChanges: (file: string) => snapshots.allowChanges(id, file),
+  };
   try {
     // Memory that has run is past judging: its sandbox is adopted, or it is lost.
-    if (!(await snapshots.isUsed(id))) {
+    if (!(await hasMemoryRun(run))) {
       checkKeys(services, record, pauseSnapshotOf(run));
       await snapshots.check(id, "memory", "quick");
       await expandMemory(run, id);
-      const { fileInPlace } = run.runtimeSnapshots;
-      if (fileInPlace) await snapshots.allowChanges(id, fileInPlace);
       milestone("The snapshot is checked");
+      await runtime.prepare(sandbox, { memory }, signal);
+      await snapshots.markUsed(id);
     }
-    await run.runtimeSnapshots.restore(
-      sandboxOf(record),
-      snapshots.folder(id, "memory"),
-      run.signal,
-    );
+    const started = await runtime.go(sandbox, { memory }, signal);
     milestone("The runtime loads the memory");
     const report = await runRestoreDuties(run);
     if (report) run.emit(EventType.RESTORED, report);
-    return undefined;
+    return started;
   } catch (caught) {
     run.signal.throwIfAborted();
     const error = BaristaError.from(caught);
@@ -79,9 +94,9 @@ export async function restoreMemory(run: Run): Promise<BaristaError | undefined>
 async function diagnose(run: Run, error: BaristaError): Promise<BaristaError> {
   const { snapshots } = run.services;
   const id = run.record.pauseSnapshotId;
-  if (await snapshots.isUsed(id)) {
+  if (await hasMemoryRun(run)) {
     if (await run.runtime.isAlive(run.instanceId)) throw error;
-    const message = `The sandbox ended as it was restored: ${error.message}`;
+    const message = `The memory has already run once, and that sandbox has ended: ${error.message}`;
     return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
   }
   const damage = await snapshots.check(id, "memory", "thorough").catch(BaristaError.from);

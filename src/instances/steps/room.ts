@@ -1,22 +1,14 @@
 // The copies that operations make, each within a claim on the node's disk.
+
 import { existsSync } from "node:fs";
-import { vmMemoryMib } from "../../runtimes/limits.js";
 import { expandedBytes } from "../../snapshots/pages/expand.js";
 import { type Part, RECIPE } from "../../snapshots/snapshot-store.js";
 import type { Run } from "../run.js";
+import { sandboxOf } from "../sandboxes.js";
 
 /** Runs work that copies the instance's disk, and its memory if it has a sandbox. */
 export function withRoomForCopy(run: Run, work: () => Promise<void>): Promise<void> {
-  const measure = async () => {
-    const { memoryBytes, disk } = await run.runtime.usage(run.instanceId);
-    // Memory that is a file may hold far more than the sandbox has touched since its resume.
-    const isFile = memoryBytes > 0n && run.runtimeSnapshots.fileInPlace;
-    const memory = isFile ? vmMemoryMib(run.record.instance.resources) << 20n : memoryBytes;
-    // What the disk has yet to get takes room there, and again in the copy.
-    const unwritten = (await run.runtimeSnapshots.unwrittenBytes?.(run.instanceId)) ?? 0;
-    const files = (await run.runtimeSnapshots.filesInImage?.(run.instanceId)) ?? 0;
-    return Number(memory + (disk?.allocatedBytes ?? 0n)) + 2 * unwritten + files;
-  };
+  const measure = () => run.runtimeSnapshots.bytesToCopy(sandboxOf(run.record));
   return run.services.capacity.room.claim("the snapshot", measure, work);
 }
 

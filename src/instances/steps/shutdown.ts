@@ -2,7 +2,7 @@ import { guestUnreachable } from "../../channel/guest-errors.js";
 import { SIGTERM } from "../../core/signals.js";
 import type { Run } from "../run.js";
 import type { Step } from "../verb.js";
-import { syncGuestDisk } from "./guest-kernel.js";
+import { flushGuest } from "./guest-kernel.js";
 import { stopSignalOf } from "./stop-signal.js";
 
 const REPLY_MARGIN_MS = 3000;
@@ -42,7 +42,7 @@ export const release: Step = {
   name: "release",
   async run(run) {
     if (await run.runtime.isAlive(run.instanceId)) {
-      await Promise.all([collectLogs(run), syncGuestDisk(run)]);
+      await Promise.all([collectLogs(run), flushGuest(run, "release")]);
     }
     await run.services.sandboxes.release(run.record);
   },

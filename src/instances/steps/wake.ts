@@ -1,6 +1,7 @@
 // The steps with which a resume and a fork run an instance's paused memory.
 import { BaristaError } from "../../core/errors.js";
 import { ErrorReason, SnapshotOrigin } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Started } from "../../runtimes/runtime.js";
 import type { Run } from "../run.js";
 import {
   dropPauseSnapshot,
@@ -19,7 +20,10 @@ interface Waking {
 }
 
 /** Restores the memory, or else prepares for a cold boot. */
-export const restore: Step<Waking> = { name: "restore", run: restoreOrGiveUp };
+export const restore: Step<Waking> = {
+  name: "restore",
+  run: async (run) => void (await restoreOrGiveUp(run)),
+};
 
 export const coldBootInstead: Step = { name: "cold-boot", isPlanned: () => false, run: coldBoot };
 
@@ -28,9 +32,9 @@ export function refused({ reason, message }: BaristaError): BaristaError {
   return new BaristaError(reason, `${message} ${advice}`);
 }
 
-async function restoreOrGiveUp(run: Run<Waking>): Promise<void> {
+export async function restoreOrGiveUp(run: Run<Waking>): Promise<Started | undefined> {
   const refusal = await restoreMemory(run);
-  if (!refusal) return;
+  if (!(refusal instanceof BaristaError)) return refusal;
   if (run.request.requireMemory) throw refused(refusal);
   checkIsolation(run);
 
@@ -41,6 +45,7 @@ async function restoreOrGiveUp(run: Run<Waking>): Promise<void> {
   run.degrade(`${ErrorReason[refusal.reason]}: ${outcome}. ${refusal.message}${where}`);
   pinBundle(run);
   run.replan(coldBootInstead.name);
+  return undefined;
 }
 
 /** Memory that was refused may restore elsewhere or later, so it is kept with the disk that it needs. */

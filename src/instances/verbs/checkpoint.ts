@@ -22,7 +22,7 @@ import {
   removeUnlisted,
 } from "../snapshot-records.js";
 import { abandonCapture, copyAtRest, copyDiskTo, saveMemory } from "../steps/capture.js";
-import { syncGuestDisk, thaw } from "../steps/guest-kernel.js";
+import { flushGuest, thaw } from "../steps/guest-kernel.js";
 import {
   hasHook,
   isWorkloadsOwn,
@@ -125,17 +125,13 @@ function admit(admission: Admission, idOrName: string, live: boolean): void {
 
 /** The workload stands still for this step alone. What it writes is synced afterwards. */
 async function capture(run: Run): Promise<void> {
-  // The claim is measured after this, and may have to wait.
-  await syncGuestDisk(run, { keepsMemory: true });
   await withRoomForCopy(run, () => copyFrozen(run));
 }
 
 async function copyFrozen(run: Run): Promise<void> {
   const frozenAt = performance.now();
-  await syncGuestDisk(run, { keepsMemory: true, holdWorkload: true });
-  await saveMemory(run);
-  const folder = run.services.snapshots.folder(run.notes.snapshotId, "memory");
-  await run.runtimeSnapshots.detach?.(folder, run.signal);
+  await flushGuest(run, "save");
+  await saveMemory(run, "copy");
   await copyDiskTo(run, run.notes.snapshotId);
   await thaw(run);
   run.operation.frozenMs = performance.now() - frozenAt;

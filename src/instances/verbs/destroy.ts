@@ -21,6 +21,7 @@ import {
 } from "../snapshot-records.js";
 import { sealDiskInto } from "../steps/capture.js";
 import { updateFirewall } from "../steps/provision.js";
+import { hasMemoryRun } from "../steps/restore.js";
 import { busy, enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
@@ -88,10 +89,11 @@ export const destroy = defineVerb({
 
 /** A pause's snapshot has no disk of its own, and needs one to outlive the instance. */
 async function keepPausedState(run: Run): Promise<void> {
-  const { sandboxes, snapshots } = run.services;
+  const { sandboxes } = run.services;
   const paused = required(pauseSnapshotOf(run), "the pause's snapshot");
+  const hasRun = await hasMemoryRun(run);
   await sandboxes.release(run.record);
-  if (!run.runtime.snapshots || (await snapshots.isUsed(paused.snapshotId))) {
+  if (!run.runtime.snapshots || hasRun) {
     run.degrade("the paused state could not be kept without the instance");
     return run.store((tx) => dropPauseSnapshot(run, tx));
   }

@@ -28,7 +28,7 @@ import { updateFirewall } from "../steps/provision.js";
 import { checkKeys } from "../steps/restore.js";
 import { takeWorkingCopy } from "../steps/rollback.js";
 import { copySnapshotDisk, expandMemory } from "../steps/room.js";
-import { coldBootInstead, refused, restore } from "../steps/wake.js";
+import { coldBootInstead, refused, restore, restoreOrGiveUp } from "../steps/wake.js";
 import { enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 import { captureForFork } from "./checkpoint.js";
@@ -85,8 +85,7 @@ export const fork = defineVerb({
     {
       name: restore.name,
       async run(run) {
-        await restore.run(run);
-        noteMode(run);
+        noteMode(run, (await restoreOrGiveUp(run))?.sharesMemory);
       },
     },
     {
@@ -196,8 +195,7 @@ async function copy(run: Run<ForkInstanceRequest>): Promise<void> {
   await updateFirewall(services);
 }
 
-function noteMode(run: Run<ForkInstanceRequest>): void {
-  const isShared = run.runtimeSnapshots.sharesMemory?.(run.instanceId);
+function noteMode(run: Run<ForkInstanceRequest>, isShared = false): void {
   if (run.request.requireCow && !isShared) throw noCow("The source has no memory to share.");
   run.operation.actualForkMode = isShared ? ForkMode.COW : ForkMode.FULL_COPY;
 }

@@ -13,13 +13,15 @@ import {
 import type { Run } from "../run.js";
 import { describeSnapshot, listSnapshot } from "../snapshot-records.js";
 import { abandonCapture, saveMemory } from "../steps/capture.js";
-import { syncGuestDisk } from "../steps/guest-kernel.js";
+import { flushGuest } from "../steps/guest-kernel.js";
 import { quiesce } from "../steps/hooks.js";
 import { collectLogs, endWorkload, release as releaseUnsaved } from "../steps/shutdown.js";
 import { begin, enter } from "../transitions.js";
 import { defineVerb } from "../verb.js";
 
 const DISK_ONLY_GRACE_MS = 2000;
+/** From the save to the release. A node that restarts in between takes every checksum at once. */
+const checksumLater = new WeakMap<Run, string | undefined>();
 
 export const pause = defineVerb({
   kind: "pause",
@@ -64,9 +66,9 @@ async function save(run: Run<PauseInstanceRequest>): Promise<void> {
     await Promise.all([
       capacity.adjustReserve().catch(() => {}),
       collectLogs(run),
-      syncGuestDisk(run, { keepsMemory: true, holdWorkload: true }),
+      flushGuest(run, "save"),
     ]);
-    await saveMemory(run);
+    checksumLater.set(run, (await saveMemory(run, "pause")).checksumLater);
     await snapshots.seal(snapshot, "memory");
     milestone("The memory is synced");
   } else if (run.request.keepMemory !== false) {
@@ -84,7 +86,7 @@ async function release(run: Run<PauseInstanceRequest>): Promise<void> {
   if (keepsMemory(run)) {
     // Ending a sandbox is mostly waiting, which leaves time to read its memory.
     const summing = snapshots
-      .addChecksums(run.notes.snapshotId, run.runtimeSnapshots.fileInPlace)
+      .addChecksums(run.notes.snapshotId, checksumLater.get(run))
       .catch((error) => run.degrade(`the memory is kept without a checksum: ${messageOf(error)}`));
     return allEnded([sandboxes.release(run.record), summing]);
   }

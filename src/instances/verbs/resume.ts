@@ -9,7 +9,7 @@ import type { Run } from "../run.js";
 import { dropPauseSnapshot, removeUnlisted, snapshotWithId } from "../snapshot-records.js";
 import { letGoOn } from "../steps/capture.js";
 import { hasHook, runPostRestoreHook } from "../steps/hooks.js";
-import { checkKeys } from "../steps/restore.js";
+import { checkKeys, hasMemoryRun } from "../steps/restore.js";
 import { rollBack, stage } from "../steps/rollback.js";
 import { coldBootInstead, refused, restore } from "../steps/wake.js";
 import { begin, enter } from "../transitions.js";
@@ -81,10 +81,8 @@ export const resume = defineVerb({
 
 /** Finds the state that a failed resume has left. Memory that runs is never taken down. */
 async function settle(run: Run): Promise<InstanceState> {
-  const { snapshots, sandboxes } = run.services;
-  const { pauseSnapshotId } = run.record;
-  const isUsed = () => snapshots.isUsed(pauseSnapshotId);
-  if ((await isUsed()) && (await run.runtime.isAlive(run.instanceId))) return InstanceState.RUNNING;
-  await sandboxes.release(run.record);
-  return pauseSnapshotId && !(await isUsed()) ? InstanceState.PAUSED : InstanceState.STOPPED;
+  const hasRun = await hasMemoryRun(run);
+  if (hasRun && (await run.runtime.isAlive(run.instanceId))) return InstanceState.RUNNING;
+  await run.services.sandboxes.release(run.record);
+  return run.record.pauseSnapshotId && !hasRun ? InstanceState.PAUSED : InstanceState.STOPPED;
 }

@@ -20,7 +20,7 @@ import {
 import { remove } from "../../host/files.js";
 import type { ImageStore } from "../../images/image-store.js";
 import { guestLimits, isAtProcessLimit, type Limit, reached } from "../limits.js";
-import type { Holding, Runtime, Sandbox } from "../runtime.js";
+import type { Holding, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
 import { openBridge } from "./bridge.js";
 import { containerFlags } from "./container-flags.js";
 import { ask, change, settled } from "./docker.js";
@@ -85,8 +85,8 @@ export class FakeRuntime implements Runtime {
     }, signal);
   }
 
-  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<undefined> {
-    await settled(async () => {
+  prepare(sandbox: Sandbox, _: StartOptions, signal: AbortSignal): Promise<void> {
+    return settled(async () => {
       const [container, ...replaced] = await this.#inventory.containersOf(sandbox.instanceId);
       if (!container) throw diskIsGone();
       if (container.isRunning) return;
@@ -94,8 +94,22 @@ export class FakeRuntime implements Runtime {
       const isCurrent = container.bundleRef === sandbox.bundleRef;
       const name = isCurrent ? container.name : await this.#replace(container, sandbox, signal);
       await this.#copyBootstrap(sandbox, name, signal);
-      await change(["start", name], signal);
     }, signal);
+  }
+
+  async go(
+    { instanceId, bundleRef }: Sandbox,
+    _: StartOptions,
+    signal: AbortSignal,
+  ): Promise<Started> {
+    const name = this.#inventory.containerName(instanceId, bundleRef);
+    const start = () =>
+      change(["start", name], signal).catch(async (error) => {
+        // `prepare` keeps a container that runs, even one of another bundle and so of another name.
+        if (!(await this.isAlive(instanceId))) throw error;
+      });
+    await settled(start, signal);
+    return {};
   }
 
   async isAlive(instanceId: string): Promise<boolean> {

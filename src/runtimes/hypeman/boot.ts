@@ -15,6 +15,16 @@ import { isInStandby, isUp, type Vm, vmIsGone } from "./vms.js";
 
 const BUNDLE_TAG = "barista.bundle";
 
+/** The daemon cannot boot a VM that is in Standby, so its memory is dropped. */
+export async function prepareBoot(parts: Parts, instanceId: string, signal: AbortSignal) {
+  const { records, vms, copies } = parts;
+  const vm = await vms.settled(instanceId, signal);
+  if (!isInStandby(vm) && !(await records.get(instanceId)).isDroppingMemory) return;
+  if (await copies.dropMemory(vm, instanceId, signal)) return;
+  await records.change(instanceId, { vmId: undefined, lostDisk: true });
+  await vms.delete(await vms.list(instanceId));
+}
+
 /** Boots the instance's VM, which the first boot makes, and returns how that falls short. */
 export async function boot(
   parts: Parts,
@@ -22,16 +32,9 @@ export async function boot(
   imageEnv: Record<string, string>,
   signal: AbortSignal,
 ): Promise<string | undefined> {
-  const { records, vms, copies } = parts;
+  const { records, vms } = parts;
   const { instanceId } = sandbox;
   let vm = await vms.settled(instanceId, signal);
-  if (isInStandby(vm) || (await records.get(instanceId)).isDroppingMemory) {
-    if (!(await copies.dropMemory(vm, instanceId, signal))) {
-      await records.change(instanceId, { vmId: undefined, lostDisk: true });
-      await vms.delete(await vms.list(instanceId));
-    }
-    vm = await vms.settled(instanceId, signal);
-  }
   const { vmId, lostDisk } = await records.get(instanceId);
   if (vmId && !vm) throw vmIsGone();
 

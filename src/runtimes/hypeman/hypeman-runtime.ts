@@ -15,9 +15,11 @@ import { remove } from "../../host/files.js";
 import type { ImageStore } from "../../images/image-store.js";
 import type { SnapshotStore } from "../../snapshots/snapshot-store.js";
 import { opened } from "../connect.js";
-import type { Holding, Runtime, Sandbox } from "../runtime.js";
+import type { Limit } from "../limits.js";
+import { flushGuest, limitsSeenByGuest } from "../own-kernel.js";
+import type { Holding, ReachAgent, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
 import { Api, path } from "./api.js";
-import { boot, removeVm } from "./boot.js";
+import { boot, prepareBoot, removeVm } from "./boot.js";
 import { mintIdentities, nameOf } from "./certificates.js";
 import { Copies } from "./copies.js";
 import { Images } from "./images.js";
@@ -26,7 +28,7 @@ import type { Parts } from "./parts.js";
 import { Records } from "./records.js";
 import { checkFitForVms, describeServer } from "./server.js";
 import type { Settings } from "./settings.js";
-import { HypemanSnapshots } from "./snapshots.js";
+import { checkRestorable, HypemanSnapshots, wake } from "./snapshots.js";
 import { isInStandby, isUp, Vms } from "./vms.js";
 import { Volumes } from "./volumes.js";
 
@@ -49,7 +51,6 @@ export interface HypemanOptions {
 /** Runs each instance in a VM of a hypeman daemon's. It is offered even while that is down. */
 export class HypemanRuntime implements Runtime {
   readonly name = "hypeman";
-  readonly hasOwnKernel = true;
   readonly capabilities;
   readonly snapshots;
   readonly #parts: Parts;
@@ -101,9 +102,25 @@ export class HypemanRuntime implements Runtime {
     await records.add(instanceId, { image, identities: await mintIdentities(instanceId) });
   }
 
-  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<string | undefined> {
+  prepare({ instanceId }: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<void> {
+    return memory
+      ? checkRestorable(this.#parts, instanceId, memory.folder, signal)
+      : prepareBoot(this.#parts, instanceId, signal);
+  }
+
+  async go(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<Started> {
+    if (memory) return wake(this.#parts, sandbox.instanceId).then(() => ({}));
     const image = await this.options.images.get(sandbox.imageDigest);
-    return boot(this.#parts, sandbox, required(image, "the instance's image").config.env, signal);
+    const { env } = required(image, "the instance's image").config;
+    return { shortfall: await boot(this.#parts, sandbox, env, signal) };
+  }
+
+  flush(_: Sandbox, agent: ReachAgent, before: "save" | "release", signal: AbortSignal) {
+    return flushGuest(agent, before, signal);
+  }
+
+  limitsReached(_: Sandbox, agent: ReachAgent): Promise<Limit[]> {
+    return limitsSeenByGuest(agent);
   }
 
   async isAlive(instanceId: string): Promise<boolean> {

@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
@@ -6,12 +5,12 @@ import { BaristaError } from "../../core/errors.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { readIfPresent, remove, syncPath } from "../../host/files.js";
 import { snapshotIdOf } from "../../snapshots/snapshot-store.js";
-import { markUsed, USED_MARK } from "../../snapshots/used-mark.js";
-import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
+import { bytesToWriteOut } from "../limits.js";
+import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
 import type { Parts } from "./parts.js";
 import { RUNS } from "./records.js";
 import { factsOf } from "./server.js";
-import { isInStandby, type Vm } from "./vms.js";
+import { isInStandby } from "./vms.js";
 
 const STANDBY_FILE = "standby.json";
 const standbySchema = z.object({ format: z.literal(1), serverVersion: z.string().optional() });
@@ -24,47 +23,51 @@ const copySchema = z.object({ format: z.literal(1), id: z.string(), hasMemory: z
  * Standby. A snapshot's disk is a copy of the whole VM, and so brings the memory back with it.
  */
 export class HypemanSnapshots implements RuntimeSnapshots {
+  /** The daemon may well keep its files on the same disk as the node. */
+  readonly bytesToPause = bytesToWriteOut;
+
   constructor(private readonly parts: Parts) {}
 
   hasBundle(bundleRef: string): boolean {
     return this.parts.bundles.has(bundleRef);
   }
 
-  async save({ instanceId }: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
+  bytesFreedByRestore(savedBytes: number): number {
+    return savedBytes;
+  }
+
+  /** The daemon does not tell how much of a disk is used. */
+  async bytesToCopy(): Promise<number> {
+    return 0;
+  }
+
+  async save(
+    { instanceId }: Sandbox,
+    folder: string,
+    _: SavePurpose,
+    signal: AbortSignal,
+  ): Promise<Saved> {
     const { records, vms } = this.parts;
     const standby: z.infer<typeof standbySchema> = {
       format: 1,
-      serverVersion: await this.#serverVersion(),
+      serverVersion: await serverVersion(this.parts),
     };
     await writeFile(join(folder, STANDBY_FILE), JSON.stringify(standby));
     await records.change(instanceId, { isFrozen: true, lostDisk: undefined });
     await vms.order(await vms.existing(instanceId, signal), "standby");
     const vm = await vms.existing(instanceId, signal);
     if (!isInStandby(vm)) throw new Error(`hypeman saved no memory, and the VM is ${vm.state}.`);
+    return {};
   }
 
-  async thaw({ instanceId }: Sandbox): Promise<void> {
-    await this.#wake(instanceId, await this.parts.vms.existing(instanceId));
+  async thaw({ instanceId }: Sandbox): Promise<Thawed> {
+    await wake(this.parts, instanceId);
+    return { needsRestoreDuties: true };
   }
 
-  async restore({ instanceId }: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
-    const { vms } = this.parts;
-    const vm = await vms.existing(instanceId, signal);
-    if (vm.state === "Stopped") {
-      const message = "hypeman no longer has the VM's memory.";
-      throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
-    }
-    const mark = join(folder, USED_MARK);
-    if (!existsSync(mark)) {
-      if (isInStandby(vm)) await this.#checkVersion(folder);
-      await markUsed(folder);
-    }
-    await this.#wake(instanceId, vm).catch(async (error) => {
-      // The daemon keeps the image until the guest runs.
-      if (isInStandby(await vms.settled(instanceId)))
-        await remove(mark).then(() => syncPath(folder));
-      throw error;
-    });
+  /** The daemon keeps the image until the guest runs. */
+  async neverRan(instanceId: string): Promise<boolean> {
+    return isInStandby(await this.parts.vms.settled(instanceId));
   }
 
   async copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
@@ -89,27 +92,41 @@ export class HypemanSnapshots implements RuntimeSnapshots {
     await remove(join(folder, COPY_FILE));
     await syncPath(folder);
   }
+}
 
-  async #wake(instanceId: string, vm: Vm): Promise<void> {
-    const { records, vms } = this.parts;
-    if (isInStandby(vm)) await vms.order(vm, "restore");
-    const { state } = await vms.existing(instanceId);
-    if (state !== "Running") throw new Error(`hypeman did not restore the VM, which is ${state}.`);
-    await records.change(instanceId, RUNS);
+/** Throws unless the daemon still has the memory that the folder describes, and can restore it. */
+export async function checkRestorable(
+  parts: Parts,
+  instanceId: string,
+  folder: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const [vm, now] = await Promise.all([
+    parts.vms.existing(instanceId, signal),
+    serverVersion(parts),
+  ]);
+  if (vm.state === "Stopped") {
+    const message = "hypeman no longer has the VM's memory.";
+    throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
   }
+  const text = await readFile(join(folder, STANDBY_FILE), "utf8");
+  const then = standbySchema.parse(JSON.parse(text)).serverVersion;
+  if (then === now || !isInStandby(vm)) return;
+  const [saved, current] = [then, now].map((version) => version ?? "of an unknown version");
+  const message = `The memory was saved by hypeman ${saved}, and the server is now hypeman ${current}.`;
+  throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
+}
 
-  /** The version is all that a server tells of its hypervisors and its kernel. */
-  async #checkVersion(folder: string): Promise<void> {
-    const text = await readFile(join(folder, STANDBY_FILE), "utf8");
-    const then = standbySchema.parse(JSON.parse(text)).serverVersion;
-    const now = await this.#serverVersion();
-    if (then === now) return;
-    const [saved, current] = [then, now].map((version) => version ?? "of an unknown version");
-    const message = `The memory was saved by hypeman ${saved}, and the server is now hypeman ${current}.`;
-    throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
-  }
+/** Takes a VM from Standby to Running, unless it is there already. */
+export async function wake({ records, vms }: Parts, instanceId: string): Promise<void> {
+  const vm = await vms.existing(instanceId);
+  if (isInStandby(vm)) await vms.order(vm, "restore");
+  const { state } = await vms.existing(instanceId);
+  if (state !== "Running") throw new Error(`hypeman did not restore the VM, which is ${state}.`);
+  await records.change(instanceId, RUNS);
+}
 
-  async #serverVersion(): Promise<string | undefined> {
-    return (await factsOf(this.parts.owner.api))?.server.version;
-  }
+/** The version is all that a server tells of its hypervisors and its kernel. */
+async function serverVersion({ owner }: Parts): Promise<string | undefined> {
+  return (await factsOf(owner.api))?.server.version;
 }

@@ -6,8 +6,8 @@ import { milestone } from "../../core/milestones.js";
 import type { Limits } from "../../host/cgroup.js";
 import { openTap } from "../../host/descriptors.js";
 import { readIfPresent, remove } from "../../host/files.js";
-import type { Room } from "../../host/room.js";
 import { HOST_MAC } from "../../network/network.js";
+import { vmMemoryMib } from "../limits.js";
 import type { Materials } from "../local/materials.js";
 import type { Places } from "../local/places.js";
 import { SavedConnections } from "../local/saved-connections.js";
@@ -21,10 +21,11 @@ import {
   WARM_START,
 } from "./command-line.js";
 import { BASE_FILE, offerBase, withdrawBase } from "./copy-on-write.js";
+import { DEVICES_FILE, loadDevices } from "./devices.js";
 import { writeInitramfs } from "./initramfs.js";
 import { Jail, killAll, monitorPath, userFor } from "./jail.js";
-import { MEMORY_FILE } from "./memory.js";
-import { Monitor } from "./monitor.js";
+import { allocateMemory, MEMORY_FILE, takeMemory } from "./memory.js";
+import { Monitor, type Work } from "./monitor.js";
 
 /** The name of an image's form as one read-only file system. */
 export const PACKED_IMAGE = "erofs-1";
@@ -39,20 +40,11 @@ export function hostLimits(cpus: number, ramMib: bigint): Limits {
   return { memoryBytes: (ramMib + QEMU_MIB) << 20n, cpus, tasks: cpus + QEMU_THREADS };
 }
 
-export interface Launch {
-  /** Puts the guest's memory at the first path, or at the second if it is to be copy-on-write. */
-  provideMemory(path: string, basePath: string, room: Room): Promise<void>;
-  /** The file with the state of the devices. Unset for a cold boot. */
-  savedDevices?: string;
-  /** Runs once QEMU answers. */
-  load?(monitor: Monitor): Promise<void>;
-  /** The last thing before the guest runs. */
-  beforeGo?(): Promise<void>;
-}
-
 /** Makes, finds and ends the virtual machines of one node. */
 export class Machines {
   readonly connections: SavedConnections;
+  /** The monitors of prepared machines stay open, so that the word to go is one round trip. */
+  readonly #prepared = new Map<string, Monitor>();
 
   constructor(
     readonly places: Places,
@@ -81,12 +73,11 @@ export class Machines {
     return existsSync(this.basePath(instanceId));
   }
 
-  monitor<T>(
-    instanceId: string,
-    signal: AbortSignal | undefined,
-    work: (monitor: Monitor) => Promise<T>,
-  ) {
-    return Monitor.with(monitorPath(this.places.runDir(instanceId)), signal, work);
+  monitor<T>(instanceId: string, signal: AbortSignal | undefined, work: Work<T>): Promise<T> {
+    const monitor =
+      this.#prepared.get(instanceId) ?? new Monitor(monitorPath(this.places.runDir(instanceId)));
+    this.#prepared.delete(instanceId);
+    return monitor.use(signal, work).finally(() => monitor.close());
   }
 
   /** Whether an earlier launch has left a whole machine, though it may not have been told to go. */
@@ -96,43 +87,57 @@ export class Machines {
     );
   }
 
-  /** Makes a new machine in place of any that the instance has. A failure before it may go leaves none. */
-  async launch(sandbox: Sandbox, plan: Launch, signal: AbortSignal): Promise<void> {
-    const { instanceId } = sandbox;
+  /**
+   * Makes a new machine in place of any that the instance has, from the memory in `folder` if that is
+   * given. A failure leaves none.
+   */
+  async prepare(sandbox: Sandbox, folder: string | undefined, signal: AbortSignal): Promise<void> {
+    const { instanceId, resources } = sandbox;
     const { network, room } = this.materials;
     const jail = this.jail(sandbox);
+    const memory = this.memoryPath(instanceId);
+    const savedDevices = folder && join(folder, DEVICES_FILE);
     if (existsSync(jail.dir.path)) await this.release(instanceId);
     // A power cut can bring these names back, and their files may be a snapshot's.
     await this.#removeMemory(instanceId);
     let isStarted = false;
-    let mayGo = false;
     try {
-      await plan.provideMemory(this.memoryPath(instanceId), this.basePath(instanceId), room);
-      await this.#start(sandbox, jail, plan.savedDevices);
+      if (folder)
+        await takeMemory(join(folder, MEMORY_FILE), memory, this.basePath(instanceId), room);
+      else await allocateMemory(memory, vmMemoryMib(resources) << 20n, room);
+      await this.#start(sandbox, jail, savedDevices);
       isStarted = true;
       milestone("The jail is made, and its launcher started");
-      // The link is made while QEMU starts, and a failure is reported before the guest runs.
+      // The link is made while QEMU starts.
       const linked = Promise.all([network.guard(sandbox), network.connectTap(sandbox)]);
       linked.catch(() => {});
-      await this.monitor(instanceId, signal, async (monitor) => {
+      const monitor = new Monitor(monitorPath(jail.dir));
+      this.#prepared.set(instanceId, monitor);
+      await monitor.use(signal, async () => {
         milestone("QEMU answers");
         // This comes first, because the state to load was written by a QEMU that ran a guest.
         if (this.isCopyOnWrite(instanceId)) await withdrawBase(jail.dir, monitor);
-        await plan.load?.(monitor);
+        if (savedDevices) await loadDevices(jail, monitor, savedDevices);
         milestone("The devices are loaded");
-        await linked;
-        await writeFile(jail.dir.file(READY_MARK), "");
-        await plan.beforeGo?.();
-        mayGo = true;
-        await monitor.execute("cont");
       });
+      await linked;
+      await writeFile(jail.dir.file(READY_MARK), "");
     } catch (error) {
-      if (mayGo) throw error;
       const words = isStarted && !signal.aborted && (await jail.lastWords());
       await this.release(instanceId);
       throw words ? new Error(`The machine did not start: ${messageOf(error)} ${words}`) : error;
     }
-    await remove(jail.dir.file("jail/initramfs"));
+  }
+
+  /** A machine that an earlier node prepared still waits, so it is told to go like any other. */
+  async go(instanceId: string): Promise<void> {
+    if (this.#prepared.has(instanceId)) {
+      await this.monitor(instanceId, undefined, (monitor) => monitor.execute("cont"));
+    } else {
+      if (!(await this.isReady(instanceId))) throw new Error("The machine is gone.");
+      await this.thaw(instanceId);
+    }
+    await remove(this.places.runDir(instanceId).file("jail/initramfs"));
   }
 
   /** Lets a machine go on, if it stands still. */
@@ -142,6 +147,8 @@ export class Machines {
   }
 
   async release(instanceId: string): Promise<void> {
+    this.#prepared.get(instanceId)?.close();
+    this.#prepared.delete(instanceId);
     const link = await readIfPresent(this.places.runDir(instanceId).file("link"));
     // QEMU cannot end while one of its writes waits. The guest was never told that it had been made.
     await this.places.servedDisk(instanceId).onShortage("fail");

@@ -1,20 +1,26 @@
 import type { Duplex } from "node:stream";
 import { create } from "@bufbuild/protobuf";
 import type { BundleFiles } from "../../bundles/index.js";
+import { BaristaError } from "../../core/errors.js";
 import { prepareSpareServer } from "../../disks/server-process.js";
-import { RuntimeCapabilitiesSchema, type Usage } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ErrorReason,
+  RuntimeCapabilitiesSchema,
+  type Usage,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { readIfPresent, remove } from "../../host/files.js";
 import { run } from "../../host/programs.js";
 import { askAgent, connectToAgent, untilAgentListens } from "../connect.js";
-import { vmMemoryMib } from "../limits.js";
+import type { Limit } from "../limits.js";
 import type { Materials } from "../local/materials.js";
 import { Places } from "../local/places.js";
-import type { Holding, Runtime, Sandbox } from "../runtime.js";
+import { flushGuest, limitsSeenByGuest } from "../own-kernel.js";
+import type { Holding, ReachAgent, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
 import { type Choice, chooseAccelerator, emulated } from "./accelerator.js";
-import { addBundle } from "./bundle.js";
+import { acceleratorOf, addBundle } from "./bundle.js";
 import type { Installation } from "./installation.js";
 import { Machines, PACKED_IMAGE } from "./machines.js";
-import { allocateMemory } from "./memory.js";
+import { MEMORY_FILE } from "./memory.js";
 import { MicrovmSnapshots } from "./snapshots.js";
 
 const PACK_TIMEOUT_MS = 60 * 60_000;
@@ -33,7 +39,6 @@ export interface MicrovmOptions extends Materials {
 /** Runs each instance in a virtual machine of QEMU's. */
 export class MicrovmRuntime implements Runtime {
   readonly name = "microvm";
-  readonly hasOwnKernel = true;
   readonly capabilities;
   readonly askAgent = askAgent;
   readonly snapshots;
@@ -46,7 +51,7 @@ export class MicrovmRuntime implements Runtime {
     readonly bundleRef: string,
   ) {
     this.#machines = new Machines(places, options);
-    this.snapshots = new MicrovmSnapshots(this.#machines, options.bundles, choice);
+    this.snapshots = new MicrovmSnapshots(this.#machines, options.bundles);
     this.capabilities = create(RuntimeCapabilitiesSchema, {
       memorySnapshot: true,
       diskSnapshot: true,
@@ -88,18 +93,33 @@ export class MicrovmRuntime implements Runtime {
     );
   }
 
-  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<undefined> {
-    if (await this.#machines.isReady(sandbox.instanceId)) {
-      await this.#machines.thaw(sandbox.instanceId);
-    } else {
-      const bytes = vmMemoryMib(sandbox.resources) << 20n;
-      await this.#machines.launch(
-        sandbox,
-        { provideMemory: (path, _, room) => allocateMemory(path, bytes, room) },
-        signal,
-      );
-    }
-    await this.#awaitAgent(sandbox, signal);
+  async prepare(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<void> {
+    if (memory) {
+      this.#checkAccelerator(sandbox);
+      // The machine runs in this very file, and loading its devices writes to it.
+      await memory.allowChanges(MEMORY_FILE);
+    } else if (await this.#machines.isReady(sandbox.instanceId)) return;
+    await this.#machines.prepare(sandbox, memory?.folder, signal);
+  }
+
+  async go(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<Started> {
+    await this.#machines.go(sandbox.instanceId);
+    if (memory) await this.#machines.connections.afterRestore(sandbox, memory.folder);
+    else await this.#awaitAgent(sandbox, signal);
+    return { sharesMemory: this.#machines.isCopyOnWrite(sandbox.instanceId) };
+  }
+
+  flush(
+    { instanceId }: Sandbox,
+    agent: ReachAgent,
+    before: "save" | "release",
+    signal: AbortSignal,
+  ) {
+    return flushGuest(agent, before, signal, () => this.places.servedDisk(instanceId).isWaiting());
+  }
+
+  limitsReached(_: Sandbox, agent: ReachAgent): Promise<Limit[]> {
+    return limitsSeenByGuest(agent);
   }
 
   isAlive(instanceId: string): Promise<boolean> {
@@ -130,6 +150,15 @@ export class MicrovmRuntime implements Runtime {
     const qemu = await this.places.runDir(instanceId).pid("sandbox");
     const status = (await readIfPresent(`/proc/${qemu}/status`)) ?? "";
     return { ...usage, memoryBytes: BigInt(/^VmRSS:\s*(\d+)/m.exec(status)?.[1] ?? 0) << 10n };
+  }
+
+  /** A trial boot can fail for a passing reason, so this is no verdict on the memory. */
+  #checkAccelerator({ bundleRef }: Sandbox): void {
+    const { accelerator, description } = this.choice;
+    if (accelerator === "kvm" || acceleratorOf(this.options.bundles.path(bundleRef)) !== "kvm")
+      return;
+    const message = `The memory was saved on KVM, and guests are now ${description}. Restart the node to try KVM again.`;
+    throw new BaristaError(ErrorReason.SUBSTRATE_UNAVAILABLE, message);
   }
 
   async #awaitAgent(sandbox: Sandbox, signal: AbortSignal): Promise<void> {

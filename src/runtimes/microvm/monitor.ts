@@ -1,4 +1,4 @@
-import { connect } from "node:net";
+import { connect, type Socket } from "node:net";
 import { addAbortSignal } from "node:stream";
 import { z } from "zod";
 import { withDeadline } from "../../core/deadline.js";
@@ -15,45 +15,46 @@ const messageSchema = z.object({
   data: z.object({ status: z.unknown().optional() }).optional(),
 });
 type Message = z.infer<typeof messageSchema>;
+export type Work<T> = (monitor: Monitor) => Promise<T>;
 
 /** A conversation with QEMU in its machine protocol, QMP. It takes one command at a time. */
 export class Monitor {
   /** From QEMU's greeting. It is the bundle's QEMU, which need not be the host's. */
   majorVersion = 0;
   #migration: unknown;
+  readonly #socket: Socket;
+  readonly #messages: AsyncIterator<Message>;
+  #greeted?: Promise<unknown>;
 
-  private constructor(
-    /** Aborts when the work is cancelled, or has taken too long. */
-    readonly signal: AbortSignal,
-    private readonly send: (line: string) => void,
-    private readonly messages: AsyncIterator<Message>,
-  ) {}
+  /** QEMU serves one client at a time, so the next can connect only after `close`. */
+  constructor(path: string) {
+    // A failure reaches the reader of the next reply.
+    this.#socket = connect(path).on("error", () => {});
+    this.#messages = parse(this.#socket.setEncoding("utf8"));
+  }
 
-  /** QEMU serves one client at a time, so each piece of work has a connection of its own. */
-  static with<T>(
-    path: string,
-    signal: AbortSignal | undefined,
-    work: (monitor: Monitor) => Promise<T>,
-  ) {
-    return withDeadline(TIMEOUT_MS, signal ?? new AbortController().signal, async (patience) => {
-      // A failure reaches the reader of the next reply.
-      const socket = addAbortSignal(patience, connect(path)).on("error", () => {});
-      try {
-        const monitor = new Monitor(
-          patience,
-          (line) => socket.write(line),
-          parse(socket.setEncoding("utf8")),
-        );
-        await monitor.execute("qmp_capabilities");
-        return await work(monitor);
-      } finally {
-        socket.destroy();
-      }
+  /** Runs work on a connection of its own. */
+  static with<T>(path: string, signal: AbortSignal | undefined, work: Work<T>): Promise<T> {
+    const monitor = new Monitor(path);
+    return monitor.use(signal, work).finally(() => monitor.close());
+  }
+
+  /** Runs work, and closes the connection if that is cancelled or takes too long. */
+  use<T>(signal: AbortSignal | undefined, work: Work<T>): Promise<T> {
+    return withDeadline(TIMEOUT_MS, signal ?? new AbortController().signal, async (deadline) => {
+      addAbortSignal(deadline, this.#socket);
+      this.#greeted ??= this.execute("qmp_capabilities");
+      await this.#greeted;
+      return work(this);
     });
   }
 
+  close(): void {
+    this.#socket.destroy();
+  }
+
   async execute(command: string, args: object = {}): Promise<unknown> {
-    this.send(`${JSON.stringify({ execute: command, arguments: args })}\n`);
+    this.#socket.write(`${JSON.stringify({ execute: command, arguments: args })}\n`);
     for (;;) {
       const message = await this.#next();
       if (message.error) throw new Error(`QEMU refused ${command}: ${message.error.desc}`);
@@ -78,7 +79,7 @@ export class Monitor {
   }
 
   async #next(): Promise<Message> {
-    const next = await this.messages.next();
+    const next = await this.#messages.next();
     if (next.done) throw new Error("QEMU has ended.");
     if (next.value.QMP) this.majorVersion = next.value.QMP.version.qemu.major;
     if (next.value.event === "MIGRATION") this.#migration = next.value.data?.status;

@@ -1,41 +1,54 @@
-import { createReadStream, existsSync } from "node:fs";
-import { chown, copyFile, link, writeFile } from "node:fs/promises";
+import { link, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { buffer } from "node:stream/consumers";
 import type { BundleStore } from "../../bundles/index.js";
-import { BaristaError } from "../../core/errors.js";
-import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { remove } from "../../host/files.js";
-import { alreadyRun, markUsed, USED_MARK } from "../../snapshots/used-mark.js";
-import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
-import type { Choice } from "./accelerator.js";
-import { acceleratorOf } from "./bundle.js";
-import { FD } from "./command-line.js";
+import { vmMemoryMib } from "../limits.js";
+import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
 import { gatherMemory } from "./copy-on-write.js";
-import type { Jail } from "./jail.js";
+import { DEVICES_FILE, MAX_DEVICES_BYTES, saveDevices } from "./devices.js";
 import type { Machines } from "./machines.js";
-import { detachMemory, MEMORY_FILE, takeMemory } from "./memory.js";
-import type { Monitor } from "./monitor.js";
+import { detachMemory, MEMORY_FILE } from "./memory.js";
 
-const DEVICES_FILE = "devices.bin";
-/** The state of the devices takes a few hundred KiB. */
-const MAX_DEVICES_BYTES = 16 << 20;
+/** Linux's default `dirty_ratio`: writers wait once this share of memory holds unwritten files. */
+const DIRTY_SHARE = 0.2;
 
 /** Saves and restores virtual machines. Only their devices are written: their memory is a file already. */
 export class MicrovmSnapshots implements RuntimeSnapshots {
-  readonly fileInPlace = MEMORY_FILE;
-
   constructor(
     private readonly machines: Machines,
     private readonly bundles: BundleStore,
-    private readonly choice: Choice,
   ) {}
 
   hasBundle(bundleRef: string): boolean {
     return this.bundles.has(bundleRef);
   }
 
-  async save(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
+  bytesToPause(): number {
+    return MAX_DEVICES_BYTES;
+  }
+
+  /** The saved file goes on as the machine's memory. */
+  bytesFreedByRestore(): number {
+    return 0;
+  }
+
+  async bytesToCopy({ instanceId, resources }: Sandbox): Promise<number> {
+    const { places } = this.machines;
+    const { disk } = await places.usage(instanceId);
+    // The file may hold far more than the machine has touched since its resume, so all of it counts.
+    const memoryBytes = (await places.isAlive(instanceId))
+      ? Number(vmMemoryMib(resources) << 20n)
+      : 0;
+    // What the guest has yet to flush takes room on the disk, and again in the copy.
+    const unwritten = Math.ceil(DIRTY_SHARE * memoryBytes);
+    return memoryBytes + Number(disk?.allocatedBytes ?? 0n) + 2 * unwritten;
+  }
+
+  async save(
+    sandbox: Sandbox,
+    folder: string,
+    purpose: SavePurpose,
+    signal: AbortSignal,
+  ): Promise<Saved> {
     const { machines } = this;
     const { instanceId } = sandbox;
     const jail = machines.jail(sandbox);
@@ -57,49 +70,20 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
       machines.places.disk(instanceId).sync(),
       machines.connections.save(sandbox, folder),
     ]);
+    if (purpose === "pause") return { checksumLater: MEMORY_FILE };
+    await detachMemory(join(folder, MEMORY_FILE), signal);
+    return {};
   }
 
-  sharesMemory(instanceId: string): boolean {
-    return this.machines.isCopyOnWrite(instanceId);
-  }
-
-  waitsForRoom(instanceId: string): boolean {
-    return this.machines.places.servedDisk(instanceId).isWaiting();
-  }
-
-  detach(folder: string, signal: AbortSignal): Promise<void> {
-    return detachMemory(join(folder, MEMORY_FILE), signal);
-  }
-
-  async thaw(sandbox: Sandbox): Promise<void> {
+  async thaw(sandbox: Sandbox): Promise<Thawed> {
     await this.machines.thaw(sandbox.instanceId);
     await this.machines.connections.afterThaw(sandbox);
+    return { needsRestoreDuties: true };
   }
 
-  async restore(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
-    if (existsSync(join(folder, USED_MARK))) {
-      if (!(await this.machines.isReady(sandbox.instanceId))) throw alreadyRun();
-      await this.machines.thaw(sandbox.instanceId);
-      return this.machines.connections.afterRestore(sandbox, folder);
-    }
-    const { accelerator, description } = this.choice;
-    // A trial can fail for a passing reason, so this is no verdict on the memory.
-    if (acceleratorOf(this.bundles.path(sandbox.bundleRef)) === "kvm" && accelerator !== "kvm") {
-      const message = `The memory was saved on KVM, and guests are now ${description}. Restart the node to try KVM again.`;
-      throw new BaristaError(ErrorReason.SUBSTRATE_UNAVAILABLE, message);
-    }
-    await this.machines.launch(
-      sandbox,
-      {
-        provideMemory: (...rest) => takeMemory(join(folder, MEMORY_FILE), ...rest),
-        savedDevices: join(folder, DEVICES_FILE),
-        load: (monitor) =>
-          loadDevices(this.machines.jail(sandbox), monitor, join(folder, DEVICES_FILE)),
-        beforeGo: () => markUsed(folder),
-      },
-      signal,
-    );
-    await this.machines.connections.afterRestore(sandbox, folder);
+  /** There is no need to know: a prepared machine outlives its node, and the next `go` runs it. */
+  async neverRan(): Promise<boolean> {
+    return false;
   }
 
   copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
@@ -108,33 +92,5 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
 
   takeDisk(instanceId: string, folder: string): Promise<void> {
     return this.machines.places.disk(instanceId).takeFrom(folder);
-  }
-}
-
-/** Despite its name the command needs no Xen. Unlike a migration, it leaves out private memory too. */
-async function saveDevices({ dir, user }: Jail, monitor: Monitor): Promise<Buffer> {
-  const path = dir.file("jail/devices");
-  try {
-    await writeFile(path, "");
-    await chown(path, user, user);
-    await monitor.execute("xen-save-devices-state", { filename: "/devices", live: false });
-    const devices = await buffer(createReadStream(path, { end: MAX_DEVICES_BYTES }));
-    if (devices.length > MAX_DEVICES_BYTES) throw new Error("QEMU's saved state does not end.");
-    return devices;
-  } finally {
-    await remove(path);
-  }
-}
-
-/** QEMU 11 refuses a descriptor of a regular file, and before 8.2 it takes no path. */
-export async function loadDevices({ dir, user }: Jail, monitor: Monitor, saved: string) {
-  if (monitor.majorVersion < 9) return monitor.migrate("migrate-incoming", `fd:${FD.savedDevices}`);
-  const path = dir.file("jail/devices");
-  try {
-    await copyFile(saved, path);
-    await chown(path, user, user);
-    await monitor.migrate("migrate-incoming", "file:/devices");
-  } finally {
-    await remove(path);
   }
 }

@@ -1,13 +1,13 @@
+import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
-import { createInterface } from "node:readline";
-import { allEnded } from "../../core/all-ended.js";
+import type { Socket } from "node:net";
 import { withDeadline } from "../../core/deadline.js";
 import { hasErrno } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import { required } from "../../core/required.js";
 import type { Cgroup } from "../../host/cgroup.js";
 import { NOTHING, PIPE } from "../../host/child.js";
-import { readIfPresent, remove, syncPath } from "../../host/files.js";
+import { readIfPresent } from "../../host/files.js";
 import { isRunning, kill, pollUntil } from "../../host/processes.js";
 import { SEARCH_PATH, start } from "../../host/programs.js";
 import type { RunDir } from "../local/run-dir.js";
@@ -27,10 +27,9 @@ const HIGH_DESCRIPTOR = 1000;
  * The launcher runs in mount and network namespaces of its own, and stays to hold them. The kernel
  * therefore takes the mounts, the loop device and the link away when the sandbox's processes end.
  *
- * It talks to the node on descriptor 3, and waits for "go" when it has prepared and again when it has
- * marked the image, which the node makes durable. If the node dies before that, the launcher takes
- * the mark away and the guest never runs. Afterwards it needs the node no more, so no crash of the
- * node can fall between the mark and the restore.
+ * It reports to the node on descriptor 3, and waits there for "go" once it has prepared. If the node
+ * dies before that, the launcher ends and the guest never runs. Afterwards it needs the node no more.
+ * The file "unused" names the memory image for as long as it is certain that the image has not run.
  */
 const SCRIPT = `
 set -e
@@ -43,6 +42,7 @@ exec 4</proc/self/ns/net
 mount --no-mtab --all --fstab fstab
 wait $!
 exec 4<&- 5<&- ${DEVICE_FD}<&-
+printf %s "$IMAGE" >unused
 echo prepared >&3
 read -r go <&3
 trap '' PIPE
@@ -53,11 +53,10 @@ runsc() { $PIN bundle/runsc/runsc $RUNSC_FLAGS $BUNDLE_FLAGS --log="$PWD/runsc.l
 if [ -z "$IMAGE" ]; then
   runsc run
 else
-  : >"$MARK"
-  { echo marked >&3 && read -r go <&3; } || { rm -f "$MARK"; exit 1; }
+  : >unused
   runsc restore $RESTORE_FLAGS -image-path "$IMAGE" || {
     # runsc reports its own failures with 128. After a signal, the guest may have run.
-    [ $? -gt 128 ] || rm "$MARK"
+    [ $? -gt 128 ] || printf %s "$IMAGE" >unused
     exit 1
   }
 fi
@@ -76,46 +75,64 @@ export interface Launch {
   /** How many CPUs the guest sees. */
   cpus: number;
   /** Unset for a cold boot. */
-  image?: { folder: string; mark: string; flags: string[]; loadBytes: number };
-  /** Runs once the link and the mounts are made, and before runsc starts. */
-  beforeGo(): Promise<void>;
+  image?: { folder: string; flags: string[]; loadBytes: number };
 }
 
-/** Starts a detached launcher in a prepared run folder, and waits until its guest runs. */
-export function launch(plan: Launch, signal: AbortSignal): Promise<void> {
-  return withDeadline(LAUNCH_TIMEOUT_MS, signal, (patience) => follow(plan, patience));
-}
+/** A detached launcher, until its guest runs. */
+export class Launcher {
+  readonly #line: Socket;
+  readonly #ended: Promise<undefined>;
 
-async function follow(plan: Launch, signal: AbortSignal) {
-  const pinned = await someCpus(plan.cpus);
-  signal.throwIfAborted();
-  const line = startLauncher(plan, pinned);
-  milestone("The launcher is started");
-  try {
-    for await (const report of createInterface({ input: line, signal })) {
-      if (report === "running") return void (pinned && (await unpin(plan.cgroup)));
-      await (report === "marked" ? syncMark(plan) : plan.beforeGo());
-      line.write("go\n");
-      if (report === "prepared") milestone("It makes the namespaces, the link and the mounts");
-    }
-  } catch (error) {
-    // A launcher that ends without having read "go" resets the line.
-    if (!hasErrno(error, "ECONNRESET", "EPIPE")) throw error;
-  } finally {
-    line.destroy();
+  private constructor(
+    private readonly plan: Launch,
+    private readonly pinnedCpus: string | undefined,
+  ) {
+    this.#line = startLauncher(plan, pinnedCpus).on("error", () => {});
+    this.#ended = new Promise((resolve) => {
+      for (const event of ["end", "close"]) this.#line.once(event, () => resolve(undefined));
+    });
   }
-  signal.throwIfAborted();
-  // The launcher may have taken the mark away.
-  if (plan.image) await syncPath(plan.image.folder);
-  throw new Error(`The sandbox did not start: ${await complaints(plan.dir)}`);
-}
 
-async function syncMark({ image }: Launch): Promise<void> {
-  const { mark, folder } = required(image, "the image to restore");
-  await allEnded([syncPath(mark), syncPath(folder)]).catch(async (error) => {
-    await remove(mark);
-    throw error;
-  });
+  /** Starts one in a prepared run folder, and waits until it has made the link and the mounts. */
+  static async prepare(plan: Launch, signal: AbortSignal): Promise<Launcher> {
+    const pinnedCpus = await someCpus(plan.cpus);
+    signal.throwIfAborted();
+    const launcher = new Launcher(plan, pinnedCpus);
+    milestone("The launcher is started");
+    await launcher.#nextReport(signal);
+    return launcher;
+  }
+
+  /** Has it start runsc, and waits until the guest runs. */
+  async go(signal: AbortSignal): Promise<void> {
+    try {
+      signal.throwIfAborted();
+      this.#line.write("go\n");
+      await this.#nextReport(signal);
+    } finally {
+      this.close();
+    }
+    if (this.pinnedCpus) await unpin(this.plan.cgroup);
+  }
+
+  /** A launcher that has not been told to go ends at this. */
+  close(): void {
+    this.#line.destroy();
+  }
+
+  async #nextReport(signal: AbortSignal): Promise<void> {
+    const report = await withDeadline(LAUNCH_TIMEOUT_MS, signal, (deadline) =>
+      Promise.race([once(this.#line, "data", { signal: deadline }), this.#ended]).catch((error) => {
+        this.close();
+        deadline.throwIfAborted();
+        // A launcher that ends without having read "go" resets the line.
+        if (!hasErrno(error, "ECONNRESET", "EPIPE")) throw error;
+      }),
+    );
+    if (report) return;
+    this.close();
+    throw new Error(`The sandbox did not start: ${await lastErrors(this.plan.dir)}`);
+  }
 }
 
 function startLauncher({ dir, cgroup, image, deviceFd }: Launch, pinned: string | undefined) {
@@ -143,7 +160,6 @@ function startLauncher({ dir, cgroup, image, deviceFd }: Launch, pinned: string 
         RUNSC_FLAGS: runscFlags(dir).join(" "),
         RESTORE_FLAGS: image?.flags.join(" "),
         IMAGE: image?.folder,
-        MARK: image?.mark,
       },
     });
     return required(pipes[0], "the launcher's line");
@@ -163,6 +179,11 @@ export async function settleLaunch(dir: RunDir, cgroup: Cgroup): Promise<boolean
   if (!(await hasRun())) return false;
   await unpin(cgroup);
   return true;
+}
+
+/** Whether the memory image of the latest launch has not run. The launcher must be waiting, or gone. */
+export async function isImageUnused(dir: RunDir): Promise<boolean> {
+  return !!(await readIfPresent(dir.file("unused")));
 }
 
 /**
@@ -188,7 +209,7 @@ export async function killAll(dir: RunDir, cgroup: Cgroup): Promise<void> {
   await killUntilGone(undefined, hadHolder ? reaper : undefined);
 }
 
-async function complaints(dir: RunDir): Promise<string> {
+async function lastErrors(dir: RunDir): Promise<string> {
   const logs = await Promise.all(
     ["launcher.log", "runsc.log"].map((name) => readIfPresent(dir.file(name))),
   );

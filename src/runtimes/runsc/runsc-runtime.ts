@@ -8,7 +8,7 @@ import { askAgent, connectToAgent } from "../connect.js";
 import type { Limit } from "../limits.js";
 import type { Materials } from "../local/materials.js";
 import { Places } from "../local/places.js";
-import type { Holding, Runtime, Sandbox } from "../runtime.js";
+import type { Holding, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
 import type { RunscBinary } from "./binary.js";
 import { addBundle } from "./bundle.js";
 import { Guards, needsGuards } from "./legacy/guards.js";
@@ -79,9 +79,16 @@ export class RunscRuntime implements Runtime {
     return this.#places.disk(sandbox.instanceId).ensure(sandbox, signal);
   }
 
-  async boot(sandbox: Sandbox, signal: AbortSignal): Promise<undefined> {
-    if (await this.#sandboxes.adopt(sandbox.instanceId)) return;
-    await this.#sandboxes.launch(sandbox, undefined, signal);
+  async prepare(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<void> {
+    if (!memory && (await this.#sandboxes.isRunning(sandbox.instanceId))) return;
+    const image = memory && (await this.snapshots.planLoad(sandbox, memory.folder));
+    await this.#sandboxes.prepare(sandbox, image, signal);
+  }
+
+  async go(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<Started> {
+    await this.#sandboxes.go(sandbox.instanceId, signal);
+    if (memory) await this.#sandboxes.connections.afterRestore(sandbox, memory.folder);
+    return {};
   }
 
   isAlive(instanceId: string): Promise<boolean> {

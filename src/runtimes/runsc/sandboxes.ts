@@ -10,15 +10,18 @@ import type { Materials } from "../local/materials.js";
 import type { Places } from "../local/places.js";
 import { SavedConnections } from "../local/saved-connections.js";
 import type { Sandbox } from "../runtime.js";
-import { killAll, type Launch, launch, settleLaunch } from "./launcher.js";
+import { isImageUnused, killAll, type Launch, Launcher, settleLaunch } from "./launcher.js";
 import { hostLimits } from "./limits.js";
 import { grant } from "./memory-loan.js";
 import { prepareRunDir } from "./prepare.js";
 
 /** Makes, finds and ends the sandboxes of one node. */
 export class RunscSandboxes {
-  /** Launches queue here, so that a crowd of them cannot starve each other into a timeout. */
-  readonly #launchSlot = pLimit(2 * availableParallelism());
+  /** Each half of a launch has a queue, so that a crowd of them cannot starve each other into a timeout. */
+  readonly #prepareSlot = pLimit(2 * availableParallelism());
+  readonly #goSlot = pLimit(2 * availableParallelism());
+  /** The launchers that wait for "go", by instance. */
+  readonly #prepared = new Map<string, Launcher>();
   readonly connections: SavedConnections;
 
   constructor(
@@ -28,24 +31,29 @@ export class RunscSandboxes {
     this.connections = new SavedConnections(places, materials.network);
   }
 
-  /** Whether an earlier launch has left a sandbox running. */
-  async adopt(instanceId: string): Promise<boolean> {
+  /** Whether an earlier launch has left a sandbox running. It waits for one that is under way. */
+  async isRunning(instanceId: string): Promise<boolean> {
+    if (this.#prepared.has(instanceId)) return false;
     const { places } = this;
     const hasRun = await settleLaunch(places.runDir(instanceId), places.cgroup(instanceId));
     return hasRun && places.isAlive(instanceId);
   }
 
+  async neverRan(instanceId: string): Promise<boolean> {
+    return !(await this.isRunning(instanceId)) && isImageUnused(this.places.runDir(instanceId));
+  }
+
   /** Makes a new sandbox in place of any that the instance has. A failure leaves none. */
-  launch(sandbox: Sandbox, image: Launch["image"], signal: AbortSignal): Promise<void> {
+  prepare(sandbox: Sandbox, image: Launch["image"], signal: AbortSignal): Promise<void> {
     const { instanceId } = sandbox;
     const dir = this.places.runDir(instanceId);
-    return this.#launchSlot(async () => {
+    return this.#prepareSlot(async () => {
       if (existsSync(dir.path)) await this.release(instanceId);
       try {
         await mkdir(dir.path, { recursive: true, mode: 0o700 });
         const { claimedPath } = this.materials.room.reserve;
         const device = this.places.servedDisk(instanceId).openDevice(claimedPath);
-        await this.#start(sandbox, image, device, signal).finally(() =>
+        await this.#startLauncher(sandbox, image, device, signal).finally(() =>
           device.then(closeSync, () => {}),
         );
       } catch (error) {
@@ -55,7 +63,38 @@ export class RunscSandboxes {
     });
   }
 
-  async #start(
+  /** A failure ends the processes, and leaves the run folder for `neverRan` to read. */
+  async go(instanceId: string, signal: AbortSignal): Promise<void> {
+    const launcher = this.#prepared.get(instanceId);
+    this.#prepared.delete(instanceId);
+    if (!launcher) {
+      if (await this.isRunning(instanceId)) return;
+      throw new Error("The sandbox is gone.");
+    }
+    await this.#goSlot(() => launcher.go(signal)).catch(async (error) => {
+      await this.#kill(instanceId, "take");
+      throw error;
+    });
+  }
+
+  /** Unless the disk is about to be deleted, its cache is written out, with any room that there is. */
+  async release(instanceId: string, shortage: Shortage = "take"): Promise<void> {
+    this.#prepared.get(instanceId)?.close();
+    this.#prepared.delete(instanceId);
+    const link = await readIfPresent(this.places.runDir(instanceId).file("link"));
+    await Promise.all([
+      this.#kill(instanceId, shortage),
+      link && this.materials.network.removeLink(link),
+    ]);
+    await this.places.vacate(instanceId);
+  }
+
+  async #kill(instanceId: string, shortage: Shortage): Promise<void> {
+    await this.places.servedDisk(instanceId).onShortage(shortage);
+    await killAll(this.places.runDir(instanceId), this.places.cgroup(instanceId));
+  }
+
+  async #startLauncher(
     sandbox: Sandbox,
     image: Launch["image"],
     device: Promise<number>,
@@ -72,21 +111,13 @@ export class RunscSandboxes {
       grant(dir, image?.loadBytes ?? 0),
     ]);
     milestone("Its folder and its cgroup are made");
-    // The walls are checked while the launcher prepares, and a failure is reported at "go".
-    const walled = network.guard(sandbox);
-    walled.catch(() => {});
-    const beforeGo = () => walled.then(() => network.finishLink(address));
-    const deviceFd = await device;
-    await launch({ dir, cgroup, image, deviceFd, cpus: resources.vcpu, beforeGo }, signal);
-  }
-
-  /** Unless the disk is about to be deleted, its cache is written out, with any room that there is. */
-  async release(instanceId: string, shortage: Shortage = "take"): Promise<void> {
-    const dir = this.places.runDir(instanceId);
-    const cgroup = this.places.cgroup(instanceId);
-    const link = await readIfPresent(dir.file("link"));
-    await this.places.servedDisk(instanceId).onShortage(shortage);
-    await Promise.all([killAll(dir, cgroup), link && this.materials.network.removeLink(link)]);
-    await this.places.vacate(instanceId);
+    // The firewall is checked while the launcher prepares.
+    const guarded = network.guard(sandbox);
+    guarded.catch(() => {});
+    const plan = { dir, cgroup, image, deviceFd: await device, cpus: resources.vcpu };
+    this.#prepared.set(instanceId, await Launcher.prepare(plan, signal));
+    await guarded;
+    await network.finishLink(address);
+    milestone("It makes the namespaces, the link and the mounts");
   }
 }

@@ -1,14 +1,13 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import type { BundleStore } from "../../bundles/index.js";
 import { allEnded } from "../../core/all-ended.js";
 import { milestone } from "../../core/milestones.js";
 import { required } from "../../core/required.js";
-import { alreadyRun, USED_MARK } from "../../snapshots/used-mark.js";
-import type { RuntimeSnapshots, Sandbox } from "../runtime.js";
+import { bytesToWriteOut } from "../limits.js";
+import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
 import { syncDisk, unwrittenBytes } from "./disk.js";
+import type { Launch } from "./launcher.js";
 import { type Guards, needsGuards } from "./legacy/guards.js";
 import { hostLimits } from "./limits.js";
 import { grant, grantedBytes, reviewLoan, SPARE_BYTES } from "./memory-loan.js";
@@ -17,6 +16,8 @@ import { Saver, thaw } from "./saver.js";
 
 /** Saves and restores the memory and the disks of gVisor sandboxes. */
 export class RunscSnapshots implements RuntimeSnapshots {
+  readonly bytesToPause = bytesToWriteOut;
+
   constructor(
     private readonly sandboxes: RunscSandboxes,
     private readonly bundles: BundleStore,
@@ -27,12 +28,27 @@ export class RunscSnapshots implements RuntimeSnapshots {
     return this.bundles.has(bundleRef);
   }
 
+  bytesFreedByRestore(savedBytes: number): number {
+    return savedBytes;
+  }
+
+  async bytesToCopy({ instanceId }: Sandbox): Promise<number> {
+    const { places } = this.sandboxes;
+    const dir = places.runDir(instanceId);
+    const { memoryBytes, disk } = await places.usage(instanceId);
+    // What the disk has yet to get takes room there, and again in the copy.
+    const unwritten = await unwrittenBytes(dir, places.disk(instanceId).path);
+    const inTmpfs = await tmpfsBytes(dir);
+    return Number(memoryBytes + (disk?.allocatedBytes ?? 0n)) + 2 * unwritten + inTmpfs;
+  }
+
   async save(
     sandbox: Sandbox,
     folder: string,
+    purpose: SavePurpose,
     signal: AbortSignal,
-    isPause = false,
-  ): Promise<void> {
+  ): Promise<Saved> {
+    const isPause = purpose === "pause";
     const { places, connections } = this.sandboxes;
     const dir = places.runDir(sandbox.instanceId);
     const disk = places.servedDisk(sandbox.instanceId);
@@ -66,9 +82,10 @@ export class RunscSnapshots implements RuntimeSnapshots {
     const holder = required(await dir.pid("holder"), "the sandbox's holder");
     await disk.unlessStuck(syncDisk(dir, holder));
     await disk.checkNotLost();
+    return {};
   }
 
-  async thaw(sandbox: Sandbox): Promise<void> {
+  async thaw(sandbox: Sandbox): Promise<Thawed> {
     const { places } = this.sandboxes;
     try {
       // A guest that ran first could take the room that was lent for the save. What does not fit
@@ -80,29 +97,19 @@ export class RunscSnapshots implements RuntimeSnapshots {
       await thaw(places.runDir(sandbox.instanceId));
     }
     await this.sandboxes.connections.afterThaw(sandbox);
+    return { needsRestoreDuties: false };
   }
 
-  async restore(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<void> {
-    const mark = join(folder, USED_MARK);
-    const adopted = await this.sandboxes.adopt(sandbox.instanceId);
-    if (existsSync(mark)) {
-      if (adopted) return this.sandboxes.connections.afterRestore(sandbox, folder);
-      throw alreadyRun();
-    }
+  /** How the memory in the folder is to be loaded. */
+  async planLoad(sandbox: Sandbox, folder: string): Promise<Launch["image"]> {
     const { backgroundRestore } = await traitsOf(this.bundles, sandbox.bundleRef);
     const flags = backgroundRestore ? ["-background"] : [];
     const loadBytes = await bytesToLoad(folder);
-    await this.sandboxes.launch(sandbox, { folder, mark, flags, loadBytes }, signal);
-    await this.sandboxes.connections.afterRestore(sandbox, folder);
+    return { folder, flags, loadBytes };
   }
 
-  unwrittenBytes(instanceId: string): Promise<number> {
-    const { places } = this.sandboxes;
-    return unwrittenBytes(places.runDir(instanceId), places.disk(instanceId).path);
-  }
-
-  filesInImage(instanceId: string): Promise<number> {
-    return tmpfsBytes(this.sandboxes.places.runDir(instanceId));
+  neverRan(instanceId: string): Promise<boolean> {
+    return this.sandboxes.neverRan(instanceId);
   }
 
   copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
