@@ -340,6 +340,20 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     },
   );
 
+  // The sandbox is prepared by then, and has not been told to go.
+  const aroundMark = IS_FULL ? ["before", "after"] : runtime === "runsc" ? ["after"] : [];
+  test.each(can.memorySnapshot ? aroundMark : [])(
+    "the node is killed %s marking the memory as used",
+    async (when) => {
+      const { submit, check } = await scenarios.resume("restore");
+      const sameKey = key();
+      const operation = await crashAt(node, `${when} marking memory`, () => submit(sameKey));
+      expect(operation).toMatchObject({ state: OperationState.DONE, degraded: "" });
+      await expectNoOrphans(node, settings);
+      await check(operation, true);
+    },
+  );
+
   async function expanding(): Promise<Scenario> {
     const { instanceId: value, life } = await running();
     await node.pause(value);

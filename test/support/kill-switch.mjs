@@ -1,6 +1,7 @@
 // Loaded into a real node with --import. If the file that KILL_SWITCH names holds a moment, such as
 // "after pause save", the node kills itself then. "After" comes before the step is journaled. Within
-// a step, the moments are the changes to the page store, such as "before placing pack".
+// a step, the moments are the changes to the page store, such as "before placing pack", and
+// "marking memory" as used.
 import fs, { existsSync, readFileSync, unlinkSync } from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
 import { isMainThread } from "node:worker_threads";
@@ -16,7 +17,8 @@ function dieIfAsked(moment) {
 function surround(owner, name, change, pattern) {
   const original = owner[name];
   owner[name] = (...args) => {
-    if (!pattern.test(args.findLast((arg) => typeof arg === "string"))) return original(...args);
+    const path = args.findLast((arg) => typeof arg === "string" && arg !== "");
+    if (!pattern.test(path)) return original(...args);
     dieIfAsked(`before ${change}`);
     const after = () => dieIfAsked(`after ${change}`);
     return original(...args)?.then(after) ?? after();
@@ -28,6 +30,7 @@ surround(fs, "renameSync", "placing pack", PACK);
 surround(fs, "rmSync", "removing pack", PACK);
 surround(fs.promises, "rename", "placing recipe", /\.recipe$/);
 surround(fs.promises, "rename", "placing expansion", /\/memory\/pages\.img$/);
+surround(fs.promises, "writeFile", "marking memory", /\/memory\/used$/);
 syncBuiltinESMExports();
 
 if (isMainThread) {
