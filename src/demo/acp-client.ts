@@ -29,9 +29,9 @@ export async function ask(
   earlierSessionId?: string,
 ): Promise<Answer> {
   const signal = AbortSignal.timeout(TURN_TIMEOUT_MS);
-  // Nobody would start a temporary node again.
+  // A temporary node that has died is never restarted, so the wait to reattach is short.
   const bridge = await instance.spawn(agentCommand("bridge"), { signal, reattachTimeoutMs: 2000 });
-  const complaints = text(bridge.stderr);
+  const stderr = text(bridge.stderr);
   const stream = ndJsonStream(Writable.toWeb(bridge.stdin), Readable.toWeb(bridge.stdout));
 
   let reply = "";
@@ -60,7 +60,7 @@ export async function ask(
     return { sessionId: await turn, text: reply };
   } catch (cause) {
     bridge.stdin.end();
-    const why = await bridge.wait().then(() => complaints, messageOf);
+    const why = await bridge.wait().then(() => stderr, messageOf);
     throw new Error(`The agent did not answer: ${why.trim() || messageOf(cause)}`, { cause });
   } finally {
     // The bridge is gone before the next pause, so that only the workload is saved.

@@ -1,10 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import type { Barista, Operation } from "../sdk/index.js";
+import type { Say } from "../setup/report.js";
 import { ask } from "./acp-client.js";
 import { agentOptions, makeAgentImage } from "./agent-image.js";
 import { footprintOf } from "./footprint.js";
-import type { Say } from "./main.js";
 import { type Provider, QUESTION, startProvider, telling } from "./provider.js";
 import { withTemporaryNode } from "./temporary-node.js";
 

@@ -1,5 +1,5 @@
 // The doctor's node has a network of its own, from which the host's resolvers cannot be reached. So
-// its guest's questions travel on to the doctor's first process, which is on the host's network.
+// its guest's DNS queries are relayed to the doctor's first process, which is on the host's network.
 import type { ChildProcess } from "node:child_process";
 import { createSocket, type Socket } from "node:dgram";
 import { once } from "node:events";
@@ -12,7 +12,7 @@ const NAME = "localhost";
 const LOOK_UP = `new dns.Resolver({ timeout: 15000, tries: 2 })
   .resolve4("${NAME}", (error) => process.stdout.write(error?.code ?? "found"))`;
 
-/** A question or its answer, with the port that asked. */
+/** A query or its answer, with the port that asked. */
 interface Datagram {
   bytes: number[];
   port: number;

@@ -1,15 +1,16 @@
 // The halves of `barista demo` and `barista doctor` that run on the host's own network.
+
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
-import { BaristaError, messageOf } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { messageOf } from "../core/errors.js";
 import { SEARCH_PATH } from "../host/programs.js";
 import { checkHost, type HostCheck } from "../setup/check-host.js";
+import { hostError, type Say } from "../setup/report.js";
 import { answerFromHost } from "./host-dns.js";
-import type { Say, TaskName } from "./main.js";
+import type { TaskName } from "./main.js";
 
 const MAIN = fileURLToPath(new URL("../demo/main.js", import.meta.url));
 
@@ -18,7 +19,7 @@ export async function demo(say: Say, signal: AbortSignal): Promise<void> {
   signal.throwIfAborted();
   if (failed.length > 0) {
     const fixes = failed.map(({ check, detail }) => `\n  ${check}: ${detail}`).join("");
-    throw new BaristaError(ErrorReason.SUBSTRATE_UNAVAILABLE, `This host is not ready.${fixes}`);
+    throw hostError(`This host is not ready.${fixes}`);
   }
   await runInPrivate("demo", say, signal);
 }

@@ -1,6 +1,8 @@
 // The program that launch.ts runs in private namespaces. It reports on stdout and fails on stderr.
+
 import { messageOf } from "../core/errors.js";
 import { run } from "../host/programs.js";
+import type { Say } from "../setup/report.js";
 import { conversation } from "./conversation.js";
 import { CleanUpError } from "./temporary-node.js";
 import { trial } from "./trial.js";
@@ -8,7 +10,6 @@ import { trial } from "./trial.js";
 const TASKS = { demo: conversation, trial };
 
 export type TaskName = keyof typeof TASKS;
-export type Say = (line: string) => void;
 
 const interrupted = new AbortController();
 const interrupt = () => interrupted.abort();

@@ -12,12 +12,12 @@ import { PRIVATE_RESOLVER } from "./host-dns.js";
 const CLI = fileURLToPath(new URL("../cli/main.js", import.meta.url));
 /** Unlike /tmp, this is on a disk, which is where a paused instance belongs. */
 const PREFIX = "/var/tmp/barista-demo-";
-const PATIENCE_MS = 300_000;
+const TIMEOUT_MS = 300_000;
 const LOG_TAIL_CHARS = 2000;
 
 export class CleanUpError extends Error {}
 
-/** Lends `work` a new node and a folder. Both go afterwards, with every instance on the node. */
+/** Runs `work` with a new node and a folder. Both are removed afterwards, with every instance on the node. */
 export async function withTemporaryNode(
   work: (barista: Barista, dir: string) => Promise<void>,
 ): Promise<void> {
@@ -46,7 +46,7 @@ function startNode(dir: string): Promise<ChildProcess> {
   const args = [CLI, "serve", "--data-dir", join(dir, "data"), "--listen", socketIn(dir)];
   args.push("--runtime", "runsc", "--dns", PRIVATE_RESOLVER);
   const node = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "pipe"] });
-  const timer = setTimeout(() => node.kill("SIGKILL"), PATIENCE_MS);
+  const timer = setTimeout(() => node.kill("SIGKILL"), TIMEOUT_MS);
   let log = "";
   node.stderr.on("data", (chunk) => {
     log = (log + chunk).slice(-LOG_TAIL_CHARS);
@@ -65,7 +65,7 @@ async function cleanUp(barista: Barista, started: ChildProcess, dir: string): Pr
   if (!answers) await stopNode(started);
   const node = answers ? started : await startNode(dir);
   try {
-    await pollUntil("the instances to be destroyed", PATIENCE_MS, () => destroyAll(barista));
+    await pollUntil("the instances to be destroyed", TIMEOUT_MS, () => destroyAll(barista));
   } finally {
     barista.close();
     await stopNode(node);
@@ -88,7 +88,7 @@ async function destroyAll(barista: Barista): Promise<boolean> {
 
 async function stopNode(node: ChildProcess): Promise<void> {
   if (node.exitCode !== null || node.signalCode !== null) return;
-  const timer = setTimeout(() => node.kill("SIGKILL"), PATIENCE_MS);
+  const timer = setTimeout(() => node.kill("SIGKILL"), TIMEOUT_MS);
   node.kill("SIGTERM");
   await once(node, "exit");
   clearTimeout(timer);

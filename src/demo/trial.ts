@@ -4,17 +4,17 @@ import { messageOf } from "../core/errors.js";
 import { pollUntil } from "../host/processes.js";
 import type { Operation } from "../sdk/index.js";
 import type { HostCheck } from "../setup/check-host.js";
+import type { Say } from "../setup/report.js";
 import { ask } from "./acp-client.js";
 import { agentCommand, agentOptions, makeAgentImage } from "./agent-image.js";
 import { lookUp, startPrivateResolver } from "./host-dns.js";
-import type { Say } from "./main.js";
 import { QUESTION, startProvider, telling } from "./provider.js";
 import { withTemporaryNode } from "./temporary-node.js";
 
 const OTHER_RUNSC = 'Run "sudo barista setup" for a current runsc, or name one in BARISTA_RUNSC.';
 const OTHER_RESOLVER = 'Check /etc/resolv.conf, or name a resolver with "barista serve --dns".';
 /** Enough for gVisor under an emulator, where a start takes 15 s. */
-const PATIENCE_MS = 300_000;
+const TIMEOUT_MS = 300_000;
 
 /** A check that failed has been reported, and the later ones depend on it. */
 class Reported extends Error {}
@@ -53,24 +53,24 @@ export async function trial(say: Say, signal: AbortSignal): Promise<void> {
       const options = {
         ...agentOptions(provider.port),
         readyCmd: undefined,
-        postRestoreTimeoutMs: PATIENCE_MS,
+        postRestoreTimeoutMs: TIMEOUT_MS,
       };
       const instance = await check("create", "an image became an instance", needsSpace, async () =>
         barista.create(await makeAgentImage(join(dir, "image")), options),
       );
       const { sessionId } = await check("run", "the workload answers", OTHER_RUNSC, async () => {
-        inFull(await instance.start());
-        await pollUntil("the workload to listen", PATIENCE_MS, async () => {
+        requireNotDegraded(await instance.start());
+        await pollUntil("the workload to listen", TIMEOUT_MS, async () => {
           return (await instance.exec(agentCommand("ready"), { signal })).exitCode === 0;
         });
         return ask(instance, telling(doorCode));
       });
       await check("DNS", String, OTHER_RESOLVER, () => lookUp(instance));
       await check("pause", "its memory was saved", OTHER_RUNSC, async () => {
-        inFull(await instance.pause({ requireMemory: true }));
+        requireNotDegraded(await instance.pause({ requireMemory: true }));
       });
       await check("resume", "it came back and remembers", OTHER_RUNSC, async () => {
-        inFull(await instance.resume({ requireMemory: true }));
+        requireNotDegraded(await instance.resume({ requireMemory: true }));
         const { text } = await ask(instance, QUESTION, sessionId);
         if (!text.includes(doorCode)) throw new Error("The workload came back without its memory.");
       });
@@ -83,6 +83,6 @@ export async function trial(say: Say, signal: AbortSignal): Promise<void> {
   }
 }
 
-function inFull({ kind, degraded }: Operation): void {
+function requireNotDegraded({ kind, degraded }: Operation): void {
   if (degraded) throw new Error(`The ${kind} was degraded: ${degraded}`);
 }

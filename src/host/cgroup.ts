@@ -6,7 +6,7 @@ import { namesIn, readIfPresent, unlessMissing } from "./files.js";
 import { pollUntil } from "./processes.js";
 
 const ROOT = "/sys/fs/cgroup";
-const CONTROLLERS = ["memory", "cpu", "pids"] as const;
+export const CONTROLLERS = ["memory", "cpu", "pids"] as const;
 /** On v1, CPU time is counted by a controller of its own. */
 const HIERARCHIES = [...CONTROLLERS, "cpuacct"];
 const CPU_PERIOD_US = 100_000;
@@ -75,7 +75,7 @@ export class Cgroup {
     );
   }
 
-  /** For a group that waits for memory: where it does, and how much it has that cannot be dropped. */
+  /** For a group that waits for memory: its limit, and how much it holds that cannot be reclaimed. */
   async memory(): Promise<{ limitBytes: number; heldBytes: number; doubtfulBytes: number }> {
     const [limitBytes, charged, stat] = await Promise.all([
       this.#read(isV2 ? "memory.high" : "memory.limit_in_bytes"),
@@ -122,7 +122,7 @@ export class Cgroup {
     return { memoryBytes: BigInt(Math.max(0, charged - cached)), cpuSeconds };
   }
 
-  /** How often the limits have struck since the group was made. */
+  /** How often the limits have been hit since the group was made. */
   async breaches(): Promise<{ oomKills: number; refusedTasks: number }> {
     const [oomKills, refusedTasks] = await Promise.all([
       this.#read(isV2 ? "memory.events" : "memory.oom_control", "oom_kill"),
@@ -138,7 +138,7 @@ export class Cgroup {
 
   async #setMemory({ memoryBytes: bytes, waitsForMemory }: MemoryLimit): Promise<void> {
     if (isV2) {
-      // Past memory.high a process is slowed almost to a halt, so it is long in getting to the other.
+      // Past memory.high a process is slowed almost to a halt, so it takes long to reach memory.max.
       await this.#write("memory.max", waitsForMemory ? 2n * bytes : bytes);
       return this.#write("memory.high", waitsForMemory ? bytes : "max");
     }

@@ -10,7 +10,7 @@ export function writeClaimed(path: string, bytes: number, pid = process.pid): vo
   writeFileSync(path, `${Math.ceil(bytes)} ${pid}`.padEnd(LINE_BYTES), { flag: flag as never });
 }
 
-/** Claims end with their node, or guests would wait beside free room until the next one starts. */
+/** A dead node's claims are ignored. Otherwise guests would wait for space that is free. */
 export function readClaimed(path: string): number {
   try {
     const [bytes = 0, pid] = readFileSync(path, "utf8").split(" ").map(Number);

@@ -35,7 +35,7 @@ export function openTap(name: string, mac: string): number {
   });
 }
 
-/** Makes a unix socket that listens, so that clients can wait in line before its server starts. */
+/** Makes a unix socket that listens, so that clients can connect before its server starts. */
 export function listenAt(path: string): number {
   const { socket, bind, listen } = libc();
   const address = Buffer.concat([Buffer.of(AF_UNIX, 0), Buffer.from(`${path}\0`)]);

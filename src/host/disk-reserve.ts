@@ -5,7 +5,7 @@ import pLimit from "p-limit";
 import { writeClaimed } from "./claimed-file.js";
 import { run } from "./programs.js";
 
-/** The reserve leaves this much free for guests, and gives up as much again to do so. */
+/** The reserve leaves this much free for guests, and shrinks by at most this much to do so. */
 export const MARGIN_BYTES = 64 << 20;
 const SLICE_BYTES = 1 << 20;
 
@@ -17,7 +17,7 @@ export interface Space {
 
 /** A file that holds disk space, so that no guest and no other program can take it. */
 export class DiskReserve {
-  readonly #inTurn = pLimit(1);
+  readonly #oneAtATime = pLimit(1);
   #announcedBytes: number | undefined;
 
   constructor(
@@ -32,7 +32,7 @@ export class DiskReserve {
       writeClaimed(this.claimedPath, bytes);
       this.#announcedBytes = bytes;
     } catch {
-      // On a disk that is too full for this, guests wait anyway. The next turn tries again.
+      // On a disk that is too full for this, guests wait anyway. The next call tries again.
     }
   }
 
@@ -42,9 +42,12 @@ export class DiskReserve {
     return { totalBytes: blocks * bsize, freeBytes: bavail * bsize, reservedBytes };
   }
 
-  /** Shrinks to the size, or grows towards it as far as what is unclaimed allows. The size is read in turn. */
+  /**
+   * Shrinks to the wanted size, or grows towards it as far as unclaimed space allows.
+   * `wanted` is called once earlier resizes have ended.
+   */
   resize(wanted: () => { bytes: number; claimedBytes: number }): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#oneAtATime(async () => {
       const { freeBytes, reservedBytes } = this.space();
       const { bytes: most, claimedBytes } = wanted();
       const least = Math.max(0, Math.min(reservedBytes, most - MARGIN_BYTES));
@@ -55,9 +58,9 @@ export class DiskReserve {
     });
   }
 
-  /** Gives up a little, and says whether there was any left. */
+  /** Frees 1 MiB, and says whether there was any left. */
   releaseSlice(): Promise<boolean> {
-    return this.#inTurn(async () => {
+    return this.#oneAtATime(async () => {
       const { reservedBytes } = this.space();
       if (reservedBytes > 0) await truncate(this.path, Math.max(0, reservedBytes - SLICE_BYTES));
       return reservedBytes > 0;

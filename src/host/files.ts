@@ -1,4 +1,4 @@
-import { open, readdir, readFile, rename, rm } from "node:fs/promises";
+import { open, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { hasErrno } from "../core/errors.js";
 
@@ -21,13 +21,7 @@ export async function renameDurably(from: string, to: string): Promise<void> {
 /** Replaces a file in such a way that a power cut leaves either the old content or the new. */
 export async function writeDurably(path: string, data: string | Uint8Array): Promise<void> {
   const draft = `${path}.draft`;
-  const file = await open(draft, "w", 0o600);
-  try {
-    await file.writeFile(data);
-    await file.sync();
-  } finally {
-    await file.close();
-  }
+  await writeFile(draft, data, { mode: 0o600, flush: true });
   await renameDurably(draft, path);
 }
 

@@ -16,7 +16,7 @@ export function kill(pid: number): void {
   }
 }
 
-/** Waits for what the kernel gives no notice of, such as the end of another's child. */
+/** Polls for something that has no notification, such as the exit of a process that is not our child. */
 export async function pollUntil(
   what: string,
   timeoutMs: number,

@@ -33,9 +33,9 @@ export async function run(program: string, args: string[], options: RunOptions =
   });
   if (input !== undefined) pipes[0]?.end(input);
 
-  let cutShort = "";
+  let killedFor = "";
   function giveUp(why: string): void {
-    cutShort ||= why;
+    killedFor ||= why;
     kill();
     // A child of the program may hold them open.
     for (const pipe of pipes) pipe.destroy();
@@ -49,9 +49,9 @@ export async function run(program: string, args: string[], options: RunOptions =
   signal?.removeEventListener("abort", cancel);
   for (const pipe of pipes) pipe.destroy();
 
-  if (end === 0 && !cutShort) return stdout;
+  if (end === 0 && !killedFor) return stdout;
   signal?.throwIfAborted();
-  const why = cutShort || stderr.trim() || `it ended with ${end}`;
+  const why = killedFor || stderr.trim() || `it ended with ${end}`;
   throw new Error(`${basename(program)} failed: ${why}`);
 }
 

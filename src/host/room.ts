@@ -6,7 +6,7 @@ import { type DiskReserve, MARGIN_BYTES, type Space } from "./disk-reserve.js";
 export interface Needs {
   /** What the reserve should hold. */
   reserveBytes: number;
-  /** The shares that it has given up to instances that are pausing or stopping. */
+  /** What the reserve has released for instances that are pausing or stopping. */
   spendingBytes: number;
 }
 
@@ -14,7 +14,7 @@ export type Reserve = Pick<DiskReserve, "space" | "resize" | "announce" | "claim
 
 /**
  * Shares out the free space of the node's disk. Whatever writes much claims its room first, so that no
- * two count on the same. Guests leave claimed room alone. Other programs do not, and then the work fails.
+ * two rely on the same space. Guests leave claimed room alone. Other programs do not, and then the work fails.
  */
 export class Room {
   /** Set once the node knows its instances. */
@@ -38,7 +38,7 @@ export class Room {
       const bytes = await measure();
       if (bytes === 0) return work();
       const needs = this.needs();
-      // What the reserve has too much of is not free yet.
+      // A reserve that is too large must shrink before its surplus is free.
       const surplusBytes = Math.max(0, this.reserve.space().reservedBytes - needs.reserveBytes);
       const shortBytes = bytes + MARGIN_BYTES - this.leftBytes(needs);
       if (shortBytes <= 0) return this.#hold(bytes, shortBytes + surplusBytes > 0, work);

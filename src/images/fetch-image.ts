@@ -9,7 +9,7 @@ import { remove, unlessMissing } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { findProgram } from "../host/programs.js";
 import { loginFlags } from "./credentials.js";
-import { sparingTheDisk } from "./disk-room.js";
+import { abortBeforeDiskFills } from "./disk-room.js";
 import { type ImageConfig, ociConfigSchema, toImageConfig } from "./image-config.js";
 import { parseJson } from "./parse-json.js";
 import { wrongDigest, wrongPlatform } from "./pull-errors.js";
@@ -48,9 +48,7 @@ async function digestAt(
   wanted: string | undefined,
   context: FetchContext,
 ): Promise<string> {
-  const flags = allowsPlainHttp(source) ? ["--tls-verify=false"] : [];
-  flags.push(...(await logIn(source, context)));
-  const args = ["inspect", "--raw", ...flags, location];
+  const args = ["inspect", "--raw", ...(await accessFlags(source, context)), location];
   const manifest = await skopeo(args, context, () => `Looking up ${source.name}`);
   const digest = `sha256:${createHash("sha256").update(manifest).digest("hex")}`;
   if (wanted && digest !== wanted) throw wrongDigest(source, digest, wanted);
@@ -83,8 +81,7 @@ export async function fetchImage(
     "--format=oci",
     "--dest-compress-format=gzip",
     "--dest-compress-level=1",
-    ...(allowsPlainHttp(source) ? ["--src-tls-verify=false"] : []),
-    ...(await logIn(source, context)),
+    ...(await accessFlags(source, context, "--src-tls-verify")),
   ];
   const location = await locate(source, digest, context);
   await skopeo(["copy", ...flags, location, "oci:layout:image"], context, fetching);
@@ -117,8 +114,7 @@ export async function fetchConfig(
   digest: string,
   context: FetchContext,
 ): Promise<ImageConfig> {
-  const flags = allowsPlainHttp(source) ? ["--tls-verify=false"] : [];
-  flags.push(...(await logIn(source, context)));
+  const flags = await accessFlags(source, context);
   const location = await locate(source, digest, context);
   const text = await skopeo(["inspect", "--config", ...flags, location], context);
   if (source.kind === "local") await digestAt(location, source, digest, context);
@@ -149,13 +145,12 @@ async function locate(source: ImageSource, digest: string | undefined, context: 
   return `docker-archive:${SAVED_FILE}`;
 }
 
-function allowsPlainHttp(source: ImageSource): boolean {
-  return source.kind === "registry" && LOOPBACK.test(source.registry);
-}
-
-async function logIn(source: ImageSource, { workDir, signal, stallMs }: FetchContext) {
+/** skopeo's flags for a registry: its login, and plain HTTP if it is on the loopback. */
+async function accessFlags(source: ImageSource, context: FetchContext, tlsFlag = "--tls-verify") {
   if (source.kind === "local") return [];
-  return loginFlags(source.registry, { cwd: workDir, signal, stallMs, onTick() {} });
+  const { workDir: cwd, signal, stallMs } = context;
+  const login = await loginFlags(source.registry, { cwd, signal, stallMs, onTick() {} });
+  return LOOPBACK.test(source.registry) ? [`${tlsFlag}=false`, ...login] : login;
 }
 
 type Describe = (writtenBytes: number) => string;
@@ -175,7 +170,7 @@ function withProgress(
 ): Promise<Buffer> {
   const onTick = (bytes: number) => describe && onProgress(describe(bytes));
   onTick(0);
-  return sparingTheDisk(workDir, claimedBytes, (noRoom) => {
+  return abortBeforeDiskFills(workDir, claimedBytes, (noRoom) => {
     const either = AbortSignal.any([signal, noRoom]);
     return transfer(program, args, { cwd: workDir, signal: either, stallMs, onTick });
   });

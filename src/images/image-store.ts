@@ -16,7 +16,7 @@ import {
 } from "../host/files.js";
 import { run } from "../host/programs.js";
 import { sizeOf, syncFileSystem } from "../host/space.js";
-import { sparingTheDisk } from "./disk-room.js";
+import { abortBeforeDiskFills } from "./disk-room.js";
 import { type FetchContext, fetchConfig, fetchImage, resolveDigest } from "./fetch-image.js";
 import type { ImageConfig } from "./image-config.js";
 import { explainPullFailure, wrongDigest } from "./pull-errors.js";
@@ -56,8 +56,8 @@ export class ImageStore {
   readonly #stallMs: number;
   readonly #pulls = new SharedWork<StoredImage>();
   readonly #packs = new SharedWork<string>();
-  /** The digests that are being taken away just now. */
-  readonly #leaving = new Map<string, Promise<unknown>>();
+  /** The removals that are under way, by digest. */
+  readonly #removals = new Map<string, Promise<unknown>>();
 
   /**
    * A pull fails when it has moved no data for `stallMs`, by default two minutes. It leaves
@@ -94,7 +94,7 @@ export class ImageStore {
 
   async get(digest: string): Promise<StoredImage | undefined> {
     if (!isDigest(digest)) return undefined;
-    await this.#leaving.get(digest);
+    await this.#removals.get(digest);
     const folder = this.#folderOf(digest);
     const text = await readIfPresent(join(folder, METADATA_FILE));
     if (text === undefined) return undefined;
@@ -120,11 +120,11 @@ export class ImageStore {
       if (existsSync(path)) return path;
       await this.#inWorkDir(all, async ({ workDir }) => {
         const draft = join(workDir, name);
-        await sparingTheDisk(workDir, this.claimedBytes, (noRoom) =>
+        await abortBeforeDiskFills(workDir, this.claimedBytes, (noRoom) =>
           pack(image.rootfs, draft, AbortSignal.any([all.signal, noRoom])),
         );
         await Promise.all([syncPath(draft), mkdir(dirname(path), { recursive: true })]);
-        // Unlike a rename, this cannot replace what an aborted twin put there in its last moment.
+        // An aborted job for the same file may have just finished it, and a rename would replace that.
         await link(draft, path).catch(
           (error) => hasErrno(error, "EEXIST") || Promise.reject(error),
         );
@@ -144,12 +144,12 @@ export class ImageStore {
     const images = await Promise.all(
       digests.map(async (digest) => {
         const image = await this.get(digest).catch(() => ({ digest, sizeBytes: 0 }));
-        const packed = await sizeOf(join(this.#folderOf(digest), PACKED_DIR)).catch(
-          () => undefined,
+        const packed = sizeOf(join(this.#folderOf(digest), PACKED_DIR));
+        const packedBytes = await packed.then(
+          (size) => Number(size.allocatedBytes),
+          () => 0,
         );
-        return (
-          image && { ...image, sizeBytes: image.sizeBytes + Number(packed?.allocatedBytes ?? 0) }
-        );
+        return image && { ...image, sizeBytes: image.sizeBytes + packedBytes };
       }),
     );
     return images.filter((image) => image !== undefined);
@@ -163,15 +163,15 @@ export class ImageStore {
     if (!isDigest(digest)) return;
     // The name goes first, so that a crash cannot leave half an image under it. It takes no new
     // folder, for which a full disk would have no room.
-    const bin = join(this.#dir, UNFINISHED_PREFIX + randomUUID());
-    const moving = unlessMissing(rename(this.#folderOf(digest), bin));
-    const moved = Promise.allSettled([this.#leaving.get(digest), moving]);
-    this.#leaving.set(digest, moved);
+    const trash = join(this.#dir, UNFINISHED_PREFIX + randomUUID());
+    const moving = unlessMissing(rename(this.#folderOf(digest), trash));
+    const moved = Promise.allSettled([this.#removals.get(digest), moving]);
+    this.#removals.set(digest, moved);
     await moved;
-    if (this.#leaving.get(digest) === moved) this.#leaving.delete(digest);
+    if (this.#removals.get(digest) === moved) this.#removals.delete(digest);
     await moving;
     await unlessMissing(syncPath(this.#dir));
-    await remove(bin);
+    await remove(trash);
   }
 
   /** Removes what a crash left of pulls and removals. Call it before starting either. */
@@ -195,7 +195,7 @@ export class ImageStore {
 
     const folder = this.#folderOf(digest);
     await renameDurably(draft, folder).catch((error) => {
-      // A pull that was aborted in its last moment has put the same content there.
+      // An aborted pull of the same image has just finished it.
       if (!hasErrno(error, "ENOTEMPTY")) throw error;
     });
     return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config };
@@ -210,8 +210,7 @@ export class ImageStore {
       const config = { ...image.config, stopSignal };
       const metadata: Metadata = { formatVersion: FORMAT_VERSION, sizeBytes, config };
       const draft = join(context.workDir, METADATA_FILE);
-      await writeFile(draft, JSON.stringify(metadata));
-      await syncPath(draft);
+      await writeFile(draft, JSON.stringify(metadata), { flush: true });
       // The image may have been removed meanwhile.
       await unlessMissing(renameDurably(draft, join(this.#folderOf(digest), METADATA_FILE)));
       return { ...image, config };
@@ -219,7 +218,9 @@ export class ImageStore {
   }
 
   async #inWorkDir<T>(watcher: Watcher, work: (context: FetchContext) => Promise<T>): Promise<T> {
-    const workDir = await this.#newWorkDir();
+    // Images hold setuid programs, which the host's other users must not reach.
+    await mkdir(this.#dir, { recursive: true, mode: 0o700 });
+    const workDir = await mkdtemp(join(this.#dir, UNFINISHED_PREFIX));
     try {
       const onProgress = (text: string) => watcher.onProgress(text);
       const [{ signal }, { claimedBytes }] = [watcher, this];
@@ -227,12 +228,6 @@ export class ImageStore {
     } finally {
       await remove(workDir);
     }
-  }
-
-  async #newWorkDir(): Promise<string> {
-    // Images hold setuid programs, which the host's other users must not reach.
-    await mkdir(this.#dir, { recursive: true, mode: 0o700 });
-    return mkdtemp(join(this.#dir, UNFINISHED_PREFIX));
   }
 
   /** A colon would split the path in overlayfs's list of layers. */

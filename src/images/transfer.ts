@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { readIfPresent } from "../host/files.js";
 import { findProgram, missingProgram, SEARCH_PATH } from "../host/programs.js";
 
@@ -22,8 +23,8 @@ export interface TransferOptions {
 export class TransferFailure extends Error {}
 
 /**
- * Runs one of a pull's programs and returns its stdout. An image may take any time to arrive, so the
- * limit is on standing still. The program never outlives this call or this process, which makes it
+ * Runs one of a pull's programs and returns its stdout. An image may take any time to arrive, so it
+ * has only an idle timeout. The program never outlives this call or this process, which makes it
  * safe to remove the folder that it wrote to.
  */
 export async function transfer(
@@ -78,14 +79,12 @@ export async function transfer(
   const ticker = setInterval(() => watch().catch(kill), TICK_MS);
 
   try {
-    const status = await new Promise((resolve, reject) => {
-      child.on("error", reject).on("close", (code, name) => resolve(code ?? name));
-    });
+    const [code, killedBy] = await once(child, "close");
     if (killedFor) throw killedFor;
-    if (status === 0) return Buffer.concat(stdout);
+    if (code === 0) return Buffer.concat(stdout);
     // Credential helpers complain on stdout.
     const said = stderr.trim() || Buffer.concat(stdout).subarray(0, 200).toString();
-    throw new TransferFailure(lastWords(said) || `${program} ended with ${status}`);
+    throw new TransferFailure(lastLogLine(said) || `${program} ended with ${code ?? killedBy}`);
   } finally {
     clearInterval(ticker);
     signal.removeEventListener("abort", abort);
@@ -93,7 +92,7 @@ export async function transfer(
 }
 
 /** The final log line, without its time, level and quoting. */
-function lastWords(stderr: string): string {
+function lastLogLine(stderr: string): string {
   const line = stderr.trim().split("\n").at(-1) ?? "";
   const message = /level=\w+ msg="(.*)"/.exec(line)?.[1] ?? line.replace(/^\s*⨯ /, "");
   return message.replaceAll('\\"', '"').replaceAll("\\n", " ").trim();

@@ -1,10 +1,9 @@
 import { messageOf } from "../core/errors.js";
 import { readIfPresent } from "../host/files.js";
 import { run } from "../host/programs.js";
+import type { Say } from "./report.js";
 
 const APT_TIMEOUT_MS = 900_000;
-
-export type Say = (line: string) => void;
 
 export interface Distribution {
   /** Whether it is Debian, Ubuntu or derived from them. */

@@ -5,6 +5,7 @@ import { basename, join } from "node:path";
 import { BundleStore } from "../bundles/index.js";
 import { messageOf } from "../core/errors.js";
 import { openFuse } from "../disks/server-process.js";
+import { CONTROLLERS } from "../host/cgroup.js";
 import { readIfPresent, remove } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { findProgram, missingProgram, run } from "../host/programs.js";
@@ -16,7 +17,6 @@ import { findRunsc } from "../runtimes/runsc/binary.js";
 import { describeRunsc } from "./install-runsc.js";
 import { REQUIREMENTS, type Requirement } from "./requirements.js";
 
-const CONTROLLERS = ["memory", "cpu", "pids"];
 const IN_A_CONTAINER = "In a container, run it privileged.";
 
 export interface HostCheck {
@@ -46,8 +46,7 @@ export async function checkHost(): Promise<HostCheck[]> {
     cgroups,
     // Without root these would fail for that reason alone.
     ...(isRoot && { overlayfs, "loop devices": loopDevices, "network namespaces": networking }),
-    ...(isRoot && { FUSE: fuse }),
-    ...(isRoot && { microvm }),
+    ...(isRoot && { FUSE: fuse, microvm }),
     Docker: () => `optional, for the fake runtime: ${findProgram("docker") ?? "not installed"}`,
   };
 
@@ -125,12 +124,12 @@ async function microvm(): Promise<string> {
   // Unlike /tmp, this may hold programs on most hosts.
   const dir = await mkdtemp("/var/tmp/barista-doctor-");
   try {
-    const ground = {
+    const inputs = {
       installation,
       bundles: new BundleStore(dir),
       places: new Places(basename(dir), dir),
     };
-    return `${installation.description}, ${(await chooseAccelerator(ground)).description}`;
+    return `${installation.description}, ${(await chooseAccelerator(inputs)).description}`;
   } finally {
     await remove(dir);
   }

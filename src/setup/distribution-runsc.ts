@@ -2,7 +2,8 @@ import { mkdir, readdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { run } from "../host/programs.js";
 import { OLDEST_RUNSC_RELEASE, releaseOf } from "../runtimes/runsc/binary.js";
-import { aptGet, hostDistribution, type Say, updatePackageLists } from "./apt.js";
+import { aptGet, hostDistribution, updatePackageLists } from "./apt.js";
+import type { Say } from "./report.js";
 
 const DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg";
 

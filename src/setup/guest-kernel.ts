@@ -1,15 +1,15 @@
 // The kernel of microVMs. Its package is unpacked and never installed, so the host boots as before.
 import { existsSync } from "node:fs";
-import { chmod, copyFile, mkdir, mkdtemp, readdir, readFile, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, readdir, readFile, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { BaristaError } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { remove, renameDurably } from "../host/files.js";
+import { renameDurably } from "../host/files.js";
 import { run } from "../host/programs.js";
 import { syncFileSystem } from "../host/space.js";
-import { aptGet, hostDistribution, type Say, updatePackageLists } from "./apt.js";
+import { aptGet, hostDistribution, updatePackageLists } from "./apt.js";
+import { hostError, type Say } from "./report.js";
+import { withStaging } from "./staging.js";
 
-/** It holds nothing, and depends on the package of the current kernel. */
+/** A metapackage, which depends on the package of the current kernel. */
 const KERNEL_PACKAGE = "linux-image-cloud-amd64";
 /** What a guest needs to find its disks and its network, and to mount its root. */
 const MODULES = ["virtio_mmio", "virtio_blk", "virtio_net", "overlay", "erofs", "ext4"];
@@ -20,11 +20,7 @@ export async function ensureGuestKernel(dir: string, say: Say): Promise<void> {
   if (existsSync(dir)) return;
   const kernelPackage = await findKernelPackage(dir, say);
   say(`Downloading ${kernelPackage} and busybox-static with apt. Neither is installed.`);
-  await mkdir(dirname(dir), { recursive: true });
-  const staging = await mkdtemp(`${dir}.staging-`);
-  try {
-    // apt downloads as a user of its own.
-    await chmod(staging, 0o755);
+  await withStaging(dirname(dir), async (staging) => {
     await aptGet(["download", kernelPackage, "busybox-static"], staging);
     for (const name of await readdir(staging)) {
       await run("dpkg", ["--extract", name, "unpacked"], {
@@ -36,9 +32,7 @@ export async function ensureGuestKernel(dir: string, say: Say): Promise<void> {
     await pickFiles(join(staging, "unpacked"), draft);
     await syncFileSystem(draft);
     await renameDurably(draft, dir);
-  } finally {
-    await remove(staging);
-  }
+  });
 }
 
 async function findKernelPackage(dir: string, say: Say): Promise<string> {
@@ -48,8 +42,7 @@ async function findKernelPackage(dir: string, say: Say): Promise<string> {
     const name = /Depends: (linux-image-\S+)/.exec(needs)?.[1];
     if (name) return name;
   }
-  throw new BaristaError(
-    ErrorReason.SUBSTRATE_UNAVAILABLE,
+  throw hostError(
     `The guest kernel is Debian's ${KERNEL_PACKAGE}, which this host's packages lack. Run "sudo barista setup --microvm" on Debian, in a container if you like, and copy ${dir} from there.`,
   );
 }

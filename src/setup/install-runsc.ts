@@ -1,12 +1,12 @@
-import { chmod, mkdir, mkdtemp, realpath } from "node:fs/promises";
+import { chmod, mkdir, realpath } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { BaristaError, messageOf } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { messageOf } from "../core/errors.js";
 import { readIfPresent, remove, renameDurably, syncPath, writeDurably } from "../host/files.js";
 import { CURRENT_RUNSC_RELEASE, inspectRunsc, type RunscBinary } from "../runtimes/runsc/binary.js";
-import type { Say } from "./apt.js";
 import { distributionRelease, fetchDistributionRunsc } from "./distribution-runsc.js";
 import { fetchGvisorRelease, publishedChecksum } from "./gvisor-release.js";
+import { hostError, type Say } from "./report.js";
+import { withStaging } from "./staging.js";
 
 /** Says which download is installed, so that setup need not fetch it again to compare. */
 const RECORD_FILE = "release-1.txt";
@@ -42,18 +42,17 @@ export async function ensureRunsc(options: InstallRunscOptions): Promise<RunscBi
 
   try {
     return await withStaging(installDir, async (dir) =>
-      moveIn(await inspectRunsc(await fetchDistributionRunsc(dir, say)), installDir),
+      installFiles(await inspectRunsc(await fetchDistributionRunsc(dir, say)), installDir),
     );
   } catch (error) {
     if (present) {
       say(`Keeping the runsc that is there, because ${messageOf(error)}`);
       return present;
     }
-    throw new BaristaError(
-      ErrorReason.SUBSTRATE_UNAVAILABLE,
+    throw hostError(
       `runsc cannot be installed from the distribution: ${messageOf(error)}. Run "sudo barista ` +
         `setup" with no options where gVisor's releases can be reached, or unpack one into ${installDir}.`,
-      { cause: error },
+      error,
     );
   }
 }
@@ -74,25 +73,13 @@ async function installRelease(
   if (present && offered.release < present.release) {
     throw new Error(`it is ${offered.version}, which is older than ${present.version}`);
   }
-  const installed = await moveIn(offered, installDir);
+  const installed = await installFiles(offered, installDir);
   await writeDurably(recordPath, record(installed));
   return installed;
 }
 
-async function withStaging<T>(installDir: string, work: (dir: string) => Promise<T>): Promise<T> {
-  await mkdir(installDir, { recursive: true });
-  const staging = await mkdtemp(join(installDir, ".staging-"));
-  try {
-    // apt downloads as a user of its own.
-    await chmod(staging, 0o755);
-    return await work(staging);
-  } finally {
-    await remove(staging);
-  }
-}
-
 /** Each file arrives by a rename, so that nobody runs half of one, and runsc after its helpers. */
-async function moveIn({ files }: RunscBinary, installDir: string): Promise<RunscBinary> {
+async function installFiles({ files }: RunscBinary, installDir: string): Promise<RunscBinary> {
   for (const [name, staged] of Object.entries(files).reverse()) {
     const target = join(installDir, name);
     await mkdir(dirname(target), { recursive: true });

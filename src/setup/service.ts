@@ -1,11 +1,9 @@
 import { existsSync } from "node:fs";
 import { chmod, readFile } from "node:fs/promises";
-import { BaristaError } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { readIfPresent, writeDurably } from "../host/files.js";
 import { pollUntil } from "../host/processes.js";
 import { run } from "../host/programs.js";
-import type { Say } from "./apt.js";
+import { hostError, type Say } from "./report.js";
 
 const UNIT_PATH = "/etc/systemd/system/barista.service";
 const PACKAGED_UNIT = new URL("../../packaging/barista.service", import.meta.url);
@@ -22,7 +20,7 @@ export interface ServiceOptions {
 
 export function requireSystemd(): void {
   if (existsSync("/run/systemd/system")) return;
-  throw cannot('This host does not run systemd. Have its own init system run "barista serve".');
+  throw hostError('This host does not run systemd. Have its own init system run "barista serve".');
 }
 
 /** Writes the unit, and starts it now and at every boot. A restart leaves sandboxes running. */
@@ -41,7 +39,7 @@ export async function writeUnit(path: string, { command, runsc }: ServiceOptions
   // An edit may name the data directory, and a node without it would seem to have lost everything.
   const edit = present.split("\n").find((line) => /^\s*\w/.test(line) && !packaged.includes(line));
   if (edit && !present.startsWith(HEADING)) {
-    throw cannot(
+    throw hostError(
       `${path} has a line of your own: ${edit}. Move your changes to /etc/default/barista or ` +
         'to "systemctl edit barista", delete the file, and run setup again.',
     );
@@ -73,11 +71,7 @@ export async function untilListening(): Promise<void> {
     const isUp = isRunning && (await show("InvocationID")) === invocation;
     const said = await log();
     if (isUp) return /^LISTENING /m.test(said);
-    const lastWords = said.trim().split("\n").at(-1);
-    throw cannot(`The service did not start. See "journalctl -u barista". ${lastWords}`);
+    const lastLine = said.trim().split("\n").at(-1);
+    throw hostError(`The service did not start. See "journalctl -u barista". ${lastLine}`);
   });
-}
-
-function cannot(message: string): BaristaError {
-  return new BaristaError(ErrorReason.SUBSTRATE_UNAVAILABLE, message);
 }

@@ -1,6 +1,4 @@
 import { fileURLToPath } from "node:url";
-import { BaristaError } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { sqliteVersion } from "../host/sqlite.js";
 import {
   checkArchitecture,
@@ -8,10 +6,11 @@ import {
   KERNEL_DIR,
 } from "../runtimes/microvm/installation.js";
 import { findRunsc, RUNSC_INSTALL_DIR, type RunscBinary } from "../runtimes/runsc/binary.js";
-import { aptGet, hostDistribution, type Say, updatePackageLists } from "./apt.js";
+import { aptGet, hostDistribution, updatePackageLists } from "./apt.js";
 import { ensureGuestKernel } from "./guest-kernel.js";
 import { GVISOR_RELEASE_URL } from "./gvisor-release.js";
 import { describeRunsc, ensureRunsc } from "./install-runsc.js";
+import { hostError, type Say } from "./report.js";
 import { MICROVM_REQUIREMENTS, program, REQUIREMENTS, type Requirement } from "./requirements.js";
 import { installService, requireSystemd } from "./service.js";
 
@@ -31,10 +30,12 @@ export interface SetupOptions {
 export async function setup(options: SetupOptions): Promise<void> {
   const { fromDistribution, microvm, service, say } = options;
   if (process.platform !== "linux") {
-    throw cannot(`A node needs Linux, and this is ${process.platform}. Use a Linux machine or VM.`);
+    throw hostError(
+      `A node needs Linux, and this is ${process.platform}. Use a Linux machine or VM.`,
+    );
   }
   if (process.geteuid?.() !== 0) {
-    throw cannot('Installing programs needs root. Run "sudo barista setup".');
+    throw hostError('Installing programs needs root. Run "sudo barista setup".');
   }
   if (microvm) checkArchitecture();
   if (service) requireSystemd();
@@ -69,7 +70,7 @@ export async function installMissing(
 
   const packages = [...new Set(missing.map(({ debianPackage }) => debianPackage))];
   if (!usesApt) {
-    throw cannot(
+    throw hostError(
       `This host lacks ${missing.map(({ name }) => name).join(", ")}. Install them with its own ` +
         `package manager (Debian has them in ${packages.join(", ")}), then run setup again.`,
     );
@@ -88,8 +89,4 @@ async function chooseRunsc(fromDistribution: boolean, say: Say): Promise<RunscBi
     releaseUrl: fromDistribution ? undefined : GVISOR_RELEASE_URL,
     say,
   });
-}
-
-function cannot(message: string): BaristaError {
-  return new BaristaError(ErrorReason.SUBSTRATE_UNAVAILABLE, message);
 }

@@ -18,8 +18,7 @@ import { type Invocation, planLaunch } from "./launch.js";
 import type { Channel } from "./output-buffer.js";
 import { onExit } from "./reaper.js";
 import { MissingError, spawn } from "./spawn.js";
-import type { OpenStdio } from "./stdio.js";
-import { knowsForeground, resizeTerminal, type Stdio, withStdio } from "./stdio.js";
+import { knowsForeground, type OpenStdio, resizeTerminal, type Stdio, withStdio } from "./stdio.js";
 
 /** How long output is awaited after the exit, from descendants that still hold the pipe. */
 const DRAIN_MS = 500;

@@ -5,8 +5,7 @@ import { orNothing, succeeds } from "../errors.js";
 import { asUser } from "../kernel/credentials.js";
 import { holdNewProcess } from "../kernel/hold.js";
 import { libc } from "../kernel/libc.js";
-import type { Role } from "../kernel/oom-scores.js";
-import { withOomScore } from "../kernel/oom-scores.js";
+import { type Role, withOomScore } from "../kernel/oom-scores.js";
 import type { Launch } from "./launch.js";
 
 const SYS_CLOSE_RANGE = 436;

@@ -15,8 +15,7 @@ import { Kernel } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { attempt } from "../errors.js";
 import { libc } from "../kernel/libc.js";
 import { mount } from "../kernel/mounts.js";
-import type { OpenStdio } from "./stdio.js";
-import { namedPipe, ownedBy, plainPipe } from "./stdio.js";
+import { namedPipe, type OpenStdio, ownedBy, plainPipe } from "./stdio.js";
 
 const INIT = "/proc/1";
 const REAL_PROC = `${PRIVATE_MOUNTS}/proc`;

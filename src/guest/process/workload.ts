@@ -10,8 +10,7 @@ import type {
 } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { kills, takeUnreportedKill } from "../guards/kills.js";
 import { afterRunningFor } from "../kernel/running-time.js";
-import type { BufferedChild } from "./buffered-child.js";
-import { startBuffered } from "./buffered-child.js";
+import { type BufferedChild, startBuffered } from "./buffered-child.js";
 import { closeLog, openLog } from "./workload-log.js";
 
 /** Sent output is kept up to this size, which is more than a broken connection can lose. */
