@@ -20,7 +20,7 @@ await build({
     "chunks/network-helper": "src/network/helper/main.ts",
     "chunks/disk-server": "src/disks/disk-server.ts",
     // The crash tests reach the running node's steps through this one.
-    "chunks/verbs": "src/instances/verbs/index.ts",
+    "chunks/engine": "src/engine/engine.ts",
   },
   outdir: "dist",
   format: "esm",

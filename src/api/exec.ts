@@ -1,6 +1,7 @@
 import { constants } from "node:os";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
+import type { Clock } from "../core/clock.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import { isUlid, newId } from "../core/ids.js";
 import { NODE_STOPPING } from "../core/shutdown.js";
@@ -8,8 +9,9 @@ import type * as guest from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { ExecFrame, ExecFrameSchema } from "../gen/barista/node/v1alpha1/processes_pb.js";
 import { describeLimit, limitOfKill, noteLimit } from "../instances/limit-reports.js";
-import type { Services } from "../instances/services.js";
+import type { Journal } from "../journal/journal.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
+import type { Uses } from "../sleep/uses.js";
 import { guestFailure, type Reach } from "./guest-access.js";
 import { fieldsOf } from "./guest-replies.js";
 
@@ -19,6 +21,12 @@ const MAX_CLIENT_ID_LENGTH = 64;
 type GuestFrame = MessageInitShape<typeof guest.ExecFrameSchema>["frame"];
 type ClientFrame = MessageInitShape<typeof ExecFrameSchema>["frame"];
 
+export interface ExecNeeds {
+  journal: Journal;
+  uses: Uses;
+  clock: Clock;
+}
+
 /**
  * Joins a client to a command in a guest. The node keeps nothing of it, so it may restart at any time.
  *
@@ -26,7 +34,7 @@ type ClientFrame = MessageInitShape<typeof ExecFrameSchema>["frame"];
  * names the incarnation that it first went to, and no other takes it.
  */
 export async function* exec(
-  { journal, activity, clock }: Services,
+  { journal, uses, clock }: ExecNeeds,
   reach: Reach,
   frames: AsyncIterable<ExecFrame>,
   clientGone: AbortSignal,
@@ -45,7 +53,7 @@ export async function* exec(
         waitsOutPause: start?.incarnation !== undefined,
       })
     : reach(instanceId, "attach to a command of", inUseUntil, {
-        isUse: opening.value.isUse,
+        wakes: opening.value.isUse,
         waitsOutPause: true,
       }));
   // The channel leads to one sandbox, and is closed before the instance can have another.
@@ -67,7 +75,7 @@ export async function* exec(
       if (frame.case === "start" || frame.case === "attach") {
         refusal.abort(invalid("An Exec takes only one `start` or `attach` frame."));
       }
-      if (frame.case === "stdin" && !letsSleep) activity.noteWork(instanceId);
+      if (frame.case === "stdin" && !letsSleep) uses.noteWork(instanceId);
       const copy = forGuest(frame);
       if (copy) yield { frame: copy };
     }

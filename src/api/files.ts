@@ -20,8 +20,8 @@ type FileCalls = Pick<ServiceImpl<typeof NodeAgent>, "readFile" | "writeFile" | 
 /** Passes file calls on to a guest, a chunk at a time, and checks each of its replies. */
 export function fileCalls(reach: Reach): FileCalls {
   return {
-    async *readFile({ instanceId, path, offset, limit }, { signal }) {
-      const channel = await reach(instanceId, "read a file of", signal);
+    async *readFile({ instanceId, path, offset, limit, allowStopped }, { signal }) {
+      const channel = await reach(instanceId, "read a file of", signal, { allowStopped });
       yield* streamFromGuest(channel, signal, async function* (guest, options) {
         let sentBytes = 0n;
         for await (const { data, eof } of guest.readFile({ path, offset, limit }, options)) {
@@ -39,8 +39,8 @@ export function fileCalls(reach: Reach): FileCalls {
       const isWhole = () => clientIsWaiting(context);
       return writeFile(reach, frames, isWhole, transfer).finally(() => transfer.end());
     },
-    async statPath({ instanceId, path }, { signal }) {
-      const channel = await reach(instanceId, "look at a path in", signal);
+    async statPath({ instanceId, path, allowStopped }, { signal }) {
+      const channel = await reach(instanceId, "look at a path in", signal, { allowStopped });
       const stat = await askGuest(channel, signal, (guest, options) =>
         guest.statPath({ path }, options),
       );

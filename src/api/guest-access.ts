@@ -3,9 +3,11 @@ import type { GuestChannel } from "../channel/guest-channel.js";
 import { guestUnreachable, quoteGuest } from "../channel/guest-errors.js";
 import { BaristaError } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Services } from "../instances/services.js";
+import type { Rescues } from "../instances/rescue.js";
+import type { Sandboxes } from "../instances/sandboxes.js";
+import type { Journal } from "../journal/journal.js";
 import { idOf } from "../journal/records.js";
-import type { Waker } from "../upkeep/waker.js";
+import type { Waker } from "../sleep/waker.js";
 
 /** The statuses with which a guest turns down a request, as opposed to failing to answer. */
 const REFUSALS = [
@@ -19,9 +21,13 @@ const REFUSALS = [
 
 export interface ReachOptions {
   /** Whether the call resumes an instance that has wake_on_use. The default is that it does. */
-  isUse?: boolean;
+  wakes?: boolean;
   /** Otherwise it waits for somebody else to resume it. The default is to refuse. */
   waitsOutPause?: boolean;
+  /** The call only looks: it neither wakes the instance nor keeps it awake. */
+  isPassive?: boolean;
+  /** The call only reads files, and takes a stopped instance too. */
+  allowStopped?: boolean;
 }
 
 /** Gives the channel to a running instance's guest. The instance is in use until the signal aborts. */
@@ -32,12 +38,22 @@ export type Reach = (
   options?: ReachOptions,
 ) => Promise<GuestChannel>;
 
-export function reachGuests({ journal, sandboxes }: Services, waker: Waker): Reach {
-  return async (idOrName, action, signal, { isUse = true, waitsOutPause } = {}) => {
+export interface ReachNeeds {
+  journal: Journal;
+  sandboxes: Sandboxes;
+  waker: Waker;
+  rescues: Rescues;
+}
+
+export function reachGuests({ journal, sandboxes, waker, rescues }: ReachNeeds): Reach {
+  return async (idOrName, action, signal, options = {}) => {
+    const { waitsOutPause, isPassive, wakes = !isPassive, allowStopped } = options;
     const record = journal.read.instance(idOrName);
-    const wakes = isUse && record.instance.policy?.wakeOnUse;
-    const wakesAs = wakes ? "a command or a file call" : undefined;
-    const use = { action, wakesAs, waitsOutPause, signal };
+    const rescue = allowStopped && (await rescues.channelTo(idOf(record), signal));
+    if (rescue) return rescue;
+    const wakesAs =
+      wakes && record.instance.policy?.wakeOnUse ? "a command or a file call" : undefined;
+    const use = { action, wakesAs, waitsOutPause, isPassive, signal };
     return waker.whenRunning(idOf(record), use, (running) => sandboxes.channelTo(running));
   };
 }

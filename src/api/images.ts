@@ -3,20 +3,29 @@ import {
   type ListImagesResponse,
   ListImagesResponseSchema,
 } from "../gen/barista/node/v1alpha1/images_pb.js";
-import { imageDigestOf } from "../instances/image-needs.js";
-import type { Services } from "../instances/services.js";
-import { idOf } from "../journal/records.js";
+import type { ImageStore } from "../images/image-store.js";
+import type { Journal } from "../journal/journal.js";
+import { idOf, imageDigestOf } from "../journal/records.js";
 
-export async function listImages({ images, journal }: Services): Promise<ListImagesResponse> {
+export async function listImages(
+  journal: Journal,
+  images: Pick<ImageStore, "list">,
+): Promise<ListImagesResponse> {
   const stored = await images.list();
   const names = journal.read.imageNames();
-  const { records } = journal.read.instancesWithFiles();
+  const { instances, manifests } = journal.read.imageUsers();
+  const users = [
+    ...instances.map((it) => ({ digest: imageDigestOf(it), id: idOf(it) })),
+    ...manifests.map((it) => ({ digest: imageDigestOf(it), id: it.snapshot.instanceId })),
+  ];
   return create(ListImagesResponseSchema, {
     images: stored.map(({ digest, sizeBytes }) => ({
       digest,
       sizeBytes: BigInt(sizeBytes),
       names: names.filter((it) => it.digest === digest).map(({ name }) => name),
-      instanceIds: records.filter((record) => imageDigestOf(record) === digest).map(idOf),
+      instanceIds: [
+        ...new Set(users.filter((it) => it.digest === digest).map(({ id }) => id)),
+      ].sort(),
     })),
   });
 }

@@ -1,27 +1,40 @@
+import { create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import type { Clock } from "../core/clock.js";
 import { invalid } from "../core/errors.js";
 import { isUlid } from "../core/ids.js";
+import { required } from "../core/required.js";
 import { ALL_STATES } from "../core/states.js";
 import type {
   Instance,
   ListInstancesRequest,
   ListSnapshotsRequest,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { liveLeases } from "../instances/leases.js";
-import type { Services } from "../instances/services.js";
-import type { Page } from "../journal/queries.js";
+import { ProcessSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Journal } from "../journal/journal.js";
+import type { Page, Queries } from "../journal/queries.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
-import { ttlDeadlineMs } from "../upkeep/ttl.js";
+import { liveLeases } from "../sleep/leases.js";
+import { ttlEndMs } from "../sleep/next-action.js";
+import type { Uses } from "../sleep/uses.js";
+
+export interface PresentNeeds {
+  journal: Journal;
+  uses: Uses;
+  clock: Clock;
+}
 
 /** The instance as clients see it, with the fields that are worked out and not stored. */
-export function present(services: Services, record: InstanceRecord): Instance {
-  const deadlineMs = ttlDeadlineMs(services, record);
-  const newest = () => services.journal.read.newestSnapshotId(idOf(record));
+export function present({ journal, uses, clock }: PresentNeeds, record: InstanceRecord): Instance {
+  const { instance, bootstrap } = record;
+  const endMs = ttlEndMs(record, uses.of(idOf(record)), clock.now());
+  const { startCmd, readyCmd, workdir, user, staysUp } = bootstrap ?? {};
   return {
-    ...record.instance,
-    ttlDeadline: deadlineMs === undefined ? undefined : timestampFromMs(deadlineMs),
-    leases: liveLeases(record, services.clock.now()),
-    latestSnapshotId: record.pauseSnapshotId || newest(),
+    ...instance,
+    process: bootstrap && create(ProcessSchema, { startCmd, readyCmd, workdir, user, staysUp }),
+    ttlDeadline: endMs === undefined ? undefined : timestampFromMs(endMs),
+    leases: liveLeases(record, clock.now()),
+    latestSnapshotId: record.pauseSnapshotId || journal.read.newestSnapshotId(idOf(record)),
   };
 }
 
@@ -29,18 +42,18 @@ export function hasLabels({ instance }: InstanceRecord, selector: Record<string,
   return Object.entries(selector).every(([key, value]) => instance.spec.labels[key] === value);
 }
 
-export function listInstances(services: Services, request: ListInstancesRequest) {
+export function listInstances(needs: PresentNeeds, request: ListInstancesRequest) {
   const states = request.states.length > 0 ? request.states : ALL_STATES;
   const { items, nextPageToken } = paged(
     request,
-    (page) => services.journal.read.instances(states, page),
+    (page) => needs.journal.read.instances(states, page),
     idOf,
     (record) => hasLabels(record, request.labelSelector),
   );
-  return { instances: items.map((record) => present(services, record)), nextPageToken };
+  return { instances: items.map((record) => present(needs, record)), nextPageToken };
 }
 
-export function listSnapshots({ journal: { read } }: Services, request: ListSnapshotsRequest) {
+export function listSnapshots(read: Queries, request: ListSnapshotsRequest) {
   const instanceId = request.instanceId && idOf(read.instance(request.instanceId));
   const { items, nextPageToken } = paged(
     request,
@@ -48,6 +61,16 @@ export function listSnapshots({ journal: { read } }: Services, request: ListSnap
     ({ snapshotId }) => snapshotId,
   );
   return { snapshots: items, nextPageToken };
+}
+
+export function listTemplates(read: Queries, name: string) {
+  const records = name ? [read.findTemplate(name.trim()) ?? []].flat() : read.templates();
+  const templates = records.map(({ name, snapshotId, createdAt, labels }) => {
+    const { snapshot, instance } = required(read.findSnapshot(snapshotId), "a template's snapshot");
+    const { spec, runtime, resources } = instance;
+    return { name, snapshot, image: spec.template?.oci, runtime, resources, createdAt, labels };
+  });
+  return { templates };
 }
 
 /** A token is the last id of its page, so changes between pages neither repeat nor hide the rest. */

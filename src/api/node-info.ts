@@ -1,18 +1,24 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { messageOf } from "../core/errors.js";
 import { type NodeInfoSchema, SubstrateHealth } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Services } from "../instances/services.js";
+import type { Capacity } from "../instances/admission/capacity.js";
+import type { Host } from "../instances/host.js";
+import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Runtime } from "../runtimes/runtime.js";
 
-export interface Identity {
-  nodeId: string;
-  agentVersion: string;
+export interface NodeInfoNeeds {
+  identity: { nodeId: string; agentVersion: string };
+  host: Host;
+  sandboxes: Sandboxes;
+  capacity: Capacity;
 }
 
-export async function nodeInfo(
-  identity: Identity,
-  { host, sandboxes, capacity }: Services,
-): Promise<MessageInitShape<typeof NodeInfoSchema>> {
+export async function nodeInfo({
+  identity,
+  host,
+  sandboxes,
+  capacity,
+}: NodeInfoNeeds): Promise<MessageInitShape<typeof NodeInfoSchema>> {
   return {
     ...identity,
     arch: host.arch,

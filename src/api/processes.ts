@@ -7,8 +7,9 @@ import {
   InstanceState,
   type NodeAgent,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Services } from "../instances/services.js";
 import { idOf } from "../journal/records.js";
+import type { LogStore } from "../logs/log-store.js";
+import type { ExecNeeds } from "./exec.js";
 import { checkProcessId, exec, exitOf } from "./exec.js";
 import { guestFailure, type Reach } from "./guest-access.js";
 import { fieldsOf, validTime } from "./guest-replies.js";
@@ -24,17 +25,22 @@ type ProcessCalls = Pick<
 >;
 
 /** The calls on an instance's commands, and on its workload's output. */
-export function processCalls(services: Services, reach: Reach): ProcessCalls {
-  const { journal, logs } = services;
+export function processCalls(
+  needs: ExecNeeds & { logs: Pick<LogStore, "read" | "wakeReaders"> },
+  reach: Reach,
+): ProcessCalls {
+  const { journal, logs } = needs;
   journal.on("event", ({ type, instanceId }: Event) => {
     if (type === EventType.STATE_CHANGED) logs.wakeReaders(instanceId);
   });
 
   return {
-    exec: (frames, { signal }) => exec(services, reach, frames, signal),
+    exec: (frames, { signal }) => exec(needs, reach, frames, signal),
 
-    async listProcesses({ instanceId, pid }, { signal }) {
-      const channel = await reach(instanceId, "list the commands of", signal);
+    async listProcesses({ instanceId, pid, isUse }, { signal }) {
+      const channel = await reach(instanceId, "list the commands of", signal, {
+        isPassive: !isUse,
+      });
       const { processes } = await askGuest(channel, signal, (guest, options) =>
         guest.listProcesses({ pid }, options),
       );

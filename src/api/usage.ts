@@ -1,31 +1,46 @@
 import { create } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
-import { ALL_STATES } from "../core/states.js";
+import { EXISTING_STATES } from "../core/states.js";
 import {
   DiskUsageSchema,
   type GetStatsRequest,
-  InstanceState,
   type Size,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { sizeOf } from "../host/space.js";
-import type { Services } from "../instances/services.js";
+import type { ImageStore } from "../images/image-store.js";
+import type { Capacity } from "../instances/admission/capacity.js";
+import type { Sandboxes } from "../instances/sandboxes.js";
+import type { Journal } from "../journal/journal.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
+import type { LogStore } from "../logs/log-store.js";
+import type { Compactor } from "../snapshots/compactor.js";
+import type { SnapshotStore } from "../snapshots/snapshot-store.js";
 import { hasLabels } from "./listings.js";
 
-const EXISTING = ALL_STATES.filter((state) => state !== InstanceState.DESTROYED);
 const AT_ONCE = 8;
 
-export async function stats(services: Services, { instanceId, labelSelector }: GetStatsRequest) {
-  const { read } = services.journal;
-  const records = instanceId ? [read.instance(instanceId)] : read.instances(EXISTING);
-  const chosen = records.filter((record) => hasLabels(record, labelSelector));
-  return { instances: await measure(services, chosen) };
+export interface UsageNeeds {
+  journal: Journal;
+  sandboxes: Sandboxes;
+  capacity: Capacity;
+  images: Pick<ImageStore, "list">;
+  snapshots: Pick<SnapshotStore, "size">;
+  compactor: Pick<Compactor, "size">;
+  logs: Pick<LogStore, "size">;
+  /** The path of a file in the data directory. */
+  file(name: string): string;
 }
 
-/** `file` gives the path of a name in the data directory. */
-export async function diskUsage(services: Services, file: (name: string) => string) {
-  const { journal, snapshots, images, capacity } = services;
-  const instances = await measure(services, journal.read.instances(EXISTING));
+export async function stats(needs: UsageNeeds, { instanceId, labelSelector }: GetStatsRequest) {
+  const { read } = needs.journal;
+  const records = instanceId ? [read.instance(instanceId)] : read.instances(EXISTING_STATES);
+  const chosen = records.filter((record) => hasLabels(record, labelSelector));
+  return { instances: await measure(needs, chosen) };
+}
+
+export async function diskUsage(needs: UsageNeeds) {
+  const { journal, snapshots, images, capacity, file } = needs;
+  const instances = await measure(needs, journal.read.instances(EXISTING_STATES));
   const imageBytes = BigInt((await images.list()).reduce((sum, it) => sum + it.sizeBytes, 0));
   const total = (field: keyof Omit<Size, `$${string}`>) =>
     instances.reduce((sum, { usage }) => sum + (usage?.disk?.[field] ?? 0n), 0n);
@@ -33,9 +48,9 @@ export async function diskUsage(services: Services, file: (name: string) => stri
   return create(DiskUsageSchema, {
     disks: { allocatedBytes: total("allocatedBytes"), apparentBytes: total("apparentBytes") },
     snapshots: await snapshots.size(),
-    pages: await services.compactor.size(),
+    pages: await needs.compactor.size(),
     images: { allocatedBytes: imageBytes, apparentBytes: imageBytes },
-    logs: await services.logs.size(),
+    logs: await needs.logs.size(),
     bundles: await sizeOf(file("bundles")),
     journal: await sizeOf(file("journal.db"), file("journal.db-wal")),
     reservedBytes: BigInt(reservedBytes),
@@ -44,7 +59,7 @@ export async function diskUsage(services: Services, file: (name: string) => stri
 }
 
 /** An instance whose substrate cannot be asked has no usage, and does not hide the others'. */
-function measure({ sandboxes }: Services, records: InstanceRecord[]) {
+function measure({ sandboxes }: UsageNeeds, records: InstanceRecord[]) {
   const usageOf = async (record: InstanceRecord) => sandboxes.runtimeOf(record).usage(idOf(record));
   const inTurn = pLimit(AT_ONCE);
   return Promise.all(

@@ -40,29 +40,3 @@ export function checkCursor(journal: Journal, cursor: bigint): void {
     `The events from cursor ${cursor} to ${floor} have been pruned. List the instances again, and watch from cursor ${floor}, or from 0 for now.`,
   );
 }
-
-/** The operation as it is, and after each change. A slow reader skips to the latest. */
-export async function* watchOperation(
-  journal: Journal,
-  opId: string,
-  signal: AbortSignal,
-): AsyncGenerator<Operation> {
-  let latest = journal.read.operation(opId).operation;
-  const changes = new EventEmitter();
-  const update = (operation: Operation) => {
-    if (operation.opId !== latest.opId) return;
-    latest = operation;
-    changes.emit("change");
-  };
-  journal.on("operation", update);
-  try {
-    for (;;) {
-      const sent = latest;
-      yield sent;
-      if (hasEnded(sent)) return;
-      if (latest === sent) await once(changes, "change", { signal });
-    }
-  } finally {
-    journal.off("operation", update);
-  }
-}

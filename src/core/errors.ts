@@ -1,4 +1,5 @@
 import { Code } from "@connectrpc/connect";
+import type { ErrorDetail, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 const usualCode: Record<ErrorReason, Code> = {
@@ -17,12 +18,19 @@ const usualCode: Record<ErrorReason, Code> = {
   [ErrorReason.CURSOR_TOO_OLD]: Code.FailedPrecondition,
   [ErrorReason.SNAPSHOT_NAME_CONFLICT]: Code.AlreadyExists,
   [ErrorReason.FORK_MODE_UNAVAILABLE]: Code.FailedPrecondition,
+  [ErrorReason.INSTANCE_NOT_FOUND]: Code.NotFound,
+  [ErrorReason.SNAPSHOT_NOT_FOUND]: Code.NotFound,
+  [ErrorReason.NODE_DRAINING]: Code.ResourceExhausted,
+  [ErrorReason.NOT_READY]: Code.FailedPrecondition,
+  [ErrorReason.READY_TIMEOUT]: Code.DeadlineExceeded,
 };
 
 export interface BaristaErrorOptions {
   /** The gRPC status. The default is the one that usually goes with the reason. */
   code?: Code;
   cause?: unknown;
+  /** The instance's state, if that is what rules the request out. */
+  state?: InstanceState;
 }
 
 /** The one error class. Its message names the cause and the next step; code tests its reason. */
@@ -30,11 +38,19 @@ export class BaristaError extends Error {
   override readonly name = "BaristaError";
   readonly reason: ErrorReason;
   readonly code: Code;
+  /** Set if the instance's state rules the request out, and then it is that state. */
+  readonly state?: InstanceState;
 
   constructor(reason: ErrorReason, message: string, options: BaristaErrorOptions = {}) {
     super(message, { cause: options.cause });
     this.reason = reason;
-    this.code = options.code ?? usualCode[reason];
+    this.state = options.state || undefined;
+    this.code = options.code ?? (this.state ? Code.FailedPrecondition : usualCode[reason]);
+  }
+
+  /** The error of an operation that has failed. */
+  static of({ reason, message, state }: ErrorDetail): BaristaError {
+    return new BaristaError(reason, message, { state });
   }
 
   /** Turns whatever was caught into a BaristaError. */

@@ -1,15 +1,15 @@
 import { expect, test } from "vitest";
-import { cpuClass, templateHash } from "./snapshot-keys.js";
+import { cpuFeatures, templateHash } from "./snapshot-keys.js";
 
 const cpuinfo = (flags) => `processor\t: 0\nflags\t\t: ${flags}\nbugs\t\t: spectre_v1\n`;
 
 test("a microcode update that adds mitigations keeps the class of a processor", () => {
   const updated = cpuinfo("avx2 ibrs md_clear sse2 smep flush_l1d arch_capabilities");
-  expect(cpuClass(updated)).toBe(cpuClass(cpuinfo("sse2 avx2")));
+  expect(cpuFeatures(updated)).toBe(cpuFeatures(cpuinfo("sse2 avx2")));
 });
 
 test.each(["avx512f", "sha_ni", "amx_tile", "sve2"])("%s makes another class", (flag) => {
-  expect(cpuClass(cpuinfo(`sse2 ${flag}`))).not.toBe(cpuClass(cpuinfo("sse2")));
+  expect(cpuFeatures(cpuinfo(`sse2 ${flag}`))).not.toBe(cpuFeatures(cpuinfo("sse2")));
 });
 
 test("templates that differ in any part have different hashes", () => {

@@ -30,9 +30,12 @@ const INSTRUCTION_SET = new RegExp(
   ].join("|")})$`,
 );
 
-/** The class of a processor, from the text of /proc/cpuinfo. */
-export function cpuClass(cpuinfo: string): string {
+/** A processor's instruction sets, from the text of /proc/cpuinfo, with spaces between them. */
+export function cpuFeatures(cpuinfo: string): string {
   const flags = /^(?:flags|Features)\s*:(.*)$/m.exec(cpuinfo)?.[1]?.trim().split(/\s+/) ?? [];
-  const features = flags.filter((flag) => INSTRUCTION_SET.test(flag)).sort();
-  return `cpu-${createHash("sha256").update(features.join(" ")).digest("hex").slice(0, 16)}`;
+  return flags.filter((flag) => INSTRUCTION_SET.test(flag)).sort().join(" ");
+}
+
+export function cpuClass(features: string): string {
+  return `cpu-${createHash("sha256").update(features).digest("hex").slice(0, 16)}`;
 }

@@ -33,6 +33,11 @@ export const HOLDING_STATES = [
   State.STOPPING,
 ];
 
+/** The states in which an instance has a disk and no sandbox. */
+export const RESTING_STATES = [State.CREATED, State.PAUSED, State.STOPPED];
+
+export const EXISTING_STATES = ALL_STATES.filter((state) => state !== State.DESTROYED);
+
 /** Whether the workload is live. A checkpoint does not interrupt that. */
 export function isUp(state: State): boolean {
   return state === State.RUNNING || state === State.CHECKPOINTING;
@@ -75,7 +80,7 @@ export function wrongState(
   advice = nextStep[instance.state] ?? "",
 ): BaristaError {
   const message = `Cannot ${action} ${displayName(instance)}: it is ${State[instance.state]}. ${advice}`;
-  return new BaristaError(reason, message.trim(), { code: Code.FailedPrecondition });
+  return new BaristaError(reason, message.trim(), { state: instance.state });
 }
 
 export function displayName(instance: Instance): string {

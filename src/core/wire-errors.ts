@@ -12,10 +12,10 @@ export const REASON_TRAILER = "barista-reason";
 export function toConnectError(caught: unknown): ConnectError {
   if (caught instanceof ConnectError) return caught;
   const error = BaristaError.from(caught);
-  const { reason, message, code } = error;
+  const { reason, message, code, state } = error;
   if (reason === ErrorReason.UNSPECIFIED) return new ConnectError(message, code, {}, [], error);
   const { name } = ErrorReasonSchema.value[reason];
-  const detail = { desc: ErrorDetailSchema, value: { reason, message } };
+  const detail = { desc: ErrorDetailSchema, value: { reason, message, state } };
   return new ConnectError(`${name}: ${message}`, code, { [REASON_TRAILER]: name }, [detail], error);
 }
 
@@ -27,5 +27,5 @@ export function fromConnectError(caught: unknown): BaristaError {
   const named = ErrorReasonSchema.values.find(({ name }) => name === trailer);
   const reason = detail?.reason ?? named?.number ?? ErrorReason.UNSPECIFIED;
   const message = detail?.message ?? caught.rawMessage.replace(/^ERROR_REASON_\w+: /, "");
-  return new BaristaError(reason, message, { code: caught.code, cause: caught });
+  return new BaristaError(reason, message, { code: caught.code, cause: caught, state: detail?.state });
 }

@@ -4,9 +4,12 @@ import { BaristaError, messageOf } from "../core/errors.js";
 import { sendText } from "../core/send-text.js";
 import { displayName, HOLDING_STATES } from "../core/states.js";
 import { EventType, PortAccess } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Services } from "../instances/services.js";
+import type { OpenRequests } from "../instances/open-requests.js";
+import type { Sandboxes } from "../instances/sandboxes.js";
+import type { Journal } from "../journal/journal.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
-import type { Waker } from "../upkeep/waker.js";
+import type { Uses } from "../sleep/uses.js";
+import type { Waker } from "../sleep/waker.js";
 import { Connections } from "./connections.js";
 import { type Endpoints, findPort, publishedPort } from "./endpoints.js";
 import { forward } from "./forward.js";
@@ -14,6 +17,14 @@ import { comesFromLoopback, takeTokens } from "./tokens.js";
 
 /** For each instance, those that are held included. */
 const MAX_OPEN_REQUESTS = 2048;
+
+export interface GatewayNeeds {
+  journal: Journal;
+  waker: Waker;
+  uses: Uses;
+  requests: OpenRequests;
+  sandboxes: Sandboxes;
+}
 
 export interface GatewaySettings {
   endpoints: Endpoints;
@@ -36,16 +47,15 @@ export class Gateway {
   readonly #openRequests = new Map<string, number>();
 
   constructor(
-    private readonly services: Services,
-    private readonly waker: Waker,
+    private readonly needs: GatewayNeeds,
     private readonly settings: GatewaySettings,
   ) {
-    services.journal.on("event", ({ type, instanceId, state }) => {
+    needs.journal.on("event", ({ type, instanceId, state }) => {
       if (type !== EventType.STATE_CHANGED) return;
       this.#connections.get(instanceId)?.retire();
       this.#connections.delete(instanceId);
       // A sandbox that has ended closes none of its connections.
-      if (!HOLDING_STATES.includes(state)) services.requests.cutAll(instanceId);
+      if (!HOLDING_STATES.includes(state)) needs.requests.cutAll(instanceId);
     });
   }
 
@@ -66,7 +76,7 @@ export class Gateway {
   /** A stranger learns nothing of which instances there are, and wakes none. */
   #admit({ request, target }: Call) {
     const { endpoints, nodeToken, listensOnLoopback } = this.settings;
-    const { read } = this.services.journal;
+    const { read } = this.needs.journal;
     const found = read.findInstance(target.instance);
     const access = found && findPort(found, target.port)?.access;
     const own = endpoints.tokenOf(found ? idOf(found) : "");
@@ -112,14 +122,14 @@ export class Gateway {
 
     const wakesAs = wakes ? `a request to port ${port}` : undefined;
     const use = { action: "pass a request to", wakesAs, needsReady: true, signal: over };
-    const connections = await this.waker.whenRunning(idOf(record), use, (running) => {
-      this.services.requests.add(idOf(running), open, over);
+    const connections = await this.needs.waker.whenRunning(idOf(record), use, (running) => {
+      this.needs.requests.add(idOf(running), open, over);
       return this.#connectionsTo(running);
     });
     const onEndless = () => {
       open.isEndless = true;
     };
-    const onInput = () => over.aborted || this.services.activity.noteWork(idOf(record));
+    const onInput = () => over.aborted || this.needs.uses.noteWork(idOf(record));
     const exchange = { ...call, cookie, signal: broken.signal, onEndless, onInput };
     await forward(exchange, connections, port).catch((error) => {
       broken.signal.throwIfAborted();
@@ -133,7 +143,7 @@ export class Gateway {
     const address = record.instance.network?.address ?? "";
     const connections =
       this.#connections.get(idOf(record)) ??
-      new Connections(address, this.services.sandboxes.channelTo(record));
+      new Connections(address, this.needs.sandboxes.channelTo(record));
     this.#connections.set(idOf(record), connections);
     return connections;
   }

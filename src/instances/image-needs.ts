@@ -1,38 +1,53 @@
 // Who needs an image. Whoever is about to use one is in the journal first, and asks the store second.
 import { BaristaError } from "../core/errors.js";
 import { displayName } from "../core/states.js";
-import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { ImageStore } from "../images/image-store.js";
+import type { Journal } from "../journal/journal.js";
 import type { Queries } from "../journal/queries.js";
-import type { InstanceRecord } from "../journal/records.js";
-import type { Services } from "./services.js";
+import { idOf, imageDigestOf } from "../journal/records.js";
+import type { SnapshotStore } from "../snapshots/snapshot-store.js";
+import type { Sandboxes } from "./sandboxes.js";
 
 const MAX_NAMED = 5;
 
-export const imageDigestOf = ({ instance }: InstanceRecord) => instance.spec.template?.oci?.digest;
+export interface ImageUsersNeeds {
+  journal: Journal;
+  sandboxes: Sandboxes;
+  snapshots: Pick<SnapshotStore, "list">;
+  images: Pick<ImageStore, "list" | "remove">;
+}
 
 /** For each image that is needed now, who needs it, in words. It throws if the journal cannot tell. */
 export function imageNeeds(read: Queries): Map<string, string> {
-  const { records, damagedIds } = read.instancesWithFiles();
+  const { instances, manifests, damagedIds } = read.imageUsers();
   if (damagedIds.length > 0) throw cannotTell(`its record of ${some(damagedIds)} is damaged`);
 
-  const needs = new Map<string, string[]>();
-  const add = (digest = "", who: string) => needs.set(digest, [...(needs.get(digest) ?? []), who]);
-  for (const record of records) {
-    const { state, spec } = record.instance;
-    const isDestroyed = state === InstanceState.DESTROYED;
-    const who = isDestroyed
-      ? `the snapshots of the destroyed instance ${spec.instanceId}`
-      : displayName(record.instance);
-    add(imageDigestOf(record), who);
+  const needs = new Map<string, Set<string>>();
+  const add = (digest: string, who: string) =>
+    needs.set(digest, (needs.get(digest) ?? new Set<string>()).add(who));
+  for (const record of instances) add(imageDigestOf(record), displayName(record.instance));
+  const live = new Set(instances.map(idOf));
+  for (const manifest of manifests) {
+    const { snapshotId, instanceId } = manifest.snapshot;
+    const digest = imageDigestOf(manifest);
+    const templates = read.templateNamesOf(snapshotId);
+    for (const name of templates) add(digest, `the template ${name}`);
+    if (templates.length === 0 && !live.has(instanceId))
+      add(digest, `the snapshots of the destroyed instance ${instanceId}`);
   }
   for (const { operation } of read.openOperations()) {
     if (operation.image) add(operation.image.digest, `the pull ${operation.opId}`);
   }
-  return new Map([...needs].map(([digest, all]) => [digest, some(all)]));
+  return new Map([...needs].map(([digest, all]) => [digest, some([...all])]));
 }
 
 /** Throws while there is a disk or a snapshot that the journal knows nothing of, not even its image. */
-export async function checkNoStrays({ journal, sandboxes, snapshots }: Services): Promise<void> {
+export async function checkNoStrays({
+  journal,
+  sandboxes,
+  snapshots,
+}: ImageUsersNeeds): Promise<void> {
   const { read } = journal;
   if (read.strayIds().length === 0) return;
   const holdings = await Promise.all(sandboxes.runtimes.map((runtime) => runtime.list()));

@@ -5,7 +5,8 @@ import { Limit as GuestLimit } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { LimitReportSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../journal/journal.js";
 import type { InstanceRecord } from "../journal/records.js";
-import { explainLimit, type Limit } from "../runtimes/limits.js";
+import type { Limit } from "../runtimes/limits.js";
+import { explainLimit } from "../runtimes/limits.js";
 
 /** A guest must not be able to keep the journal busy. */
 const SHORTEST_GAP_MS = 1000;

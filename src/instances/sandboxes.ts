@@ -2,8 +2,7 @@ import type { GuestChannel, GuestEndpoint } from "../channel/guest-channel.js";
 import { BaristaError } from "../core/errors.js";
 import { required } from "../core/required.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { type InstanceRecord, idOf } from "../journal/records.js";
-import type { Link } from "../network/translation.js";
+import type { InstanceRecord } from "../journal/records.js";
 import type { Runtime, Sandbox } from "../runtimes/runtime.js";
 
 /** Leads from an instance's record to its runtime and to its guest. */
@@ -16,7 +15,7 @@ export class Sandboxes {
     private readonly openChannel: (endpoint: GuestEndpoint) => GuestChannel,
   ) {}
 
-  runtimeOf({ instance }: InstanceRecord): Runtime {
+  runtimeOf({ instance }: Pick<InstanceRecord, "instance">): Runtime {
     const runtime = this.runtimes.find(({ name }) => name === instance.runtime);
     if (runtime) return runtime;
     throw new BaristaError(
@@ -44,11 +43,6 @@ export class Sandboxes {
     this.#channels.get(instanceId)?.close();
     this.#channels.delete(instanceId);
   }
-
-  async release(record: InstanceRecord): Promise<void> {
-    this.closeChannel(idOf(record));
-    await this.runtimeOf(record).release(idOf(record));
-  }
 }
 
 export function sandboxOf(record: InstanceRecord): Sandbox {
@@ -59,12 +53,9 @@ export function sandboxOf(record: InstanceRecord): Sandbox {
     imageName: image,
     imageDigest: digest,
     resources,
-    ...linkOf(record),
+    address: record.address,
+    guestAddress: record.guestAddress,
     bundleRef: record.bundleRef,
     bootstrap: required(record.bootstrap, "an instance's bootstrap"),
   };
-}
-
-export function linkOf({ address, guestAddress }: InstanceRecord): Link {
-  return { address, guestAddress: guestAddress || address };
 }

@@ -3,8 +3,14 @@ import type Database from "better-sqlite3";
 import pLimit from "p-limit";
 import type { Clock } from "../core/clock.js";
 import { BaristaError } from "../core/errors.js";
-import { ErrorReason, type Event, type Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ErrorReason,
+  type Event,
+  EventType,
+  type Operation,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Queries } from "./queries.js";
+import type { InstanceRecord } from "./records.js";
 import { openDatabase } from "./schema.js";
 import { Transaction } from "./transaction.js";
 import { threadWriter, type Write, type Writer } from "./writer.js";
@@ -12,8 +18,12 @@ import { threadWriter, type Write, type Writer } from "./writer.js";
 /** A guest that fills the disk may take the room that was just made. */
 const MAX_ATTEMPTS = 8;
 
-/** All that a node knows. It announces each event and operation once that is durable, in order. */
-export class Journal extends EventEmitter<{ event: [Event]; operation: [Operation] }> {
+/** All that a node knows. It announces each change once that is durable, in order. */
+export class Journal extends EventEmitter<{
+  instance: [InstanceRecord];
+  operation: [Operation];
+  event: [Event];
+}> {
   readonly read: Queries;
   readonly #inTurn = pLimit(1);
   #writing: Transaction | undefined;
@@ -50,10 +60,16 @@ export class Journal extends EventEmitter<{ event: [Event]; operation: [Operatio
       } finally {
         this.#writing = undefined;
       }
+      for (const record of tx.instances) this.emit("instance", record);
       for (const operation of tx.operations) this.emit("operation", operation);
       for (const event of tx.events) this.emit("event", event);
       return result;
     });
+  }
+
+  /** Reports a shortfall that belongs to no operation. */
+  degrade(instanceId: string, message: string): Promise<void> {
+    return this.commit((tx) => tx.emit({ type: EventType.DEGRADATION, instanceId, message }));
   }
 
   /** Whether a change to the instance has been decided, and is not yet announced. */

@@ -1,21 +1,25 @@
 import { create, fromBinary } from "@bufbuild/protobuf";
 import type Database from "better-sqlite3";
-import { messageOf, notFound } from "../core/errors.js";
+import { BaristaError, messageOf, notFound } from "../core/errors.js";
+import { RESTING_STATES } from "../core/states.js";
+import type { TemplateRecord } from "../gen/barista/journal/v1/journal_pb.js";
 import {
+  ErrorReason,
   type Event,
   EventSchema,
   InstanceState,
   type OciImageRef,
   OciImageRefSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Manifest } from "./records.js";
 import {
   decodeInstance,
+  decodeManifest,
   decodeOperation,
-  decodeSnapshot,
+  decodeTemplate,
   type InstanceRecord,
   idOf,
   type OperationRecord,
-  type SnapshotRecord,
 } from "./records.js";
 import { statementCache } from "./schema.js";
 import type { Value } from "./writer.js";
@@ -38,6 +42,8 @@ export interface Page {
 }
 
 const WHOLE: Page = { after: "", limit: -1 };
+
+const TEMPLATES = "(SELECT name AS id, * FROM templates)";
 
 /**
  * Reads what has been committed. Every call returns fresh objects. Asking for a damaged row by its
@@ -69,7 +75,8 @@ export class Queries {
   instance(idOrName: string): InstanceRecord {
     const record = this.findInstance(idOrName);
     if (record) return record;
-    throw notFound(`There is no instance "${idOrName}". "barista ls" lists them.`);
+    const message = `There is no instance "${idOrName}". "barista ls" lists them.`;
+    throw new BaristaError(ErrorReason.INSTANCE_NOT_FOUND, message);
   }
 
   /** The instances in any of these states, in the order of their ids. */
@@ -88,22 +95,22 @@ export class Queries {
     return this.#list(decodeInstance, "instances WHERE has_openings ORDER BY id");
   }
 
-  /** The instances that have a disk or a snapshot, or may get one. */
-  instancesWithFiles(): { records: InstanceRecord[]; damagedIds: string[] } {
-    const rows = `instances WHERE state != ${InstanceState.DESTROYED}
-      OR id IN (SELECT instance_id FROM snapshots) ORDER BY id`;
-    const records = this.#list(decodeInstance, rows);
-    const intact = new Set(records.map(idOf));
-    const ids = this.#column<string>(`SELECT id FROM ${rows}`);
-    return { records, damagedIds: ids.filter((id) => !intact.has(id)) };
+  /** The instances that have a deadline or an alarm. */
+  instancesWithTimes(): InstanceRecord[] {
+    return this.#list(decodeInstance, "instances WHERE deadline_ms NOTNULL OR wake_ms NOTNULL");
   }
 
-  instancesWithDeadlineBy(timeMs: number): InstanceRecord[] {
-    return this.#list(decodeInstance, "instances WHERE deadline_ms <= ?", timeMs);
-  }
-
-  instancesWithAlarmBy(timeMs: number): InstanceRecord[] {
-    return this.#list(decodeInstance, "instances WHERE wake_ms <= ? ORDER BY wake_ms", timeMs);
+  /** All that refers to an image: the instances that are not destroyed, and the snapshots. */
+  imageUsers(): { instances: InstanceRecord[]; manifests: Manifest[]; damagedIds: string[] } {
+    const live = `instances WHERE state != ${InstanceState.DESTROYED}`;
+    const instances = this.#list(decodeInstance, `${live} ORDER BY id`);
+    const manifests = this.manifests();
+    const intact = new Set([
+      ...instances.map(idOf),
+      ...manifests.map((it) => it.snapshot.snapshotId),
+    ]);
+    const ids = this.#column<string>(`SELECT id FROM ${live} UNION ALL SELECT id FROM snapshots`);
+    return { instances, manifests, damagedIds: ids.filter((id) => !intact.has(id)) };
   }
 
   /** Those of the ids that belong to no instance, or to a destroyed one. It decodes no record. */
@@ -123,8 +130,23 @@ export class Queries {
     return this.#column("SELECT 1 FROM instances WHERE address = ?", address).length > 0;
   }
 
+  countAddresses(): number {
+    return this.#column<number>("SELECT count(address) FROM instances")[0] ?? 0;
+  }
+
+  /** Some instances that have an address, no sandbox and no operation. */
+  restingWithAddress(limit: number): InstanceRecord[] {
+    const rows = `instances WHERE state IN (${RESTING_STATES}) AND address NOTNULL AND NOT EXISTS
+      (SELECT 1 FROM operations WHERE instance_id = instances.id AND finished_ms IS NULL) LIMIT ?`;
+    return this.#list(decodeInstance, rows, limit);
+  }
+
+  findOperation(opId: string): OperationRecord | undefined {
+    return this.#one(decodeOperation, "operations WHERE id = ?", opId.toUpperCase());
+  }
+
   operation(opId: string): OperationRecord {
-    const record = this.#one(decodeOperation, "operations WHERE id = ?", opId.toUpperCase());
+    const record = this.findOperation(opId);
     if (record) return record;
     throw notFound(`There is no operation "${opId}".`);
   }
@@ -150,14 +172,46 @@ export class Queries {
     return this.#column<number | null>("SELECT max(finished_ms) FROM operations")[0] ?? 0;
   }
 
-  findSnapshot(snapshotId: string): SnapshotRecord | undefined {
-    return this.#one(decodeSnapshot, "snapshots WHERE id = ?", snapshotId.toUpperCase());
+  /** Also finds a snapshot that no instance lists. */
+  findSnapshot(snapshotId: string): Manifest | undefined {
+    return this.#one(decodeManifest, "snapshots WHERE id = ?", snapshotId.toUpperCase());
   }
 
-  /** The snapshots of one instance or of the whole node, oldest first. */
-  snapshots(instanceId = "", { after, limit } = WHOLE): SnapshotRecord[] {
-    const rows = `snapshots WHERE ${ofInstance(instanceId)} AND id > ? ORDER BY id LIMIT ?`;
-    return this.#list(decodeSnapshot, rows, instanceId, after, limit);
+  /** The snapshots that one instance lists, or that any does, oldest first. */
+  snapshots(instanceId = "", { after, limit } = WHOLE): Manifest[] {
+    const rows = `snapshots WHERE instance_id ${instanceId ? "=" : "!="} ? AND id > ? ORDER BY id LIMIT ?`;
+    return this.#list(decodeManifest, rows, instanceId, after, limit);
+  }
+
+  /** Every snapshot, listed or not, oldest first. */
+  manifests(): Manifest[] {
+    return this.#list(decodeManifest, "snapshots ORDER BY id");
+  }
+
+  isListed(snapshotId: string): boolean {
+    return (
+      this.#column("SELECT 1 FROM snapshots WHERE id = ? AND instance_id != ''", snapshotId)
+        .length > 0
+    );
+  }
+
+  /** The snapshots that neither an instance's list nor a template refers to. */
+  unnamedSnapshotIds(): string[] {
+    return this.#column(
+      "SELECT id FROM snapshots WHERE instance_id = '' AND id NOT IN (SELECT snapshot_id FROM templates)",
+    );
+  }
+
+  findTemplate(name: string): TemplateRecord | undefined {
+    return this.#one(decodeTemplate, `${TEMPLATES} WHERE name = ?`, name.toLowerCase());
+  }
+
+  templates(): TemplateRecord[] {
+    return this.#list(decodeTemplate, `${TEMPLATES} ORDER BY name`);
+  }
+
+  templateNamesOf(snapshotId: string): string[] {
+    return this.#column("SELECT name FROM templates WHERE snapshot_id = ?", snapshotId);
   }
 
   newestSnapshotId(instanceId: string): string {

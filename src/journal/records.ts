@@ -1,4 +1,4 @@
-import { fromBinary } from "@bufbuild/protobuf";
+import { create, fromBinary } from "@bufbuild/protobuf";
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { required } from "../core/required.js";
 import * as stored from "../gen/barista/journal/v1/journal_pb.js";
@@ -20,7 +20,8 @@ export type OperationRecord = stored.OperationRecord & {
   operation: Operation;
   notes: stored.OperationNotes;
 };
-export type SnapshotRecord = stored.SnapshotRecord & { snapshot: Snapshot };
+export type Manifest = stored.SnapshotManifest &
+  Pick<InstanceRecord, "instance"> & { snapshot: Snapshot };
 
 export function asInstanceRecord(record: stored.InstanceRecord): InstanceRecord {
   required(record.instance?.spec && record.instance.resources, "an instance's spec");
@@ -32,19 +33,47 @@ export function asOperationRecord(record: stored.OperationRecord): OperationReco
   return record as OperationRecord;
 }
 
-export function asSnapshotRecord(record: stored.SnapshotRecord): SnapshotRecord {
-  required(record.snapshot, "a snapshot's content");
-  return record as SnapshotRecord;
+function asManifest(manifest: stored.SnapshotManifest): Manifest {
+  required(manifest.snapshot && manifest.instance?.spec, "a snapshot's content");
+  return manifest as Manifest;
 }
 
 export const decodeInstance = (bytes: Uint8Array) =>
   asInstanceRecord(fromBinary(stored.InstanceRecordSchema, bytes));
 export const decodeOperation = (bytes: Uint8Array) =>
   asOperationRecord(fromBinary(stored.OperationRecordSchema, bytes));
-export const decodeSnapshot = (bytes: Uint8Array) =>
-  asSnapshotRecord(fromBinary(stored.SnapshotRecordSchema, bytes));
+export const decodeManifest = (bytes: Uint8Array) =>
+  asManifest(fromBinary(stored.SnapshotManifestSchema, bytes));
+export const decodeTemplate = (bytes: Uint8Array) => fromBinary(stored.TemplateRecordSchema, bytes);
 
-export const idOf = (record: InstanceRecord) => record.instance.spec.instanceId;
+/** The manifest of a snapshot that is taken of this instance. */
+export function manifestOf(record: InstanceRecord, snapshot: Snapshot, cpuFeatures = ""): Manifest {
+  const { bootstrap, guestAddress, requiresHardwareIsolation } = record;
+  const { spec, policy, resources, runtime, lineage } = record.instance;
+  const instance = { spec, policy, resources, runtime, lineage };
+  const content = {
+    snapshot,
+    instance,
+    bootstrap,
+    guestAddress,
+    requiresHardwareIsolation,
+    cpuFeatures,
+  };
+  return asManifest(create(stored.SnapshotManifestSchema, content));
+}
+
+/** Takes the token and the environment out of a destroyed instance's record. */
+export function wipeSecrets(record: InstanceRecord): void {
+  const { process } = record.instance.spec;
+  record.bootstrap = undefined;
+  record.inheritedToken = "";
+  if (process) process.env = {};
+}
+
+export const idOf = (record: Pick<InstanceRecord, "instance">) => record.instance.spec.instanceId;
+
+export const imageDigestOf = ({ instance }: Pick<InstanceRecord, "instance">) =>
+  instance.spec.template?.oci?.digest ?? "";
 
 export function deadlineOf({ instance: { policy } }: InstanceRecord) {
   const atMs = policy?.deadline ? timestampMs(policy.deadline) : Infinity;

@@ -1,12 +1,13 @@
 import type Database from "better-sqlite3";
 import { invalid } from "../core/errors.js";
 import { openSqlite } from "../host/sqlite.js";
+import { toFormat3 } from "./format-3.js";
 
 /**
  * One entry for each version of the format. A released entry never changes. Each row holds a
  * message of barista.journal.v1, beside copies of the fields that rows are looked up by.
  */
-const MIGRATIONS = [
+export const MIGRATIONS: (string | ((db: Database.Database) => void))[] = [
   `CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
    CREATE TABLE instances (
      id TEXT PRIMARY KEY, state INTEGER NOT NULL, name TEXT UNIQUE, address TEXT UNIQUE,
@@ -28,6 +29,7 @@ const MIGRATIONS = [
    CREATE INDEX events_by_instance ON events (instance_id, cursor);`,
   `ALTER TABLE instances ADD COLUMN wake_ms INTEGER;
    CREATE INDEX instances_by_alarm ON instances (wake_ms) WHERE wake_ms IS NOT NULL;`,
+  toFormat3,
 ];
 
 /** Opens the journal's database, and brings its format up to date. */
@@ -45,9 +47,14 @@ export function openDatabase(path: string): Database.Database {
   }
   if (version < MIGRATIONS.length) {
     db.transaction(() => {
-      for (const migration of MIGRATIONS.slice(version)) db.exec(migration);
+      for (const migration of MIGRATIONS.slice(version)) {
+        if (typeof migration === "string") db.exec(migration);
+        else migration(db);
+      }
       db.pragma(`user_version = ${MIGRATIONS.length}`);
     })();
+    // A migration may have wiped secrets, which the log would keep.
+    db.pragma("wal_checkpoint(TRUNCATE)");
   }
   return db;
 }

@@ -1,9 +1,11 @@
 import { create, equals, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs, timestampMs } from "@bufbuild/protobuf/wkt";
+import type { TemplateRecord } from "../gen/barista/journal/v1/journal_pb.js";
 import {
   InstanceRecordSchema,
   OperationRecordSchema,
-  SnapshotRecordSchema,
+  SnapshotManifestSchema,
+  TemplateRecordSchema,
 } from "../gen/barista/journal/v1/journal_pb.js";
 import {
   type Event,
@@ -14,7 +16,8 @@ import {
   type Operation,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { EVENT_FLOOR, type ImageName, type Queries } from "./queries.js";
-import { type InstanceRecord, idOf, type OperationRecord, type SnapshotRecord } from "./records.js";
+import type { Manifest } from "./records.js";
+import { type InstanceRecord, idOf, type OperationRecord } from "./records.js";
 import type { Write } from "./writer.js";
 
 /**
@@ -43,6 +46,11 @@ export class Transaction {
     return record;
   }
 
+  /** The records that this stores. One that gives up its address comes before one that takes it. */
+  get instances(): InstanceRecord[] {
+    return [...this.#edited.values()].sort((a, b) => Number(!!a.address) - Number(!!b.address));
+  }
+
   edits(instanceId: string): boolean {
     return this.#edited.has(instanceId);
   }
@@ -56,20 +64,44 @@ export class Transaction {
        DO UPDATE SET finished_ms = excluded.finished_ms, record = excluded.record`,
       opId,
       key ?? null,
-      instanceId || null,
+      (!record.isComposite && instanceId) || null,
       finishedAt ? timestampMs(finishedAt) : null,
       toBinary(OperationRecordSchema, record),
     ]);
   }
 
-  putSnapshot(record: SnapshotRecord): void {
-    const { snapshotId, instanceId } = record.snapshot;
-    const bytes = toBinary(SnapshotRecordSchema, record);
-    this.#writes.push(["REPLACE INTO snapshots VALUES (?, ?, ?)", snapshotId, instanceId, bytes]);
+  /** Stores a manifest, and lists it under its instance unless that is not wanted. */
+  putSnapshot(manifest: Manifest, isListed = true): void {
+    const { snapshotId, instanceId } = manifest.snapshot;
+    const bytes = toBinary(SnapshotManifestSchema, manifest);
+    this.#writes.push([
+      "REPLACE INTO snapshots VALUES (?, ?, ?)",
+      snapshotId,
+      isListed ? instanceId : "",
+      bytes,
+    ]);
+  }
+
+  unlistSnapshot(snapshotId: string): void {
+    this.#writes.push(["UPDATE snapshots SET instance_id = '' WHERE id = ?", snapshotId]);
   }
 
   deleteSnapshot(snapshotId: string): void {
     this.#writes.push(["DELETE FROM snapshots WHERE id = ?", snapshotId]);
+  }
+
+  putTemplate(template: TemplateRecord): void {
+    const bytes = toBinary(TemplateRecordSchema, template);
+    this.#writes.push([
+      "REPLACE INTO templates VALUES (?, ?, ?)",
+      template.name,
+      template.snapshotId,
+      bytes,
+    ]);
+  }
+
+  deleteTemplate(name: string): void {
+    this.#writes.push(["DELETE FROM templates WHERE name = ?", name]);
   }
 
   nameImage(name: string, { image, digest }: OciImageRef): void {
@@ -122,7 +154,7 @@ export class Transaction {
 
   /** All that has to be written. */
   writes(): Write[] {
-    const instances = [...this.#edited].map(([id, record]): Write => {
+    const instances = this.instances.map((record): Write => {
       const { state, policy, spec, wakeAt } = record.instance;
       const hasOpenings =
         !!spec.network && !equals(NetworkPolicySchema, spec.network, create(NetworkPolicySchema));
@@ -134,11 +166,11 @@ export class Transaction {
          state = excluded.state, name = excluded.name, address = excluded.address,
          has_openings = excluded.has_openings, deadline_ms = excluded.deadline_ms,
          record = excluded.record, wake_ms = excluded.wake_ms`,
-        id,
+        idOf(record),
         state,
         (alive && policy?.name) || null,
         (alive && record.address) || null,
-        Number(alive && state !== InstanceState.DESTROYING && hasOpenings),
+        Number(alive && state !== InstanceState.DESTROYING && !!record.address && hasOpenings),
         alive && policy?.deadline ? timestampMs(policy.deadline) : null,
         toBinary(InstanceRecordSchema, record),
         alive && wakeAt ? timestampMs(wakeAt) : null,

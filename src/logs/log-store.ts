@@ -1,5 +1,5 @@
 import { EventEmitter, once } from "node:events";
-import { mkdir, open, stat } from "node:fs/promises";
+import { writeFile, mkdir, open, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { Turns } from "../core/turns.js";
 import type { Size } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -42,6 +42,18 @@ export class LogStore {
       for await (const { offset, output } of source(BigInt(nextOffset(segments)))) {
         if (output.length > 0) await this.#append(instanceId, segments, Number(offset), output);
       }
+    });
+  }
+
+  /**
+   * Begins a fork's log after what its parent has logged. An agent that is asked for more than it has
+   * ever sent goes on from what it has sent, and the fork's memory knows how much that is.
+   */
+  skipEarlierOutput(instanceId: string): Promise<void> {
+    return this.#writers.take(instanceId, async () => {
+      await mkdir(join(this.dir, instanceId), { recursive: true, mode: 0o700 });
+      const empty = { position: 0, offset: Number.MAX_SAFE_INTEGER, sizeBytes: 0 };
+      await writeFile(this.#path(instanceId, empty), "", { mode: 0o600 });
     });
   }
 

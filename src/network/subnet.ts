@@ -42,18 +42,19 @@ export class Subnet {
     return this.range.address(index);
   }
 
+  /** How many instances can have an address at once. */
+  get capacity(): number {
+    return this.range.size - NODE_ADDRESSES - 2;
+  }
+
   /** A free address. The search starts anywhere, so that a fresh instance rarely follows an old one. */
   allocate(isTaken: (address: string) => boolean): string {
-    const count = this.range.size - NODE_ADDRESSES - 2;
-    const start = randomInt(count);
-    for (let n = 0; n < count; n++) {
-      const address = this.address(NODE_ADDRESSES + 1 + ((start + n) % count));
+    const start = randomInt(this.capacity);
+    for (let n = 0; n < this.capacity; n++) {
+      const address = this.address(NODE_ADDRESSES + 1 + ((start + n) % this.capacity));
       if (!isTaken(address)) return address;
     }
-    throw new BaristaError(
-      ErrorReason.RESOURCES_EXHAUSTED,
-      `All ${count} addresses of ${this.cidr} are in use. Destroy some instances.`,
-    );
+    throw new Error(`Invariant broken: ${this.cidr} has no free address.`);
   }
 }
 

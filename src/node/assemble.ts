@@ -7,8 +7,8 @@ import { openGuestChannel } from "../channel/guest-channel.js";
 import { systemClock } from "../core/clock.js";
 import { invalid } from "../core/errors.js";
 import { newId } from "../core/ids.js";
-import { cpuClass } from "../core/snapshot-keys.js";
-import { ALL_STATES, HOLDING_STATES } from "../core/states.js";
+import { cpuClass, cpuFeatures } from "../core/snapshot-keys.js";
+import { EXISTING_STATES, HOLDING_STATES } from "../core/states.js";
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { readClaimed } from "../host/claimed-file.js";
 import { DiskReserve } from "../host/disk-reserve.js";
@@ -16,12 +16,7 @@ import { namesIn, readIfPresent } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { Room } from "../host/room.js";
 import { ImageStore } from "../images/image-store.js";
-import { Activity } from "../instances/activity.js";
-import { Capacity } from "../instances/admission/capacity.js";
-import { Requests } from "../instances/requests.js";
-import { linkOf, Sandboxes } from "../instances/sandboxes.js";
-import type { Services } from "../instances/services.js";
-import { updateFirewall } from "../instances/steps/provision.js";
+import { Sandboxes } from "../instances/sandboxes.js";
 import { Journal } from "../journal/journal.js";
 import { LogStore } from "../logs/log-store.js";
 import { checkNetworkPrograms, Network } from "../network/network.js";
@@ -33,14 +28,12 @@ import { keepStraySnapshots } from "../upkeep/strays.js";
 import type { DataDir } from "./data-dir.js";
 import { logJournal } from "./journal-log.js";
 import { openRuntimes, type RuntimeOptions } from "./runtimes.js";
+import type { NodeParts, WiringOptions } from "./wiring.js";
+import { wire } from "./wiring.js";
 
-export interface NodeOptions extends RuntimeOptions {
+export interface NodeOptions extends RuntimeOptions, WiringOptions {
   /** The memory that the node may give out. The default is all of the host's. */
   memoryMib?: number;
-  /** How many times over that memory may be promised to running instances. */
-  overcommit: number;
-  /** How many of the snapshots that the node makes unasked are kept for each instance. */
-  keepAutomaticSnapshots: number;
   /** The instances' addresses. It is chosen at the first start, and then kept. */
   subnet?: string;
   /** The resolvers that instances use. The default is the host's own. */
@@ -49,7 +42,7 @@ export interface NodeOptions extends RuntimeOptions {
 
 export interface AssembledNode {
   nodeId: string;
-  services: Services;
+  parts: NodeParts;
   /** Lets go of all that running sandboxes do not need. */
   close(): Promise<void>;
 }
@@ -77,8 +70,9 @@ export async function assemble(
     await checkNetworkPrograms();
     const subnet = await subnetOf(nodeId, journal, options);
     const opened = new Network(nodeId, subnet, (address) => isOnline(journal, address));
-    await opened.up(mayHold().map(linkOf), (error) =>
-      log.warn({ error }, "iptables may cut instances off"),
+    await opened.up(
+      mayHold().filter(({ address }) => address),
+      (error) => log.warn({ error }, "iptables may cut instances off"),
     );
     network = opened;
     return opened;
@@ -98,33 +92,22 @@ export async function assemble(
   const runtimes = await openRuntimes(options, shared);
   await removeUnusedBundles(bundles, journal, runtimes);
 
+  // A host that is not Linux has no such file, and no runtime that keeps memory.
+  const features = cpuFeatures((await readIfPresent("/proc/cpuinfo")) ?? "");
   const host = {
     arch: ARCH,
-    // A host that is not Linux has no such file, and no runtime that keeps memory.
-    cpuClass: cpuClass((await readIfPresent("/proc/cpuinfo")) ?? ""),
+    cpuClass: cpuClass(features),
+    cpuFeatures: features,
     cpus: availableParallelism(),
     memMib: options.memoryMib ?? Math.floor(totalmem() / 2 ** 20),
   };
-  const services: Services = {
-    host,
-    clock: systemClock,
-    log,
-    journal,
-    images,
-    snapshots,
-    compactor,
-    verifier,
-    logs: new LogStore(dataDir.file("logs")),
-    network,
-    sandboxes: new Sandboxes(runtimes, openGuestChannel),
-    capacity: new Capacity(host, options.overcommit, journal.read, runtimes, room),
-    activity: new Activity(systemClock),
-    requests: new Requests(systemClock),
-    keptAutomaticSnapshots: options.keepAutomaticSnapshots,
-  };
+  const logs = new LogStore(dataDir.file("logs"));
+  const sandboxes = new Sandboxes(runtimes, openGuestChannel);
+  const stores = { journal, images, snapshots, compactor, verifier, logs, room };
+  const parts = wire({ ...stores, host, clock: systemClock, log, network, sandboxes }, options);
   logJournal(journal, log);
-  await keepStraySnapshots(services);
-  await updateFirewall(services);
+  await keepStraySnapshots(journal, snapshots);
+  await parts.addresses.updateFirewall();
   await network?.startHelper(options.dns, (error) => log.warn({ error }, "network helper"));
 
   async function close(): Promise<void> {
@@ -133,7 +116,7 @@ export async function assemble(
     await Promise.all(runtimes.map((runtime) => runtime.close(hasSandboxes)));
     await (hasSandboxes ? network?.leave() : network?.down());
   }
-  return { nodeId, services, close };
+  return { nodeId, parts, close };
 }
 
 /** A node with an empty journal would give out the addresses, and end the sandboxes, of the old one. */
@@ -150,10 +133,9 @@ async function checkJournalIsThere(dataDir: DataDir): Promise<void> {
 
 /** An upgrade leaves the bundles that instances and snapshots still depend on. */
 async function removeUnusedBundles(bundles: BundleStore, { read }: Journal, runtimes: Runtime[]) {
-  const existing = ALL_STATES.filter((state) => state !== InstanceState.DESTROYED);
   const needed = new Set([
-    ...[...runtimes, ...read.instances(existing)].map(({ bundleRef }) => bundleRef),
-    ...read.snapshots().map(({ snapshot }) => snapshot.runtimeBundleRef),
+    ...[...runtimes, ...read.instances(EXISTING_STATES)].map(({ bundleRef }) => bundleRef),
+    ...read.manifests().map(({ snapshot }) => snapshot.runtimeBundleRef),
   ]);
   if (read.damagedRows.size > 0) return;
   for (const ref of await bundles.list()) if (!needed.has(ref)) await bundles.remove(ref);

@@ -1,12 +1,14 @@
 import { isIP, type Socket } from "node:net";
 import type { Logger } from "pino";
 import { inProcessClient } from "../api/in-process.js";
-import { type NodeParts, nodeService } from "../api/node-service.js";
+import type { ApiNeeds } from "../api/node-service.js";
+import { nodeService } from "../api/node-service.js";
 import { formatAddress, isLoopback, parseAddress, usesTls } from "../core/address.js";
 import { invalid } from "../core/errors.js";
 import type { Shutdown } from "../core/shutdown.js";
 import { e2bHandler, isForEnvd } from "../e2b/server.js";
 import { Endpoints } from "../gateway/endpoints.js";
+import type { GatewayNeeds } from "../gateway/gateway.js";
 import { Gateway } from "../gateway/gateway.js";
 import { gatewayHandler } from "../gateway/server.js";
 import type { DataDir } from "./data-dir.js";
@@ -36,7 +38,7 @@ export function planGateway(options: GatewayOptions) {
   const listensOnLoopback = isLoopback(address.host);
 
   return async (
-    parts: Omit<NodeParts, "endpoints">,
+    parts: ApiNeeds & GatewayNeeds,
     dataDir: DataDir,
     shutdown: Shutdown,
     log: Logger,
@@ -51,10 +53,10 @@ export function planGateway(options: GatewayOptions) {
     const endpoints = new Endpoints(originAt(listener.address.replace(/.*:/, "")), key);
 
     const settings = { endpoints, nodeToken, listensOnLoopback };
-    const gateway = new Gateway(parts.services, parts.waker, settings);
+    const gateway = new Gateway(parts, settings);
     const node = inProcessClient(nodeService({ ...parts, endpoints }), shutdown);
     const fallback = e2bHandler({ node, endpoints, apiKey }, shutdown.ended);
-    const find = (id: string) => parts.services.journal.read.findInstance(id)?.instance;
+    const find = (id: string) => parts.journal.read.findInstance(id)?.instance;
     const targetOf = (host?: string) => {
       const target = endpoints.targetOf(host);
       return target && isForEnvd(target, find) ? undefined : target;

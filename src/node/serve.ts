@@ -1,4 +1,4 @@
-import { once, setMaxListeners } from "node:events";
+import { once } from "node:events";
 import { createRequire } from "node:module";
 import { setTimeout } from "node:timers/promises";
 import type { ConnectRouter } from "@connectrpc/connect";
@@ -12,12 +12,10 @@ import { type Address, DEFAULT_SOCKET, isLoopback, parseAddress } from "../core/
 import { Shutdown } from "../core/shutdown.js";
 import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Health } from "../gen/grpc/health/v1/health_pb.js";
-import { Engine } from "../instances/engine.js";
-import { allVerbs } from "../instances/verbs/index.js";
-import { type PolicySettings, startPolicies } from "../upkeep/policies.js";
 import { takeOwedChecksums } from "../upkeep/verification.js";
-import { Waker } from "../upkeep/waker.js";
 import { assemble, type NodeOptions } from "./assemble.js";
+import type { BackgroundOptions } from "./background.js";
+import { startBackground } from "./background.js";
 import { DataDir } from "./data-dir.js";
 import { type GatewayOptions, type OpenGateway, planGateway } from "./gateway.js";
 import { type Listener, listen } from "./listen.js";
@@ -29,7 +27,7 @@ import { transportFor } from "./tls.js";
 const SHUTDOWN_GRACE_MS = 20_000;
 const CHECKSUMS_GRACE_MS = 60_000;
 
-export interface ServeOptions extends NodeOptions, GatewayOptions, PolicySettings {
+export interface ServeOptions extends NodeOptions, GatewayOptions, BackgroundOptions {
   dataDir: string;
   /** Socket paths and HOST:PORT addresses. The default is DEFAULT_SOCKET. */
   listen: string[];
@@ -45,7 +43,10 @@ export async function serve(options: ServeOptions): Promise<void> {
   const addresses = (options.listen.length > 0 ? options.listen : [DEFAULT_SOCKET]).map(
     parseAddress,
   );
-  const doors = addresses.map((address) => ({ address, secure: transportFor(address, options) }));
+  const transports = addresses.map((address) => ({
+    address,
+    secure: transportFor(address, options),
+  }));
   const openGateway = planGateway(options);
   const stopRequested = Promise.race([once(process, "SIGTERM"), once(process, "SIGINT")]);
   const { log, droppedLines } = openLog(options.logLevel);
@@ -53,33 +54,29 @@ export async function serve(options: ServeOptions): Promise<void> {
   process.umask(0o022);
 
   const dataDir = await DataDir.claim(options.dataDir);
-  const { nodeId, services, close } = await assemble(dataDir, options, log);
-  const engine = new Engine(services, allVerbs);
+  const { nodeId, parts: node, close } = await assemble(dataDir, options, log);
   const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
   const parts = {
+    ...node,
     identity: { nodeId, agentVersion: version },
-    services,
-    engine,
-    waker: new Waker(services, engine),
     file: (name: string) => dataDir.file(name),
   };
   const shutdown = new Shutdown();
-  const metrics = collectMetrics(services.journal, droppedLines);
+  const metrics = collectMetrics(node.journal, droppedLines);
 
   const listeners: Listener[] = [];
   let scrapePort: Listener | undefined;
   let gateway: OpenGateway | undefined;
   const supervision = new AbortController();
-  setMaxListeners(0, supervision.signal);
   try {
-    await startPolicies({ services, engine, signal: supervision.signal }, options);
+    await startBackground(node, options, supervision.signal);
     gateway = await openGateway?.(parts, dataDir, shutdown, log);
     const service = nodeService({ ...parts, endpoints: gateway?.endpoints });
     const routes = (router: ConnectRouter) =>
       addReflection(
         router.service(NodeAgent, service).service(Health, healthService(shutdown.begun)),
       );
-    for (const { address, secure } of doors) {
+    for (const { address, secure } of transports) {
       const access = await accessTo(address, options, dataDir);
       listeners.push(
         await listen(address, secure(connectionHandler({ routes, metrics, shutdown }, access))),
@@ -102,9 +99,9 @@ export async function serve(options: ServeOptions): Promise<void> {
     gateway?.server.close();
     for (const { server } of listeners) server.close();
     supervision.abort();
-    await Promise.race([engine.idle(), setTimeout(SHUTDOWN_GRACE_MS)]);
+    await Promise.race([node.engine.stop(), setTimeout(SHUTDOWN_GRACE_MS)]);
     await shutdown.end();
-    await takeOwedChecksums(services, AbortSignal.timeout(CHECKSUMS_GRACE_MS));
+    await takeOwedChecksums(node, AbortSignal.timeout(CHECKSUMS_GRACE_MS));
     await close();
     dataDir.release();
   }

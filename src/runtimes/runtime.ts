@@ -65,6 +65,8 @@ export type ReachAgent = () => Pick<GuestClient, "syncDisk" | "readLimits">;
 export interface Runtime {
   readonly name: string;
   readonly capabilities: RuntimeCapabilities;
+  /** Its substrate keeps the bootstrap of the first boot, so no later one can leave the workload out. */
+  readonly alwaysStartsWorkload?: boolean;
   /** It is given only the instances that name it. */
   readonly needsNaming?: boolean;
   /** No instance has named it yet, so it holds nothing and its substrate is not to be asked. */

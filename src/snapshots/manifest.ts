@@ -6,8 +6,8 @@ import { messageOf } from "../core/errors.js";
 import {
   type SnapshotFile,
   SnapshotFileSchema,
-  type SnapshotManifest,
-  SnapshotManifestSchema,
+  type SnapshotPart,
+  SnapshotPartSchema,
 } from "../gen/barista/journal/v1/journal_pb.js";
 import type { Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
 import {
@@ -34,7 +34,7 @@ export async function writeManifest(folder: string, snapshot: Snapshot): Promise
     return create(SnapshotFileSchema, { name, sizeBytes: size });
   });
   const files = await Promise.all(describing);
-  await store(folder, create(SnapshotManifestSchema, { format: FORMAT, snapshot, files }));
+  await store(folder, create(SnapshotPartSchema, { format: FORMAT, snapshot, files }));
 }
 
 /** Adds these checksums to the manifest, by the names of their files. */
@@ -62,17 +62,17 @@ export async function filesIn(folder: string): Promise<SnapshotFile[]> {
   return files;
 }
 
-function store(folder: string, manifest: SnapshotManifest): Promise<void> {
-  const text = toJsonString(SnapshotManifestSchema, manifest, { prettySpaces: 2 });
+function store(folder: string, manifest: SnapshotPart): Promise<void> {
+  const text = toJsonString(SnapshotPartSchema, manifest, { prettySpaces: 2 });
   return writeDurably(join(folder, MANIFEST), text);
 }
 
-async function readManifest(folder: string): Promise<SnapshotManifest> {
+async function readManifest(folder: string): Promise<SnapshotPart> {
   const text = await readIfPresent(join(folder, MANIFEST));
   if (text === undefined) throw new Damage(`${MANIFEST} is missing`);
-  let manifest: SnapshotManifest;
+  let manifest: SnapshotPart;
   try {
-    manifest = fromJsonString(SnapshotManifestSchema, text, { ignoreUnknownFields: true });
+    manifest = fromJsonString(SnapshotPartSchema, text, { ignoreUnknownFields: true });
   } catch (error) {
     throw new Damage(`${MANIFEST} cannot be read (${messageOf(error)})`);
   }

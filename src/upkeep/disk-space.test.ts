@@ -1,16 +1,16 @@
 import { expect, test } from "vitest";
+import { Background } from "../core/background.js";
 import { BaristaError } from "../core/errors.js";
 import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { resumeDrained } from "../sleep/drain.js";
 import { watchDiskSpace } from "./disk-space.js";
-import { resumeDrained } from "./drain.js";
-import type { Context } from "./repeat.js";
 
 /** Watches a full disk for one turn, and gives the instances that were paused and what was logged. */
 async function oneTurn(faults: { adjusting?: Error; pausingFirst?: Error }) {
   const stop = new AbortController();
   const [paused, logged]: string[][] = [[], []];
   const running = ["a", "b", "c"].map((instanceId) => ({ instance: { spec: { instanceId } } }));
-  const services = {
+  const parts = {
     clock: { now: () => 0, sleep: async () => stop.abort() },
     log: { warn: ({ error }: { error: string }) => logged?.push(error) },
     journal: { read: { instances: () => running } },
@@ -24,8 +24,12 @@ async function oneTurn(faults: { adjusting?: Error; pausingFirst?: Error }) {
     if (instanceId === "a" && faults.pausingFirst) throw faults.pausingFirst;
     paused?.push(instanceId);
   }
-  const context = { services, engine: { submit }, signal: stop.signal } as unknown as Context;
-  await watchDiskSpace(context, Promise.resolve([]));
+  const background = new Background(parts.clock, parts.log, stop.signal);
+  await watchDiskSpace(
+    { ...parts, engine: { submit }, verbs: {} },
+    background,
+    Promise.resolve([]),
+  );
   return { paused, logged };
 }
 
@@ -52,11 +56,11 @@ test("an instance that has no room to resume at the node's start is resumed once
     await new Promise(setImmediate);
     if (++turns === 10) stop.abort();
   }
-  const services = {
+  const parts = {
     clock: { now: Date.now, sleep },
     journal: {
-      read: { instances: () => [record], instance: () => record },
-      commit: async () => {},
+      read: { instances: () => [record], instance: () => record, openOperationOn() {} },
+      degrade: async () => {},
     },
     capacity: { adjustReserve: async () => {}, reserve: { space: () => ({ freeBytes: 1 << 30 }) } },
   };
@@ -64,8 +68,8 @@ test("an instance that has no room to resume at the node's start is resumed once
     if (turns < 5) throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, "There is no room.");
     resumes++;
   }
-  const engine = { submit, idle: async () => {} };
-  const context = { services, engine, signal: stop.signal } as unknown as Context;
-  await watchDiskSpace(context, resumeDrained(context));
+  const needs = { ...parts, engine: { submit, idle: async () => {} }, verbs: {} };
+  const background = new Background(parts.clock, console, stop.signal);
+  await watchDiskSpace(needs, background, resumeDrained(needs, stop.signal));
   expect(resumes).toBe(1);
 });

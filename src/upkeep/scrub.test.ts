@@ -5,16 +5,14 @@ import { create } from "@bufbuild/protobuf";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { systemClock } from "../core/clock.js";
 import { newId } from "../core/ids.js";
-import { SnapshotRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
+import { SnapshotManifestSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import { ErrorReason, EventType, SnapshotKind } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../host/files.js";
 import { Journal } from "../journal/journal.js";
-import { asSnapshotRecord } from "../journal/records.js";
 import { openDatabase } from "../journal/schema.js";
 import { directWriter } from "../journal/writer.js";
 import { openSnapshots } from "../snapshots/index.js";
 import { PageStore } from "../snapshots/pages/page-store.js";
-import type { Context } from "./repeat.js";
 import { scrub } from "./scrub.js";
 
 async function setUp() {
@@ -27,10 +25,6 @@ async function setUp() {
     new PageStore(join(dir, "pages")),
     systemClock,
   );
-  const context = {
-    services: { journal, snapshots, compactor },
-    signal: new AbortController().signal,
-  };
   const reported = new Set<string>();
 
   /** The file's time is always the same, as it is when a disk rots. */
@@ -42,7 +36,7 @@ async function setUp() {
 
   async function add(kind = SnapshotKind.MEMORY_AND_DISK) {
     const snapshot = { snapshotId: newId(), instanceId: newId(), kind };
-    const record = asSnapshotRecord(create(SnapshotRecordSchema, { snapshot }));
+    const record = create(SnapshotManifestSchema, { snapshot, instance: { spec: {} } });
     if (kind === SnapshotKind.MEMORY_AND_DISK) {
       await snapshots.begin(snapshot.snapshotId, "memory");
       await writeMemory(snapshot.snapshotId, "sound");
@@ -55,7 +49,7 @@ async function setUp() {
 
   /** Scrubs, and returns every event so far. */
   async function run() {
-    await scrub(context as unknown as Context, reported);
+    await scrub({ journal, snapshots, compactor }, new AbortController().signal, reported);
     return journal.read.eventsAfter(0n, "", 100);
   }
   return { journal, snapshots, add, writeMemory, run };

@@ -1,14 +1,16 @@
 import { decodeTime } from "ulid";
 import { isUlid } from "../core/ids.js";
 import { EventType } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Services } from "../instances/services.js";
-import { type Queries, STRAYS } from "../journal/queries.js";
+import type { Journal } from "../journal/journal.js";
+import type { Queries } from "../journal/queries.js";
+import { STRAYS } from "../journal/queries.js";
+import type { SnapshotStore } from "../snapshots/snapshot-store.js";
 
 // The journal is written before anything is made. So a disk or a snapshot that it cannot have known
 // of is no orphan: the journal is an old copy, and that stray may be someone's session.
 
 /** Puts a disk or a snapshot beyond the reach of sweeps, and says so once. */
-export function keepStray({ journal }: Services, what: string, id: string): Promise<void> {
+export function keepStray(journal: Journal, what: string, id: string): Promise<void> {
   return journal.commit((tx) => {
     if (tx.read.strayIds().includes(id)) return;
     tx.putSetting(STRAYS, [...tx.read.strayIds(), id].join(" "));
@@ -18,16 +20,19 @@ export function keepStray({ journal }: Services, what: string, id: string): Prom
 }
 
 /** Keeps the snapshots that are newer than the journal. It must run before any operation does. */
-export async function keepStraySnapshots(services: Services): Promise<void> {
-  const { read } = services.journal;
+export async function keepStraySnapshots(
+  journal: Journal,
+  snapshots: Pick<SnapshotStore, "list">,
+): Promise<void> {
+  const { read } = journal;
   const lastEndMs = read.lastOperationEndMs();
-  for (const id of (await services.snapshots.list()).filter(isUlid)) {
+  for (const id of (await snapshots.list()).filter(isUlid)) {
     const isNewer = decodeTime(id.toUpperCase()) > lastEndMs;
-    if (isNewer && !isAccountedFor(read, id)) await keepStray(services, "snapshot", id);
+    if (isNewer && !isAccountedFor(read, id)) await keepStray(journal, "snapshot", id);
   }
 }
 
-/** Whether a snapshot is listed, or is being made. */
+/** Whether a snapshot has a manifest, or is being made. */
 export function isAccountedFor(read: Queries, snapshotId: string): boolean {
   if (read.findSnapshot(snapshotId)) return true;
   const isBeingMade = read

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
+import { Background } from "../core/background.js";
 import { SnapshotKind, SnapshotOrigin } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Context } from "./repeat.js";
 import { verifyStored } from "./verification.js";
 
 test("a thousand images are verified one at a time, the latest pause first, with rests between", async () => {
@@ -24,12 +24,12 @@ test("a thousand images are verified one at a time, the latest pause first, with
     nowMs += 10;
     return done.push(id) > 0;
   }
-  const services = {
-    journal: { read: { snapshots: () => records, findSnapshot: (id: string) => records[+id] } },
+  const needs = {
+    journal: { read: { manifests: () => records, findSnapshot: (id: string) => records[+id] } },
     clock: { now: () => nowMs, sleep: async (ms: number) => (restedMs += ms) },
     verifier: { verify },
   };
-  await verifyStored({ services, signal: new AbortController().signal } as unknown as Context);
+  await verifyStored(needs, new Background(needs.clock, console, new AbortController().signal));
   expect(new Set(done).size).toBe(999);
   expect([...done.slice(0, 2), ...done.slice(-3)]).toEqual(["998", "997", "0", "999", "500"]);
   expect(restedMs).toBeGreaterThanOrEqual(nowMs);

@@ -9,13 +9,13 @@ import {
   InstanceState as State,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { makeImage } from "../../src/images/make-image.js";
-import { allVerbs } from "../../src/instances/verbs/index.js";
 import { armKillSwitch, crashAt, expectNoOrphans } from "../support/crash.js";
 import { key } from "../support/driver.js";
 import { IS_FULL, USUAL_CRASHES } from "../support/extent.js";
 import { addBusybox, busyboxImage } from "../support/images.js";
 import { heldElsewhere, onEachRuntime } from "../support/runtimes.js";
 import { capture, livesOf, NOTING_HOOKS, SESSION } from "../support/session.js";
+import { allVerbs } from "../support/verbs.js";
 
 const MOMENTS = allVerbs.flatMap(({ kind, steps }) =>
   steps.flatMap(({ name }) => ["before", "after"].map((when) => [when, kind, name])),
@@ -28,7 +28,7 @@ const NEEDS_MEMORY = /^(checkpoint|create_snapshot) |^resume (stage|roll-back|po
 const NEEDS_CHECKPOINT = /^checkpoint |^create_snapshot (?!seal)/;
 
 /** Likewise on one that does not fork. */
-const NEEDS_FORK = /^(fork|capture_for_fork) /;
+const NEEDS_FORK = /^(fork|capture) /;
 
 /** No runtime has a part in these steps, so one is enough. */
 const ONLY_IMAGES = /^(remove_image|collect_garbage) |^pull keep-image/;
@@ -251,7 +251,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     create_snapshot: capturing("createSnapshot"),
 
     fork: forking,
-    capture_for_fork: forking,
+    capture: forking,
 
     async delete_snapshot() {
       const { instanceId, life } = await running();
@@ -295,7 +295,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     checkpoint: [State.RUNNING, State.RUNNING],
     create_snapshot: Array(2).fill(can.liveCheckpoint ? State.RUNNING : State.PAUSED),
     fork: [State.RUNNING],
-    capture_for_fork: [State.RUNNING, State.DESTROYED],
+    capture: [State.RUNNING, State.DESTROYED],
     delete_snapshot: [State.PAUSED],
     destroy: [State.DESTROYED],
   };
@@ -316,8 +316,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     const names = operation.steps.map(({ name }) => name);
     const { pointOfNoReturn = "" } = allVerbs.find((verb) => verb.kind === kind) ?? {};
     // The operation here is the fork's, which fails with its capture.
-    const isDone =
-      kind !== "capture_for_fork" && names.indexOf(step) > names.indexOf(pointOfNoReturn);
+    const isDone = kind !== "capture" && names.indexOf(step) > names.indexOf(pointOfNoReturn);
     expect(operation.error?.message ?? "").toMatch(isDone ? /^$/ : /undone. Try again/);
     expect(operation.state).toBe(isDone ? OperationState.DONE : OperationState.FAILED);
     if (operation.instanceId) {

@@ -1,18 +1,15 @@
 // Loaded into a real node with --import. A resumed machine runs for DUTIES_DELAY_MS before the node
 // goes on to its restore duties.
 import { setTimeout } from "node:timers/promises";
-import { isMainThread } from "node:worker_threads";
+import { wrapSteps } from "../support/wrap-steps.mjs";
 
-if (isMainThread) {
-  const { allVerbs } = await import("../../dist/chunks/verbs.js");
-  const { steps } = allVerbs.find(({ kind }) => kind === "resume");
-  const step = steps.find(({ name }) => name === "restore");
-  const original = step.run;
-  step.run = (run) => {
-    const snapshots = run.runtimeSnapshots;
-    const { restore } = Object.getPrototypeOf(snapshots);
-    snapshots.restore = (...args) =>
-      restore.apply(snapshots, args).then(() => setTimeout(Number(process.env.DUTIES_DELAY_MS)));
-    return original(run);
-  };
-}
+await wrapSteps((name, run, original) => {
+  if (name !== "resume restore") return original();
+  const { runtime } = run.target;
+  const { go } = Object.getPrototypeOf(runtime);
+  runtime.go = (...args) =>
+    go
+      .apply(runtime, args)
+      .then((started) => setTimeout(Number(process.env.DUTIES_DELAY_MS), started));
+  return original().finally(() => delete runtime.go);
+});

@@ -4,8 +4,7 @@ import {
   InstanceState,
   UpdateInstanceRequestSchema,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { updatePolicy } from "../../src/instances/admission/policy.js";
-import { drain } from "../../src/upkeep/drain.js";
+import { drain } from "../../src/sleep/drain.js";
 import { scrub } from "../../src/upkeep/scrub.js";
 import { sweep } from "../../src/upkeep/sweep.js";
 import { track } from "./client.js";
@@ -46,7 +45,7 @@ export function setPolicy({ node, world }: Simulation, instanceId: string, polic
   world.note(`UPDATE ${instanceId}`);
   const check = (error: unknown) =>
     world.demand(error instanceof BaristaError, `An update is refused with ${error}`);
-  track(node, updatePolicy(node.services, update).catch(check));
+  track(node, node.settings.updatePolicy(update).catch(check));
 }
 
 function update(simulation: Simulation): void {
@@ -64,7 +63,7 @@ function use({ node, world, witness }: Simulation): void {
     const durationMs = world.random.below(1500);
     world.note(`USE ${instanceId} for ${durationMs} ms`);
     witness.uses.push({ instanceId, fromMs, toMs: fromMs + durationMs });
-    node.services.activity.hold(instanceId, call.signal);
+    node.uses.hold(instanceId, call.signal);
     void world.clock.sleep(durationMs).then(() => call.abort("ended"));
   }
 }
@@ -91,5 +90,5 @@ export const USES: [number, Action][] = [
   [3, use],
   [4, sweepNow],
   [2, duty("DRAIN", ({ node }) => drain(node))],
-  [1, duty("SCRUB", ({ node }) => scrub(node, new Set()))],
+  [1, duty("SCRUB", ({ node }) => scrub(node, node.signal, new Set()))],
 ];

@@ -1,24 +1,19 @@
-import type { DescMessage, MessageInitShape } from "@bufbuild/protobuf";
 import { BaristaError } from "../../src/core/errors.js";
 import { ErrorReason } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import type { Verb } from "../../src/instances/verb.js";
 import type { Queries } from "../../src/journal/queries.js";
 import type { Node } from "./node.js";
 import type { World } from "./world.js";
 
 export interface Request {
-  verb: Verb;
-  init: MessageInitShape<DescMessage>;
+  verb: keyof Node["verbs"];
+  init: object;
   /** Equal requests have equal texts. */
   text: string;
 }
 
-export function request<Desc extends DescMessage>(
-  verb: Verb<Desc>,
-  init: MessageInitShape<Desc>,
-): Request {
+export function request(verb: Request["verb"], init: object): Request {
   const json = JSON.stringify(init, (_, value) => (typeof value === "bigint" ? `${value}` : value));
-  return { verb: verb as unknown as Verb, init, text: `${verb.kind} ${json}` };
+  return { verb, init, text: `${verb} ${json}` };
 }
 
 interface Key {
@@ -65,7 +60,10 @@ export class Client {
       if (--known.unrefused > 0) return;
       world.demand(!this.read.operationWithKey(key), `${key} is refused, and yet stored.`);
     };
-    track(node, node.engine.submit(sent.verb, sent.init, { key }).then(onAccepted, onRefused));
+    track(
+      node,
+      node.engine.submit(node.verbs[sent.verb], sent.init, { key }).then(onAccepted, onRefused),
+    );
   }
 
   /** Every operation that was acknowledged is still there. */

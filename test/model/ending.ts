@@ -1,6 +1,5 @@
 import { ALL_STATES } from "../../src/core/states.js";
 import { InstanceState as State } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { resume, start, stop } from "../../src/instances/verbs/index.js";
 import { type InstanceRecord, idOf } from "../../src/journal/records.js";
 import { setPolicy, sweepNow } from "./actions.js";
 import { type Request, request } from "./client.js";
@@ -119,13 +118,13 @@ async function checkEveryInstanceCanRun(simulation: Simulation): Promise<void> {
     if (witness.condemned.has(instanceId)) continue;
     const { memMib } = record.instance.resources;
     for (const other of read.instances([State.RUNNING])) {
-      if (simulation.node.services.capacity.allocatable().memMib >= memMib) break;
-      await perform(request(stop, { instanceId: idOf(other) }));
+      if (simulation.node.capacity.allocatable().memMib >= memMib) break;
+      await perform(request("stop", { instanceId: idOf(other) }));
     }
     await perform(
       record.pauseSnapshotId || record.instance.state === State.PAUSED
-        ? request(resume, { target: { case: "instanceId", value: instanceId } })
-        : request(start, { instanceId }),
+        ? request("resume", { target: { case: "instanceId", value: instanceId } })
+        : request("start", { instanceId }),
     );
     const { state, stopReason } = read.instance(instanceId).instance;
     const hasRun = state === State.RUNNING || stopReason?.exitCode !== undefined;

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { allVerbs } from "../../src/instances/verbs/index.js";
 import { IS_FULL } from "../support/extent.js";
+import { allVerbs } from "../support/verbs.js";
 import { runHistory } from "./history.js";
 
 const FULL_HISTORIES = 2000;
@@ -11,7 +11,7 @@ const HISTORIES = Number(process.env.HISTORIES ?? (IS_FULL ? FULL_HISTORIES : 20
 const MUST_REACH = [
   // No history forks.
   ...allVerbs
-    .filter(({ kind }) => !/fork/.test(kind))
+    .filter(({ kind }) => !/fork|capture|template|run/.test(kind))
     .flatMap(({ kind, steps }) => [
       `${kind} DONE`,
       `${kind} FAILED`,

@@ -1,21 +1,14 @@
-import { setMaxListeners } from "node:events";
 import type Database from "better-sqlite3";
 import type { Logger } from "pino";
 import { messageOf } from "../../src/core/errors.js";
 import { ALL_STATES } from "../../src/core/states.js";
 import { Room } from "../../src/host/room.js";
-import { Activity } from "../../src/instances/activity.js";
-import { Capacity } from "../../src/instances/admission/capacity.js";
-import { Engine } from "../../src/instances/engine.js";
-import { Requests } from "../../src/instances/requests.js";
 import { Sandboxes } from "../../src/instances/sandboxes.js";
-import type { Services } from "../../src/instances/services.js";
-import { allVerbs } from "../../src/instances/verbs/index.js";
 import { Journal } from "../../src/journal/journal.js";
 import { idOf } from "../../src/journal/records.js";
 import { directWriter, type Write } from "../../src/journal/writer.js";
-import { startPolicies } from "../../src/upkeep/policies.js";
-import type { Context } from "../../src/upkeep/repeat.js";
+import { startBackground } from "../../src/node/background.js";
+import { type NodeParts, wire } from "../../src/node/wiring.js";
 import { simulatedChannel } from "./guest.js";
 import { simulatedRuntime } from "./runtime.js";
 import {
@@ -28,20 +21,27 @@ import {
 import { MEMORY_MIB, type Witness } from "./witness.js";
 import type { World } from "./world.js";
 
-const POLICIES = { eventRetentionMs: 5000, compactAfterMs: 0 };
+const OPTIONS = { eventRetentionMs: 5000, compactAfterMs: 0 };
 
-export interface Node extends Context {
+export interface Node extends NodeParts {
+  signal: AbortSignal;
   /** A node takes no requests until its policies have started. */
   isServing: boolean;
   /** How many calls of clients it has yet to answer. */
   openCalls: number;
 }
 
-/** Starts the real engine, journal and policies in the simulated world. */
+/** Starts the real engine, journal and background work in the simulated world. */
 export function startNode(world: World, witness: Witness, db: Database.Database): Node {
   const { clock, random } = world;
   const journal = openJournal(world, witness, db);
-  const host = { arch: "amd64", cpuClass: world.cpuClass, cpus: 2, memMib: MEMORY_MIB };
+  const host = {
+    arch: "amd64",
+    cpuClass: world.cpuClass,
+    cpuFeatures: "",
+    cpus: 2,
+    memMib: MEMORY_MIB,
+  };
   const runtimes = [true, false].map((keepsMemory) =>
     simulatedRuntime(world, witness, keepsMemory),
   );
@@ -53,7 +53,7 @@ export function startNode(world: World, witness: Witness, db: Database.Database)
     }
     return owners.get(token) ?? "";
   };
-  const services: Services = {
+  const foundations = {
     host,
     clock,
     log: watchfulLog(world),
@@ -66,16 +66,11 @@ export function startNode(world: World, witness: Witness, db: Database.Database)
     sandboxes: new Sandboxes(runtimes, ({ token }) =>
       simulatedChannel(world, witness, ownerOf(token)),
     ),
-    capacity: new Capacity(host, 1, journal.read, runtimes, new Room(simulatedReserve(world))),
-    activity: new Activity(clock),
-    requests: new Requests(clock),
-    keptAutomaticSnapshots: 1 + random.below(2),
+    room: new Room(simulatedReserve(world)),
   };
-  const engine = new Engine(services, allVerbs);
-  const { signal } = new AbortController();
-  setMaxListeners(0, signal);
-  const node = { services, engine, signal, isServing: false, openCalls: 0 };
-  void startPolicies(node, POLICIES).then(() => (node.isServing = true));
+  const parts = wire(foundations, { overcommit: 1, keepAutomaticSnapshots: 1 + random.below(2) });
+  const node = { ...parts, signal: new AbortController().signal, isServing: false, openCalls: 0 };
+  void startBackground(parts, OPTIONS, node.signal).then(() => (node.isServing = true));
   return node;
 }
 

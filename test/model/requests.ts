@@ -1,6 +1,5 @@
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { InstanceState as State, TtlAction } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import * as verbs from "../../src/instances/verbs/index.js";
 import { type Request, request } from "./client.js";
 import type { Simulation } from "./simulation.js";
 import { DIGESTS } from "./stores.js";
@@ -26,7 +25,7 @@ export function randomPolicy({ random, clock }: World) {
 const create: Maker = (_, { world, witness }) => {
   const { random } = world;
   const hooks = { preSnapshotCmd: ["quiesce"], postRestoreCmd: ["go-on"] };
-  return request(verbs.create, {
+  return request("create", {
     // Until a create is stored, the next one races it for the id.
     spec: {
       instanceId: instanceIdOf(witness.states.size + 1),
@@ -44,24 +43,24 @@ const someSnapshot = (instanceId: string, { world, read }: Simulation) =>
   world.random.pick(read.snapshots(instanceId))?.snapshot.snapshotId;
 
 const pull: Maker = (_, { world }) =>
-  request(verbs.pull, { image: "app", ifMissing: world.random.chance(0.5) });
+  request("pull", { image: "app", ifMissing: world.random.chance(0.5) });
 const removeImage: Maker = (_, { world }) =>
-  request(verbs.removeImage, { image: world.random.pick(["app", ...world.images]) });
+  request("removeImage", { image: world.random.pick(["app", ...world.images]) });
 const collectGarbage: Maker = (_, { world }) =>
-  request(verbs.collectGarbage, { all: world.random.chance(0.5) });
-const start: Maker = (instanceId) => request(verbs.start, { instanceId });
-const stop: Maker = (instanceId) => request(verbs.stop, { instanceId, graceSeconds: 1 });
-const checkpoint: Maker = (instanceId) => request(verbs.checkpoint, { instanceId });
+  request("collectGarbage", { all: world.random.chance(0.5) });
+const start: Maker = (instanceId) => request("start", { instanceId });
+const stop: Maker = (instanceId) => request("stop", { instanceId, graceSeconds: 1 });
+const checkpoint: Maker = (instanceId) => request("checkpoint", { instanceId });
 
 const pause: Maker = (instanceId, { world: { random } }) =>
-  request(verbs.pause, {
+  request("pause", {
     instanceId,
     keepMemory: random.chance(0.1) ? false : undefined,
     requireMemory: random.chance(0.2),
   });
 
 const resume: Maker = (value, { world }) =>
-  request(verbs.resume, {
+  request("resume", {
     target: { case: "instanceId", value },
     requireMemory: world.random.chance(0.25),
   });
@@ -70,17 +69,17 @@ const rollBack: Maker = (instanceId, simulation) => {
   const value = someSnapshot(instanceId, simulation);
   if (!value) return start(instanceId, simulation);
   const requireMemory = simulation.world.random.chance(0.25);
-  return request(verbs.resume, { target: { case: "snapshotId", value }, requireMemory });
+  return request("resume", { target: { case: "snapshotId", value }, requireMemory });
 };
 
 const createSnapshot: Maker = (instanceId, { world }) =>
-  request(verbs.createSnapshot, { instanceId, name: world.random.pick(["", "a", "b"]) });
+  request("createSnapshot", { instanceId, name: world.random.pick(["", "a", "b"]) });
 
 const deleteSnapshot: Maker = (instanceId, simulation) =>
-  request(verbs.deleteSnapshot, { snapshotId: someSnapshot(instanceId, simulation) ?? "none" });
+  request("deleteSnapshot", { snapshotId: someSnapshot(instanceId, simulation) ?? "none" });
 
 const destroy: Maker = (instanceId, { world }) =>
-  request(verbs.destroy, { instanceId, keepSnapshots: world.random.chance(0.5) });
+  request("destroy", { instanceId, keepSnapshots: world.random.chance(0.5) });
 
 const ANY = [
   pull,

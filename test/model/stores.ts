@@ -3,14 +3,14 @@ import { BaristaError } from "../../src/core/errors.js";
 import { ErrorReason, SizeSchema } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import type { StoredImage } from "../../src/images/image-store.js";
 import type { Capacity } from "../../src/instances/admission/capacity.js";
-import type { Services } from "../../src/instances/services.js";
+import type { Foundations } from "../../src/node/wiring.js";
 import type { Witness } from "./witness.js";
 import type { World } from "./world.js";
 
 export const DIGESTS = ["0", "1", "2"].map((digit) => `sha256:${digit.repeat(64)}`);
 const DISK_BYTES = 2 ** 40;
 
-export function simulatedSnapshots(world: World, witness: Witness): Services["snapshots"] {
+export function simulatedSnapshots(world: World, witness: Witness): Foundations["snapshots"] {
   const { folders } = world;
   const write = <T>(name: string, effect: () => T, signal?: AbortSignal) =>
     world.call(name, effect, { signal, needs: ["disk"] });
@@ -76,7 +76,7 @@ export function simulatedCompactor(world: World) {
     scrub: async () => [],
     onDamage() {},
     giveWay() {},
-  } as unknown as Services["compactor"];
+  } as unknown as Foundations["compactor"];
 }
 
 export function snapshotIdsIn({ folders }: World): string[] {
@@ -84,7 +84,7 @@ export function snapshotIdsIn({ folders }: World): string[] {
 }
 
 /** The registry has a few images. Without a digest, a pull gives any: the tag moves. */
-export function simulatedImages(world: World, witness: Witness): Services["images"] {
+export function simulatedImages(world: World, witness: Witness): Foundations["images"] {
   const config = { entrypoint: [], cmd: ["work"], env: {}, workdir: "/", user: "" };
   const imageOf = (digest: string): StoredImage => ({ digest, rootfs: "", sizeBytes: 0, config });
   const { images } = world;
@@ -123,5 +123,10 @@ export function simulatedReserve(world: World): Capacity["reserve"] {
 /** The simulated workloads print nothing, but a failure to store their logs must cost no operation. */
 export function simulatedLogs(world: World) {
   const write = (id: string) => world.call(`logs ${id}`, () => {}, { needs: ["disk"] });
-  return { record: write, remove: write, wakeReaders() {} } as unknown as Services["logs"];
+  return {
+    record: write,
+    remove: write,
+    skipEarlierOutput: write,
+    wakeReaders() {},
+  } as unknown as Foundations["logs"];
 }

@@ -3,7 +3,7 @@ import { fromBinary, toBinary } from "@bufbuild/protobuf";
 import Database from "better-sqlite3";
 import {
   InstanceRecordSchema,
-  SnapshotRecordSchema,
+  SnapshotManifestSchema,
 } from "../../src/gen/barista/journal/v1/journal_pb.js";
 import type { TestNode } from "./node.js";
 
@@ -29,9 +29,9 @@ export function rekey(node: TestNode, keysById: Record<string, object>) {
   return editJournal(node, (db) => {
     for (const [id, keys] of Object.entries(keysById)) {
       const bytes = db.prepare("SELECT record FROM snapshots WHERE id = ?").pluck().get(id);
-      const record = fromBinary(SnapshotRecordSchema, bytes as Uint8Array);
+      const record = fromBinary(SnapshotManifestSchema, bytes as Uint8Array);
       Object.assign(record.snapshot ?? {}, keys);
-      const changed = toBinary(SnapshotRecordSchema, record);
+      const changed = toBinary(SnapshotManifestSchema, record);
       db.prepare("UPDATE snapshots SET record = ? WHERE id = ?").run(changed, id);
     }
   });

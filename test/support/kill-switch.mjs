@@ -4,7 +4,7 @@
 // "marking memory" as used.
 import fs, { existsSync, readFileSync, unlinkSync } from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
-import { isMainThread } from "node:worker_threads";
+import { wrapSteps } from "./wrap-steps.mjs";
 
 function dieIfAsked(moment) {
   const path = process.env.KILL_SWITCH;
@@ -33,16 +33,8 @@ surround(fs.promises, "rename", "placing expansion", /\/memory\/pages\.img$/);
 surround(fs.promises, "writeFile", "marking memory", /\/memory\/used$/);
 syncBuiltinESMExports();
 
-if (isMainThread) {
-  const { allVerbs } = await import("../../dist/chunks/verbs.js");
-  for (const verb of allVerbs) {
-    verb.steps = verb.steps.map((step) => ({
-      ...step,
-      async run(run) {
-        dieIfAsked(`before ${verb.kind} ${step.name}`);
-        await step.run(run);
-        dieIfAsked(`after ${verb.kind} ${step.name}`);
-      },
-    }));
-  }
-}
+await wrapSteps(async (name, _, original) => {
+  dieIfAsked(`before ${name}`);
+  await original();
+  dieIfAsked(`after ${name}`);
+});

@@ -1,10 +1,10 @@
 import { create } from "@bufbuild/protobuf";
 import { BaristaError } from "../../core/errors.js";
 import { displayName, HOLDING_STATES } from "../../core/states.js";
+import type { Resources } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
   ErrorReason,
   InstanceState,
-  type Resources,
   ResourcesSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { MARGIN_BYTES } from "../../host/disk-reserve.js";
@@ -12,7 +12,7 @@ import type { Needs, Reserve, Room } from "../../host/room.js";
 import type { Queries } from "../../journal/queries.js";
 import type { InstanceRecord } from "../../journal/records.js";
 import type { Runtime, RuntimeSnapshots } from "../../runtimes/runtime.js";
-import type { Host } from "../services.js";
+import type { Host } from "../host.js";
 
 const MIB = 1 << 20;
 /** Held while any instance runs, for the journal. */
@@ -57,7 +57,7 @@ export class Capacity {
     const name = displayName(record.instance);
     if (this.drains > 0) {
       const message = `The node is being drained, so ${name} cannot run now. Try again afterwards.`;
-      throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
+      throw new BaristaError(ErrorReason.NODE_DRAINING, message);
     }
     const running = this.read.instances(HOLDING_STATES);
     const leftMib = this.#memoryLeftMib(running);

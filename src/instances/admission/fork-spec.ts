@@ -1,30 +1,34 @@
 // What a fork has from its parent, and what it has of its own.
+
 import { create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { invalid } from "../../core/errors.js";
 import { required } from "../../core/required.js";
 import { InstanceRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
+import type {
+  ForkInstanceRequest,
+  NetworkPolicy,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
-  type ForkInstanceRequest,
   LineageSchema,
-  type NetworkPolicy,
   NetworkPolicySchema,
   ProcessSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { asInstanceRecord, type InstanceRecord, idOf } from "../../journal/records.js";
-import { linkOf } from "../sandboxes.js";
+import type { InstanceRecord } from "../../journal/records.js";
+import { asInstanceRecord } from "../../journal/records.js";
+import type { Transaction } from "../../journal/transaction.js";
 import { newToken } from "../secrets.js";
-import type { Admission } from "../verb.js";
 import { checkPolicy, policyForFork } from "./policy.js";
+import type { Source } from "./source.js";
 import { checkSpec, unusedId } from "./spec-checks.js";
 
 /** The fork's record. The parent's gets a lineage, if this is its first fork. */
-export function offspringOf(
-  parent: InstanceRecord,
+export function forkRecord(
+  source: Source,
   request: ForkInstanceRequest,
-  { tx, services: { network } }: Admission,
+  tx: Transaction,
 ): InstanceRecord {
-  const { instance } = parent;
+  const { instance, guestAddress, requiresHardwareIsolation } = source.content;
   const { process = create(ProcessSchema) } = instance.spec;
   const spec = {
     ...instance.spec,
@@ -35,30 +39,31 @@ export function offspringOf(
   };
   checkSpec(spec);
   const instanceId = unusedId(tx.read, spec.instanceId);
-  const bootstrap = required(parent.bootstrap, "the parent's bootstrap");
-  const lineageId = instance.lineage?.lineageId ?? idOf(parent);
-  if (!instance.lineage) tx.edit(lineageId).instance.lineage = create(LineageSchema, { lineageId });
+  const bootstrap = required(source.content.bootstrap, "the parent's bootstrap");
+  const { parentId } = source;
+  const lineageId = instance.lineage?.lineageId ?? parentId;
+  const parent = tx.read.findInstance(parentId);
+  if (parent && !parent.instance.lineage) {
+    tx.edit(parentId).instance.lineage = create(LineageSchema, { lineageId });
+  }
 
-  const { guestAddress } = linkOf(parent);
-  const isTaken = (address: string) => address === guestAddress || tx.read.addressIsTaken(address);
   const record = create(InstanceRecordSchema, {
     instance: {
       spec: { ...spec, instanceId },
-      policy: checkPolicy(tx, instanceId, policyForFork(instance.policy, request)),
+      policy: checkPolicy(tx, instanceId, policyForFork(source.policy, request)),
       resources: instance.resources,
       runtime: instance.runtime,
       createdAt: timestampFromMs(tx.nowMs),
       lineage: {
         lineageId,
-        sourceSnapshotId: request.sourceSnapshotId.toUpperCase(),
-        parentInstanceId: idOf(parent),
+        sourceSnapshotId: source.manifest?.snapshot.snapshotId,
+        parentInstanceId: parentId,
       },
     },
     bootstrap: { ...bootstrap, token: newToken(), env: { ...bootstrap.env, ...request.env } },
     inheritedToken: bootstrap.token,
-    address: network?.subnet.allocate(isTaken),
     guestAddress,
-    requiresHardwareIsolation: parent.requiresHardwareIsolation,
+    requiresHardwareIsolation,
   });
   return asInstanceRecord(record);
 }

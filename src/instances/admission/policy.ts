@@ -1,20 +1,15 @@
 import { create, isFieldSet } from "@bufbuild/protobuf";
 import { type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
 import { invalid } from "../../core/errors.js";
-import { wrongState } from "../../core/states.js";
-import {
-  ErrorReason,
-  type ForkInstanceRequest,
-  type InstancePolicy,
-  InstancePolicySchema,
-  InstanceState,
-  type SetWakeRequest,
-  TtlAction,
-  type UpdateInstanceRequest,
+import type {
+  ForkInstanceRequest,
+  InstancePolicy,
+  UpdateInstanceRequest,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { type InstanceRecord, idOf } from "../../journal/records.js";
+import { InstancePolicySchema, TtlAction } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { InstanceRecord } from "../../journal/records.js";
+import { idOf } from "../../journal/records.js";
 import type { Transaction } from "../../journal/transaction.js";
-import type { Services } from "../services.js";
 import { changePorts, checkPorts } from "./published-ports.js";
 import { checkName } from "./spec-checks.js";
 
@@ -38,47 +33,30 @@ export function checkPolicy(tx: Transaction, instanceId: string, policy: Instanc
   return { ...policy, name };
 }
 
-function checkFuture({ nowMs }: Transaction, what: string, time: Timestamp | undefined): void {
+export function checkFuture(
+  { nowMs }: Transaction,
+  what: string,
+  time: Timestamp | undefined,
+): void {
   if (!time || (timestampMs(time) > nowMs && timestampMs(time) <= LAST_TIME_MS)) return;
   const now = new Date(nowMs).toISOString();
   throw invalid(`${what} must lie between now (${now} on the node) and the year 9999.`);
 }
 
-/** The record of an instance whose settings are to change. */
-export function editLive(tx: Transaction, idOrName: string, action: string): InstanceRecord {
-  const record = tx.edit(idOf(tx.read.instance(idOrName)));
-  if (record.instance.state !== InstanceState.DESTROYED) return record;
-  throw wrongState(record.instance, action, ErrorReason.INVALID_SPEC);
-}
-
-export function setAlarm({ journal }: Services, { instanceId, wakeAt }: SetWakeRequest) {
-  return journal.commit((tx) => {
-    const record = editLive(tx, instanceId, "set the alarm of");
-    checkFuture(tx, "The time to wake", wakeAt);
-    record.instance.wakeAt = wakeAt;
-    return record;
-  });
-}
-
-/** Sets the fields that the mask names. It is no operation, since it has no effect but the record. */
-export async function updatePolicy(services: Services, request: UpdateInstanceRequest) {
+/** The policy once the fields that the request's mask names are set, and its ports are changed. */
+export function updatedPolicy(
+  tx: Transaction,
+  record: InstanceRecord,
+  request: UpdateInstanceRequest,
+): InstancePolicy {
   const fields = (request.updateMask?.paths ?? []).map(fieldNamed);
   if (fields.length + request.portChanges.length === 0) {
     throw invalid(`Name what to change in update_mask: ${FIELD_NAMES}.`);
   }
-  const given = request.policy ?? create(InstancePolicySchema);
-  const masked = (policy: InstancePolicy) => pick(policy, fields);
-
-  return services.journal.commit((tx) => {
-    const record = editLive(tx, request.instanceId, "update");
-    const { instance } = record;
-    const checked = checkPolicy(tx, idOf(record), create(InstancePolicySchema, masked(given)));
-    const policy = { ...create(InstancePolicySchema, instance.policy), ...masked(checked) };
-    instance.policy = { ...policy, ports: changePorts(policy.ports, request.portChanges) };
-    // A new TTL runs from now.
-    if (fields.includes("ttlSeconds")) services.activity.restartTtl(idOf(record));
-    return record;
-  });
+  const given = create(InstancePolicySchema, request.policy && pick(request.policy, fields));
+  const checked = pick(checkPolicy(tx, idOf(record), given), fields);
+  const policy = { ...create(InstancePolicySchema, record.instance.policy), ...checked };
+  return { ...policy, ports: changePorts(policy.ports, request.portChanges) };
 }
 
 /** A fork sleeps and wakes as its parent does, apart from whatever the request sets. */

@@ -1,12 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { invalid } from "../../core/errors.js";
 import { GUEST_PORT } from "../../core/guest-layout.js";
-import {
-  PortAccess,
-  type PortChange,
-  type PublishedPort,
-  PublishedPortSchema,
-} from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { PortChange, PublishedPort } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { PortAccess, PublishedPortSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 
 const MAX_PORTS = 256;
 /** The entry with this number serves every port that has none of its own. */

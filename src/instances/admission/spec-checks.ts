@@ -3,18 +3,20 @@ import { BaristaError, invalid } from "../../core/errors.js";
 import { isUlid } from "../../core/ids.js";
 import { isDigest } from "../../core/image-source.js";
 import { templateHash } from "../../core/snapshot-keys.js";
+import type {
+  CreateInstanceRequest,
+  InstanceSpec,
+  Resources,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
-  type CreateInstanceRequest,
   ErrorReason,
-  type InstanceSpec,
-  type Resources,
   ResourcesSchema,
   TtlAction,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Queries } from "../../journal/queries.js";
 import { checkAllowedNets } from "../../network/allowed-nets.js";
 import type { Runtime } from "../../runtimes/runtime.js";
-import type { Host } from "../services.js";
+import type { Host } from "../host.js";
 
 const NAME = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
 const DEFAULT_RESOURCES = { vcpu: 2, memMib: 1024, diskMib: 10_240n };
@@ -53,15 +55,19 @@ export function checkSpec(spec: InstanceSpec): void {
     throw invalid(`idle_action ${spec.idleAction} is not known.`);
   }
 
-  const pairs = Object.entries(labels);
-  if (pairs.length > MAX_LABELS || pairs.flat().some((text) => text.length > MAX_LABEL_LENGTH)) {
-    throw invalid(`Give at most ${MAX_LABELS} labels, of up to ${MAX_LABEL_LENGTH} characters.`);
-  }
+  checkLabels(labels);
   const ports = network?.allowHostPorts ?? [];
   if (ports.length > MAX_HOST_PORTS || ports.some((port) => port < 1 || port > 65_535)) {
     throw invalid(`Allow at most ${MAX_HOST_PORTS} host ports, each from 1 to 65535.`);
   }
   checkAllowedNets(network?.allowNets ?? []);
+}
+
+export function checkLabels(labels: Record<string, string>): void {
+  const pairs = Object.entries(labels);
+  if (pairs.length > MAX_LABELS || pairs.flat().some((text) => text.length > MAX_LABEL_LENGTH)) {
+    throw invalid(`Give at most ${MAX_LABELS} labels, of up to ${MAX_LABEL_LENGTH} characters.`);
+  }
 }
 
 /** The id of a new instance, as it is stored. */
@@ -89,8 +95,8 @@ function checkCommand(
 }
 
 /** A name has to fit in a host name, and must not be mistaken for an id. */
-export function checkName(name: string, what: string): void {
-  if (NAME.test(name) && !isUlid(name)) return;
+export function checkName(name: string, what: string, { mayBeId = false } = {}): void {
+  if (NAME.test(name) && (mayBeId || !isUlid(name))) return;
   throw invalid(
     `"${name}" cannot name ${what}. Use up to 63 of a-z, 0-9 and inner dashes, and not an id.`,
   );
@@ -155,12 +161,7 @@ export function chooseRuntime(request: CreateInstanceRequest, runtimes: Runtime[
 }
 
 /** Refuses a bundle, hash or architecture that the client pinned and this node would not use. */
-export function checkTemplate(
-  spec: InstanceSpec,
-  resources: Resources,
-  runtime: Runtime,
-  host: Host,
-) {
+export function checkPins(spec: InstanceSpec, resources: Resources, runtime: Runtime, host: Host) {
   const { bundleRef } = runtime;
   const imageDigest = spec.template?.oci?.digest ?? "";
   const hash = templateHash({ imageDigest, bundleRef, arch: host.arch, resources });

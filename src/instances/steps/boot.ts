@@ -1,22 +1,27 @@
+import type { GuestChannel } from "../../channel/guest-channel.js";
 import { guestUnreachable, quoteGuest } from "../../channel/guest-errors.js";
 import { BaristaError, invalid } from "../../core/errors.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { Run } from "../run.js";
-import { sandboxOf } from "../sandboxes.js";
+import type { InstanceRecord } from "../../journal/records.js";
+import type { Runtime } from "../../runtimes/runtime.js";
+import type { Run } from "../verb.js";
 
 const AGENT_TIMEOUT_MS = 60_000;
 
-/** Chooses the current bundle for the boot that the next step makes. */
-export function pinBundle(run: Run): void {
+/** Chooses the current bundle and the inner addresses for the boot that the next step makes. */
+export function planBoot(run: Run): void {
   checkIsolation(run);
-  const { bundleRef } = run.runtime;
-  run.store((tx) => {
-    tx.edit(run.instanceId).bundleRef = bundleRef;
-  });
+  const { runtime, id } = run.target;
+  run.store((tx) => chooseForBoot(tx.edit(id), runtime));
+}
+
+export function chooseForBoot(record: InstanceRecord, runtime: Runtime): void {
+  record.bundleRef = runtime.bundleRef;
+  record.guestAddress = record.address;
 }
 
 /** A host can lose its KVM between two boots of an instance. */
-export function checkIsolation({ record, runtime }: Run): void {
+export function checkIsolation({ target: { record, runtime } }: Run): void {
   if (!record.requiresHardwareIsolation || runtime.capabilities.hardwareIsolation) return;
   throw new BaristaError(
     ErrorReason.CAPABILITY_MISSING,
@@ -26,19 +31,20 @@ export function checkIsolation({ record, runtime }: Run): void {
 
 /** Boots the instance's disk, and waits until the workload has started. */
 export async function coldBoot(run: Run): Promise<void> {
-  const { record, runtime, services, signal } = run;
-  await runtime.prepare(sandboxOf(record), {}, signal);
-  const { shortfall } = await runtime.go(sandboxOf(record), {}, signal);
+  const { target, signal } = run;
+  const { runtime, sandbox } = target;
+  await runtime.prepare(sandbox, {}, signal);
+  const { shortfall } = await runtime.go(sandbox, {}, signal);
   if (shortfall) run.degrade(shortfall);
+  await untilAgentAnswers(target.channel, signal);
   run.store((tx) => {
-    tx.edit(run.instanceId).incarnation = run.operation.opId;
+    const record = tx.edit(target.id);
+    record.incarnation = run.operation.opId;
+    record.instance.lastLimit = undefined;
   });
+}
 
-  run.store((tx) => {
-    tx.edit(run.instanceId).instance.lastLimit = undefined;
-  });
-
-  const channel = services.sandboxes.channelTo(record);
+export async function untilAgentAnswers(channel: GuestChannel, signal: AbortSignal): Promise<void> {
   // On a busy host an agent may take longer to listen than a call waits for a connection.
   channel.connected(AGENT_TIMEOUT_MS).catch(() => {});
   const { startError } = await channel.client

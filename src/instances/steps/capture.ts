@@ -1,83 +1,112 @@
 import type { BaristaError } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
-import {
-  InstanceState,
-  type Snapshot,
-  SnapshotKind,
-  type SnapshotOrigin,
-} from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { SnapshotOrigin } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { InstanceState, SnapshotKind } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Manifest } from "../../journal/records.js";
 import type { Saved, SavePurpose } from "../../runtimes/runtime.js";
-import type { Run } from "../run.js";
-import { sandboxOf } from "../sandboxes.js";
-import {
-  describeSnapshot,
-  hasMemory,
-  pauseSnapshotOf,
-  removeUnlisted,
-} from "../snapshot-records.js";
-import { enter } from "../transitions.js";
-import { thaw } from "./guest-kernel.js";
-import { type Cause, runPostRestoreHook } from "./hooks.js";
-import { withRoomForCopy } from "./room.js";
+import { enter } from "../admission/transitions.js";
+import type { SnapshotCatalog } from "../snapshot-catalog.js";
+import { amended, hasMemory } from "../snapshot-catalog.js";
+import type { Run } from "../verb.js";
+import type { Copies } from "./copies.js";
+import { flushGuest, thawSandbox } from "./guest-kernel.js";
+import type { Cause } from "./hooks.js";
+import { thaw } from "./hooks.js";
 
-/** Freezes the workload and writes its memory for the operation's snapshot. It stays frozen. */
-export async function saveMemory(run: Run, purpose: SavePurpose): Promise<Saved> {
-  const { snapshots, sandboxes } = run.services;
-  const folder = await snapshots.begin(run.notes.snapshotId, "memory");
-  sandboxes.closeChannel(run.instanceId);
-  run.operation.frozeWorkload = true;
-  milestone("Logs are fetched and room is made");
-  const saved = await run.runtimeSnapshots.save(sandboxOf(run.record), folder, purpose, run.signal);
-  milestone("The disk is synced");
-  return saved;
-}
+/** Writes an instance's memory and disk into the files of a snapshot. */
+export class Capturer {
+  constructor(
+    private readonly catalog: SnapshotCatalog,
+    private readonly copies: Copies,
+  ) {}
 
-export async function copyDiskTo(run: Run, snapshotId: string): Promise<void> {
-  const folder = await run.services.snapshots.begin(snapshotId, "disk");
-  await run.runtimeSnapshots.copyDisk(run.instanceId, folder, run.signal);
-}
-
-/** Gives a snapshot a durable copy of the disk of an instance that is at rest. */
-export async function sealDiskInto(run: Run, snapshot: Snapshot): Promise<void> {
-  await withRoomForCopy(run, () => copyDiskTo(run, snapshot.snapshotId));
-  await run.services.snapshots.seal(snapshot, "disk");
-}
-
-/** Copies a paused or stopped instance, with its memory if it has any, into the operation's snapshot. */
-export async function copyAtRest(run: Run, origin: SnapshotOrigin): Promise<Snapshot> {
-  const paused = pauseSnapshotOf(run);
-  const fresh = describeSnapshot(run, SnapshotKind.DISK_ONLY, origin);
-  const { snapshotId, createdAt } = fresh;
-  // The keys are those under which the memory was saved, whatever the host is now.
-  const snapshot = hasMemory(paused) ? { ...paused, snapshotId, createdAt, origin } : fresh;
-  if (hasMemory(paused)) {
-    await run.services.snapshots.copy(paused.snapshotId, snapshotId, "memory", run.signal);
+  /** Freezes the workload and writes its memory for the operation's snapshot. It stays frozen. */
+  async saveMemory(run: Run, purpose: SavePurpose): Promise<Saved> {
+    const { target } = run;
+    const folder = await this.catalog.files.begin(run.notes.snapshotId, "memory");
+    target.closeChannel();
+    run.operation.frozeWorkload = true;
+    milestone("Logs are fetched and room is made");
+    const saved = await target.snapshots.save(target.sandbox, folder, purpose, run.signal);
+    milestone("The disk is synced");
+    return saved;
   }
-  await sealDiskInto(run, snapshot);
-  return snapshot;
-}
 
-/** Lets a workload go on that a capture may have left frozen or quiesced. */
-export async function letGoOn(run: Run, cause: Cause): Promise<void> {
-  await thaw(run);
-  await runPostRestoreHook(run, cause);
-}
+  /** Copies the memory and the disk of a running instance. The workload stands still only for this. */
+  copyRunning(run: Run): Promise<void> {
+    return this.copies.withRoom(run, async () => {
+      const frozenAt = performance.now();
+      await flushGuest(run, "save");
+      await this.saveMemory(run, "copy");
+      await this.#copyDisk(run, run.notes.snapshotId);
+      await thawSandbox(run);
+      run.operation.frozenMs = performance.now() - frozenAt;
+    });
+  }
 
-/** Drops what a failed capture wrote, and lets the workload go on if it still can. */
-export async function abandonCapture(run: Run, error: BaristaError, cause: Cause): Promise<void> {
-  const { operation } = run;
-  operation.snapshotId = "";
-  // The files go first, because they may be what fills the disk. A sweep gets those that will not go.
-  await removeUnlisted(run).catch(() => {});
+  /** Makes what `copyRunning` wrote durable. */
+  async sealRunning(run: Run, origin: SnapshotOrigin): Promise<Manifest> {
+    const { files } = this.catalog;
+    const manifest = this.catalog.describe(run, SnapshotKind.MEMORY_AND_DISK, origin);
+    await files.seal(manifest.snapshot, "memory");
+    await files.addChecksums(run.notes.snapshotId);
+    await files.seal(manifest.snapshot, "disk");
+    return manifest;
+  }
 
-  if (await run.runtime.isAlive(run.instanceId)) {
-    await letGoOn(run, cause);
-    run.degrade(`the ${operation.kind} was undone and the instance runs on`);
-    run.store((tx) => enter(tx, operation, InstanceState.RUNNING));
-  } else {
-    await run.services.sandboxes.release(run.record);
-    const detail = `the sandbox ended during a ${operation.kind}: ${error.message}`;
-    run.degrade("the sandbox has ended, so its memory is lost, and its disk is kept");
-    run.store((tx) => enter(tx, operation, InstanceState.STOPPED, { detail }));
+  /** Copies a paused or stopped instance, with its memory if it has any, into the operation's snapshot. */
+  async copyAtRest(run: Run, origin: SnapshotOrigin): Promise<Manifest> {
+    const { pause } = run.target;
+    let manifest = this.catalog.describe(run, SnapshotKind.DISK_ONLY, origin);
+    if (hasMemory(pause)) {
+      const { snapshotId, createdAt } = manifest.snapshot;
+      await this.catalog.files.copy(pause.snapshot.snapshotId, snapshotId, "memory", run.signal);
+      // The keys are those under which the memory was saved, whatever the host is now.
+      manifest = {
+        ...amended(pause, { snapshotId, createdAt, origin }),
+        instance: manifest.instance,
+      };
+    }
+    await this.#sealDisk(run, manifest);
+    return manifest;
+  }
+
+  /** Gives the pause a copy of the disk, which makes it a snapshot that outlives the instance's own. */
+  async keepPause(run: Run, pause: Manifest, origin: SnapshotOrigin): Promise<void> {
+    const kept = amended(pause, { origin });
+    await this.#sealDisk(run, kept);
+    await this.catalog.insert(run, kept);
+    run.store((tx) => {
+      tx.edit(run.target.id).pauseSnapshotId = "";
+    });
+  }
+
+  /** Drops what a failed capture wrote, and lets the workload go on if it still can. */
+  async abandon(run: Run, error: BaristaError, cause: Cause): Promise<void> {
+    const { operation, stored, target } = run;
+    operation.snapshotId = "";
+    // The files go first, because they may be what fills the disk. A sweep gets those that will not go.
+    await this.catalog.removeLeftovers(run).catch(() => {});
+
+    if (await target.isAlive()) {
+      await thaw(run, cause);
+      run.degrade(`the ${operation.kind} was undone and the instance runs on`);
+      run.store((tx) => enter(tx, stored, InstanceState.RUNNING));
+    } else {
+      await target.release();
+      const detail = `the sandbox ended during a ${operation.kind}: ${error.message}`;
+      run.degrade("the sandbox has ended, so its memory is lost, and its disk is kept");
+      run.store((tx) => enter(tx, stored, InstanceState.STOPPED, { detail }));
+    }
+  }
+
+  async #copyDisk({ target, signal }: Run, snapshotId: string): Promise<void> {
+    const folder = await this.catalog.files.begin(snapshotId, "disk");
+    await target.snapshots.copyDisk(target.id, folder, signal);
+  }
+
+  async #sealDisk(run: Run, { snapshot }: Manifest): Promise<void> {
+    await this.copies.withRoom(run, () => this.#copyDisk(run, snapshot.snapshotId));
+    await this.catalog.files.seal(snapshot, "disk");
   }
 }

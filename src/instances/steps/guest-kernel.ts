@@ -1,4 +1,5 @@
 // What a guest's kernel needs before its sandbox stands still, and after.
+
 import { randomBytes } from "node:crypto";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
@@ -6,28 +7,33 @@ import { Code, ConnectError } from "@connectrpc/connect";
 import { guestUnreachable, quoteGuest } from "../../channel/guest-errors.js";
 import { TOKEN_HEADER } from "../../core/guest-layout.js";
 import { milestone } from "../../core/milestones.js";
+import type { RestoreDutiesResponse } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import {
   RestoreDutiesDatagramSchema,
-  type RestoreDutiesResponse,
   RestoreDutiesResponseSchema,
 } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
-import type { Run } from "../run.js";
 import { sandboxOf } from "../sandboxes.js";
+import type { Run } from "../verb.js";
 
 const DUTIES_TIMEOUT_MS = 30_000;
 const ENTROPY_BYTES = 32;
 
 /** Makes the disk stand alone, without any cache in the guest's memory. */
 export async function flushGuest(run: Run, before: "save" | "release"): Promise<void> {
-  const sandbox = sandboxOf(run.record);
-  const shortfall = await run.runtime.flush?.(sandbox, () => run.guest, before, run.signal);
+  const sandbox = run.target.sandbox;
+  const shortfall = await run.target.runtime.flush?.(
+    sandbox,
+    () => run.target.guest,
+    before,
+    run.signal,
+  );
   if (shortfall) run.degrade(shortfall);
 }
 
 /** Lets a frozen sandbox go on. */
-export async function thaw(run: Run): Promise<void> {
-  const thawed = await run.runtime.snapshots?.thaw(sandboxOf(run.record));
-  run.services.sandboxes.closeChannel(run.instanceId);
+export async function thawSandbox(run: Run): Promise<void> {
+  const thawed = await run.target.runtime.snapshots?.thaw(run.target.sandbox);
+  run.target.closeChannel();
   if (thawed?.needsRestoreDuties) await runRestoreDuties(run);
 }
 
@@ -49,26 +55,27 @@ export async function runRestoreDuties(run: Run): Promise<string | undefined> {
   } catch (error) {
     const failure = guestUnreachable(error);
     // A fork is of no use until it has its own token.
-    if (run.record.inheritedToken || !(await run.runtime.isAlive(run.instanceId))) throw failure;
+    if (run.target.record.inheritedToken || !(await run.target.isAlive())) throw failure;
     run.degrade(`the restore duties may not have run: ${failure.message}`);
     return undefined;
   }
 }
 
 async function askByDatagram(run: Run): Promise<RestoreDutiesResponse | undefined> {
-  const sandbox = sandboxOf(run.record);
-  const token = run.record.inheritedToken || sandbox.bootstrap.token;
+  const sandbox = run.target.sandbox;
+  const token = run.target.record.inheritedToken || sandbox.bootstrap.token;
   const datagram = create(RestoreDutiesDatagramSchema, { token, request: dutiesOf(run) });
   const question = toBinary(RestoreDutiesDatagramSchema, datagram);
-  const answer = await run.runtime.askAgent?.(sandbox, question);
+  const answer = await run.target.runtime.askAgent?.(sandbox, question);
   milestone("The agent does the restore duties");
   return answer && fromBinary(RestoreDutiesResponseSchema, answer);
 }
 
 async function askByGrpc(run: Run): Promise<RestoreDutiesResponse> {
-  const { record, guest, signal } = run;
+  const { signal } = run;
+  const { record, guest, channel } = run.target;
   // The time is read once there is a connection, which can take long.
-  await run.services.sandboxes.channelTo(record).connected();
+  await channel.connected();
   const options = { signal, timeoutMs: DUTIES_TIMEOUT_MS };
   if (!record.inheritedToken) return guest.runRestoreDuties(dutiesOf(run), options);
 
@@ -80,13 +87,13 @@ async function askByGrpc(run: Run): Promise<RestoreDutiesResponse> {
   });
 }
 
-function dutiesOf({ record, services, instanceId }: Run) {
+function dutiesOf({ target: { record, id }, clock }: Run) {
   const { bootstrap, guestAddress: address } = sandboxOf(record);
   const { token, env } = bootstrap;
-  const hostname = instanceId.toLowerCase();
+  const hostname = id.toLowerCase();
   return {
     entropy: randomBytes(ENTROPY_BYTES),
-    hostTime: timestampFromMs(services.clock.now()),
+    hostTime: timestampFromMs(clock.now()),
     identity: record.inheritedToken ? { token, env, address, hostname } : undefined,
   };
 }

@@ -1,12 +1,13 @@
 // What rmi and gc share. One step chooses the images and drops their names, and the next deletes them.
+
 import { create } from "@bufbuild/protobuf";
 import { required } from "../../core/required.js";
 import { RemovedSchema } from "../../gen/barista/node/v1alpha1/images_pb.js";
-import type { ListedImage } from "../../images/image-store.js";
+import type { ImageStore, ListedImage } from "../../images/image-store.js";
+import type { Journal } from "../../journal/journal.js";
 import type { ImageName } from "../../journal/queries.js";
 import { imageNeeds } from "../image-needs.js";
-import type { Run } from "../run.js";
-import type { Step } from "../verb.js";
+import type { Run, Step } from "../verb.js";
 
 /** Drops the names with the end of the current step, and leaves the images to `deleteImages`. */
 export function condemn(run: Run, names: ImageName[], images: ListedImage[]): void {
@@ -19,10 +20,8 @@ export function condemn(run: Run, names: ImageName[], images: ListedImage[]): vo
   });
 }
 
-export const deleteImages: Step = {
-  name: "delete-images",
-  async run(run) {
-    const { journal, images } = run.services;
+export function deleteImagesStep(journal: Journal, images: Pick<ImageStore, "remove">): Step {
+  async function run(run: Run): Promise<void> {
     const removed = required(run.operation.removed, "the chosen images");
     for (const { digest } of removed.images) {
       // Nothing is awaited between this look and the removal, so whoever comes later finds the image
@@ -37,5 +36,6 @@ export const deleteImages: Step = {
         await images.remove(digest);
       }
     }
-  },
-};
+  }
+  return { name: "delete-images", run };
+}

@@ -1,15 +1,18 @@
 import { BaristaError } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
-import { templateHash } from "../../core/snapshot-keys.js";
-import { ErrorReason, EventType, type Snapshot } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { InstanceRecord } from "../../journal/records.js";
+import { ErrorReason, EventType, SnapshotOrigin } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Manifest } from "../../journal/records.js";
 import type { Started } from "../../runtimes/runtime.js";
-import type { Run } from "../run.js";
-import { sandboxOf } from "../sandboxes.js";
-import type { Services } from "../services.js";
-import { hasMemory, pauseSnapshotOf } from "../snapshot-records.js";
+import type { Addresses } from "../addresses.js";
+import { checkKeys, memoryRefused } from "../admission/snapshot-keys.js";
+import type { Host } from "../host.js";
+import type { SnapshotCatalog } from "../snapshot-catalog.js";
+import { amended, hasMemory } from "../snapshot-catalog.js";
+import type { Run, Step } from "../verb.js";
+import { checkIsolation, coldBoot, planBoot } from "./boot.js";
+import type { Capturer } from "./capture.js";
+import type { Copies } from "./copies.js";
 import { runRestoreDuties } from "./guest-kernel.js";
-import { expandMemory } from "./room.js";
 
 /** The reasons that say that memory will never restore, as opposed to not just now. */
 const REFUSALS = [
@@ -18,89 +21,130 @@ const REFUSALS = [
   ErrorReason.SNAPSHOT_INVALIDATED,
 ];
 
-/** Throws unless the snapshot has memory, and its keys fit this host and this instance. */
-export function checkKeys(
-  { host, sandboxes }: Services,
-  record: InstanceRecord,
-  snapshot: Snapshot | undefined,
-): asserts snapshot is Snapshot {
-  if (!hasMemory(snapshot)) {
-    const message = snapshot ? "Only the disk was kept." : "The paused memory was deleted.";
-    throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
-  }
-  const { cpuClass, runtimeBundleRef: bundleRef } = snapshot;
-  if (cpuClass !== host.cpuClass) {
-    const message = `The memory was saved on a processor of class ${cpuClass}, and this one is ${host.cpuClass}.`;
-    throw new BaristaError(ErrorReason.CPU_CLASS_MISMATCH, message);
-  }
-  if (!sandboxes.runtimeOf(record).snapshots?.hasBundle(bundleRef)) {
-    const message = `The memory belongs to the bundle ${bundleRef}, which this node does not have.`;
-    throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
-  }
-  if (
-    snapshot.templateHash !== templateHash({ ...sandboxOf(record), bundleRef, arch: host.arch })
-  ) {
-    const message = "The memory was saved with another image, architecture or size of instance.";
-    throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
-  }
-}
+/** It takes the place of the steps after a restore whose memory is refused. */
+export const coldBootStep: Step = { name: "cold-boot", isPlanned: () => false, run: coldBoot };
 
-/**
- * Whether the instance's paused memory has run. A mark that the runtime proves wrong is taken away.
- * A release may destroy that proof, so ask first.
- */
-export async function hasMemoryRun(run: Run): Promise<boolean> {
-  const { snapshots } = run.services;
-  const id = run.record.pauseSnapshotId;
-  if (!(await snapshots.isUsed(id))) return false;
-  if (!(await run.runtimeSnapshots.neverRan(run.instanceId))) return true;
-  await snapshots.unmarkUsed(id);
-  return false;
-}
+/** Runs an instance's paused memory, for a resume or a fork. */
+export class Restorer {
+  constructor(
+    private readonly host: Host,
+    private readonly catalog: SnapshotCatalog,
+    private readonly copies: Copies,
+    private readonly capturer: Capturer,
+    private readonly addresses: Addresses,
+  ) {}
 
-/** Runs the instance's paused memory, or returns why it never can. A passing failure is thrown. */
-export async function restoreMemory(run: Run): Promise<Started | BaristaError> {
-  const { record, services, runtime, signal } = run;
-  const { snapshots } = services;
-  const id = record.pauseSnapshotId;
-  const sandbox = sandboxOf(record);
-  const memory = {
-    folder: snapshots.folder(id, "memory"),
-    allowChanges: (file: string) => snapshots.allowChanges(id, file),
-  };
-  try {
-    // Memory that has run is past judging: its sandbox is adopted, or it is lost.
-    if (!(await hasMemoryRun(run))) {
-      checkKeys(services, record, pauseSnapshotOf(run));
-      await snapshots.check(id, "memory", "quick");
-      await expandMemory(run, id);
+  /** Restores the memory. If that is refused, it plans a cold boot instead and returns nothing. */
+  async restore(run: Run<{ requireMemory: boolean }>): Promise<Started | undefined> {
+    if (run.target.record.addressIsNew) await this.addresses.updateFirewall();
+    const outcome = await this.#runMemory(run).catch((caught) => this.#refusalIn(run, caught));
+    if (!(outcome instanceof BaristaError)) return outcome;
+    if (run.request.requireMemory) throw memoryRefused(outcome);
+    checkIsolation(run);
+
+    await run.target.release();
+    const kept = await this.#setMemoryAside(run);
+    const result = "the memory was not restored, and the workload gets a cold boot on its disk";
+    const where = kept ? ` It is kept in snapshot ${kept}.` : "";
+    run.degrade(`${ErrorReason[outcome.reason]}: ${result}. ${outcome.message}${where}`);
+    planBoot(run);
+    run.replan(coldBootStep.name);
+    run.store((tx) => {
+      tx.edit(run.target.id).wokeWithoutMemory = true;
+    });
+    return undefined;
+  }
+
+  /**
+   * Whether the instance's paused memory has run. A mark that the runtime proves wrong is taken away.
+   * A release may destroy that proof, so ask first.
+   */
+  async hasMemoryRun({ target }: Run): Promise<boolean> {
+    const { files } = this.catalog;
+    const id = target.record.pauseSnapshotId;
+    if (!(await files.isUsed(id))) return false;
+    if (!(await target.snapshots.neverRan(target.id))) return true;
+    await files.unmarkUsed(id);
+    return false;
+  }
+
+  /**
+   * Makes the operation's working copy of a snapshot the instance's pause, as if it had been paused
+   * when the snapshot was taken. `diskId` is the snapshot whose disk it takes.
+   */
+  async takeWorkingCopy(run: Run, original: Manifest, diskId: string): Promise<void> {
+    const { id: instanceId, snapshots } = run.target;
+    const snapshotId = run.notes.workingCopyId;
+    await snapshots.takeDisk(instanceId, this.catalog.files.folder(diskId, "disk"));
+    const origin = SnapshotOrigin.PAUSE;
+    await this.catalog.insert(run, amended(original, { snapshotId, instanceId, name: "", origin }));
+    run.store((tx) => {
+      const record = tx.edit(instanceId);
+      record.pauseSnapshotId = snapshotId;
+      record.bundleRef = original.snapshot.runtimeBundleRef;
+      record.guestAddress = original.guestAddress;
+      record.incarnation = run.operation.opId;
+    });
+  }
+
+  async #runMemory(run: Run): Promise<Started> {
+    const { files } = this.catalog;
+    const { target, signal } = run;
+    const { record, runtime, sandbox } = target;
+    const id = record.pauseSnapshotId;
+    const memory = {
+      folder: files.folder(id, "memory"),
+      allowChanges: (file: string) => files.allowChanges(id, file),
+    };
+    // Memory that has run is not checked again: its sandbox is adopted, or it is lost.
+    if (!(await this.hasMemoryRun(run))) {
+      checkKeys(this.host, runtime, record, target.pause);
+      await files.check(id, "memory", "quick");
+      await this.copies.expandMemory(run, id);
       milestone("The snapshot is checked");
       await runtime.prepare(sandbox, { memory }, signal);
-      await snapshots.markUsed(id);
+      await files.markUsed(id);
     }
     const started = await runtime.go(sandbox, { memory }, signal);
     milestone("The runtime loads the memory");
     const report = await runRestoreDuties(run);
     if (report) run.emit(EventType.RESTORED, report);
     return started;
-  } catch (caught) {
+  }
+
+  /** Says why the memory can never run, if it is to blame for the failure. Any other failure is thrown. */
+  async #refusalIn(run: Run, caught: unknown): Promise<BaristaError> {
     run.signal.throwIfAborted();
     const error = BaristaError.from(caught);
-    return REFUSALS.includes(error.reason) ? error : diagnose(run, error);
+    if (REFUSALS.includes(error.reason)) return error;
+    if (await this.hasMemoryRun(run)) {
+      if (await run.target.isAlive()) throw error;
+      const message = `The memory has already run once, and that sandbox has ended: ${error.message}`;
+      return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+    }
+    const id = run.target.record.pauseSnapshotId;
+    const damage = await this.catalog.files
+      .check(id, "memory", "thorough")
+      .catch(BaristaError.from);
+    if (damage?.reason === ErrorReason.SNAPSHOT_INVALIDATED) return damage;
+    const advice = `The memory is kept, so try again. To do without it, run "barista snapshot delete ${id}" first.`;
+    throw new BaristaError(error.reason, `${error.message} ${advice}`, { cause: error });
   }
-}
 
-/** Finds out whether the memory is to blame for a restore that failed. */
-async function diagnose(run: Run, error: BaristaError): Promise<BaristaError> {
-  const { snapshots } = run.services;
-  const id = run.record.pauseSnapshotId;
-  if (await hasMemoryRun(run)) {
-    if (await run.runtime.isAlive(run.instanceId)) throw error;
-    const message = `The memory has already run once, and that sandbox has ended: ${error.message}`;
-    return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+  /** Memory that was refused may restore elsewhere or later, so it is kept with the disk that it needs. */
+  async #setMemoryAside(run: Run): Promise<string | undefined> {
+    const { catalog } = this;
+    const { pause } = run.target;
+    // A working copy has its original, and memory that has run has no disk to go with.
+    const isCopy = run.notes.workingCopyId !== "";
+    if (!hasMemory(pause) || isCopy || (await catalog.files.isUsed(pause.snapshot.snapshotId))) {
+      run.store((tx) => catalog.dropPause(run, tx));
+      return undefined;
+    }
+    const { snapshotId } = pause.snapshot;
+    await this.capturer.keepPause(run, pause, SnapshotOrigin.REFUSED);
+    run.operation.snapshotId = snapshotId;
+    run.store((tx) => catalog.pruneAutomatic(run, tx, snapshotId));
+    return snapshotId;
   }
-  const damage = await snapshots.check(id, "memory", "thorough").catch(BaristaError.from);
-  if (damage?.reason === ErrorReason.SNAPSHOT_INVALIDATED) return damage;
-  const advice = `The memory is kept, so try again. To do without it, run "barista snapshot delete ${id}" first.`;
-  throw new BaristaError(error.reason, `${error.message} ${advice}`, { cause: error });
 }

@@ -1,7 +1,8 @@
 import { messageOf } from "../../core/errors.js";
 import { SIGTERM, signalNumber } from "../../core/signals.js";
-import { imageDigestOf } from "../image-needs.js";
-import type { Run } from "../run.js";
+import type { ImageStore } from "../../images/image-store.js";
+import { imageDigestOf } from "../../journal/records.js";
+import type { Run } from "../verb.js";
 
 const MAX_QUOTED = 32;
 
@@ -9,10 +10,10 @@ const MAX_QUOTED = 32;
  * The signal with which the instance's image asks to be stopped. Where that cannot be told, the
  * operation says so and takes SIGTERM, since no image is worth an instance that cannot be stopped.
  */
-export async function stopSignalOf(run: Run): Promise<number> {
+export async function stopSignalOf(run: Run, images: Pick<ImageStore, "get">): Promise<number> {
   let asked: string | undefined;
   try {
-    asked = (await run.services.images.get(imageDigestOf(run.record) ?? ""))?.config.stopSignal;
+    asked = (await images.get(imageDigestOf(run.target.record)))?.config.stopSignal;
   } catch (error) {
     run.degrade(`the image cannot be read, so the stop signal is SIGTERM: ${messageOf(error)}`);
   }

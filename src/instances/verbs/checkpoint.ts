@@ -1,166 +1,176 @@
+// One way to take a snapshot, under three names. The contract has a checkpoint, and a snapshot that may
+// have a name and may be of a paused instance. A capture is for a fork or a template, and is not listed.
+
 import type { MessageShape } from "@bufbuild/protobuf";
 import { BaristaError } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
-import { CaptureForForkRequestSchema } from "../../gen/barista/journal/v1/journal_pb.js";
+import { required } from "../../core/required.js";
+import type { Admission } from "../../engine/verb.js";
+import { CaptureRequestSchema } from "../../gen/barista/journal/v1/journal_pb.js";
 import {
   CheckpointInstanceRequestSchema,
   CreateSnapshotRequestSchema,
   ErrorReason,
   InstanceState,
-  SnapshotKind,
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { InstanceRecord, Manifest } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
 import { checkName } from "../admission/spec-checks.js";
-import type { Run } from "../run.js";
-import {
-  describeSnapshot,
-  hasMemory,
-  listSnapshot,
-  pauseSnapshotOf,
-  pruneAutomatic,
-  removeUnlisted,
-} from "../snapshot-records.js";
-import { abandonCapture, copyAtRest, copyDiskTo, saveMemory } from "../steps/capture.js";
-import { flushGuest, thaw } from "../steps/guest-kernel.js";
-import {
-  hasHook,
-  isWorkloadsOwn,
-  quiesce,
-  runPostRestoreHook,
-  wasRunning,
-} from "../steps/hooks.js";
-import { withRoomForCopy } from "../steps/room.js";
-import { begin, claim, enter } from "../transitions.js";
-import { type Admission, defineVerb, type Verb } from "../verb.js";
-
-// Checkpoint and CreateSnapshot are one operation. The second may give a name, and takes a paused
-// instance too. So does the capture for a fork, whose snapshot is the fork's and is never listed.
+import { begin, claim, enter } from "../admission/transitions.js";
+import type { OpenRequests } from "../open-requests.js";
+import type { Sandboxes } from "../sandboxes.js";
+import type { SnapshotCatalog } from "../snapshot-catalog.js";
+import { amended, hasMemory } from "../snapshot-catalog.js";
+import type { Capturer } from "../steps/capture.js";
+import { isWorkloadsOwn, postRestoreStep, quiesceStep, wasRunning } from "../steps/hooks.js";
+import type { Teardown } from "../steps/teardown.js";
+import type { Engine, Run, Step, Verb } from "../verb.js";
+import { defineVerb } from "../verb.js";
 
 type Schema =
   | typeof CheckpointInstanceRequestSchema
   | typeof CreateSnapshotRequestSchema
-  | typeof CaptureForForkRequestSchema;
+  | typeof CaptureRequestSchema;
 type Request = MessageShape<Schema>;
 
-const capturing = {
-  steps: [
-    quiesce,
-    { name: "capture", isPlanned: (_, admission) => wasRunning(admission), run: capture },
-    {
-      name: "post-restore-hook",
-      isPlanned: (_, admission) => wasRunning(admission) && hasHook(admission, "postRestore"),
-      run: (run) => runPostRestoreHook(run, "checkpoint"),
-    },
-    { name: "seal", run: seal },
-  ],
-  pointOfNoReturn: "seal",
-
-  finish(run, tx) {
-    if (isLive(run)) enter(tx, run.operation, InstanceState.RUNNING);
-  },
-
-  async undo(run, error) {
-    if (isLive(run)) return abandonCapture(run, error, "failed-checkpoint");
-    run.operation.snapshotId = "";
-    await removeUnlisted(run).catch(() => {});
-  },
-} satisfies Omit<Verb<Schema>, "kind" | "request" | "admit">;
-
-export const checkpoint = defineVerb({
-  kind: "checkpoint",
-  request: CheckpointInstanceRequestSchema,
-  admit: ({ instanceId }, admission) => admit(admission, instanceId, true),
-  ...capturing,
-});
-
-export const createSnapshot = defineVerb({
-  kind: "create_snapshot",
-  request: CreateSnapshotRequestSchema,
-  admit(request, admission) {
-    const { read } = admission.tx;
-    const name = nameIn(request);
-    if (name) checkName(name, "a snapshot");
-    const record = read.instance(request.instanceId);
-    admit(admission, idOf(record), record.instance.state !== InstanceState.PAUSED);
-    const namesake = name && read.snapshots(idOf(record)).find((it) => it.snapshot.name === name);
-    if (!namesake) return;
-    const message = `The name "${name}" belongs to snapshot ${namesake.snapshot.snapshotId}. Delete it, or choose another name.`;
-    throw new BaristaError(ErrorReason.SNAPSHOT_NAME_CONFLICT, message);
-  },
-  ...capturing,
-});
-
-export const captureForFork = defineVerb({
-  kind: "capture_for_fork",
-  request: CaptureForForkRequestSchema,
-  admit({ instanceId, snapshotId, pauseSnapshotId }, admission) {
-    const record = admission.tx.read.instance(instanceId);
-    const isAtRest = [InstanceState.PAUSED, InstanceState.STOPPED].includes(record.instance.state);
-    admit(admission, instanceId, !isAtRest);
-    admission.draft.notes.snapshotId = snapshotId;
-    if (!pauseSnapshotId || pauseSnapshotId === record.pauseSnapshotId) return;
-    const message = `Snapshot ${pauseSnapshotId} was a pause, and has been used up. Fork its instance.`;
-    throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
-  },
-  ...capturing,
-});
+const { PAUSED, STOPPED, RUNNING } = InstanceState;
 
 const nameIn = (request: Request) => ("name" in request ? request.name.toLowerCase() : "");
-const isLive = (run: Run) => run.stored.fromState === InstanceState.RUNNING;
+const isLive = (run: Run) => run.stored.fromState === RUNNING;
 
-function admit(admission: Admission, idOrName: string, live: boolean): void {
-  const { tx, draft, services } = admission;
-  const { name, capabilities } = services.sandboxes.runtimeOf(tx.read.instance(idOrName));
-  if (!capabilities.memorySnapshot || (live && !capabilities.liveCheckpoint)) {
-    const message = capabilities.memorySnapshot
-      ? `The ${name} runtime cannot take a snapshot of a running instance. Pause it first.`
-      : `The ${name} runtime takes no snapshots. Use one that has memory_snapshot in "barista node info".`;
-    throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
+interface Needs {
+  sandboxes: Sandboxes;
+  catalog: SnapshotCatalog;
+  capturer: Capturer;
+  teardown: Teardown;
+  requests: OpenRequests;
+}
+
+export function snapshotVerbs({ sandboxes, catalog, capturer, teardown, requests }: Needs) {
+  /** `restingStates` are those besides RUNNING in which the request takes the instance. */
+  function admit(
+    admission: Admission,
+    idOrName: string,
+    restingStates: InstanceState[],
+  ): InstanceRecord {
+    const record = admission.tx.read.instance(idOrName);
+    const { name, capabilities } = sandboxes.runtimeOf(record);
+    if (!capabilities.memorySnapshot) {
+      const message = `The ${name} runtime takes no snapshots. Use one that has memory_snapshot in "barista node info".`;
+      throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
+    }
+    claim(admission, idOrName);
+    admission.draft.notes.snapshotId = newId();
+    if (restingStates.includes(record.instance.state)) return record;
+    if (!capabilities.liveCheckpoint) {
+      const message = `The ${name} runtime cannot take a snapshot of a running instance. Pause it first.`;
+      throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
+    }
+    return begin(admission, "checkpoint");
   }
-  if (live) begin(admission, idOrName, "checkpoint");
-  else claim(admission, idOrName);
-  draft.notes.snapshotId = newId();
-}
 
-/** The workload stands still for this step alone. What it writes is synced afterwards. */
-async function capture(run: Run): Promise<void> {
-  await withRoomForCopy(run, () => copyFrozen(run));
-}
-
-async function copyFrozen(run: Run): Promise<void> {
-  const frozenAt = performance.now();
-  await flushGuest(run, "save");
-  await saveMemory(run, "copy");
-  await copyDiskTo(run, run.notes.snapshotId);
-  await thaw(run);
-  run.operation.frozenMs = performance.now() - frozenAt;
-}
-
-async function seal(run: Run<Request>): Promise<void> {
-  const snapshot = await (isLive(run) ? sealCaptured(run) : copyPaused(run));
-  if (run.operation.kind === captureForFork.kind) {
-    run.notes.captured = snapshot;
-    return;
+  async function copyRunning(run: Run): Promise<void> {
+    // A fork's log begins with what the node had not fetched when the memory was saved.
+    await teardown.collectLogs(run);
+    await capturer.copyRunning(run);
   }
-  await listSnapshot(run, { ...snapshot, name: nameIn(run.request) });
-  run.operation.snapshotId = snapshot.snapshotId;
-  if (isWorkloadsOwn(run)) run.store((tx) => pruneAutomatic(run, tx, "", [snapshot.origin]));
+
+  async function copyAtRest(run: Run): Promise<Manifest> {
+    const { pause } = run.target;
+    if (hasMemory(pause)) await catalog.files.check(pause.snapshot.snapshotId, "memory", "quick");
+    else run.degrade("the instance is at rest without its memory, so only the disk was kept");
+    return capturer.copyAtRest(run, SnapshotOrigin.REQUESTED);
+  }
+
+  async function seal(run: Run<Request>): Promise<void> {
+    const origin = isWorkloadsOwn(run) ? SnapshotOrigin.WORKLOAD : SnapshotOrigin.REQUESTED;
+    const manifest = await (isLive(run) ? capturer.sealRunning(run, origin) : copyAtRest(run));
+    const isListed = run.operation.kind !== capture.kind;
+    await catalog.insert(run, amended(manifest, { name: nameIn(run.request) }), isListed);
+    if (isListed) run.operation.snapshotId = run.notes.snapshotId;
+    if (isWorkloadsOwn(run)) run.store((tx) => catalog.pruneAutomatic(run, tx, "", [origin]));
+  }
+
+  const shared = () =>
+    ({
+      steps: [
+        quiesceStep(requests),
+        { name: "capture", isPlanned: (_, admission) => wasRunning(admission), run: copyRunning },
+        postRestoreStep("checkpoint", wasRunning),
+        { name: "seal", run: seal },
+      ],
+      pointOfNoReturn: "seal",
+
+      finish(run, tx) {
+        if (isLive(run)) enter(tx, run.stored, RUNNING);
+      },
+
+      async undo(run, error) {
+        if (isLive(run)) return capturer.abandon(run, error, "failed-checkpoint");
+        run.operation.snapshotId = "";
+        await catalog.removeLeftovers(run).catch(() => {});
+      },
+    }) satisfies Omit<Verb<Schema>, "kind" | "request">;
+
+  const checkpoint = defineVerb({
+    kind: "checkpoint",
+    request: CheckpointInstanceRequestSchema,
+    admit: ({ instanceId, fromAnyState }, admission) =>
+      void admit(admission, instanceId, fromAnyState ? [PAUSED] : []),
+    ...shared(),
+  });
+
+  const createSnapshot = defineVerb({
+    kind: "create_snapshot",
+    request: CreateSnapshotRequestSchema,
+    admit(request, admission) {
+      const name = nameIn(request);
+      if (name) checkName(name, "a snapshot");
+      const record = admit(
+        admission,
+        request.instanceId,
+        request.fromAnyState ? [PAUSED, STOPPED] : [PAUSED],
+      );
+      const namesake = name && catalog.listOf(idOf(record)).find((it) => it.name === name);
+      if (!namesake) return;
+      const message = `The name "${name}" belongs to snapshot ${namesake.snapshotId}. Delete it, or choose another name.`;
+      throw new BaristaError(ErrorReason.SNAPSHOT_NAME_CONFLICT, message);
+    },
+    ...shared(),
+  });
+
+  const capture: Verb<typeof CaptureRequestSchema> = defineVerb({
+    kind: "capture",
+    request: CaptureRequestSchema,
+    admit({ instanceId, snapshotId, pauseSnapshotId }, admission) {
+      const record = admit(admission, instanceId, [PAUSED, STOPPED]);
+      admission.draft.notes.snapshotId = snapshotId;
+      if (!pauseSnapshotId || pauseSnapshotId === record.pauseSnapshotId) return;
+      const message = `Snapshot ${pauseSnapshotId} was a pause, and has been used up. Fork its instance.`;
+      throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+    },
+    ...shared(),
+  });
+
+  return { checkpoint, createSnapshot, capture };
 }
 
-async function sealCaptured(run: Run) {
-  const { snapshots } = run.services;
-  const origin = isWorkloadsOwn(run) ? SnapshotOrigin.WORKLOAD : SnapshotOrigin.REQUESTED;
-  const snapshot = describeSnapshot(run, SnapshotKind.MEMORY_AND_DISK, origin);
-  await snapshots.seal(snapshot, "memory");
-  await snapshots.addChecksums(snapshot.snapshotId);
-  await snapshots.seal(snapshot, "disk");
-  return snapshot;
-}
-
-async function copyPaused(run: Run) {
-  const paused = pauseSnapshotOf(run);
-  if (hasMemory(paused)) await run.services.snapshots.check(paused.snapshotId, "memory", "quick");
-  else run.degrade("the instance is at rest without its memory, so only the disk was kept");
-  return copyAtRest(run, SnapshotOrigin.REQUESTED);
+/** The first step of a fork or a template that is made from an instance. */
+export function captureSourceStep(
+  engine: Engine,
+  capture: Verb<typeof CaptureRequestSchema>,
+): Step {
+  return {
+    name: "capture-source",
+    isPlanned: (_, { draft }) => !!draft.notes.capture,
+    // The capture is an operation of the source's, which takes its turn with whatever else that does.
+    run: async (run) =>
+      void (await engine.delegate(
+        run,
+        "the capture",
+        capture,
+        required(run.notes.capture, "a capture"),
+      )),
+  };
 }

@@ -1,4 +1,4 @@
-import { create as createMessage } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { invalid } from "../../core/errors.js";
 import { InstanceRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
@@ -7,63 +7,81 @@ import {
   InstancePolicySchema,
   InstanceState,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { ImageStore } from "../../images/image-store.js";
 import { asInstanceRecord } from "../../journal/records.js";
 import { checkPolicy } from "../admission/policy.js";
 import {
+  checkPins,
   checkSpec,
-  checkTemplate,
   chooseRuntime,
   resolveResources,
   unusedId,
 } from "../admission/spec-checks.js";
-import { fetchImage, provision } from "../steps/provision.js";
-import { enter } from "../transitions.js";
+import { enter } from "../admission/transitions.js";
+import type { Host } from "../host.js";
+import type { Sandboxes } from "../sandboxes.js";
+import { fetchImageStep, makeDisk, reportMissingProtections } from "../steps/provision.js";
+import { stopSignalOf } from "../steps/stop-signal.js";
 import { defineVerb } from "../verb.js";
 
-export const create = defineVerb({
-  kind: "create",
-  request: CreateInstanceRequestSchema,
+interface Needs {
+  host: Host;
+  sandboxes: Sandboxes;
+  images: Pick<ImageStore, "get" | "pull">;
+}
 
-  admit(request, { tx, draft, services: { host, network, sandboxes } }) {
-    const { spec } = request;
-    if (!spec) throw invalid("The request has no spec.");
-    checkSpec(spec);
-    const resources = resolveResources(spec.resources, host);
-    const runtime = chooseRuntime(request, sandboxes.runtimes);
-    checkTemplate(spec, resources, runtime, host);
+export function createVerb({ host, sandboxes, images }: Needs) {
+  return defineVerb({
+    kind: "create",
+    request: CreateInstanceRequestSchema,
 
-    const instanceId = unusedId(tx.read, spec.instanceId);
-    const asked = request.policy ?? createMessage(InstancePolicySchema);
-    const policy = checkPolicy(tx, instanceId, {
-      ...asked,
-      ttlSeconds: asked.ttlSeconds || spec.ttlSeconds,
-      ttlAction: asked.ttlAction || spec.ttlAction,
-    });
+    admit(request, { tx, draft }) {
+      const { spec, policy: asked = create(InstancePolicySchema) } = request;
+      if (!spec) throw invalid("The request has no spec.");
+      checkSpec(spec);
+      const resources = resolveResources(spec.resources, host);
+      const runtime = chooseRuntime(request, sandboxes.runtimes);
+      checkPins(spec, resources, runtime, host);
 
-    const record = createMessage(InstanceRecordSchema, {
-      instance: {
-        spec: { ...spec, instanceId },
-        policy,
-        resources,
-        runtime: runtime.name,
-        createdAt: timestampFromMs(tx.nowMs),
+      const instanceId = unusedId(tx.read, spec.instanceId);
+      const policy = checkPolicy(tx, instanceId, {
+        ...asked,
+        ttlSeconds: asked.ttlSeconds || spec.ttlSeconds,
+        ttlAction: asked.ttlAction || spec.ttlAction,
+      });
+      const record = create(InstanceRecordSchema, {
+        instance: {
+          spec: { ...spec, instanceId },
+          policy,
+          resources,
+          runtime: runtime.name,
+          createdAt: timestampFromMs(tx.nowMs),
+        },
+        requiresHardwareIsolation: request.requireHardwareIsolation,
+      });
+      tx.addInstance(asInstanceRecord(record));
+      draft.operation.instanceId = instanceId;
+      enter(tx, draft, InstanceState.CREATING);
+    },
+
+    steps: [
+      fetchImageStep(images),
+      {
+        name: "provision",
+        async run(run) {
+          await makeDisk(run);
+          reportMissingProtections(run);
+          // A bad one is reported now, and not only at a stop that nobody may be watching.
+          await stopSignalOf(run, images);
+        },
       },
-      requiresHardwareIsolation: request.requireHardwareIsolation,
-      address: runtime.capabilities.nodeNetwork
-        ? network?.subnet.allocate((address) => tx.read.addressIsTaken(address))
-        : "",
-    });
-    tx.addInstance(asInstanceRecord(record));
-    draft.operation.instanceId = instanceId;
-    enter(tx, draft.operation, InstanceState.CREATING);
-  },
+    ],
 
-  steps: [fetchImage, provision],
+    finish: (run, tx) => enter(tx, run.stored, InstanceState.CREATED),
 
-  finish: (run, tx) => enter(tx, run.operation, InstanceState.CREATED),
-
-  async undo(run) {
-    await run.runtime.destroy(run.instanceId);
-    run.store((tx) => enter(tx, run.operation, InstanceState.FAILED));
-  },
-});
+    async undo(run) {
+      await run.target.destroy();
+      run.store((tx) => enter(tx, run.stored, InstanceState.FAILED));
+    },
+  });
+}

@@ -1,121 +1,107 @@
-import { create } from "@bufbuild/protobuf";
 import { messageOf } from "../../core/errors.js";
 import { required } from "../../core/required.js";
+import type { DestroyInstanceRequest } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
-  type DestroyInstanceRequest,
   DestroyInstanceRequestSchema,
-  ErrorDetailSchema,
-  ErrorReason,
   InstanceState,
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { idOf } from "../../journal/records.js";
-import type { Run } from "../run.js";
-import { endOperation } from "../runner.js";
-import { forgetSecrets } from "../secrets.js";
-import {
-  dropPauseSnapshot,
-  listSnapshot,
-  pauseSnapshotOf,
-  removeUnlisted,
-} from "../snapshot-records.js";
-import { sealDiskInto } from "../steps/capture.js";
-import { updateFirewall } from "../steps/provision.js";
-import { hasMemoryRun } from "../steps/restore.js";
-import { busy, enter } from "../transitions.js";
+import { idOf, wipeSecrets } from "../../journal/records.js";
+import type { LogStore } from "../../logs/log-store.js";
+import type { Addresses } from "../addresses.js";
+import { claim, enter } from "../admission/transitions.js";
+import type { SnapshotCatalog } from "../snapshot-catalog.js";
+import type { Capturer } from "../steps/capture.js";
+import type { Restorer } from "../steps/restore.js";
+import type { Run } from "../verb.js";
 import { defineVerb } from "../verb.js";
 
-export const destroy = defineVerb({
-  kind: "destroy",
-  request: DestroyInstanceRequestSchema,
-
-  admit({ instanceId }, { tx, draft }) {
-    const record = tx.read.instance(instanceId);
-    const open = tx.read.openOperationOn(idOf(record));
-    if (open?.operation.kind === "destroy") throw busy(record, open.operation);
-    if (open) {
-      const message = `Cancelled, because the instance is being destroyed (operation ${draft.operation.opId}).`;
-      open.failure = create(ErrorDetailSchema, {
-        reason: ErrorReason.CONCURRENT_OPERATION,
-        message,
-      });
-      endOperation(tx, open);
-      tx.putOperation(open);
-      // What it was writing is now this operation's to remove.
-      draft.notes.snapshotId = open.notes.snapshotId;
-      draft.notes.workingCopyId = open.notes.workingCopyId;
-    }
-    draft.operation.instanceId = idOf(record);
-    draft.fromState = record.instance.state;
-    // DESTROYED is final, and destroying what is already gone succeeds.
-    if (draft.fromState !== InstanceState.DESTROYED)
-      enter(tx, draft.operation, InstanceState.DESTROYING);
-  },
-
-  steps: [
-    {
-      name: "keep-paused-state",
-      isPlanned: ({ keepSnapshots, instanceId }, { tx }) =>
-        keepSnapshots && tx.read.instance(instanceId).pauseSnapshotId !== "",
-      run: keepPausedState,
-    },
-    {
-      name: "delete-instance",
-      async run(run) {
-        run.services.sandboxes.closeChannel(run.instanceId);
-        await Promise.all([run.runtime.destroy(run.instanceId), updateFirewall(run.services)]);
-        await run.services.logs.remove(run.instanceId);
-      },
-    },
-    { name: "delete-snapshots", run: deleteSnapshots },
-  ],
-
-  finish(run, tx) {
-    const keepsAny = run.request.keepSnapshots && tx.read.newestSnapshotId(run.instanceId) !== "";
-    if (!keepsAny) forgetSecrets(run, tx);
-    run.afterwards.push(async () => run.runtime.tidy?.());
-    const record = tx.edit(run.instanceId);
-    record.pauseSnapshotId = "";
-    if (record.instance.state !== InstanceState.DESTROYED) {
-      enter(tx, run.operation, InstanceState.DESTROYED);
-    }
-  },
-
-  async undo(run) {
-    if (run.stored.fromState === InstanceState.DESTROYED) return;
-    run.store((tx) => enter(tx, run.operation, InstanceState.FAILED));
-  },
-});
-
-/** A pause's snapshot has no disk of its own, and needs one to outlive the instance. */
-async function keepPausedState(run: Run): Promise<void> {
-  const { sandboxes } = run.services;
-  const paused = required(pauseSnapshotOf(run), "the pause's snapshot");
-  const hasRun = await hasMemoryRun(run);
-  await sandboxes.release(run.record);
-  if (!run.runtime.snapshots || hasRun) {
-    run.degrade("the paused state could not be kept without the instance");
-    return run.store((tx) => dropPauseSnapshot(run, tx));
-  }
-  const kept = { ...paused, origin: SnapshotOrigin.REQUESTED };
-  await sealDiskInto(run, kept);
-  await listSnapshot(run, kept);
-  run.store((tx) => {
-    tx.edit(run.instanceId).pauseSnapshotId = "";
-  });
+interface Needs {
+  addresses: Addresses;
+  catalog: SnapshotCatalog;
+  capturer: Capturer;
+  restorer: Restorer;
+  logs: Pick<LogStore, "remove">;
 }
 
-async function deleteSnapshots(run: Run<DestroyInstanceRequest>): Promise<void> {
-  const { journal, snapshots } = run.services;
-  // A sweep gets those that will not go.
-  await removeUnlisted(run).catch(() => {});
-  if (run.request.keepSnapshots) return;
-  for (const { snapshot } of journal.read.snapshots(run.instanceId)) {
-    try {
-      await snapshots.remove(snapshot.snapshotId);
-      run.store((tx) => tx.deleteSnapshot(snapshot.snapshotId));
-    } catch (error) {
-      run.degrade(`snapshot ${snapshot.snapshotId} could not be deleted: ${messageOf(error)}`);
+export function destroyVerb({ addresses, catalog, capturer, restorer, logs }: Needs) {
+  async function keepPausedState(run: Run): Promise<void> {
+    const { target } = run;
+    const pause = required(target.pause, "the pause's snapshot");
+    const hasRun = await restorer.hasMemoryRun(run);
+    await target.release();
+    if (target.runtime.snapshots && !hasRun)
+      return capturer.keepPause(run, pause, SnapshotOrigin.REQUESTED);
+    run.degrade("the paused state could not be kept without the instance");
+    run.store((tx) => catalog.dropPause(run, tx));
+  }
+
+  async function deleteInstance({ target }: Run): Promise<void> {
+    await Promise.all([target.destroy(), addresses.updateFirewall()]);
+    await logs.remove(target.id);
+  }
+
+  async function deleteSnapshots(run: Run<DestroyInstanceRequest>): Promise<void> {
+    // A sweep gets those that will not go.
+    await catalog.removeLeftovers(run).catch(() => {});
+    if (run.request.keepSnapshots) return;
+    for (const { snapshotId } of catalog.listOf(run.target.id)) {
+      await catalog
+        .delete(run, snapshotId)
+        .catch((error) =>
+          run.degrade(`snapshot ${snapshotId} could not be deleted: ${messageOf(error)}`),
+        );
     }
   }
+
+  return defineVerb({
+    kind: "destroy",
+    request: DestroyInstanceRequestSchema,
+
+    admit({ instanceId }, admission) {
+      const { tx, draft } = admission;
+      const record = tx.read.instance(instanceId);
+      // Only another destroy is waited for.
+      if (tx.read.openOperationOn(idOf(record))?.operation.kind === "destroy")
+        claim(admission, instanceId);
+      const message = `Cancelled, because the instance is being destroyed (operation ${draft.operation.opId}).`;
+      // What a cancelled operation was writing or holding is now this one's to let go of.
+      const {
+        snapshotId = "",
+        workingCopyId = "",
+        sourceSnapshotId = "",
+      } = admission.takeOver(idOf(record), message)?.notes ?? {};
+      Object.assign(draft.notes, { snapshotId, workingCopyId, sourceSnapshotId });
+      draft.fromState = record.instance.state;
+      // DESTROYED is final, and destroying what is already gone succeeds.
+      if (draft.fromState !== InstanceState.DESTROYED) enter(tx, draft, InstanceState.DESTROYING);
+    },
+
+    steps: [
+      {
+        name: "keep-paused-state",
+        isPlanned: ({ keepSnapshots, instanceId }, { tx }) =>
+          keepSnapshots && tx.read.instance(instanceId).pauseSnapshotId !== "",
+        run: keepPausedState,
+      },
+      { name: "delete-instance", run: deleteInstance },
+      { name: "delete-snapshots", run: deleteSnapshots },
+    ],
+
+    finish(run, tx) {
+      const record = tx.edit(run.target.id);
+      record.pauseSnapshotId = "";
+      wipeSecrets(record);
+      catalog.release(run, tx, run.notes.sourceSnapshotId);
+      catalog.eraseAfterwards(run);
+      run.afterwards.push(async () => run.target.runtime.tidy?.());
+      if (record.instance.state !== InstanceState.DESTROYED)
+        enter(tx, run.stored, InstanceState.DESTROYED);
+    },
+
+    async undo(run) {
+      if (run.stored.fromState === InstanceState.DESTROYED) return;
+      run.store((tx) => enter(tx, run.stored, InstanceState.FAILED));
+    },
+  });
 }

@@ -1,47 +1,104 @@
-import type { Verb } from "../verb.js";
-import { captureForFork, checkpoint, createSnapshot } from "./checkpoint.js";
-import { collectGarbage } from "./collect-garbage.js";
-import { create } from "./create.js";
-import { deleteSnapshot } from "./delete-snapshot.js";
-import { destroy } from "./destroy.js";
-import { fork } from "./fork.js";
-import { pause } from "./pause.js";
-import { pull } from "./pull.js";
-import { removeImage } from "./remove-image.js";
-import { resume } from "./resume.js";
-import { start } from "./start.js";
-import { stop } from "./stop.js";
+import type { ResumeInstanceRequestSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Room } from "../../host/room.js";
+import type { ImageStore } from "../../images/image-store.js";
+import type { Journal } from "../../journal/journal.js";
+import type { LogStore } from "../../logs/log-store.js";
+import type { Addresses } from "../addresses.js";
+import type { Capacity } from "../admission/capacity.js";
+import type { CompactionNeeds } from "../compaction.js";
+import type { Host } from "../host.js";
+import type { OpenRequests } from "../open-requests.js";
+import type { Sandboxes } from "../sandboxes.js";
+import type { SnapshotFiles } from "../snapshot-catalog.js";
+import { SnapshotCatalog } from "../snapshot-catalog.js";
+import { Capturer } from "../steps/capture.js";
+import { Copies } from "../steps/copies.js";
+import { Restorer } from "../steps/restore.js";
+import { Teardown } from "../steps/teardown.js";
+import type { Engine, Verb } from "../verb.js";
+import { captureSourceStep, snapshotVerbs } from "./checkpoint.js";
+import { collectGarbageVerb } from "./collect-garbage.js";
+import { createVerb } from "./create.js";
+import { deleteSnapshotVerb } from "./delete-snapshot.js";
+import { destroyVerb } from "./destroy.js";
+import { forkVerb } from "./fork.js";
+import { forkManyVerb } from "./fork-many.js";
+import { pauseVerb } from "./pause.js";
+import { pullVerb } from "./pull.js";
+import { removeImageVerb } from "./remove-image.js";
+import { resumeVerb } from "./resume.js";
+import { runVerb } from "./run.js";
+import { startVerb } from "./start.js";
+import { stopVerb } from "./stop.js";
+import { createTemplateVerb, deleteTemplateVerb } from "./templates.js";
 
-export {
-  checkpoint,
-  collectGarbage,
-  create,
-  createSnapshot,
-  deleteSnapshot,
-  destroy,
-  fork,
-  pause,
-  pull,
-  removeImage,
-  resume,
-  start,
-  stop,
-};
+interface Parts {
+  host: Host;
+  journal: Journal;
+  engine: Engine;
+  sandboxes: Sandboxes;
+  capacity: Capacity;
+  addresses: Addresses;
+  requests: OpenRequests;
+  images: Pick<ImageStore, "get" | "pull" | "list" | "remove">;
+  logs: Pick<LogStore, "record" | "remove" | "skipEarlierOutput">;
+  snapshots: SnapshotFiles;
+  compactor: CompactionNeeds["compactor"];
+  room: Room;
+}
 
-/** Every kind of operation that a journal may hold. */
-export const allVerbs: Verb[] = [
-  pull,
-  create,
-  start,
-  stop,
-  pause,
-  resume,
-  checkpoint,
-  createSnapshot,
-  captureForFork,
-  fork,
-  deleteSnapshot,
-  destroy,
-  removeImage,
-  collectGarbage,
-];
+/** Makes every kind of operation that a journal may hold, and gives each what it declares. */
+export function defineVerbs(given: Parts, keptAutomaticSnapshots: number) {
+  const { host, journal, engine, addresses, images, logs, snapshots, room } = given;
+  const catalog = new SnapshotCatalog(journal, snapshots, host, keptAutomaticSnapshots);
+  const copies = new Copies(snapshots, room);
+  const capturer = new Capturer(catalog, copies);
+  const restorer = new Restorer(host, catalog, copies, capturer, addresses);
+  const parts = {
+    ...given,
+    catalog,
+    copies,
+    capturer,
+    restorer,
+    teardown: new Teardown(logs, images),
+  };
+
+  const create = createVerb(parts);
+  const start = startVerb(parts);
+  const pause = pauseVerb(parts);
+  // A stop may need a resume first, and a rollback a stop.
+  const stop = stopVerb({
+    ...parts,
+    resume: (): Verb<typeof ResumeInstanceRequestSchema> => resume,
+  });
+  const resume = resumeVerb({ ...parts, pause, stop });
+  const { checkpoint, createSnapshot, capture } = snapshotVerbs(parts);
+  const captureSource = captureSourceStep(engine, capture);
+  const fork = forkVerb({ ...parts, captureSource });
+  return {
+    pull: pullVerb(parts),
+    create,
+    start,
+    run: runVerb({ ...parts, create, start, fork }),
+    stop,
+    pause,
+    resume,
+    checkpoint,
+    createSnapshot,
+    capture,
+    fork,
+    forkMany: forkManyVerb({ ...parts, captureSource, fork }),
+    deleteSnapshot: deleteSnapshotVerb(parts),
+    createTemplate: createTemplateVerb({ ...parts, captureSource }),
+    deleteTemplate: deleteTemplateVerb(parts),
+    destroy: destroyVerb(parts),
+    removeImage: removeImageVerb(parts),
+    collectGarbage: collectGarbageVerb(parts),
+  };
+}
+
+/** What it takes to submit an operation. */
+export interface Lifecycle {
+  engine: Engine;
+  verbs: ReturnType<typeof defineVerbs>;
+}

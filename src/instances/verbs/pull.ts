@@ -2,71 +2,77 @@ import { create } from "@bufbuild/protobuf";
 import { invalid } from "../../core/errors.js";
 import { parseImageSource } from "../../core/image-source.js";
 import { required } from "../../core/required.js";
+import type { OciImageRef, PullImageRequest } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
-  type OciImageRef,
   OciImageRefSchema,
-  type PullImageRequest,
   PullImageRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { Run } from "../run.js";
+import type { ImageStore } from "../../images/image-store.js";
+import type { Journal } from "../../journal/journal.js";
 import { ensureImage } from "../steps/provision.js";
+import type { Run } from "../verb.js";
 import { defineVerb } from "../verb.js";
 
-export const pull = defineVerb({
-  kind: "pull",
-  request: PullImageRequestSchema,
-
-  admit({ image, name }) {
-    parseImageSource(image);
-    const alias = name ? parseImageSource(name) : undefined;
-    if (alias && (alias.kind === "local" || alias.digest)) {
-      throw invalid(`"${name}" cannot name an image. Use a name such as my-agent or my-agent:2.`);
-    }
-  },
-
-  steps: [
-    {
-      name: "fetch-image",
-      async run(run) {
-        run.operation.image = (await alreadyHere(run)) ?? (await fetch(run));
-      },
-    },
-    {
-      // Only now does the journal show who needs the image, so a removal may have come in between.
-      name: "keep-image",
-      async run(run) {
-        await ensureImage(run, required(run.operation.image, "the pulled image"));
-      },
-    },
-  ],
-
-  finish({ request, operation }, tx) {
-    const image = required(operation.image, "the pulled image");
-    const source = parseImageSource(request.image);
-    // A pull by digest says nothing about where the tag points.
-    if (source.kind === "local" || !source.digest) tx.nameImage(source.name, image);
-    if (request.name) tx.nameImage(parseImageSource(request.name).name, image);
-  },
-
-  async undo() {},
-});
-
-async function alreadyHere({ request, services }: Run<PullImageRequest>) {
-  const source = parseImageSource(request.image);
-  // A folder or an archive is read every time, since it may have been built again.
-  if (source.kind === "local" || source.digest) return undefined;
-  const known = services.journal.read.imageNamed(source.name);
-  if (!known || !(await services.images.get(known.digest))) return undefined;
-  // No registry knows a name that was given here.
-  const isAlias = known.image !== source.name;
-  return request.ifMissing || isAlias ? known : undefined;
+interface Needs {
+  journal: Journal;
+  images: Pick<ImageStore, "get" | "pull">;
 }
 
-async function fetch(run: Run<PullImageRequest>): Promise<OciImageRef> {
-  const { request, services, signal, showProgress } = run;
-  const { digest } = await services.images.pull(request.image, {
-    signal,
-    onProgress: showProgress,
+export function pullVerb({ journal, images }: Needs) {
+  async function alreadyHere({ request }: Run<PullImageRequest>) {
+    const source = parseImageSource(request.image);
+    // A folder or an archive is read every time, since it may have been built again.
+    if (source.kind === "local" || source.digest) return undefined;
+    const known = journal.read.imageNamed(source.name);
+    if (!known || !(await images.get(known.digest))) return undefined;
+    // No registry knows a name that was given here.
+    const isAlias = known.image !== source.name;
+    return request.ifMissing || isAlias ? known : undefined;
+  }
+
+  async function fetch(run: Run<PullImageRequest>): Promise<OciImageRef> {
+    const { request, signal, showProgress } = run;
+    const { digest } = await images.pull(request.image, {
+      signal,
+      onProgress: showProgress,
+    });
+    return create(OciImageRefSchema, { image: parseImageSource(request.image).name, digest });
+  }
+
+  return defineVerb({
+    kind: "pull",
+    request: PullImageRequestSchema,
+
+    admit({ image, name }) {
+      parseImageSource(image);
+      const alias = name ? parseImageSource(name) : undefined;
+      if (alias && (alias.kind === "local" || alias.digest)) {
+        throw invalid(`"${name}" cannot name an image. Use a name such as my-agent or my-agent:2.`);
+      }
+    },
+
+    steps: [
+      {
+        name: "fetch-image",
+        async run(run) {
+          run.operation.image = (await alreadyHere(run)) ?? (await fetch(run));
+        },
+      },
+      {
+        // Only now does the journal show who needs the image, so a removal may have come in between.
+        name: "keep-image",
+        async run(run) {
+          await ensureImage(run, images, required(run.operation.image, "the pulled image"));
+        },
+      },
+    ],
+
+    finish({ request, operation }, tx) {
+      const image = required(operation.image, "the pulled image");
+      const source = parseImageSource(request.image);
+      // A pull by digest says nothing about where the tag points.
+      if (source.kind === "local" || !source.digest) tx.nameImage(source.name, image);
+      if (request.name) tx.nameImage(parseImageSource(request.name).name, image);
+    },
   });
-  return create(OciImageRefSchema, { image: parseImageSource(request.image).name, digest });
 }

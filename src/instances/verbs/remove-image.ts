@@ -1,57 +1,52 @@
 import { BaristaError, invalid } from "../../core/errors.js";
 import { isDigest, parseImageSource } from "../../core/image-source.js";
-import {
-  type RemoveImageRequest,
-  RemoveImageRequestSchema,
-} from "../../gen/barista/node/v1alpha1/images_pb.js";
+import type { RemoveImageRequest } from "../../gen/barista/node/v1alpha1/images_pb.js";
+import { RemoveImageRequestSchema } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { ImageUsersNeeds } from "../image-needs.js";
 import { checkNoStrays, imageNeeds } from "../image-needs.js";
-import type { Run } from "../run.js";
-import { condemn, deleteImages } from "../steps/image-removal.js";
+import { condemn, deleteImagesStep } from "../steps/image-removal.js";
+import type { Run } from "../verb.js";
 import { defineVerb } from "../verb.js";
 
-export const removeImage = defineVerb({
-  kind: "remove_image",
-  request: RemoveImageRequestSchema,
+export function removeImageVerb(needs: ImageUsersNeeds) {
+  const { journal, images } = needs;
 
-  admit({ image }) {
-    readTarget(image);
-  },
+  async function choose(run: Run<RemoveImageRequest>): Promise<void> {
+    const { request } = run;
+    await checkNoStrays(needs);
+    const stored = await images.list();
+    const { read } = journal;
+    const allNames = read.imageNames();
 
-  steps: [{ name: "choose-images", run: choose }, deleteImages],
+    const target = readTarget(request.image);
+    const named = allNames.find(({ name }) => name === target.name);
+    const begins = named?.digest ?? target.digestPrefix;
+    const found = stored.filter(({ digest }) => begins && digest.startsWith(begins));
+    if (found.length > 1) throw invalid(`Several digests begin with ${begins}. Give more digits.`);
+    const digest = named?.digest ?? found[0]?.digest;
+    if (!digest) {
+      const message = `There is no image "${request.image}" on the node. "barista images" lists them.`;
+      throw new BaristaError(ErrorReason.TEMPLATE_NOT_FOUND, message);
+    }
 
-  finish() {},
-
-  async undo() {},
-});
-
-async function choose(run: Run<RemoveImageRequest>): Promise<void> {
-  const { services, request } = run;
-  await checkNoStrays(services);
-  const stored = await services.images.list();
-  const { read } = services.journal;
-  const allNames = read.imageNames();
-
-  const target = readTarget(request.image);
-  const named = allNames.find(({ name }) => name === target.name);
-  const begins = named?.digest ?? target.digestPrefix;
-  const found = stored.filter(({ digest }) => begins && digest.startsWith(begins));
-  if (found.length > 1) throw invalid(`Several digests begin with ${begins}. Give more digits.`);
-  const digest = named?.digest ?? found[0]?.digest;
-  if (!digest) {
-    const message = `There is no image "${request.image}" on the node. "barista images" lists them.`;
-    throw new BaristaError(ErrorReason.TEMPLATE_NOT_FOUND, message);
+    const names = allNames.filter((it) => it.digest === digest);
+    if (named && names.length > 1) return condemn(run, [named], []);
+    const who = imageNeeds(read).get(digest);
+    if (who) {
+      throw invalid(
+        `Cannot remove ${request.image}: it is needed by ${who}. Destroy its instances, and delete their snapshots and templates first.`,
+      );
+    }
+    condemn(run, names, found);
   }
 
-  const names = allNames.filter((it) => it.digest === digest);
-  if (named && names.length > 1) return condemn(run, [named], []);
-  const who = imageNeeds(read).get(digest);
-  if (who) {
-    throw invalid(
-      `Cannot remove ${request.image}: it is needed by ${who}. Destroy its instances and delete their snapshots first.`,
-    );
-  }
-  condemn(run, names, found);
+  return defineVerb({
+    kind: "remove_image",
+    request: RemoveImageRequestSchema,
+    admit: ({ image }) => void readTarget(image),
+    steps: [{ name: "choose-images", run: choose }, deleteImagesStep(journal, images)],
+  });
 }
 
 /** Bare digits may be either. As under Docker, a name comes first. */

@@ -1,88 +1,185 @@
+// A resume runs an instance's pause. A rollback is a resume that first makes a copy of another
+// snapshot the pause.
+
 import { BaristaError, invalid } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
+import type { Transition } from "../../core/states.js";
+import type { Admission } from "../../engine/verb.js";
+import type {
+  PauseInstanceRequestSchema,
+  ResumeInstanceRequest,
+  StopInstanceRequestSchema,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
+  ErrorReason,
   InstanceState,
   ResumeInstanceRequestSchema,
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { Run } from "../run.js";
-import { dropPauseSnapshot, removeUnlisted, snapshotWithId } from "../snapshot-records.js";
-import { letGoOn } from "../steps/capture.js";
-import { hasHook, runPostRestoreHook } from "../steps/hooks.js";
-import { checkKeys, hasMemoryRun } from "../steps/restore.js";
-import { rollBack, stage } from "../steps/rollback.js";
-import { coldBootInstead, refused, restore } from "../steps/wake.js";
-import { begin, enter } from "../transitions.js";
+import type { InstanceRecord } from "../../journal/records.js";
+import { idOf } from "../../journal/records.js";
+import type { Addresses } from "../addresses.js";
+import type { Capacity } from "../admission/capacity.js";
+import { requireKeys } from "../admission/snapshot-keys.js";
+import { findListed, noSnapshot } from "../admission/snapshot-names.js";
+import { begin, claim, enter } from "../admission/transitions.js";
+import type { Host } from "../host.js";
+import type { Sandboxes } from "../sandboxes.js";
+import type { SnapshotCatalog } from "../snapshot-catalog.js";
+import { hasMemory } from "../snapshot-catalog.js";
+import type { Capturer } from "../steps/capture.js";
+import type { Copies } from "../steps/copies.js";
+import { postRestoreStep, thaw } from "../steps/hooks.js";
+import type { Restorer } from "../steps/restore.js";
+import { coldBootStep } from "../steps/restore.js";
+import type { Run, Verb } from "../verb.js";
 import { defineVerb } from "../verb.js";
 
-export const resume = defineVerb({
-  kind: "resume",
-  request: ResumeInstanceRequestSchema,
+type ResumeRun = Run<ResumeInstanceRequest>;
 
-  admit({ target, requireMemory }, admission) {
-    const { tx, draft, services } = admission;
+interface Needs {
+  host: Host;
+  sandboxes: Sandboxes;
+  capacity: Capacity;
+  addresses: Addresses;
+  catalog: SnapshotCatalog;
+  copies: Copies;
+  capturer: Capturer;
+  restorer: Restorer;
+  pause: Verb<typeof PauseInstanceRequestSchema>;
+  stop: Verb<typeof StopInstanceRequestSchema>;
+}
+
+const STOP_GRACE_SECONDS = 10;
+
+const rollsBack = (_: unknown, { draft }: Admission) => draft.notes.workingCopyId !== "";
+
+export function resumeVerb(needs: Needs) {
+  const { host, sandboxes, capacity, addresses, catalog, copies, capturer, restorer } = needs;
+  const targetOf = ({ request }: ResumeRun) => catalog.get(request.target.value ?? "");
+
+  function admit(request: ResumeInstanceRequest, admission: Admission): void {
+    const { tx, draft } = admission;
+    const { target, requireMemory, fromAnyState } = request;
     if (!target.value) throw invalid("Name the instance or the snapshot to resume.");
-    const named = target.case === "snapshotId" ? snapshotWithId(tx.read, target.value) : undefined;
-    const idOrName = named?.instanceId ?? target.value;
-    const rollsBack = named && named.origin !== SnapshotOrigin.PAUSE;
-    if (rollsBack) {
-      draft.notes.snapshotId = newId();
-      draft.notes.workingCopyId = newId();
-      draft.notes.stopReason = tx.read.instance(idOrName).instance.stopReason;
+    const named = target.case === "snapshotId" ? findListed(tx.read, target.value) : undefined;
+    if (target.case === "snapshotId" && !named) throw noSnapshot(target.value);
+    if (named) target.value = named.snapshot.snapshotId;
+    const record = claim(admission, named?.snapshot.instanceId ?? target.value);
+    const { state, stopReason } = record.instance;
+    const checkMemory = () => {
+      const manifest = named ?? tx.read.findSnapshot(record.pauseSnapshotId);
+      if (requireMemory) requireKeys(host, sandboxes.runtimeOf(record), record, manifest);
+    };
+
+    let transition: Transition = "resume";
+    if (named && named.snapshot.origin !== SnapshotOrigin.PAUSE) {
+      // One that FAILED with its pause is at rest already, and a stop would drop that pause.
+      const isFailedPause =
+        fromAnyState && state === InstanceState.FAILED && record.pauseSnapshotId;
+      if (!isFailedPause) transition = "roll back";
+      if (fromAnyState && !isFailedPause) {
+        checkMemory();
+        bringToRest(admission, record);
+      }
+      Object.assign(draft.notes, { snapshotId: newId(), workingCopyId: newId(), stopReason });
+    } else if (fromAnyState && state === InstanceState.RUNNING) {
+      const message = "The instance runs, but its last resume could not restore the memory.";
+      if (requireMemory && record.wokeWithoutMemory)
+        throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
+      admission.skip();
+      return;
     }
-    const record = begin(admission, idOrName, rollsBack ? "roll back" : "resume");
-    if (!requireMemory) return;
-    try {
-      checkKeys(services, record, named ?? tx.read.findSnapshot(record.pauseSnapshotId)?.snapshot);
-    } catch (error) {
-      throw refused(BaristaError.from(error));
+    const waking = begin(admission, transition);
+    capacity.admit(waking);
+    addresses.assign(tx, waking);
+    checkMemory();
+  }
+
+  /** A pause comes before a rollback, so that the displaced state has its memory too. */
+  function bringToRest(admission: Admission, record: InstanceRecord): void {
+    const instanceId = idOf(record);
+    if (record.instance.state === InstanceState.RUNNING)
+      admission.runFirst(needs.pause, { instanceId });
+    if (record.instance.state === InstanceState.FAILED) {
+      admission.runFirst(needs.stop, { instanceId, graceSeconds: STOP_GRACE_SECONDS });
     }
-  },
+  }
 
-  steps: [
-    stage,
-    rollBack,
-    restore,
-    {
-      name: "post-restore-hook",
-      isPlanned: (_, admission) => hasHook(admission, "postRestore"),
-      run: (run) => runPostRestoreHook(run, "resume"),
-    },
-    coldBootInstead,
-  ],
-  pointOfNoReturn: "stage",
+  /** Makes every copy that a rollback needs, and changes nothing. A full disk therefore costs nothing. */
+  async function stage(run: ResumeRun): Promise<void> {
+    const { files } = catalog;
+    const { requireMemory } = run.request;
+    const { workingCopyId } = run.notes;
+    const target = targetOf(run);
+    const { snapshotId } = target.snapshot;
+    await files.check(snapshotId, "disk", "quick");
+    if (requireMemory) await files.check(snapshotId, "memory", "quick");
 
-  finish(run, tx) {
-    dropPauseSnapshot(run, tx);
-    enter(tx, run.operation, InstanceState.RUNNING);
-  },
+    await run.target.release();
+    const displaced = await capturer.copyAtRest(run, SnapshotOrigin.DISPLACED);
+    if (hasMemory(target)) await files.copy(snapshotId, workingCopyId, "memory", run.signal);
+    await copies.copyDisk(run, snapshotId, workingCopyId);
+    if (requireMemory) await copies.expandMemory(run, workingCopyId);
 
-  async undo(run, error) {
+    await catalog.insert(run, displaced);
+    run.operation.snapshotId = displaced.snapshot.snapshotId;
+    run.store((tx) => {
+      // From here on, no failure can pair the old memory with the other disk.
+      catalog.dropPause(run, tx);
+      catalog.pruneAutomatic(run, tx, snapshotId);
+    });
+  }
+
+  async function undo(run: ResumeRun, error: BaristaError): Promise<void> {
     const { operation, notes, stored } = run;
-    const isUnchanged = operation.currentStep === stage.name;
+    const isUnchanged = operation.currentStep === "stage";
     // This comes first, so that it is said even if the cleaning up fails.
     if (isUnchanged) operation.snapshotId = "";
-    else if (notes.workingCopyId) {
+    else if (notes.workingCopyId)
       run.degrade(`the state before the rollback is in snapshot ${notes.snapshotId}`);
-    }
-    await removeUnlisted(run);
-    if (isUnchanged) {
-      return run.store((tx) => enter(tx, operation, stored.fromState, notes.stopReason));
-    }
-    const state = await settle(run);
-    if (state === InstanceState.RUNNING) await letGoOn(run, "resume");
+    await catalog.removeLeftovers(run);
+    if (isUnchanged)
+      return run.store((tx) => enter(tx, stored, stored.fromState, notes.stopReason));
+    const state = await stateAfterFailure(run);
+    if (state === InstanceState.RUNNING) await thaw(run, "resume");
     const stopReason = state === InstanceState.STOPPED ? { detail: error.message } : undefined;
     run.store((tx) => {
-      if (state !== InstanceState.PAUSED) dropPauseSnapshot(run, tx);
-      enter(tx, operation, state, stopReason);
+      if (state !== InstanceState.PAUSED) catalog.dropPause(run, tx);
+      enter(tx, stored, state, stopReason);
     });
-  },
-});
+  }
 
-/** Finds the state that a failed resume has left. Memory that runs is never taken down. */
-async function settle(run: Run): Promise<InstanceState> {
-  const hasRun = await hasMemoryRun(run);
-  if (hasRun && (await run.runtime.isAlive(run.instanceId))) return InstanceState.RUNNING;
-  await run.services.sandboxes.release(run.record);
-  return run.record.pauseSnapshotId && !hasRun ? InstanceState.PAUSED : InstanceState.STOPPED;
+  /** Memory that runs is never taken down. */
+  async function stateAfterFailure(run: Run): Promise<InstanceState> {
+    const hasRun = await restorer.hasMemoryRun(run);
+    if (hasRun && (await run.target.isAlive())) return InstanceState.RUNNING;
+    await run.target.release();
+    return run.target.record.pauseSnapshotId && !hasRun
+      ? InstanceState.PAUSED
+      : InstanceState.STOPPED;
+  }
+
+  return defineVerb({
+    kind: "resume",
+    request: ResumeInstanceRequestSchema,
+    admit,
+    steps: [
+      { name: "stage", isPlanned: rollsBack, run: stage },
+      {
+        name: "roll-back",
+        isPlanned: rollsBack,
+        run: (run) => restorer.takeWorkingCopy(run, targetOf(run), run.notes.workingCopyId),
+      },
+      { name: "restore", run: async (run) => void (await restorer.restore(run)) },
+      postRestoreStep("resume"),
+      coldBootStep,
+    ],
+    pointOfNoReturn: "stage",
+    finish(run, tx) {
+      catalog.dropPause(run, tx);
+      enter(tx, run.stored, InstanceState.RUNNING);
+    },
+    undo,
+  });
 }

@@ -2,47 +2,67 @@ import {
   InstanceState,
   StartInstanceRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { Run } from "../run.js";
-import { coldBoot, pinBundle } from "../steps/boot.js";
-import { letGoOn } from "../steps/capture.js";
-import { fetchImage, provision } from "../steps/provision.js";
-import { begin, enter } from "../transitions.js";
+import type { ImageStore } from "../../images/image-store.js";
+import type { Addresses } from "../addresses.js";
+import type { Capacity } from "../admission/capacity.js";
+import { begin, claim, enter } from "../admission/transitions.js";
+import { coldBoot, planBoot } from "../steps/boot.js";
+import { thaw } from "../steps/hooks.js";
+import { fetchImageStep, makeDisk } from "../steps/provision.js";
+import type { Teardown } from "../steps/teardown.js";
+import type { Run } from "../verb.js";
 import { defineVerb } from "../verb.js";
 
-export const start = defineVerb({
-  kind: "start",
-  request: StartInstanceRequestSchema,
+interface Needs {
+  capacity: Capacity;
+  addresses: Addresses;
+  teardown: Teardown;
+  images: Pick<ImageStore, "get" | "pull">;
+}
 
-  admit({ instanceId }, admission) {
-    begin(admission, instanceId, "start");
-  },
+export function startVerb({ capacity, addresses, teardown, images }: Needs) {
+  async function provision(run: Run): Promise<void> {
+    const { target, stored } = run;
+    // A node may have died while it read the stopped instance's files, in a sandbox without the workload.
+    if (stored.fromState === InstanceState.STOPPED) await target.release();
+    if (run.notes.finishesRelease) await teardown.release(run);
+    await Promise.all([makeDisk(run), addresses.updateFirewall()]);
+    // A FAILED instance may still have its sandbox, frozen or not. The start then keeps it.
+    if (stored.fromState !== InstanceState.FAILED || !(await target.isAlive()))
+      return planBoot(run);
+    await thaw(run, "failed-pause");
+    // The sandbox is adopted here, because a boot step that fails would release it.
+    await coldBoot(run);
+    run.replan();
+  }
 
-  steps: [
-    fetchImage,
-    {
-      name: provision.name,
-      async run(run) {
-        await provision.run(run);
-        if (!(await hasSurvived(run))) return pinBundle(run);
-        await letGoOn(run, "failed-pause");
-        // The sandbox is adopted here, because a boot step that fails would release it.
-        await coldBoot(run);
-        run.replan();
-      },
+  return defineVerb({
+    kind: "start",
+    request: StartInstanceRequestSchema,
+
+    admit({ instanceId, fromAnyState }, admission) {
+      const { state, failedOpId } = claim(admission, instanceId).instance;
+      if (fromAnyState && state === InstanceState.RUNNING) return admission.skip();
+      const failed = admission.tx.read.findOperation(failedOpId);
+      admission.draft.notes.finishesRelease =
+        failed?.operation.currentStep === "release" || !!failed?.notes.finishesRelease;
+      const record = begin(admission, "start");
+      capacity.admit(record);
+      addresses.assign(admission.tx, record);
     },
-    { name: "boot", run: coldBoot },
-  ],
 
-  finish: (run, tx) => enter(tx, run.operation, InstanceState.RUNNING),
+    steps: [
+      fetchImageStep(images),
+      { name: "provision", run: provision },
+      { name: "boot", run: coldBoot },
+    ],
 
-  async undo(run) {
-    // Before the boot, any sandbox is one that survived, and the next try may still save it.
-    if (run.operation.currentStep === "boot") await run.services.sandboxes.release(run.record);
-    run.store((tx) => enter(tx, run.operation, InstanceState.FAILED));
-  },
-});
+    finish: (run, tx) => enter(tx, run.stored, InstanceState.RUNNING),
 
-/** A FAILED instance may still have its sandbox, frozen or not. The start then keeps it. */
-async function hasSurvived(run: Run): Promise<boolean> {
-  return run.stored.fromState === InstanceState.FAILED && run.runtime.isAlive(run.instanceId);
+    async undo(run) {
+      // Before the boot, any sandbox is one that survived, and the next try may still save it.
+      if (run.operation.currentStep === "boot") await run.target.release();
+      run.store((tx) => enter(tx, run.stored, InstanceState.FAILED));
+    },
+  });
 }

@@ -51,6 +51,7 @@ export interface HypemanOptions {
 /** Runs each instance in a VM of a hypeman daemon's. It is offered even while that is down. */
 export class HypemanRuntime implements Runtime {
   readonly name = "hypeman";
+  readonly alwaysStartsWorkload = true;
   readonly capabilities;
   readonly snapshots;
   readonly #parts: Parts;

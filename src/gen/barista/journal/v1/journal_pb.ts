@@ -11,13 +11,15 @@ import type { Bootstrap } from "../../guest/v1alpha1/guest_pb.js";
 import { file_barista_guest_v1alpha1_guest } from "../../guest/v1alpha1/guest_pb.js";
 import type { ErrorDetail, HookOutcome, Instance, InstanceState, Operation, Snapshot, StopReason } from "../../node/v1alpha1/node_pb.js";
 import { file_barista_node_v1alpha1_node } from "../../node/v1alpha1/node_pb.js";
+import type { Timestamp } from "@bufbuild/protobuf/wkt";
+import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file barista/journal/v1/journal.proto.
  */
 export const file_barista_journal_v1_journal: GenFile = /*@__PURE__*/
-  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIrwCCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgHIAEoCBIVCg1ndWVzdF9hZGRyZXNzGAggASgJEhcKD2luaGVyaXRlZF90b2tlbhgJIAEoCRITCgtpbmNhcm5hdGlvbhgKIAEoCSKPAgoPT3BlcmF0aW9uUmVjb3JkEjMKCW9wZXJhdGlvbhgBIAEoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5PcGVyYXRpb24SDwoHcmVxdWVzdBgCIAEoDBIUCgxyZXF1ZXN0X2hhc2gYAyABKAkSOAoKZnJvbV9zdGF0ZRgEIAEoDjIkLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZVN0YXRlEjMKB2ZhaWx1cmUYBSABKAsyIi5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXJyb3JEZXRhaWwSMQoFbm90ZXMYBiABKAsyIi5iYXJpc3RhLmpvdXJuYWwudjEuT3BlcmF0aW9uTm90ZXMi+QEKDk9wZXJhdGlvbk5vdGVzEhMKC3NuYXBzaG90X2lkGAEgASgJEj0KEXByZV9zbmFwc2hvdF9ob29rGAIgASgLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkhvb2tPdXRjb21lEjYKC3N0b3BfcmVhc29uGAMgASgLMiEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLlN0b3BSZWFzb24SFwoPd29ya2luZ19jb3B5X2lkGAQgASgJEg8KB3RyaWdnZXIYBSABKAkSMQoIY2FwdHVyZWQYBiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QiXAoVQ2FwdHVyZUZvckZvcmtSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEhMKC3NuYXBzaG90X2lkGAIgASgJEhkKEXBhdXNlX3NuYXBzaG90X2lkGAMgASgJIkMKDlNuYXBzaG90UmVjb3JkEjEKCHNuYXBzaG90GAEgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90IoYBChBTbmFwc2hvdE1hbmlmZXN0Eg4KBmZvcm1hdBgBIAEoDRIxCghzbmFwc2hvdBgCIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5TbmFwc2hvdBIvCgVmaWxlcxgDIAMoCzIgLmJhcmlzdGEuam91cm5hbC52MS5TbmFwc2hvdEZpbGUiYQoMU25hcHNob3RGaWxlEgwKBG5hbWUYASABKAkSEgoKc2l6ZV9ieXRlcxgCIAEoBBISCgVjcmMzMhgDIAEoDUgAiAEBQggKBl9jcmMzMkoECAQQBVILbW9kaWZpZWRfbnNiBnByb3RvMw", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_node]);
+  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIvECCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgHIAEoCBIVCg1ndWVzdF9hZGRyZXNzGAggASgJEhcKD2luaGVyaXRlZF90b2tlbhgJIAEoCRITCgtpbmNhcm5hdGlvbhgKIAEoCRIWCg5hZGRyZXNzX2lzX25ldxgLIAEoCBIbChN3b2tlX3dpdGhvdXRfbWVtb3J5GAwgASgIIqUCCg9PcGVyYXRpb25SZWNvcmQSMwoJb3BlcmF0aW9uGAEgASgLMiAuYmFyaXN0YS5ub2RlLnYxYWxwaGExLk9wZXJhdGlvbhIPCgdyZXF1ZXN0GAIgASgMEhQKDHJlcXVlc3RfaGFzaBgDIAEoCRI4Cgpmcm9tX3N0YXRlGAQgASgOMiQuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkluc3RhbmNlU3RhdGUSMwoHZmFpbHVyZRgFIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5FcnJvckRldGFpbBIxCgVub3RlcxgGIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5PcGVyYXRpb25Ob3RlcxIUCgxpc19jb21wb3NpdGUYByABKAgi5AIKDk9wZXJhdGlvbk5vdGVzEhMKC3NuYXBzaG90X2lkGAEgASgJEj0KEXByZV9zbmFwc2hvdF9ob29rGAIgASgLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkhvb2tPdXRjb21lEjYKC3N0b3BfcmVhc29uGAMgASgLMiEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLlN0b3BSZWFzb24SFwoPd29ya2luZ19jb3B5X2lkGAQgASgJEg8KB3RyaWdnZXIYBSABKAkSMQoIY2FwdHVyZWQYBiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSGgoSc291cmNlX3NuYXBzaG90X2lkGAcgASgJEjMKB2NhcHR1cmUYCCABKAsyIi5iYXJpc3RhLmpvdXJuYWwudjEuQ2FwdHVyZVJlcXVlc3QSGAoQZmluaXNoZXNfcmVsZWFzZRgJIAEoCCJVCg5DYXB0dXJlUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRITCgtzbmFwc2hvdF9pZBgCIAEoCRIZChFwYXVzZV9zbmFwc2hvdF9pZBgDIAEoCSKAAgoQU25hcHNob3RNYW5pZmVzdBIxCghzbmFwc2hvdBgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5TbmFwc2hvdBIxCghpbnN0YW5jZRgCIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAyABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIVCg1ndWVzdF9hZGRyZXNzGAQgASgJEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgFIAEoCBIUCgxjcHVfZmVhdHVyZXMYBiABKAki0gEKDlRlbXBsYXRlUmVjb3JkEgwKBG5hbWUYASABKAkSEwoLc25hcHNob3RfaWQYAiABKAkSLgoKY3JlYXRlZF9hdBgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASPgoGbGFiZWxzGAQgAygLMi4uYmFyaXN0YS5qb3VybmFsLnYxLlRlbXBsYXRlUmVjb3JkLkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiggEKDFNuYXBzaG90UGFydBIOCgZmb3JtYXQYASABKA0SMQoIc25hcHNob3QYAiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSLwoFZmlsZXMYAyADKAsyIC5iYXJpc3RhLmpvdXJuYWwudjEuU25hcHNob3RGaWxlImEKDFNuYXBzaG90RmlsZRIMCgRuYW1lGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSEgoFY3JjMzIYAyABKA1IAIgBAUIICgZfY3JjMzJKBAgEEAVSC21vZGlmaWVkX25zYgZwcm90bzM", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_node, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message barista.journal.v1.InstanceRecord
@@ -36,7 +38,7 @@ export type InstanceRecord = Message<"barista.journal.v1.InstanceRecord"> & {
   bootstrap?: Bootstrap;
 
   /**
-   * The instance's IPv4 address, which is the same for all of its life.
+   * The instance's IPv4 address. It is taken at a wake, and kept until another instance needs it.
    *
    * @generated from field: string address = 3;
    */
@@ -90,6 +92,20 @@ export type InstanceRecord = Message<"barista.journal.v1.InstanceRecord"> & {
    * @generated from field: string incarnation = 10;
    */
   incarnation: string;
+
+  /**
+   * The address was taken for this wake, so the firewall may still have its last owner's openings.
+   *
+   * @generated from field: bool address_is_new = 11;
+   */
+  addressIsNew: boolean;
+
+  /**
+   * The sandbox comes from a resume that could not restore the memory.
+   *
+   * @generated from field: bool woke_without_memory = 12;
+   */
+  wokeWithoutMemory: boolean;
 };
 
 /**
@@ -140,6 +156,13 @@ export type OperationRecord = Message<"barista.journal.v1.OperationRecord"> & {
    * @generated from field: barista.journal.v1.OperationNotes notes = 6;
    */
   notes?: OperationNotes;
+
+  /**
+   * Other operations do its work, so it does not have its instance to itself.
+   *
+   * @generated from field: bool is_composite = 7;
+   */
+  isComposite: boolean;
 };
 
 /**
@@ -187,11 +210,32 @@ export type OperationNotes = Message<"barista.journal.v1.OperationNotes"> & {
   trigger: string;
 
   /**
-   * The snapshot that was taken for a fork. It is never listed.
+   * Only in journals of format 2: the snapshot that was taken for a fork.
    *
    * @generated from field: barista.node.v1alpha1.Snapshot captured = 6;
    */
   captured?: Snapshot;
+
+  /**
+   * The snapshot that a fork or a template is made from. This reference keeps it until the end.
+   *
+   * @generated from field: string source_snapshot_id = 7;
+   */
+  sourceSnapshotId: string;
+
+  /**
+   * Set if that snapshot has yet to be taken.
+   *
+   * @generated from field: barista.journal.v1.CaptureRequest capture = 8;
+   */
+  capture?: CaptureRequest;
+
+  /**
+   * For a start: the instance FAILED while its sandbox was being released, after its workload's end.
+   *
+   * @generated from field: bool finishes_release = 9;
+   */
+  finishesRelease: boolean;
 };
 
 /**
@@ -202,11 +246,11 @@ export const OperationNotesSchema: GenMessage<OperationNotes> = /*@__PURE__*/
   messageDesc(file_barista_journal_v1_journal, 2);
 
 /**
- * What a fork asks of the instance that is its source.
+ * What a fork or a template asks of the instance that is its source.
  *
- * @generated from message barista.journal.v1.CaptureForForkRequest
+ * @generated from message barista.journal.v1.CaptureRequest
  */
-export type CaptureForForkRequest = Message<"barista.journal.v1.CaptureForForkRequest"> & {
+export type CaptureRequest = Message<"barista.journal.v1.CaptureRequest"> & {
   /**
    * @generated from field: string instance_id = 1;
    */
@@ -228,35 +272,104 @@ export type CaptureForForkRequest = Message<"barista.journal.v1.CaptureForForkRe
 };
 
 /**
- * Describes the message barista.journal.v1.CaptureForForkRequest.
- * Use `create(CaptureForForkRequestSchema)` to create a new message.
+ * Describes the message barista.journal.v1.CaptureRequest.
+ * Use `create(CaptureRequestSchema)` to create a new message.
  */
-export const CaptureForForkRequestSchema: GenMessage<CaptureForForkRequest> = /*@__PURE__*/
+export const CaptureRequestSchema: GenMessage<CaptureRequest> = /*@__PURE__*/
   messageDesc(file_barista_journal_v1_journal, 3);
 
 /**
- * @generated from message barista.journal.v1.SnapshotRecord
- */
-export type SnapshotRecord = Message<"barista.journal.v1.SnapshotRecord"> & {
-  /**
-   * @generated from field: barista.node.v1alpha1.Snapshot snapshot = 1;
-   */
-  snapshot?: Snapshot;
-};
-
-/**
- * Describes the message barista.journal.v1.SnapshotRecord.
- * Use `create(SnapshotRecordSchema)` to create a new message.
- */
-export const SnapshotRecordSchema: GenMessage<SnapshotRecord> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 4);
-
-/**
- * Vouches for the files of one part of a snapshot, its memory or its disk, and is written last.
+ * All that it takes to run a snapshot's files, with or without the instance that it was taken of.
+ * An instance's list, a template and an open operation refer to one, and it goes with the last of them.
  *
  * @generated from message barista.journal.v1.SnapshotManifest
  */
 export type SnapshotManifest = Message<"barista.journal.v1.SnapshotManifest"> & {
+  /**
+   * Says which parts there are, and has the bundle and the keys that the memory needs.
+   *
+   * @generated from field: barista.node.v1alpha1.Snapshot snapshot = 1;
+   */
+  snapshot?: Snapshot;
+
+  /**
+   * The instance's spec, with its image, and its policy, resources, runtime and lineage.
+   *
+   * @generated from field: barista.node.v1alpha1.Instance instance = 2;
+   */
+  instance?: Instance;
+
+  /**
+   * What the agent in the memory knows, its token included.
+   *
+   * @generated from field: barista.guest.v1alpha1.Bootstrap bootstrap = 3;
+   */
+  bootstrap?: Bootstrap;
+
+  /**
+   * @generated from field: string guest_address = 4;
+   */
+  guestAddress: string;
+
+  /**
+   * @generated from field: bool requires_hardware_isolation = 5;
+   */
+  requiresHardwareIsolation: boolean;
+
+  /**
+   * The instruction sets that the snapshot's cpu_class stands for, with spaces between them. Empty if
+   * it was taken under a journal of format 2.
+   *
+   * @generated from field: string cpu_features = 6;
+   */
+  cpuFeatures: string;
+};
+
+/**
+ * Describes the message barista.journal.v1.SnapshotManifest.
+ * Use `create(SnapshotManifestSchema)` to create a new message.
+ */
+export const SnapshotManifestSchema: GenMessage<SnapshotManifest> = /*@__PURE__*/
+  messageDesc(file_barista_journal_v1_journal, 4);
+
+/**
+ * @generated from message barista.journal.v1.TemplateRecord
+ */
+export type TemplateRecord = Message<"barista.journal.v1.TemplateRecord"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string snapshot_id = 2;
+   */
+  snapshotId: string;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp created_at = 3;
+   */
+  createdAt?: Timestamp;
+
+  /**
+   * @generated from field: map<string, string> labels = 4;
+   */
+  labels: { [key: string]: string };
+};
+
+/**
+ * Describes the message barista.journal.v1.TemplateRecord.
+ * Use `create(TemplateRecordSchema)` to create a new message.
+ */
+export const TemplateRecordSchema: GenMessage<TemplateRecord> = /*@__PURE__*/
+  messageDesc(file_barista_journal_v1_journal, 5);
+
+/**
+ * Vouches for the files of one part of a snapshot, its memory or its disk, and is written last.
+ *
+ * @generated from message barista.journal.v1.SnapshotPart
+ */
+export type SnapshotPart = Message<"barista.journal.v1.SnapshotPart"> & {
   /**
    * @generated from field: uint32 format = 1;
    */
@@ -276,11 +389,11 @@ export type SnapshotManifest = Message<"barista.journal.v1.SnapshotManifest"> & 
 };
 
 /**
- * Describes the message barista.journal.v1.SnapshotManifest.
- * Use `create(SnapshotManifestSchema)` to create a new message.
+ * Describes the message barista.journal.v1.SnapshotPart.
+ * Use `create(SnapshotPartSchema)` to create a new message.
  */
-export const SnapshotManifestSchema: GenMessage<SnapshotManifest> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 5);
+export const SnapshotPartSchema: GenMessage<SnapshotPart> = /*@__PURE__*/
+  messageDesc(file_barista_journal_v1_journal, 6);
 
 /**
  * @generated from message barista.journal.v1.SnapshotFile
@@ -309,5 +422,5 @@ export type SnapshotFile = Message<"barista.journal.v1.SnapshotFile"> & {
  * Use `create(SnapshotFileSchema)` to create a new message.
  */
 export const SnapshotFileSchema: GenMessage<SnapshotFile> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 6);
+  messageDesc(file_barista_journal_v1_journal, 7);
 

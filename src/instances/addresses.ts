@@ -1,0 +1,58 @@
+import { BaristaError } from "../core/errors.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Queries } from "../journal/queries.js";
+import type { InstanceRecord } from "../journal/records.js";
+import { idOf } from "../journal/records.js";
+import type { Transaction } from "../journal/transaction.js";
+import type { Network } from "../network/network.js";
+import type { Sandboxes } from "./sandboxes.js";
+import type { Engine } from "./verb.js";
+
+/** More instances than this are never busy without an operation. */
+const CANDIDATES = 64;
+
+/** Gives instances their addresses on the node's network, and the firewall their openings. */
+export class Addresses {
+  constructor(
+    private readonly read: Queries,
+    /** Absent if no runtime has the `nodeNetwork` capability. */
+    private readonly network: Pick<Network, "subnet" | "allow"> | undefined,
+    private readonly sandboxes: Sandboxes,
+    private readonly engine: Pick<Engine, "isBusy">,
+  ) {}
+
+  /**
+   * Gives an address to an instance that is about to have a sandbox, unless it has one. When the subnet
+   * is full, a sleeping instance gives up its own. So the subnet limits only those that run.
+   */
+  assign(tx: Transaction, record: InstanceRecord): void {
+    const subnet = this.network?.subnet;
+    if (!subnet || record.address || !this.sandboxes.runtimeOf(record).capabilities.nodeNetwork)
+      return;
+    record.addressIsNew = true;
+    if (tx.read.countAddresses() < subnet.capacity) {
+      record.address = subnet.allocate((address) => tx.read.addressIsTaken(address));
+      return;
+    }
+    const sleeper = tx.read
+      .restingWithAddress(CANDIDATES)
+      .find((it) => !this.engine.isBusy(idOf(it)));
+    if (!sleeper) {
+      const message = `All ${subnet.capacity} addresses of ${subnet.cidr} belong to running instances. Pause or stop one.`;
+      throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
+    }
+    record.address = sleeper.address;
+    tx.edit(idOf(sleeper)).address = "";
+  }
+
+  /** Makes the firewall's openings those of the instances that have an address. */
+  async updateFirewall(): Promise<void> {
+    await this.network?.allow(() =>
+      this.read
+        .instancesWithOpenings()
+        .flatMap(({ address, instance: { spec } }) =>
+          spec.network ? { address, policy: spec.network } : [],
+        ),
+    );
+  }
+}

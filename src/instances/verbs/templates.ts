@@ -1,0 +1,107 @@
+import { create, fromBinary } from "@bufbuild/protobuf";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { BaristaError } from "../../core/errors.js";
+import { TemplateRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
+import {
+  CreateTemplateRequestSchema,
+  DeleteTemplateRequestSchema,
+  ErrorReason,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Queries } from "../../journal/queries.js";
+import type { OperationRecord } from "../../journal/records.js";
+import { byTemplate, deleteIfLast } from "../../journal/snapshot-references.js";
+import { checkCanFork, takeSource } from "../admission/source.js";
+import { checkLabels, checkName } from "../admission/spec-checks.js";
+import type { Sandboxes } from "../sandboxes.js";
+import type { SnapshotCatalog } from "../snapshot-catalog.js";
+import { hasMemory } from "../snapshot-catalog.js";
+import type { Run, Step } from "../verb.js";
+import { defineVerb } from "../verb.js";
+
+interface Needs {
+  sandboxes: Sandboxes;
+  catalog: SnapshotCatalog;
+  captureSource: Step;
+}
+
+export function createTemplateVerb({ sandboxes, catalog, captureSource }: Needs) {
+  async function checkFiles({ notes: { sourceSnapshotId } }: Run): Promise<void> {
+    await catalog.files.check(sourceSnapshotId, "disk", "quick");
+    if (hasMemory(catalog.get(sourceSnapshotId)))
+      await catalog.files.check(sourceSnapshotId, "memory", "quick");
+  }
+
+  return defineVerb({
+    kind: "create_template",
+    request: CreateTemplateRequestSchema,
+    isComposite: true,
+
+    admit(request, admission) {
+      request.name = request.name.trim().toLowerCase();
+      // E2B's API names one by an id when it is given no name.
+      checkName(request.name, "a template", { mayBeId: true });
+      checkLabels(request.labels);
+      if (!request.replace && isTaken(admission.tx.read, request.name)) {
+        const message = `There is a template "${request.name}" already. Replace it, or choose another name.`;
+        throw new BaristaError(ErrorReason.SNAPSHOT_NAME_CONFLICT, message);
+      }
+      checkCanFork(
+        sandboxes.runtimeOf(takeSource(admission, request, "make a template of").content),
+      );
+    },
+
+    steps: [captureSource, { name: "check-files", run: checkFiles }],
+
+    finish(run, tx) {
+      const { name, labels } = run.request;
+      const snapshotId = run.notes.sourceSnapshotId;
+      const replacedId = tx.read.findTemplate(name)?.snapshotId;
+      tx.putTemplate(
+        create(TemplateRecordSchema, {
+          name,
+          snapshotId,
+          labels,
+          createdAt: timestampFromMs(tx.nowMs),
+        }),
+      );
+      run.operation.snapshotId = snapshotId;
+      if (!replacedId || replacedId === snapshotId) return;
+      catalog.release(run, tx, replacedId, byTemplate(name));
+      catalog.eraseAfterwards(run);
+    },
+
+    async undo(run) {
+      run.store((tx) => catalog.release(run, tx, run.notes.sourceSnapshotId));
+    },
+  });
+}
+
+export function deleteTemplateVerb({ catalog }: Pick<Needs, "catalog">) {
+  return defineVerb({
+    kind: "delete_template",
+    request: DeleteTemplateRequestSchema,
+
+    admit({ name }, { tx, draft }) {
+      const template = tx.read.findTemplate(name.trim());
+      if (!template) {
+        const message = `There is no template "${name}". "barista template ls" lists them.`;
+        throw new BaristaError(ErrorReason.TEMPLATE_NOT_FOUND, message);
+      }
+      tx.deleteTemplate(template.name);
+      deleteIfLast(tx, template.snapshotId, byTemplate(template.name));
+      draft.notes.snapshotId = template.snapshotId;
+    },
+
+    steps: [{ name: "delete-files", run: (run) => catalog.removeLeftovers(run) }],
+
+    finish: (run) => catalog.eraseAfterwards(run),
+  });
+}
+
+/** Whether a template has the name, or is about to. */
+function isTaken(read: Queries, name: string): boolean {
+  const creates = ({ operation, request }: OperationRecord) =>
+    operation.kind === "create_template" &&
+    fromBinary(CreateTemplateRequestSchema, request).name === name;
+  return read.openOperations().some(creates) || !!read.findTemplate(name);
+}

@@ -1,0 +1,63 @@
+import { Background, SECOND_MS } from "../core/background.js";
+import { resumeDrained, watchForEndOfDrain } from "../sleep/drain.js";
+import { Scheduler } from "../sleep/scheduler.js";
+import { stopTheDead, supervise } from "../supervisor/supervisor.js";
+import { compactUnused, giveWayToWakes } from "../upkeep/compaction.js";
+import { watchDiskSpace } from "../upkeep/disk-space.js";
+import { repairFirewall } from "../upkeep/firewall.js";
+import { prune } from "../upkeep/retention.js";
+import { reportPageDamage, scrub } from "../upkeep/scrub.js";
+import { sweep } from "../upkeep/sweep.js";
+import { followWithChecksums, verifyStored } from "../upkeep/verification.js";
+import type { NodeParts } from "./wiring.js";
+
+const MINUTE_MS = 60_000;
+const HOUR_MS = 60 * MINUTE_MS;
+
+export interface BackgroundOptions {
+  /** How long events, ended operations and destroyed instances stay in the journal. */
+  eventRetentionMs: number;
+  /** How long a snapshot goes unused before it is compacted. 0 leaves that to `barista gc`. */
+  compactAfterMs: number;
+}
+
+/**
+ * Takes up what an earlier node left, and starts all that a node does unasked. When this resolves,
+ * every instance's state is true or is that of an operation in progress.
+ */
+export async function startBackground(
+  parts: NodeParts,
+  options: BackgroundOptions,
+  signal: AbortSignal,
+): Promise<void> {
+  const { eventRetentionMs, compactAfterMs } = options;
+  const { journal, engine, clock, log } = parts;
+  const background = new Background(clock, log, signal);
+  reportPageDamage(parts, log);
+  engine.recover(Object.values(parts.verbs));
+  await stopTheDead(parts, signal);
+
+  new Scheduler(parts, background).start();
+  supervise(parts, background);
+  watchForEndOfDrain(parts);
+  void watchDiskSpace(parts, background, resumeDrained(parts, signal));
+  giveWayToWakes(parts);
+  void verifyStored(parts, background);
+  void followWithChecksums(parts, signal);
+  if (compactAfterMs > 0) void compactUnused(parts, background, compactAfterMs);
+
+  void background.repeat("sweep", MINUTE_MS, () => sweep(parts));
+  void background.repeat("journal", MINUTE_MS, async () => {
+    for (const [id, error] of journal.read.damagedRows) log.error({ id, error }, "damaged record");
+  });
+  void background.repeat("firewall", 2 * SECOND_MS, () => repairFirewall(journal, parts.network));
+  void background.repeat("retention", Math.min(HOUR_MS, eventRetentionMs), () =>
+    prune(journal, clock, eventRetentionMs),
+  );
+
+  // A node that has just started has resumes to do, and they need the disk more.
+  const reported = new Set<string>();
+  void background
+    .sleep(HOUR_MS)
+    .then(() => background.repeat("scrub", 24 * HOUR_MS, () => scrub(parts, signal, reported)));
+}

@@ -1,0 +1,67 @@
+import type { Logger } from "pino";
+import type { Clock } from "../core/clock.js";
+import { Engine } from "../engine/engine.js";
+import type { Room } from "../host/room.js";
+import type { ImageStore } from "../images/image-store.js";
+import { Addresses } from "../instances/addresses.js";
+import { Capacity } from "../instances/admission/capacity.js";
+import type { Host } from "../instances/host.js";
+import { OpenRequests } from "../instances/open-requests.js";
+import { Rescues } from "../instances/rescue.js";
+import type { Sandboxes } from "../instances/sandboxes.js";
+import type { SnapshotFiles } from "../instances/snapshot-catalog.js";
+import { instanceTargets } from "../instances/target.js";
+import { defineVerbs } from "../instances/verbs/index.js";
+import type { Journal } from "../journal/journal.js";
+import type { LogStore } from "../logs/log-store.js";
+import type { Network } from "../network/network.js";
+import { Settings } from "../sleep/settings.js";
+import { Uses } from "../sleep/uses.js";
+import { Waker } from "../sleep/waker.js";
+import type { Compactor } from "../snapshots/compactor.js";
+import type { Verifier } from "../snapshots/verifier.js";
+
+/** What a node is built on. A simulation gives its own. */
+export interface Foundations {
+  host: Host;
+  clock: Clock;
+  log: Logger;
+  journal: Journal;
+  images: Pick<ImageStore, "get" | "pull" | "list" | "remove">;
+  snapshots: SnapshotFiles;
+  compactor: Pick<Compactor, keyof Compactor>;
+  verifier: Pick<Verifier, keyof Verifier>;
+  logs: Pick<LogStore, keyof LogStore>;
+  room: Room;
+  /** Absent if no runtime has the `nodeNetwork` capability. */
+  network?: Pick<Network, "subnet" | "allow" | "repair">;
+  sandboxes: Sandboxes;
+}
+
+export interface WiringOptions {
+  /** How many times over the node's memory may be promised to running instances. */
+  overcommit: number;
+  /** How many of the snapshots that the node makes unasked are kept for each instance. */
+  keepAutomaticSnapshots: number;
+}
+
+/** Every part of a node. Only this folder knows them all. Each part declares the few that it needs. */
+export type NodeParts = ReturnType<typeof wire>;
+
+export function wire(foundations: Foundations, options: WiringOptions) {
+  const { host, clock, log, journal, room, network, sandboxes } = foundations;
+  const { read } = journal;
+  const engine = new Engine({ journal, clock, log, targets: instanceTargets(read, sandboxes) });
+  const uses = new Uses(clock);
+  const parts = {
+    ...foundations,
+    engine,
+    uses,
+    capacity: new Capacity(host, options.overcommit, read, sandboxes.runtimes, room),
+    addresses: new Addresses(read, network, sandboxes, engine),
+    requests: new OpenRequests(clock),
+    settings: new Settings(journal, uses),
+  };
+  const verbs = defineVerbs(parts, options.keepAutomaticSnapshots);
+  return { ...parts, verbs, waker: new Waker({ ...parts, verbs }), rescues: new Rescues(parts) };
+}
