@@ -1,7 +1,6 @@
-import { EventEmitter, once } from "node:events";
+import { once } from "node:events";
 import { BaristaError, invalid } from "../core/errors.js";
-import { hasEnded } from "../core/states.js";
-import { ErrorReason, type Event, type Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason, type Event } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../journal/journal.js";
 
 const EVENT_PAGE = 256;

@@ -1,4 +1,3 @@
-import { Code } from "@connectrpc/connect";
 import {
   ErrorReason,
   type Instance,

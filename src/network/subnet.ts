@@ -1,6 +1,5 @@
 import { randomInt } from "node:crypto";
-import { BaristaError, invalid } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { invalid } from "../core/errors.js";
 import { run } from "../host/programs.js";
 import { Range } from "./range.js";
 
