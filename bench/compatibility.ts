@@ -76,7 +76,8 @@ async function underRunc(parent: string, image, use) {
   const file = (name: string) => join(dir, name);
   for (const name of ["upper", "work", "rootfs"]) await mkdir(file(name));
   const env = { ...image.config.env, HOME: "/root" };
-  const config = containerConfig({ file }, { hostname: "localhost", argv: AGENT_COMMAND, env });
+  const options = { hostname: "localhost", argv: AGENT_COMMAND, env, resources: { memMib: 4096n } };
+  const config = containerConfig({ file }, { ...options, traits: {} });
   config.mounts = [
     { destination: "/dev", type: "tmpfs", source: "tmpfs" },
     { destination: "/dev/pts", type: "devpts", source: "devpts", options: ["newinstance"] },

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { chmod, link, mkdir, rename, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
+import pLimit from "p-limit";
 import { invalid } from "../core/errors.js";
 import { namesIn, readIfPresent, remove, renameDurably, syncPath } from "../host/files.js";
 import { type BundleFiles, fingerprintOf, sha256, writeBundleFile } from "./bundle-file.js";
@@ -22,7 +23,7 @@ type Hashes = Record<string, string>;
  */
 export class BundleStore {
   readonly #dir: string;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = pLimit(1);
 
   constructor(dir: string) {
     this.#dir = resolve(dir);
@@ -88,12 +89,6 @@ export class BundleStore {
       await syncPath(this.#dir);
       await remove(scratch);
     });
-  }
-
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.#queue.then(work);
-    this.#queue = result.catch(() => {});
-    return result;
   }
 
   /** Clears away whatever a crash left there. */

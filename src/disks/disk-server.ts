@@ -16,20 +16,20 @@ import {
   WAITING_FILE,
 } from "./control-files.js";
 import { FuseFile } from "./fuse-file.js";
-import { PatientFile } from "./patient-file.js";
+import { WaitingFile } from "./waiting-file.js";
 
 const FUSE_FD = 3;
 const RETRY_MS = 50;
 const POLLIN = 1;
 const PR_SET_IO_FLUSHER = 57;
 
-settleIn(process.argv.slice(2));
+initialize(process.argv.slice(2));
 const assignment = readFileSync(0, "utf8");
 // Without one, this was a spare, and its node has ended.
 if (assignment) serve(JSON.parse(assignment));
 
 /** Does all that needs no disk, so that a wake does not wait for it. */
-function settleIn(cgroupFiles: string[]): void {
+function initialize(cgroupFiles: string[]): void {
   process.title = PROCESS_TITLE;
   // When the host shuts down, the sandbox ends first, and its last writes need this process.
   process.on("SIGTERM", () => {});
@@ -47,7 +47,7 @@ function settleIn(cgroupFiles: string[]): void {
 function serve({ diskPath, runDir, claimedPath }: Assignment): void {
   const [pidPath, waitingPath] = [join(runDir, PID_FILE), join(runDir, WAITING_FILE)];
   const shortagePath = join(runDir, SHORTAGE_FILE);
-  const backing = new PatientFile(diskPath, {
+  const backing = new WaitingFile(diskPath, {
     claimedBytes: () => readClaimed(claimedPath),
     shortage: () => (attempt(() => readFileSync(shortagePath, "utf8")) || "wait") as Shortage,
   });

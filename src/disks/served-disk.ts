@@ -16,8 +16,8 @@ import { openFuseFile, openLoopDevice } from "./devices.js";
 import { takeServer } from "./server-process.js";
 
 const END_TIMEOUT_MS = 60_000;
-const LOOK_MS = 20;
-/** This leaves the node several turns in which to give up part of its reserve. */
+const POLL_MS = 20;
+/** Long enough for the node to notice, and to give up part of its reserve. */
 const STUCK_MS = 5000;
 
 /**
@@ -63,9 +63,9 @@ export class ServedDisk {
 
   /** Throws unless the writes that wait find room soon. */
   async untilNoneWaits(): Promise<void> {
-    for (let waitedMs = 0; this.isWaiting(); waitedMs += LOOK_MS) {
+    for (let waitedMs = 0; this.isWaiting(); waitedMs += POLL_MS) {
       if (waitedMs >= STUCK_MS) throw new Error("The disk is full, and the guest's writes wait");
-      await setTimeout(LOOK_MS);
+      await setTimeout(POLL_MS);
     }
   }
 
@@ -73,7 +73,7 @@ export class ServedDisk {
   async unlessStuck(work: Promise<void>): Promise<void> {
     let isOver = false;
     const watch = async () => {
-      for (await setTimeout(LOOK_MS); !isOver; await setTimeout(LOOK_MS)) {
+      for (await setTimeout(POLL_MS); !isOver; await setTimeout(POLL_MS)) {
         await this.untilNoneWaits();
       }
     };
@@ -87,7 +87,7 @@ export class ServedDisk {
     return (await this.#state()) === "killed";
   }
 
-  /** Memory that believes in writes which the disk never got must not be saved. */
+  /** If the server was killed, the guest's memory no longer matches the disk, and must not be saved. */
   async checkNotLost(): Promise<void> {
     if (await this.isLost()) throw new Error("The disk's server was killed.");
   }

@@ -7,8 +7,8 @@ import type { Sandbox } from "./runtime.js";
 
 const BOOT_TIMEOUT_MS = 5 * 60_000;
 /** A guest whose network is not up yet leaves a connection unanswered. */
-const KNOCK_TIMEOUT_MS = 500;
-const KNOCK_GAP_MS = 50;
+const ATTEMPT_TIMEOUT_MS = 500;
+const ATTEMPT_GAP_MS = 50;
 const ANSWER_TIMEOUT_MS = 2000;
 /** A larger one would travel in fragments. */
 const MAX_DATAGRAM_BYTES = 1400;
@@ -63,10 +63,10 @@ export async function untilAgentListens(
   for (const began = performance.now(); performance.now() - began < BOOT_TIMEOUT_MS; ) {
     const host = await addressWhileUp();
     if (!host) break;
-    const knock = (patience: AbortSignal) => opened(connect({ host, port }), "connect", patience);
-    const socket = await withDeadline(KNOCK_TIMEOUT_MS, signal, knock).catch(() => undefined);
+    const attempt = (deadline: AbortSignal) => opened(connect({ host, port }), "connect", deadline);
+    const socket = await withDeadline(ATTEMPT_TIMEOUT_MS, signal, attempt).catch(() => undefined);
     if (socket?.destroy()) return true;
-    await setTimeout(KNOCK_GAP_MS, undefined, { signal });
+    await setTimeout(ATTEMPT_GAP_MS, undefined, { signal });
   }
   return false;
 }

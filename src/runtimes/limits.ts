@@ -51,7 +51,7 @@ export function vmMemoryMib({ memMib }: Resources): bigint {
   return mib + (mib % 2n);
 }
 
-/** A look from outside seldom falls on the very moment of a refused fork, so nearly full counts. */
+/** A sample seldom falls on the very moment of a refused fork, so nearly full counts as full. */
 export function isAtProcessLimit(count: number, resources: Resources): boolean {
   return count >= 0.9 * processLimit(resources);
 }

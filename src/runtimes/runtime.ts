@@ -67,7 +67,7 @@ export interface Runtime {
   readonly capabilities: RuntimeCapabilities;
   /** Its substrate keeps the bootstrap of the first boot, so no later one can leave the workload out. */
   readonly alwaysStartsWorkload?: boolean;
-  /** It is given only the instances that name it. */
+  /** Whether it is never a default, and so gets only the instances that ask for it by name. */
   readonly needsNaming?: boolean;
   /** No instance has named it yet, so it holds nothing and its substrate is not to be asked. */
   readonly isDormant?: boolean;
@@ -135,8 +135,8 @@ export interface Runtime {
   limitsReached(sandbox: Sandbox, agent: ReachAgent): Promise<Limit[]>;
 
   /**
-   * For a substrate that stands still when a sandbox has more memory than it may. Lends it enough to
-   * go on, and returns how many bytes the guest must free. It takes the loan back when it can.
+   * For a substrate on which a sandbox stalls at its memory limit. Raises the limit for as long as the
+   * sandbox needs that to run, and returns how many bytes the guest must free.
    */
   reviewMemoryLoan?(sandbox: Sandbox): Promise<number>;
 

@@ -10,7 +10,7 @@ import { readIfPresent, remove } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { findProgram, missingProgram, run } from "../host/programs.js";
 import { sqliteVersion } from "../host/sqlite.js";
-import { Places } from "../runtimes/local/places.js";
+import { Paths } from "../runtimes/local/paths.js";
 import { chooseAccelerator } from "../runtimes/microvm/accelerator.js";
 import { findInstallation } from "../runtimes/microvm/installation.js";
 import { findRunsc } from "../runtimes/runsc/binary.js";
@@ -127,7 +127,7 @@ async function microvm(): Promise<string> {
     const inputs = {
       installation,
       bundles: new BundleStore(dir),
-      places: new Places(basename(dir), dir),
+      paths: new Paths(basename(dir), dir),
     };
     return `${installation.description}, ${(await chooseAccelerator(inputs)).description}`;
   } finally {

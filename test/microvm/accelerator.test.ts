@@ -3,7 +3,7 @@ import { basename, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { BundleStore } from "../../src/bundles/index.js";
 import { remove } from "../../src/host/files.js";
-import { Places } from "../../src/runtimes/local/places.js";
+import { Paths } from "../../src/runtimes/local/paths.js";
 import { chooseAccelerator, trialBoot } from "../../src/runtimes/microvm/accelerator.js";
 import { addBundle } from "../../src/runtimes/microvm/bundle.js";
 import { findInstallation, KERNEL_DIR } from "../../src/runtimes/microvm/installation.js";
@@ -14,19 +14,19 @@ import { busyboxImage } from "../support/images.js";
 
 const dir = await mkdtemp("/var/tmp/barista-trial-");
 afterAll(() => remove(dir));
-const ground = {
+const inputs = {
   installation: await findInstallation(),
   bundles: new BundleStore(join(dir, "bundles")),
-  places: new Places(basename(dir), dir),
+  paths: new Paths(basename(dir), dir),
 };
 
 test("a trial passes only if a guest really boots, and leaves nothing", async () => {
-  await trialBoot("tcg", ground);
+  await trialBoot("tcg", inputs);
 
   const kernelDir = join(dir, "kernel");
   await cp(KERNEL_DIR, kernelDir, { recursive: true });
   await writeFile(join(kernelDir, "vmlinuz"), "no kernel");
-  const broken = { ...ground, installation: await findInstallation(kernelDir) };
+  const broken = { ...inputs, installation: await findInstallation(kernelDir) };
   await expect(trialBoot("tcg", broken)).rejects.toThrow("kernel");
   expect(await chooseAccelerator(broken)).toEqual({
     accelerator: "tcg",
@@ -36,7 +36,7 @@ test("a trial passes only if a guest really boots, and leaves nothing", async ()
 });
 
 test("the accelerator is part of the bundle", async () => {
-  const refOn = (accelerator) => addBundle(ground.bundles, ground.installation, accelerator);
+  const refOn = (accelerator) => addBundle(inputs.bundles, inputs.installation, accelerator);
   expect(await refOn("kvm")).not.toBe(await refOn("tcg"));
 });
 

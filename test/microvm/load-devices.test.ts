@@ -7,7 +7,7 @@ import { basename, join } from "node:path";
 import { createInterface } from "node:readline";
 import { expect, onTestFinished, test } from "vitest";
 import { remove } from "../../src/host/files.js";
-import { Places } from "../../src/runtimes/local/places.js";
+import { Paths } from "../../src/runtimes/local/paths.js";
 import { FD } from "../../src/runtimes/microvm/command-line.js";
 import { loadDevices } from "../../src/runtimes/microvm/devices.js";
 import { Jail, monitorPath, userFor } from "../../src/runtimes/microvm/jail.js";
@@ -18,8 +18,8 @@ test.each([
   [11, { uri: "file:/devices", state: "saved state" }],
 ])("QEMU %i is given its saved devices in a way that it takes", async (major, wanted) => {
   const dir = await mkdtemp("/var/tmp/barista-devices-");
-  const places = new Places(basename(dir), dir);
-  const jail = new Jail(places.runDir("vm"), places.cgroup("vm"), userFor("0.0.0.0"));
+  const paths = new Paths(basename(dir), dir);
+  const jail = new Jail(paths.runDir("vm"), paths.cgroup("vm"), userFor("0.0.0.0"));
   const inJail = jail.dir.file("jail/devices");
   await mkdir(jail.dir.file("jail"), { recursive: true });
   await writeFile(join(dir, "saved"), "saved state");
@@ -40,7 +40,7 @@ test.each([
   await once(qemu.listen(monitorPath(jail.dir)), "listening");
   onTestFinished(async () => {
     qemu.close();
-    await Promise.all([places.vacate("vm"), remove(dir)]);
+    await Promise.all([paths.cleanUp("vm"), remove(dir)]);
   });
 
   await Monitor.with(monitorPath(jail.dir), undefined, (monitor) =>

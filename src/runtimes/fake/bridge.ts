@@ -1,8 +1,8 @@
 import type { Duplex } from "node:stream";
-import { converse } from "./docker.js";
+import { openCommand } from "./docker.js";
 
 const CONNECTED = "connected\n";
-const MAX_COMPLAINT_CHARS = 2000;
+const MAX_STDERR_CHARS = 2000;
 
 /** Runs in the container. It waits for the agent to listen, and then joins it to its own stdio. */
 const SCRIPT = `
@@ -32,16 +32,16 @@ export function openBridge(
 ): Promise<Duplex> {
   signal.throwIfAborted();
   const command = [...node, "--eval", SCRIPT, String(port)];
-  const { socket, stderr } = converse(["exec", "--interactive", container, ...command]);
+  const { socket, stderr } = openCommand(["exec", "--interactive", container, ...command]);
   return new Promise<Duplex>((resolve, reject) => {
-    let said = "";
+    let printed = "";
     const giveUp = () => reject(signal.reason);
     signal.addEventListener("abort", giveUp, { once: true });
     stderr.on("data", (chunk) => {
-      said = (said + chunk).slice(-MAX_COMPLAINT_CHARS);
-      if (said.includes(CONNECTED)) resolve(socket);
+      printed = (printed + chunk).slice(-MAX_STDERR_CHARS);
+      if (printed.includes(CONNECTED)) resolve(socket);
     });
-    stderr.once("close", () => reject(new Error(`docker exec failed: ${said.trim()}`)));
+    stderr.once("close", () => reject(new Error(`docker exec failed: ${printed.trim()}`)));
   }).catch((error) => {
     socket.destroy();
     throw error;

@@ -8,7 +8,7 @@ import { findProgram, run } from "../../host/programs.js";
 
 const QUESTION_TIMEOUT_MS = 10_000;
 /** A change may copy a whole image or disk. */
-export const CHANGE_TIMEOUT_MS = 10 * 60_000;
+const CHANGE_TIMEOUT_MS = 10 * 60_000;
 const ATTEMPTS = 5;
 
 // The engine is reached through the docker command, which knows DOCKER_HOST, contexts, TLS and ssh.
@@ -33,10 +33,10 @@ export async function change(args: string[], signal?: AbortSignal): Promise<void
 }
 
 /**
- * Repeats work that looks before it acts. The engine goes on with a change after the node that asked
+ * Retries work that is safe to repeat. The engine goes on with a change after the node that asked
  * for it has died or given up, and until that is over it refuses others to the same object.
  */
-export async function settled(work: () => Promise<void>, signal?: AbortSignal): Promise<void> {
+export async function withRetries(work: () => Promise<void>, signal?: AbortSignal): Promise<void> {
   for (let attempt = 1; ; attempt++) {
     try {
       return await work();
@@ -48,7 +48,7 @@ export async function settled(work: () => Promise<void>, signal?: AbortSignal): 
 }
 
 /** Runs a docker command with one socket as its input and output. Closing that ends the command. */
-export function converse(args: string[]): { socket: Socket; stderr: Readable } {
+export function openCommand(args: string[]): { socket: Socket; stderr: Readable } {
   // Node.js opens the first three descriptors in one direction only.
   const child = spawn("/bin/sh", ["-c", 'exec "$@" <&3 >&3', "sh", program(), ...args], {
     stdio: ["ignore", "ignore", "pipe", "pipe"],

@@ -6,7 +6,7 @@ import { withDeadline } from "../../core/deadline.js";
 import { BaristaError, messageOf } from "../../core/errors.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { ARCH } from "../../host/machine.js";
-import { ask, converse, unavailable } from "./docker.js";
+import { ask, openCommand, unavailable } from "./docker.js";
 
 const STATS_TIMEOUT_MS = 10_000;
 
@@ -46,7 +46,7 @@ export async function checkEngine(): Promise<string> {
 
 /** `docker stats` rounds its figures and has no total of CPU time, so this asks the API. */
 export async function statsOf(container: string) {
-  const { socket, stderr } = converse(["system", "dial-stdio"]);
+  const { socket, stderr } = openCommand(["system", "dial-stdio"]);
   stderr.resume();
   const path = `/containers/${container}/stats?stream=false&one-shot=true`;
   try {

@@ -1,16 +1,9 @@
-import { mkdir, mkdtemp, writeFile } from "node:fs/promises";
-import { join } from "node:path";
 import type { Duplex } from "node:stream";
-import { create, toBinary } from "@bufbuild/protobuf";
-import {
-  type BundleFiles,
-  type BundleStore,
-  guestCommand,
-  nodeCommand,
-} from "../../bundles/index.js";
+import { create } from "@bufbuild/protobuf";
+import { guestCommand, nodeCommand } from "../../bundles/index.js";
 import { BaristaError } from "../../core/errors.js";
-import { BOOTSTRAP_FILE, GUEST_BOOT_DIR } from "../../core/guest-layout.js";
-import { BootstrapSchema, Kernel } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { GUEST_BOOT_DIR } from "../../core/guest-layout.js";
+import { Kernel } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import {
   ErrorReason,
   RuntimeCapabilitiesSchema,
@@ -18,24 +11,21 @@ import {
   UsageSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
-import type { ImageStore } from "../../images/image-store.js";
+import type { BootInputs } from "../boot-inputs.js";
+import { writeBootstrap } from "../boot-inputs.js";
 import { guestLimits, isAtProcessLimit, type Limit, reached } from "../limits.js";
 import type { Holding, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
+import { inScratch } from "../scratch.js";
 import { openBridge } from "./bridge.js";
 import { containerFlags } from "./container-flags.js";
-import { ask, change, settled } from "./docker.js";
+import { ask, change, withRetries } from "./docker.js";
+import { EngineCache } from "./engine-cache.js";
 import { checkEngine, ranOutOfMemory, statsOf } from "./engine-facts.js";
 import { type Container, Inventory } from "./inventory.js";
-import { Supplies } from "./supplies.js";
 
-export interface FakeOptions {
-  nodeId: string;
-  /** The guest's half of the bundle, which here is all of it. */
-  guest: BundleFiles;
+interface FakeOptions extends BootInputs {
   /** For files on their way to the engine. It is emptied at each start. */
   scratchDir: string;
-  bundles: BundleStore;
-  images: ImageStore;
   /** These two are as in Runtime. */
   needsNaming: boolean;
   isDormant: boolean;
@@ -51,7 +41,7 @@ export class FakeRuntime implements Runtime {
   readonly needsNaming: boolean;
   isDormant: boolean;
   readonly #inventory: Inventory;
-  readonly #supplies: Supplies;
+  readonly #cache: EngineCache;
 
   private constructor(
     private readonly options: FakeOptions,
@@ -60,13 +50,12 @@ export class FakeRuntime implements Runtime {
     this.needsNaming = options.needsNaming;
     this.isDormant = options.isDormant;
     this.#inventory = new Inventory(options.nodeId);
-    this.#supplies = new Supplies(options, this.#inventory);
+    this.#cache = new EngineCache(options, this.#inventory);
   }
 
   /** This does not need the engine, which may come up later. */
   static async open(options: FakeOptions): Promise<FakeRuntime> {
     await remove(options.scratchDir);
-    await mkdir(options.scratchDir, { mode: 0o700 });
     return new FakeRuntime(options, await options.bundles.add(options.guest));
   }
 
@@ -76,17 +65,17 @@ export class FakeRuntime implements Runtime {
 
   create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
     this.isDormant = false;
-    return settled(async () => {
+    return withRetries(async () => {
       if (await this.#inventory.container(sandbox.instanceId)) return;
       // Only an instance that was never booted has no bundle, and so nothing on its disk to lose.
       if (sandbox.bundleRef !== "") throw diskIsGone();
-      const image = await this.#supplies.image(sandbox.imageDigest, signal);
+      const image = await this.#cache.image(sandbox.imageDigest, signal);
       await this.#createContainer({ ...sandbox, bundleRef: this.bundleRef }, image, signal);
     }, signal);
   }
 
   prepare(sandbox: Sandbox, _: StartOptions, signal: AbortSignal): Promise<void> {
-    return settled(async () => {
+    return withRetries(async () => {
       const [container, ...replaced] = await this.#inventory.containersOf(sandbox.instanceId);
       if (!container) throw diskIsGone();
       if (container.isRunning) return;
@@ -108,7 +97,7 @@ export class FakeRuntime implements Runtime {
         // `prepare` keeps a container that runs, even one of another bundle and so of another name.
         if (!(await this.isAlive(instanceId))) throw error;
       });
-    await settled(start, signal);
+    await withRetries(start, signal);
     return {};
   }
 
@@ -125,7 +114,7 @@ export class FakeRuntime implements Runtime {
 
   /** The engine then unmounts the writable layer, which syncs it. */
   release(instanceId: string): Promise<void> {
-    return settled(async () => {
+    return withRetries(async () => {
       // Also if it seems to be at rest: the engine finishes a start that is under way first.
       const container = await this.#inventory.container(instanceId);
       if (container) await change(["stop", container.name]);
@@ -133,7 +122,7 @@ export class FakeRuntime implements Runtime {
   }
 
   destroy(instanceId: string): Promise<void> {
-    return settled(async () => {
+    return withRetries(async () => {
       for (const { name } of await this.#inventory.containersOf(instanceId)) {
         await change(["rm", "--force", name]);
       }
@@ -173,14 +162,14 @@ export class FakeRuntime implements Runtime {
 
   async close(hasSandboxes: boolean): Promise<void> {
     // An engine that is down must not keep the node from stopping. The next stop tries again.
-    if (!hasSandboxes && !this.isDormant) await this.#supplies.removeUnused().catch(() => {});
+    if (!hasSandboxes && !this.isDormant) await this.#cache.removeUnused().catch(() => {});
   }
 
   /** Returns the container's name. */
   async #createContainer(sandbox: Sandbox, image: string, signal: AbortSignal): Promise<string> {
     const { instanceId, bundleRef } = sandbox;
-    const base = await this.#supplies.image(sandbox.imageDigest, signal);
-    const volume = await this.#supplies.bundle(bundleRef, base);
+    const base = await this.#cache.image(sandbox.imageDigest, signal);
+    const volume = await this.#cache.bundle(bundleRef, base);
     const { argv, env } = await guestCommand(this.options.bundles.path(bundleRef));
     const name = this.#inventory.containerName(instanceId, bundleRef);
     const labels = this.#inventory.containerLabels(instanceId, bundleRef);
@@ -205,18 +194,11 @@ export class FakeRuntime implements Runtime {
 
   /** The token travels in a file, because `docker inspect` shows variables and labels. */
   async #copyBootstrap({ bootstrap, resources }: Sandbox, container: string, signal: AbortSignal) {
-    const folder = await mkdtemp(join(this.options.scratchDir, "boot-"));
-    try {
-      const content = toBinary(BootstrapSchema, {
-        ...bootstrap,
-        ...guestLimits(Kernel.SHARED, resources),
-        hostEntropyAndClock: true,
-      });
-      await writeFile(join(folder, BOOTSTRAP_FILE), content, { mode: 0o400 });
+    const limits = guestLimits(Kernel.SHARED, resources);
+    await inScratch(this.options.scratchDir, async (folder) => {
+      await writeBootstrap(folder, { ...bootstrap, ...limits, hostEntropyAndClock: true });
       await change(["cp", `${folder}/.`, `${container}:${GUEST_BOOT_DIR}`], signal);
-    } finally {
-      await remove(folder);
-    }
+    });
   }
 }
 

@@ -26,7 +26,7 @@ export interface Call {
 }
 
 /** An answer that is not a success. */
-export class Refusal extends Error {
+export class HttpError extends Error {
   constructor(
     message: string,
     readonly status: number,
@@ -37,14 +37,14 @@ export class Refusal extends Error {
   }
 }
 
-export function isRefusal(error: unknown, ...statuses: number[]): error is Refusal {
-  return error instanceof Refusal && statuses.includes(error.status);
+export function hasStatus(error: unknown, ...statuses: number[]): error is HttpError {
+  return error instanceof HttpError && statuses.includes(error.status);
 }
 
 /** Gives `undefined` if hypeman itself says that the object does not exist. */
 export function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
   return call.catch((error) =>
-    isRefusal(error, 404) && error.code ? undefined : Promise.reject(error),
+    hasStatus(error, 404) && error.code ? undefined : Promise.reject(error),
   );
 }
 
@@ -75,7 +75,7 @@ export class Api {
     const { code = "", message = text.slice(0, 200).trim() } =
       failureSchema.safeParse(parseJson(text)).data ?? {};
     const request = `${call.method ?? "GET"} ${route}`;
-    throw new Refusal(`hypeman answered ${request} with ${status}: ${message}.`, status, code);
+    throw new HttpError(`hypeman answered ${request} with ${status}: ${message}.`, status, code);
   }
 
   /** What is already gone counts as deleted. */

@@ -7,17 +7,17 @@ import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { untilAgentListens } from "../connect.js";
 import { vmMemoryMib } from "../limits.js";
 import type { Sandbox } from "../runtime.js";
-import { isRefusal } from "./api.js";
+import { hasStatus } from "./api.js";
+import type { Components } from "./components.js";
 import { INSTANCE_TAG } from "./owner.js";
-import type { Parts } from "./parts.js";
-import { RUNS } from "./records.js";
+import { AS_RUNNING } from "./records.js";
 import { isInStandby, isUp, type Vm, vmIsGone } from "./vms.js";
 
 const BUNDLE_TAG = "barista.bundle";
 
 /** The daemon cannot boot a VM that is in Standby, so its memory is dropped. */
-export async function prepareBoot(parts: Parts, instanceId: string, signal: AbortSignal) {
-  const { records, vms, copies } = parts;
+export async function prepareBoot(components: Components, instanceId: string, signal: AbortSignal) {
+  const { records, vms, copies } = components;
   const vm = await vms.settled(instanceId, signal);
   if (!isInStandby(vm) && !(await records.get(instanceId)).isDroppingMemory) return;
   if (await copies.dropMemory(vm, instanceId, signal)) return;
@@ -27,30 +27,30 @@ export async function prepareBoot(parts: Parts, instanceId: string, signal: Abor
 
 /** Boots the instance's VM, which the first boot makes, and returns how that falls short. */
 export async function boot(
-  parts: Parts,
+  components: Components,
   sandbox: Sandbox,
   imageEnv: Record<string, string>,
   signal: AbortSignal,
 ): Promise<string | undefined> {
-  const { records, vms } = parts;
+  const { records, vms } = components;
   const { instanceId } = sandbox;
   let vm = await vms.settled(instanceId, signal);
   const { vmId, lostDisk } = await records.get(instanceId);
   if (vmId && !vm) throw vmIsGone();
 
   try {
-    if (!vm) await createVm(parts, sandbox, imageEnv, signal);
-    else if (vm.state === "Stopped") await vms.order(vm, "start");
-    vm = await awaitAgent(parts, sandbox, signal);
+    if (!vm) await createVm(components, sandbox, imageEnv, signal);
+    else if (vm.state === "Stopped") await vms.request(vm, "start");
+    vm = await awaitAgent(components, sandbox, signal);
   } catch (error) {
     // The daemon keeps a VM that did not boot. One that never ran has nothing to lose.
-    if (!vmId) await removeVm(parts, instanceId).catch(() => {});
-    throw isRefusal(error, 409)
+    if (!vmId) await removeVm(components, instanceId).catch(() => {});
+    throw hasStatus(error, 409)
       ? new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, `${error.message} Make room there.`)
       : error;
   }
-  await records.change(instanceId, { vmId: vm.id, ...RUNS });
-  if (!vmId) await vms.deleteTwins();
+  await records.change(instanceId, { vmId: vm.id, ...AS_RUNNING });
+  if (!vmId) await vms.deleteDuplicates();
 
   if (lostDisk) {
     return "hypeman cannot boot a VM from Standby and made no snapshot of it, so the instance has a new VM and its disk is lost";
@@ -59,13 +59,13 @@ export async function boot(
   return "the instance keeps the guest agent and the hypervisor of its first boot, because hypeman cannot change those of a VM and keep its disk";
 }
 
-export async function removeVm({ vms, volumes }: Parts, instanceId: string): Promise<void> {
+export async function removeVm({ vms, volumes }: Components, instanceId: string): Promise<void> {
   await vms.delete(await vms.list(instanceId));
   await volumes.removeCredentials(instanceId);
 }
 
 async function createVm(
-  { owner, records, vms, volumes, bundles }: Parts,
+  { owner, records, vms, volumes, bundles }: Components,
   { instanceId, bundleRef, bootstrap, resources }: Sandbox,
   imageEnv: Record<string, string>,
   signal: AbortSignal,
@@ -107,7 +107,7 @@ async function createVm(
   });
 }
 
-async function awaitAgent({ vms }: Parts, sandbox: Sandbox, signal: AbortSignal): Promise<Vm> {
+async function awaitAgent({ vms }: Components, sandbox: Sandbox, signal: AbortSignal): Promise<Vm> {
   const { instanceId, bootstrap } = sandbox;
   let vm = await vms.existing(instanceId, signal);
   const addressWhileUp = async () => {

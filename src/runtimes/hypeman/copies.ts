@@ -1,11 +1,11 @@
-import { ifPresent, isRefusal, path } from "./api.js";
+import { hasStatus, ifPresent, path } from "./api.js";
 import { INSTANCE_TAG, type Owner, taggedSchema } from "./owner.js";
 import type { Records } from "./records.js";
 import { isInStandby, type Vm } from "./vms.js";
 
 const SNAPSHOT_TAG = "barista.snapshot_id";
 /** In place of a snapshot's id, for the copy through which a VM drops its memory. */
-const PASSING = "passing";
+const TEMPORARY = "passing";
 
 export interface Copy {
   id: string;
@@ -44,15 +44,15 @@ export class Copies {
   async dropMemory(vm: Vm | undefined, instanceId: string, signal: AbortSignal): Promise<boolean> {
     const { records } = this;
     const { isDroppingMemory } = await records.get(instanceId);
-    const [earlier] = isDroppingMemory ? await this.#find(instanceId, PASSING) : [];
+    const [earlier] = isDroppingMemory ? await this.#find(instanceId, TEMPORARY) : [];
     let id = earlier?.id;
     if (!id && vm && isInStandby(vm)) {
       await records.change(instanceId, { isDroppingMemory: true });
       try {
-        ({ id } = await this.make(vm, instanceId, PASSING, signal));
+        ({ id } = await this.make(vm, instanceId, TEMPORARY, signal));
       } catch (error) {
         await records.change(instanceId, { isDroppingMemory: undefined });
-        if (isRefusal(error, 501)) return false;
+        if (hasStatus(error, 501)) return false;
         throw error;
       }
     }
@@ -72,7 +72,7 @@ export class Copies {
       const { [SNAPSHOT_TAG]: snapshotId, [INSTANCE_TAG]: instanceId = "" } = tags;
       if (!snapshotId) continue;
       const isNeeded =
-        snapshotId === PASSING
+        snapshotId === TEMPORARY
           ? (await this.records.find(instanceId))?.isDroppingMemory
           : isKept(snapshotId);
       if (!isNeeded) await this.#delete(id);

@@ -3,7 +3,6 @@ import type { Duplex } from "node:stream";
 import { connect } from "node:tls";
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
-import type { BundleFiles, BundleStore } from "../../bundles/index.js";
 import { mutualTls } from "../../core/mutual-tls.js";
 import { required } from "../../core/required.js";
 import {
@@ -12,8 +11,8 @@ import {
   UsageSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
-import type { ImageStore } from "../../images/image-store.js";
 import type { SnapshotStore } from "../../snapshots/snapshot-store.js";
+import type { BootInputs } from "../boot-inputs.js";
 import { opened } from "../connect.js";
 import type { Limit } from "../limits.js";
 import { flushGuest, limitsSeenByGuest } from "../own-kernel.js";
@@ -21,12 +20,12 @@ import type { Holding, ReachAgent, Runtime, Sandbox, Started, StartOptions } fro
 import { Api, path } from "./api.js";
 import { boot, prepareBoot, removeVm } from "./boot.js";
 import { mintIdentities, nameOf } from "./certificates.js";
+import type { Components } from "./components.js";
 import { Copies } from "./copies.js";
 import { Images } from "./images.js";
 import { INSTANCE_TAG, Owner } from "./owner.js";
-import type { Parts } from "./parts.js";
 import { Records } from "./records.js";
-import { checkFitForVms, describeServer } from "./server.js";
+import { checkCanRunVms, describeServer } from "./server.js";
 import type { Settings } from "./settings.js";
 import { checkRestorable, HypemanSnapshots, wake } from "./snapshots.js";
 import { isInStandby, isUp, Vms } from "./vms.js";
@@ -34,14 +33,9 @@ import { Volumes } from "./volumes.js";
 
 const statsSchema = z.object({ memory_rss_bytes: z.int(), cpu_seconds: z.number() });
 
-export interface HypemanOptions {
-  nodeId: string;
+interface HypemanOptions extends BootInputs {
   settings: Settings;
-  bundles: BundleStore;
-  images: ImageStore;
   snapshots: SnapshotStore;
-  /** The guest's half of the bundle. */
-  guest: BundleFiles;
   /** Holds a folder for each instance. */
   instancesDir: string;
   /** A folder of the runtime's own, for what it is about to upload. */
@@ -54,7 +48,7 @@ export class HypemanRuntime implements Runtime {
   readonly alwaysStartsWorkload = true;
   readonly capabilities;
   readonly snapshots;
-  readonly #parts: Parts;
+  readonly #components: Components;
   readonly #images: Images;
 
   private constructor(
@@ -65,11 +59,18 @@ export class HypemanRuntime implements Runtime {
     const owner = new Owner(new Api(settings), options.nodeId);
     const records = new Records(options.instancesDir);
     const [vms, volumes] = [new Vms(owner, records), new Volumes(owner, scratchDir)];
-    this.#parts = { owner, records, vms, volumes, bundles, copies: new Copies(owner, records) };
+    this.#components = {
+      owner,
+      records,
+      vms,
+      volumes,
+      bundles,
+      copies: new Copies(owner, records),
+    };
     this.#images = new Images(owner, options.images, scratchDir);
     // Apple's framework saves a machine only on Apple's own processors.
     const memorySnapshot = settings.hypervisor !== "vz" || process.arch === "arm64";
-    this.snapshots = memorySnapshot ? new HypemanSnapshots(this.#parts) : undefined;
+    this.snapshots = memorySnapshot ? new HypemanSnapshots(this.#components) : undefined;
     this.capabilities = create(RuntimeCapabilitiesSchema, {
       memorySnapshot,
       diskSnapshot: true,
@@ -89,31 +90,31 @@ export class HypemanRuntime implements Runtime {
   async close(): Promise<void> {}
 
   probe(): Promise<string> {
-    return describeServer(this.#parts.owner.api);
+    return describeServer(this.#components.owner.api);
   }
 
   /** The daemon boots a VM as it makes it, so the VM and its disk wait for the first boot. */
   async create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
-    const { owner, records } = this.#parts;
+    const { owner, records } = this.#components;
     const { instanceId, bundleRef } = sandbox;
     const record = await (bundleRef ? records.get(instanceId) : records.find(instanceId));
-    if (!record?.vmId) await checkFitForVms(owner.api);
-    const image = await this.#images.supply(sandbox, record?.image, signal);
+    if (!record?.vmId) await checkCanRunVms(owner.api);
+    const image = await this.#images.ensure(sandbox, record?.image, signal);
     if (record) return records.change(instanceId, { image });
     await records.add(instanceId, { image, identities: await mintIdentities(instanceId) });
   }
 
   prepare({ instanceId }: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<void> {
     return memory
-      ? checkRestorable(this.#parts, instanceId, memory.folder, signal)
-      : prepareBoot(this.#parts, instanceId, signal);
+      ? checkRestorable(this.#components, instanceId, memory.folder, signal)
+      : prepareBoot(this.#components, instanceId, signal);
   }
 
   async go(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<Started> {
-    if (memory) return wake(this.#parts, sandbox.instanceId).then(() => ({}));
+    if (memory) return wake(this.#components, sandbox.instanceId).then(() => ({}));
     const image = await this.options.images.get(sandbox.imageDigest);
     const { env } = required(image, "the instance's image").config;
-    return { shortfall: await boot(this.#parts, sandbox, env, signal) };
+    return { shortfall: await boot(this.#components, sandbox, env, signal) };
   }
 
   flush(_: Sandbox, agent: ReachAgent, before: "save" | "release", signal: AbortSignal) {
@@ -125,7 +126,7 @@ export class HypemanRuntime implements Runtime {
   }
 
   async isAlive(instanceId: string): Promise<boolean> {
-    const { records, vms } = this.#parts;
+    const { records, vms } = this.#components;
     const vm = await vms.find(instanceId);
     if (vm?.state === "Unknown" && isUp(vm)) throw vms.stuck(vm);
     return isInStandby(vm) ? !!(await records.find(instanceId))?.isFrozen : isUp(vm);
@@ -133,7 +134,7 @@ export class HypemanRuntime implements Runtime {
 
   /** All VMs share one network, and a restore may change a VM's address. */
   async connect({ instanceId, bootstrap }: Sandbox, signal: AbortSignal): Promise<Duplex> {
-    const { records, vms } = this.#parts;
+    const { records, vms } = this.#components;
     const [{ identities }, vm] = await Promise.all([records.get(instanceId), vms.find(instanceId)]);
     const host = isUp(vm) && vm?.network?.ip;
     if (!host) throw new Error("the VM has no address");
@@ -148,7 +149,7 @@ export class HypemanRuntime implements Runtime {
   }
 
   async release(instanceId: string): Promise<void> {
-    const { records, vms } = this.#parts;
+    const { records, vms } = this.#components;
     await vms.stop(instanceId);
     // A boot that got as far as a VM has reported the loss.
     const hasRun = !!(await records.find(instanceId))?.vmId;
@@ -159,12 +160,12 @@ export class HypemanRuntime implements Runtime {
   }
 
   async destroy(instanceId: string): Promise<void> {
-    await removeVm(this.#parts, instanceId);
-    await this.#parts.records.remove(instanceId);
+    await removeVm(this.#components, instanceId);
+    await this.#components.records.remove(instanceId);
   }
 
   async list(): Promise<Holding[]> {
-    const { vms, volumes } = this.#parts;
+    const { vms, volumes } = this.#components;
     const [all, withCredentials] = await Promise.all([vms.list(), volumes.instanceIds()]);
     const idsOf = (some: typeof all) => some.flatMap(({ tags }) => tags[INSTANCE_TAG] ?? []);
     const up = new Set(idsOf(all.filter(isUp)));
@@ -176,16 +177,19 @@ export class HypemanRuntime implements Runtime {
 
   /** The daemon does not tell how much of a disk is used. */
   async usage(instanceId: string): Promise<Usage> {
-    const vm = await this.#parts.vms.find(instanceId);
+    const vm = await this.#components.vms.find(instanceId);
     if (vm?.state !== "Running") return create(UsageSchema);
-    const stats = await this.#parts.owner.api.read(statsSchema, path`/instances/${vm.id}/stats`);
+    const stats = await this.#components.owner.api.read(
+      statsSchema,
+      path`/instances/${vm.id}/stats`,
+    );
     const memoryBytes = BigInt(stats.memory_rss_bytes);
     return create(UsageSchema, { memoryBytes, cpuSeconds: stats.cpu_seconds });
   }
 
   async tidy(): Promise<void> {
-    const { copies, volumes, vms } = this.#parts;
-    await vms.deleteTwins();
+    const { copies, volumes, vms } = this.#components;
+    await vms.deleteDuplicates();
     await copies.removeUnless((id) => existsSync(this.options.snapshots.folder(id, "disk")));
     await volumes.removeOldAgents(this.bundleRef);
     await this.#images.removeUnused();

@@ -5,11 +5,11 @@ import { required } from "../../core/required.js";
 import type { ImageStore } from "../../images/image-store.js";
 import { SharedWork } from "../../images/shared-work.js";
 import type { Sandbox } from "../runtime.js";
+import { inScratch } from "../scratch.js";
 import { ifPresent, path } from "./api.js";
 import type { Owner } from "./owner.js";
-import { lookUntil } from "./patience.js";
+import { pollFor } from "./poll.js";
 import { push } from "./push.js";
-import { inScratch } from "./scratch.js";
 
 const LISTED_TIMEOUT_MS = 5 * 60_000;
 const READY_TIMEOUT_MS = 60 * 60_000;
@@ -22,7 +22,7 @@ const imageSchema = z.object({
 
 /** The daemon's copies of the node's images. */
 export class Images {
-  readonly #supplies = new SharedWork<string>();
+  readonly #uploads = new SharedWork<string>();
   readonly #repository: string;
 
   constructor(
@@ -34,9 +34,9 @@ export class Images {
   }
 
   /** Returns the daemon's name for the image, once a VM can boot from it. `known` is an earlier answer. */
-  supply(sandbox: Sandbox, known: string | undefined, signal: AbortSignal): Promise<string> {
+  ensure(sandbox: Sandbox, known: string | undefined, signal: AbortSignal): Promise<string> {
     const { imageName, imageDigest } = sandbox;
-    return this.#supplies.join(imageDigest, { signal, onProgress() {} }, async ({ signal }) => {
+    return this.#uploads.join(imageDigest, { signal, onProgress() {} }, async ({ signal }) => {
       const tag = imageDigest.replace(":", "-");
       const repository = repositoryOf(imageName);
       const pinned = repository && `${repository}@${imageDigest}`;
@@ -82,10 +82,10 @@ export class Images {
   }
 
   async #untilReady(name: string, signal: AbortSignal): Promise<string> {
-    const look = () => this.#find(name);
-    await lookUntil(look, Boolean, LISTED_TIMEOUT_MS, signal);
+    const read = () => this.#find(name);
+    await pollFor(read, Boolean, LISTED_TIMEOUT_MS, signal);
     const hasEnded = (status = "failed") => status === "ready" || status === "failed";
-    const image = await lookUntil(look, (it) => hasEnded(it?.status), READY_TIMEOUT_MS, signal);
+    const image = await pollFor(read, (it) => hasEnded(it?.status), READY_TIMEOUT_MS, signal);
     if (image?.status === "ready") return name;
     const cause =
       image?.error || "It names no cause, as when its host lacks mkfs.erofs or mkfs.ext4";

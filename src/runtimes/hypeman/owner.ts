@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Api } from "./api.js";
 
-export const NODE_TAG = "barista.node_id";
+const NODE_TAG = "barista.node_id";
 export const INSTANCE_TAG = "barista.instance_id";
 
 export type Tags = Record<string, string>;
@@ -21,7 +21,7 @@ export class Owner {
     private readonly nodeId: string,
   ) {}
 
-  /** The id is whole, because nodes made in the same second share its start. */
+  /** It holds the whole node id, because the ids of nodes made in the same second begin alike. */
   name(suffix: string): string {
     return `barista-${this.nodeId}-${suffix}`.toLowerCase();
   }

@@ -6,7 +6,7 @@ import { stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import type { Api } from "./api.js";
-import { pack } from "./scratch.js";
+import { pack } from "./pack.js";
 import { GO_ARCH } from "./server.js";
 
 const OCI = "application/vnd.oci.image";

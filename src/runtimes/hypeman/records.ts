@@ -29,7 +29,7 @@ const recordSchema = z.object({
 export type VmRecord = z.infer<typeof recordSchema>;
 
 /** The changes to the record of a VM that runs. */
-export const RUNS = { isFrozen: undefined, isDroppingMemory: undefined };
+export const AS_RUNNING = { isFrozen: undefined, isDroppingMemory: undefined };
 
 /** What the node itself keeps of each instance's VM: one file in the instance's folder. */
 export class Records {

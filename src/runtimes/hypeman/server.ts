@@ -3,7 +3,7 @@ import { z } from "zod";
 import { BaristaError } from "../../core/errors.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { ARCH } from "../../host/machine.js";
-import { type Api, isRefusal } from "./api.js";
+import { type Api, hasStatus } from "./api.js";
 
 /** The processor's name in Go, which hypeman and OCI images use. */
 export const GO_ARCH = process.arch === "x64" ? "amd64" : process.arch;
@@ -19,7 +19,7 @@ const factsSchema = z.object({
 export function factsOf(api: Api): Promise<z.infer<typeof factsSchema> | undefined> {
   return api
     .read(factsSchema, "/capabilities")
-    .catch((error) => (isRefusal(error, 404) ? undefined : Promise.reject(error)));
+    .catch((error) => (hasStatus(error, 404) ? undefined : Promise.reject(error)));
 }
 
 /** Throws unless the daemon takes this node's token, and no caller without one. */
@@ -29,7 +29,7 @@ export async function describeServer(api: Api): Promise<string> {
     factsOf(api),
     api.servesWithoutToken("/volumes"),
     api.read(z.array(z.unknown()), "/volumes").catch((error) => {
-      if (!isRefusal(error, 403, 404, 500)) throw error;
+      if (!hasStatus(error, 403, 404, 500)) throw error;
       throw api.unavailable(`cannot be used: ${error.message} Check it, and HYPEMAN_BASE_URL.`);
     }),
   ]);
@@ -44,7 +44,7 @@ export async function describeServer(api: Api): Promise<string> {
 }
 
 /** Names what the daemon would report as a bare 500, or as a guest that dies. */
-export async function checkFitForVms(api: Api): Promise<void> {
+export async function checkCanRunVms(api: Api): Promise<void> {
   const facts = await factsOf(api);
   if (!facts) return;
   const missing = (message: string) => new BaristaError(ErrorReason.CAPABILITY_MISSING, message);

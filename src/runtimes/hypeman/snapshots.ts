@@ -7,8 +7,8 @@ import { readIfPresent, remove, syncPath } from "../../host/files.js";
 import { snapshotIdOf } from "../../snapshots/snapshot-store.js";
 import { bytesToWriteOut } from "../limits.js";
 import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
-import type { Parts } from "./parts.js";
-import { RUNS } from "./records.js";
+import type { Components } from "./components.js";
+import { AS_RUNNING } from "./records.js";
 import { factsOf } from "./server.js";
 import { isInStandby } from "./vms.js";
 
@@ -26,10 +26,10 @@ export class HypemanSnapshots implements RuntimeSnapshots {
   /** The daemon may well keep its files on the same disk as the node. */
   readonly bytesToPause = bytesToWriteOut;
 
-  constructor(private readonly parts: Parts) {}
+  constructor(private readonly components: Components) {}
 
   hasBundle(bundleRef: string): boolean {
-    return this.parts.bundles.has(bundleRef);
+    return this.components.bundles.has(bundleRef);
   }
 
   bytesFreedByRestore(savedBytes: number): number {
@@ -47,31 +47,31 @@ export class HypemanSnapshots implements RuntimeSnapshots {
     _: SavePurpose,
     signal: AbortSignal,
   ): Promise<Saved> {
-    const { records, vms } = this.parts;
+    const { records, vms } = this.components;
     const standby: z.infer<typeof standbySchema> = {
       format: 1,
-      serverVersion: await serverVersion(this.parts),
+      serverVersion: await serverVersion(this.components),
     };
     await writeFile(join(folder, STANDBY_FILE), JSON.stringify(standby));
     await records.change(instanceId, { isFrozen: true, lostDisk: undefined });
-    await vms.order(await vms.existing(instanceId, signal), "standby");
+    await vms.request(await vms.existing(instanceId, signal), "standby");
     const vm = await vms.existing(instanceId, signal);
     if (!isInStandby(vm)) throw new Error(`hypeman saved no memory, and the VM is ${vm.state}.`);
     return {};
   }
 
   async thaw({ instanceId }: Sandbox): Promise<Thawed> {
-    await wake(this.parts, instanceId);
+    await wake(this.components, instanceId);
     return { needsRestoreDuties: true };
   }
 
   /** The daemon keeps the image until the guest runs. */
   async neverRan(instanceId: string): Promise<boolean> {
-    return isInStandby(await this.parts.vms.settled(instanceId));
+    return isInStandby(await this.components.vms.settled(instanceId));
   }
 
   async copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
-    const { vms, copies } = this.parts;
+    const { vms, copies } = this.components;
     const vm = await vms.existing(instanceId, signal);
     // A cold boot that was left half done has the disk in a copy of its own.
     if (!isInStandby(vm)) await copies.dropMemory(vm, instanceId, signal);
@@ -80,7 +80,7 @@ export class HypemanSnapshots implements RuntimeSnapshots {
   }
 
   async takeDisk(instanceId: string, folder: string): Promise<void> {
-    const { vms, copies } = this.parts;
+    const { vms, copies } = this.components;
     const text = await readIfPresent(join(folder, COPY_FILE));
     if (text === undefined) return;
     const copy = copySchema.parse(JSON.parse(text));
@@ -88,7 +88,7 @@ export class HypemanSnapshots implements RuntimeSnapshots {
       const message = `hypeman no longer has its snapshot ${copy.id}. Resume another.`;
       throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
     }
-    await this.parts.records.change(instanceId, { isDroppingMemory: undefined });
+    await this.components.records.change(instanceId, { isDroppingMemory: undefined });
     await remove(join(folder, COPY_FILE));
     await syncPath(folder);
   }
@@ -96,14 +96,14 @@ export class HypemanSnapshots implements RuntimeSnapshots {
 
 /** Throws unless the daemon still has the memory that the folder describes, and can restore it. */
 export async function checkRestorable(
-  parts: Parts,
+  components: Components,
   instanceId: string,
   folder: string,
   signal: AbortSignal,
 ): Promise<void> {
   const [vm, now] = await Promise.all([
-    parts.vms.existing(instanceId, signal),
-    serverVersion(parts),
+    components.vms.existing(instanceId, signal),
+    serverVersion(components),
   ]);
   if (vm.state === "Stopped") {
     const message = "hypeman no longer has the VM's memory.";
@@ -118,15 +118,15 @@ export async function checkRestorable(
 }
 
 /** Takes a VM from Standby to Running, unless it is there already. */
-export async function wake({ records, vms }: Parts, instanceId: string): Promise<void> {
+export async function wake({ records, vms }: Components, instanceId: string): Promise<void> {
   const vm = await vms.existing(instanceId);
-  if (isInStandby(vm)) await vms.order(vm, "restore");
+  if (isInStandby(vm)) await vms.request(vm, "restore");
   const { state } = await vms.existing(instanceId);
   if (state !== "Running") throw new Error(`hypeman did not restore the VM, which is ${state}.`);
-  await records.change(instanceId, RUNS);
+  await records.change(instanceId, AS_RUNNING);
 }
 
 /** The version is all that a server tells of its hypervisors and its kernel. */
-async function serverVersion({ owner }: Parts): Promise<string | undefined> {
+async function serverVersion({ owner }: Components): Promise<string | undefined> {
   return (await factsOf(owner.api))?.server.version;
 }

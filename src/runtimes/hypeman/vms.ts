@@ -2,15 +2,15 @@ import { z } from "zod";
 import { BaristaError } from "../../core/errors.js";
 import { isUlid } from "../../core/ids.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { ifPresent, isRefusal, path } from "./api.js";
+import { hasStatus, ifPresent, path } from "./api.js";
 import { INSTANCE_TAG, type Owner, taggedSchema } from "./owner.js";
-import { lookUntil } from "./patience.js";
+import { pollFor } from "./poll.js";
 import type { Records } from "./records.js";
 
 const SETTLE_TIMEOUT_MS = 5 * 60_000;
-/** A VM also passes through the states of a wreck as its hypervisor starts or ends. */
-const WRECK_TIMEOUT_MS = 5000;
-/** The liveliest first. */
+/** A VM also passes through the states of a defunct one as its hypervisor starts or ends. */
+const DEFUNCT_TIMEOUT_MS = 5000;
+/** From the most active to the least. */
 const STATES = ["Running", "Initializing", "Paused", "Created", "Standby", "Stopped"];
 
 const vmSchema = taggedSchema.extend({
@@ -29,8 +29,8 @@ export function isInStandby(vm: Vm | undefined): boolean {
   return vm?.state === "Standby" && vm.has_snapshot === true;
 }
 
-/** Its guest has ended, and the daemon has not cleared away after it. No verb but delete takes it. */
-function isWreck(vm: Vm | undefined): boolean {
+/** Its guest has ended, and the daemon has not cleaned up. The only request that it accepts is a delete. */
+function isDefunct(vm: Vm | undefined): boolean {
   const isHypervisorDead =
     vm?.state === "Unknown" && /connection refused/.test(vm.state_error ?? "");
   return isHypervisorDead || vm?.state === "Shutdown";
@@ -38,7 +38,7 @@ function isWreck(vm: Vm | undefined): boolean {
 
 /** Whether the VM runs, is on its way there or from there, or may do so for all the daemon knows. */
 export function isUp(vm: Vm | undefined): boolean {
-  return !!vm && !isInStandby(vm) && vm.state !== "Stopped" && !isWreck(vm);
+  return !!vm && !isInStandby(vm) && vm.state !== "Stopped" && !isDefunct(vm);
 }
 
 const isSettled = (vm: Vm | undefined) =>
@@ -51,13 +51,13 @@ export class Vms {
     private readonly records: Records,
   ) {}
 
-  /** All of the node's VMs, or those of one instance, which may have twins. */
+  /** All of the node's VMs, or those of one instance, which may have duplicates. */
   list(instanceId?: string): Promise<Vm[]> {
     const tags = instanceId === undefined ? undefined : { [INSTANCE_TAG]: instanceId };
     return this.owner.list(vmSchema, "/instances", tags);
   }
 
-  /** The VM that has run, or else the liveliest. */
+  /** The VM that has run, or else the most active. */
   async find(instanceId: string): Promise<Vm | undefined> {
     const { vmId } = (await this.records.find(instanceId)) ?? {};
     if (vmId) return ifPresent(this.owner.api.read(vmSchema, path`/instances/${vmId}`));
@@ -67,11 +67,11 @@ export class Vms {
 
   /** The VM once it is Running, Stopped or in Standby. */
   async settled(instanceId: string, signal?: AbortSignal): Promise<Vm | undefined> {
-    const look = () => this.find(instanceId);
-    const past = () => lookUntil(look, (vm) => !isWreck(vm), WRECK_TIMEOUT_MS, signal);
-    const vm = await lookUntil(
+    const read = () => this.find(instanceId);
+    const past = () => pollFor(read, (vm) => !isDefunct(vm), DEFUNCT_TIMEOUT_MS, signal);
+    const vm = await pollFor(
       past,
-      (it) => isSettled(it) || isWreck(it),
+      (it) => isSettled(it) || isDefunct(it),
       SETTLE_TIMEOUT_MS,
       signal,
     );
@@ -80,7 +80,7 @@ export class Vms {
   }
 
   stuck(vm: Vm): BaristaError {
-    const advice = isWreck(vm)
+    const advice = isDefunct(vm)
       ? "Its disk is whole. On that host, end the VM's hypervisor if it is left and delete the hypervisor's socket in the VM's folder, and then try again."
       : "Look into it there.";
     const cause = vm.state_error ? ` (${vm.state_error})` : "";
@@ -92,8 +92,8 @@ export class Vms {
     return (await this.settled(instanceId, signal)) ?? Promise.reject(vmIsGone());
   }
 
-  /** A conflict means that an earlier call has moved the VM on, which the caller's next look shows. */
-  async order(vm: Vm, verb: "start" | "stop" | "standby" | "restore"): Promise<void> {
+  /** A conflict means that an earlier call has moved the VM on, which the caller sees when it next reads it. */
+  async request(vm: Vm, verb: "start" | "stop" | "standby" | "restore"): Promise<void> {
     const json = verb === "start" ? {} : undefined;
     await this.owner.api
       .send(path`/instances/${vm.id}/${verb}`, { method: "POST", json })
@@ -105,15 +105,15 @@ export class Vms {
     const stopIfAble = async () => {
       const vm = await this.find(instanceId);
       if (vm?.state !== "Running" && vm?.state !== "Initializing") return vm;
-      await this.order(vm, "stop");
+      await this.request(vm, "stop");
       return this.find(instanceId);
     };
-    const vm = await lookUntil(stopIfAble, (it) => !isUp(it), SETTLE_TIMEOUT_MS);
+    const vm = await pollFor(stopIfAble, (it) => !isUp(it), SETTLE_TIMEOUT_MS);
     if (vm && isUp(vm)) throw this.stuck(vm);
   }
 
   /** A create that was sent twice makes two VMs. The one that the node has seen run stays. */
-  async deleteTwins(): Promise<void> {
+  async deleteDuplicates(): Promise<void> {
     const all = await this.list();
     const ids = new Set(all.map(({ id }) => id));
     for (const vm of all) {
@@ -134,7 +134,7 @@ export class Vms {
 
 /** The daemon gives the same status when it has no room. */
 function isConflict(error: unknown): boolean {
-  return isRefusal(error, 409) && error.code === "invalid_state";
+  return hasStatus(error, 409) && error.code === "invalid_state";
 }
 
 export function vmIsGone(): BaristaError {

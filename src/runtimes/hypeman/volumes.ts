@@ -1,12 +1,12 @@
-import { cp, mkdir, writeFile } from "node:fs/promises";
+import { cp, mkdir } from "node:fs/promises";
 import { join } from "node:path";
-import { toBinary } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
-import { BOOTSTRAP_FILE } from "../../core/guest-layout.js";
-import { type Bootstrap, BootstrapSchema } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
-import { ifPresent, isRefusal, path } from "./api.js";
+import type { Bootstrap } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { writeBootstrap } from "../boot-inputs.js";
+import { inScratch } from "../scratch.js";
+import { hasStatus, ifPresent, path } from "./api.js";
 import { INSTANCE_TAG, type Owner, type Tags, taggedSchema } from "./owner.js";
-import { inScratch, pack } from "./scratch.js";
+import { pack } from "./pack.js";
 
 /** The read-only volumes on which a VM gets its agent and its credentials. No call reads one back. */
 export class Volumes {
@@ -28,9 +28,8 @@ export class Volumes {
   /** Returns the id of the volume with an instance's secrets. A VM's variables are open to all callers. */
   credentials(instanceId: string, bootstrap: Bootstrap, signal: AbortSignal): Promise<string> {
     const fill = async (dir: string) => {
-      const content = toBinary(BootstrapSchema, bootstrap);
       await mkdir(dir);
-      await writeFile(join(dir, BOOTSTRAP_FILE), content, { mode: 0o400 });
+      await writeBootstrap(dir, bootstrap);
     };
     return this.#ensure(this.owner.name(instanceId), { [INSTANCE_TAG]: instanceId }, fill, signal);
   }
@@ -50,7 +49,7 @@ export class Volumes {
       if (tags[INSTANCE_TAG] || id === this.#agentId(bundleRef)) continue;
       await this.owner.api
         .delete(path`/volumes/${id}`)
-        .catch((error) => isRefusal(error, 409) || Promise.reject(error));
+        .catch((error) => hasStatus(error, 409) || Promise.reject(error));
     }
   }
 
@@ -78,7 +77,7 @@ export class Volumes {
       const call = { method: "POST", query, file, contentType: "application/gzip" } as const;
       await api.send("/volumes/from-archive", { ...call, signal }).catch(async (error) => {
         // An upload of the node before this one may just have ended.
-        if (!isRefusal(error, 409, 500) || !(await exists())) throw error;
+        if (!hasStatus(error, 409, 500) || !(await exists())) throw error;
       });
     });
     return id;

@@ -5,7 +5,7 @@ import { readIfPresent, remove } from "../../host/files.js";
 import { type Connection, forgetConnections, listConnections } from "../../network/connections.js";
 import type { Network } from "../../network/network.js";
 import type { Sandbox } from "../runtime.js";
-import type { Places } from "./places.js";
+import type { Paths } from "./paths.js";
 
 /** The number is the format. A line holds the guest's port, the peer's address and the peer's port. */
 const FILE = "connections-1.txt";
@@ -27,7 +27,7 @@ export class SavedConnections {
   readonly #probing = new Map<string, AbortController>();
 
   constructor(
-    private readonly places: Places,
+    private readonly paths: Paths,
     private readonly network: Network,
   ) {}
 
@@ -94,7 +94,7 @@ export class SavedConnections {
   }
 
   #pendingPath(instanceId: string): string {
-    return this.places.runDir(instanceId).file(FILE);
+    return this.paths.runDir(instanceId).file(FILE);
   }
 }
 

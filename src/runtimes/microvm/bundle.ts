@@ -15,7 +15,7 @@ const PACKER: [string, ...string[]] = [
 export type Accelerator = "kvm" | "tcg";
 
 interface Traits {
-  /** Stands for the machine's devices. Saved state loads only into the ones that it came from. */
+  /** The version of the machine's set of devices. Saved state loads only into the set that it came from. */
   format: 1;
   accelerator: Accelerator;
 }

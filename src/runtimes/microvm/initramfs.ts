@@ -1,10 +1,10 @@
 import { mkdir, writeFile } from "node:fs/promises";
-import { toBinary } from "@bufbuild/protobuf";
 import { guestCommand } from "../../bundles/index.js";
 import { BOOTSTRAP_FILE, GUEST_BOOT_DIR, GUEST_BUNDLE_DIR } from "../../core/guest-layout.js";
-import { BootstrapSchema, Kernel } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { Kernel } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { run } from "../../host/programs.js";
 import { HOST_MAC, type Network } from "../../network/network.js";
+import { writeBootstrap } from "../boot-inputs.js";
 import { guestLimits, processLimit } from "../limits.js";
 import type { RunDir } from "../local/run-dir.js";
 import type { Sandbox } from "../runtime.js";
@@ -102,9 +102,7 @@ start_agent() { exec ${command.map(quoted).join(" ")}; }
 `;
   await mkdir(dir.file("boot"));
   await writeFile(dir.file("boot/settings"), settings);
-  await writeFile(dir.file(`boot/${BOOTSTRAP_FILE}`), toBinary(BootstrapSchema, bootstrap), {
-    mode: 0o400,
-  });
+  await writeBootstrap(dir.file("boot"), bootstrap);
   await packInitramfs(dir, "boot");
 }
 

@@ -48,7 +48,7 @@ export class Jail {
     readonly user: number,
   ) {}
 
-  /** Files appear in the jail under their names here. QEMU is given the `writable` ones, and lent `shared`. */
+  /** Files appear in the jail under their names here. QEMU's user owns the `writable` ones, but not the `shared`. */
   async prepare(
     bundle: string,
     readOnly: Record<string, string> = {},
@@ -107,7 +107,7 @@ export class Jail {
   }
 
   /** Ends QEMU, and returns the last that it or its guest printed. */
-  async lastWords(): Promise<string> {
+  async lastOutput(): Promise<string> {
     const { dir, cgroup } = this;
     await pollUntil("QEMU to end", KILL_TIMEOUT_MS, async () => {
       const [qemu, pids] = await Promise.all([dir.pid("sandbox"), cgroup.pids()]);

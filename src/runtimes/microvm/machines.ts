@@ -8,8 +8,8 @@ import { openTap } from "../../host/descriptors.js";
 import { readIfPresent, remove } from "../../host/files.js";
 import { HOST_MAC } from "../../network/network.js";
 import { vmMemoryMib } from "../limits.js";
-import type { Materials } from "../local/materials.js";
-import type { Places } from "../local/places.js";
+import type { LocalBootInputs } from "../local/local-runtime.js";
+import type { Paths } from "../local/paths.js";
 import { SavedConnections } from "../local/saved-connections.js";
 import type { Sandbox } from "../runtime.js";
 import { acceleratorOf } from "./bundle.js";
@@ -29,7 +29,7 @@ import { Monitor, type Work } from "./monitor.js";
 
 /** The name of an image's form as one read-only file system. */
 export const PACKED_IMAGE = "erofs-1";
-/** A file of this name in the run folder says that a machine lacks only the word to go. */
+/** A file of this name in the run folder says that a machine is prepared. */
 const READY_MARK = "ready";
 
 /** Room for QEMU itself, and for the host's cache of the disks. */
@@ -43,30 +43,26 @@ export function hostLimits(cpus: number, ramMib: bigint): Limits {
 /** Makes, finds and ends the virtual machines of one node. */
 export class Machines {
   readonly connections: SavedConnections;
-  /** The monitors of prepared machines stay open, so that the word to go is one round trip. */
+  /** The monitors of prepared machines stay open, so that `go` takes one round trip. */
   readonly #prepared = new Map<string, Monitor>();
 
   constructor(
-    readonly places: Places,
-    private readonly materials: Materials,
+    readonly paths: Paths,
+    private readonly inputs: LocalBootInputs,
   ) {
-    this.connections = new SavedConnections(places, materials.network);
+    this.connections = new SavedConnections(paths, inputs.network);
   }
 
   jail({ instanceId, address }: Sandbox): Jail {
-    return new Jail(
-      this.places.runDir(instanceId),
-      this.places.cgroup(instanceId),
-      userFor(address),
-    );
+    return new Jail(this.paths.runDir(instanceId), this.paths.cgroup(instanceId), userFor(address));
   }
 
   memoryPath(instanceId: string): string {
-    return join(this.places.folder(instanceId), MEMORY_FILE);
+    return join(this.paths.folder(instanceId), MEMORY_FILE);
   }
 
   basePath(instanceId: string): string {
-    return join(this.places.folder(instanceId), BASE_FILE);
+    return join(this.paths.folder(instanceId), BASE_FILE);
   }
 
   isCopyOnWrite(instanceId: string): boolean {
@@ -75,15 +71,15 @@ export class Machines {
 
   monitor<T>(instanceId: string, signal: AbortSignal | undefined, work: Work<T>): Promise<T> {
     const monitor =
-      this.#prepared.get(instanceId) ?? new Monitor(monitorPath(this.places.runDir(instanceId)));
+      this.#prepared.get(instanceId) ?? new Monitor(monitorPath(this.paths.runDir(instanceId)));
     this.#prepared.delete(instanceId);
     return monitor.use(signal, work).finally(() => monitor.close());
   }
 
-  /** Whether an earlier launch has left a whole machine, though it may not have been told to go. */
+  /** Whether the instance has a machine that was fully prepared. It may or may not be running. */
   async isReady(instanceId: string): Promise<boolean> {
     return (
-      existsSync(this.places.runDir(instanceId).file(READY_MARK)) && this.places.isAlive(instanceId)
+      existsSync(this.paths.runDir(instanceId).file(READY_MARK)) && this.paths.isAlive(instanceId)
     );
   }
 
@@ -93,12 +89,12 @@ export class Machines {
    */
   async prepare(sandbox: Sandbox, folder: string | undefined, signal: AbortSignal): Promise<void> {
     const { instanceId, resources } = sandbox;
-    const { network, room } = this.materials;
+    const { network, room } = this.inputs;
     const jail = this.jail(sandbox);
     const memory = this.memoryPath(instanceId);
     const savedDevices = folder && join(folder, DEVICES_FILE);
     if (existsSync(jail.dir.path)) await this.release(instanceId);
-    // A power cut can bring these names back, and their files may be a snapshot's.
+    // A power cut can undo their removal, and they may be hard links to a snapshot's files.
     await this.#removeMemory(instanceId);
     let isStarted = false;
     try {
@@ -115,7 +111,7 @@ export class Machines {
       this.#prepared.set(instanceId, monitor);
       await monitor.use(signal, async () => {
         milestone("QEMU answers");
-        // This comes first, because the state to load was written by a QEMU that ran a guest.
+        // This comes first, because a hostile guest could have tampered with the saved devices.
         if (this.isCopyOnWrite(instanceId)) await withdrawBase(jail.dir, monitor);
         if (savedDevices) await loadDevices(jail, monitor, savedDevices);
         milestone("The devices are loaded");
@@ -123,9 +119,9 @@ export class Machines {
       await linked;
       await writeFile(jail.dir.file(READY_MARK), "");
     } catch (error) {
-      const words = isStarted && !signal.aborted && (await jail.lastWords());
+      const output = isStarted && !signal.aborted && (await jail.lastOutput());
       await this.release(instanceId);
-      throw words ? new Error(`The machine did not start: ${messageOf(error)} ${words}`) : error;
+      throw output ? new Error(`The machine did not start: ${messageOf(error)} ${output}`) : error;
     }
   }
 
@@ -137,27 +133,27 @@ export class Machines {
       if (!(await this.isReady(instanceId))) throw new Error("The machine is gone.");
       await this.thaw(instanceId);
     }
-    await remove(this.places.runDir(instanceId).file("jail/initramfs"));
+    await remove(this.paths.runDir(instanceId).file("jail/initramfs"));
   }
 
   /** Lets a machine go on, if it stands still. */
   async thaw(instanceId: string): Promise<void> {
-    await this.places.servedDisk(instanceId).onShortage("wait");
+    await this.paths.servedDisk(instanceId).onShortage("wait");
     await this.monitor(instanceId, undefined, (monitor) => monitor.execute("cont"));
   }
 
   async release(instanceId: string): Promise<void> {
     this.#prepared.get(instanceId)?.close();
     this.#prepared.delete(instanceId);
-    const link = await readIfPresent(this.places.runDir(instanceId).file("link"));
-    // QEMU cannot end while one of its writes waits. The guest was never told that it had been made.
-    await this.places.servedDisk(instanceId).onShortage("fail");
+    const link = await readIfPresent(this.paths.runDir(instanceId).file("link"));
+    // QEMU cannot end while one of its writes waits. The guest has not seen that write succeed, so it may fail.
+    await this.paths.servedDisk(instanceId).onShortage("fail");
     await Promise.all([
-      killAll(this.places.cgroup(instanceId)),
-      link && this.materials.network.removeLink(link),
+      killAll(this.paths.cgroup(instanceId)),
+      link && this.inputs.network.removeLink(link),
     ]);
     await this.#removeMemory(instanceId);
-    await this.places.vacate(instanceId);
+    await this.paths.cleanUp(instanceId);
   }
 
   async #removeMemory(instanceId: string): Promise<void> {
@@ -166,7 +162,7 @@ export class Machines {
 
   async #start(sandbox: Sandbox, jail: Jail, savedDevices: string | undefined): Promise<void> {
     const { instanceId, address, resources } = sandbox;
-    const { bundles, images, network, room } = this.materials;
+    const { bundles, images, network, room } = this.inputs;
     const bundle = bundles.path(sandbox.bundleRef);
     const accelerator = acceleratorOf(bundle);
     // Saved memory keeps the size that it was booted with.
@@ -191,7 +187,7 @@ export class Machines {
     ];
     const descriptors = [openTap(link, HOST_MAC)];
     try {
-      descriptors.push(await this.places.servedDisk(instanceId).openFile(room.reserve.claimedPath));
+      descriptors.push(await this.paths.servedDisk(instanceId).openFile(room.reserve.claimedPath));
       if (savedDevices) descriptors.push(openSync(savedDevices, "r"));
       jail.start(args, accelerator === "kvm", descriptors, resources.diskMib << 20n);
     } finally {

@@ -19,8 +19,8 @@ export async function allocateMemory(path: string, bytes: bigint, room: Room): P
 }
 
 /**
- * Makes saved memory a machine's own: the very file, unless another snapshot has it too. Then it is
- * the machine's base, and its own file only keeps room for its next pause.
+ * Links saved memory to `path`, for the machine to run in. If another snapshot shares the file, it is
+ * linked to `basePath` for copy-on-write, and `path` only reserves room for the next pause.
  */
 export async function takeMemory(saved: string, path: string, basePath: string, room: Room) {
   const { nlink, size } = await stat(saved, { bigint: true });
@@ -28,7 +28,7 @@ export async function takeMemory(saved: string, path: string, basePath: string, 
   await allocateMemory(path, size, room);
 }
 
-/** Puts a copy in the place of a name that is shared with a frozen machine. */
+/** Replaces a hard link to a frozen machine's memory with a copy, so that the machine may run on. */
 export async function detachMemory(saved: string, signal: AbortSignal): Promise<void> {
   await copyWithoutZeros(saved, `${saved}.copy`, signal);
   await rename(`${saved}.copy`, saved);

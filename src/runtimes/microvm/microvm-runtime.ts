@@ -1,6 +1,4 @@
-import type { Duplex } from "node:stream";
 import { create } from "@bufbuild/protobuf";
-import type { BundleFiles } from "../../bundles/index.js";
 import { BaristaError } from "../../core/errors.js";
 import { prepareSpareServer } from "../../disks/server-process.js";
 import {
@@ -10,13 +8,14 @@ import {
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { readIfPresent, remove } from "../../host/files.js";
 import { run } from "../../host/programs.js";
-import { askAgent, connectToAgent, untilAgentListens } from "../connect.js";
+import { untilAgentListens } from "../connect.js";
 import type { Limit } from "../limits.js";
-import type { Materials } from "../local/materials.js";
-import { Places } from "../local/places.js";
+import type { LocalBootInputs } from "../local/local-runtime.js";
+import { LOCAL_CAPABILITIES, LocalRuntime } from "../local/local-runtime.js";
+import { Paths } from "../local/paths.js";
 import { flushGuest, limitsSeenByGuest } from "../own-kernel.js";
-import type { Holding, ReachAgent, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
-import { type Choice, chooseAccelerator, emulated } from "./accelerator.js";
+import type { ReachAgent, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
+import { type AcceleratorChoice, chooseAccelerator, emulated } from "./accelerator.js";
 import { acceleratorOf, addBundle } from "./bundle.js";
 import type { Installation } from "./installation.js";
 import { Machines, PACKED_IMAGE } from "./machines.js";
@@ -25,40 +24,30 @@ import { MicrovmSnapshots } from "./snapshots.js";
 
 const PACK_TIMEOUT_MS = 60 * 60_000;
 
-export interface MicrovmOptions extends Materials {
-  nodeId: string;
+interface MicrovmOptions extends LocalBootInputs {
   installation: Installation;
   /** Whether KVM may be tried. */
   kvm: boolean;
-  /** The guest's half of the bundle. */
-  guest: BundleFiles;
-  /** Holds a folder for each instance. */
-  instancesDir: string;
 }
 
 /** Runs each instance in a virtual machine of QEMU's. */
-export class MicrovmRuntime implements Runtime {
+export class MicrovmRuntime extends LocalRuntime implements Runtime {
   readonly name = "microvm";
   readonly capabilities;
-  readonly askAgent = askAgent;
   readonly snapshots;
   readonly #machines: Machines;
 
   private constructor(
     private readonly options: MicrovmOptions,
-    private readonly places: Places,
-    private readonly choice: Choice,
+    paths: Paths,
+    private readonly choice: AcceleratorChoice,
     readonly bundleRef: string,
   ) {
-    this.#machines = new Machines(places, options);
+    super(paths);
+    this.#machines = new Machines(paths, options);
     this.snapshots = new MicrovmSnapshots(this.#machines, options.bundles);
     this.capabilities = create(RuntimeCapabilitiesSchema, {
-      memorySnapshot: true,
-      diskSnapshot: true,
-      liveCheckpoint: true,
-      guestAgent: true,
-      nodeNetwork: true,
-      diskQuota: true,
+      ...LOCAL_CAPABILITIES,
       lazyRestore: true,
       cowFork: true,
       hardwareIsolation: choice.accelerator === "kvm",
@@ -67,23 +56,21 @@ export class MicrovmRuntime implements Runtime {
 
   static async open(options: MicrovmOptions): Promise<MicrovmRuntime> {
     const { installation, bundles, guest } = options;
-    const places = new Places(`vm.${options.nodeId}`, options.instancesDir);
+    const paths = new Paths(`vm.${options.nodeId}`, options.instancesDir);
     const choice = options.kvm
-      ? await chooseAccelerator({ installation, bundles, places })
+      ? await chooseAccelerator({ installation, bundles, paths })
       : emulated("the node was started with --no-kvm");
     const bundleRef = await addBundle(bundles, installation, choice.accelerator, guest);
     prepareSpareServer();
-    return new MicrovmRuntime(options, places, choice, bundleRef);
+    return new MicrovmRuntime(options, paths, choice, bundleRef);
   }
-
-  async close(): Promise<void> {}
 
   async probe(): Promise<string> {
     return `${this.options.installation.description}, ${this.choice.description}`;
   }
 
-  async create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
-    await this.places.disk(sandbox.instanceId).ensure(sandbox, signal);
+  override async create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+    await super.create(sandbox, signal);
     await this.options.images.packed(
       sandbox.imageDigest,
       PACKED_IMAGE,
@@ -115,19 +102,11 @@ export class MicrovmRuntime implements Runtime {
     before: "save" | "release",
     signal: AbortSignal,
   ) {
-    return flushGuest(agent, before, signal, () => this.places.servedDisk(instanceId).isWaiting());
+    return flushGuest(agent, before, signal, () => this.paths.servedDisk(instanceId).isWaiting());
   }
 
   limitsReached(_: Sandbox, agent: ReachAgent): Promise<Limit[]> {
     return limitsSeenByGuest(agent);
-  }
-
-  isAlive(instanceId: string): Promise<boolean> {
-    return this.places.isAlive(instanceId);
-  }
-
-  connect(sandbox: Sandbox, signal: AbortSignal): Promise<Duplex> {
-    return connectToAgent(sandbox, signal);
   }
 
   release(instanceId: string): Promise<void> {
@@ -136,23 +115,19 @@ export class MicrovmRuntime implements Runtime {
 
   async destroy(instanceId: string): Promise<void> {
     await this.release(instanceId);
-    await remove(this.places.folder(instanceId));
-  }
-
-  list(): Promise<Holding[]> {
-    return this.places.list();
+    await remove(this.paths.folder(instanceId));
   }
 
   /** The cgroup takes the guest's memory for a cached file, so what QEMU has mapped counts instead. */
-  async usage(instanceId: string): Promise<Usage> {
-    const usage = await this.places.usage(instanceId);
+  override async usage(instanceId: string): Promise<Usage> {
+    const usage = await super.usage(instanceId);
     if (!(await this.isAlive(instanceId))) return usage;
-    const qemu = await this.places.runDir(instanceId).pid("sandbox");
+    const qemu = await this.paths.runDir(instanceId).pid("sandbox");
     const status = (await readIfPresent(`/proc/${qemu}/status`)) ?? "";
     return { ...usage, memoryBytes: BigInt(/^VmRSS:\s*(\d+)/m.exec(status)?.[1] ?? 0) << 10n };
   }
 
-  /** A trial boot can fail for a passing reason, so this is no verdict on the memory. */
+  /** KVM may work again after a restart, so the error is one that keeps the memory. */
   #checkAccelerator({ bundleRef }: Sandbox): void {
     const { accelerator, description } = this.choice;
     if (accelerator === "kvm" || acceleratorOf(this.options.bundles.path(bundleRef)) !== "kvm")
@@ -165,7 +140,7 @@ export class MicrovmRuntime implements Runtime {
     const { instanceId, address, bootstrap } = sandbox;
     const addressWhileUp = async () => ((await this.isAlive(instanceId)) ? address : undefined);
     if (await untilAgentListens(addressWhileUp, bootstrap.port, signal)) return;
-    const words = await this.#machines.jail(sandbox).lastWords();
-    throw new Error(`The guest did not boot. The last that it printed was:\n${words}`);
+    const output = await this.#machines.jail(sandbox).lastOutput();
+    throw new Error(`The guest did not boot. The last that it printed was:\n${output}`);
   }
 }

@@ -2,6 +2,7 @@ import { link, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { BundleStore } from "../../bundles/index.js";
 import { vmMemoryMib } from "../limits.js";
+import { LocalSnapshots } from "../local/local-runtime.js";
 import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
 import { gatherMemory } from "./copy-on-write.js";
 import { DEVICES_FILE, MAX_DEVICES_BYTES, saveDevices } from "./devices.js";
@@ -11,15 +12,13 @@ import { detachMemory, MEMORY_FILE } from "./memory.js";
 /** Linux's default `dirty_ratio`: writers wait once this share of memory holds unwritten files. */
 const DIRTY_SHARE = 0.2;
 
-/** Saves and restores virtual machines. Only their devices are written: their memory is a file already. */
-export class MicrovmSnapshots implements RuntimeSnapshots {
+/** Saves virtual machines. Only their devices are written: their memory is a file already. */
+export class MicrovmSnapshots extends LocalSnapshots implements RuntimeSnapshots {
   constructor(
     private readonly machines: Machines,
-    private readonly bundles: BundleStore,
-  ) {}
-
-  hasBundle(bundleRef: string): boolean {
-    return this.bundles.has(bundleRef);
+    bundles: BundleStore,
+  ) {
+    super(machines.paths, bundles);
   }
 
   bytesToPause(): number {
@@ -32,10 +31,10 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
   }
 
   async bytesToCopy({ instanceId, resources }: Sandbox): Promise<number> {
-    const { places } = this.machines;
-    const { disk } = await places.usage(instanceId);
+    const { paths } = this;
+    const { disk } = await paths.usage(instanceId);
     // The file may hold far more than the machine has touched since its resume, so all of it counts.
-    const memoryBytes = (await places.isAlive(instanceId))
+    const memoryBytes = (await paths.isAlive(instanceId))
       ? Number(vmMemoryMib(resources) << 20n)
       : 0;
     // What the guest has yet to flush takes room on the disk, and again in the copy.
@@ -53,8 +52,8 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
     const { instanceId } = sandbox;
     const jail = machines.jail(sandbox);
     const memory = machines.memoryPath(instanceId);
-    const disk = machines.places.servedDisk(instanceId);
-    // QEMU stops only once no write is under way. One that fails it keeps with the devices, to try again.
+    const disk = machines.paths.servedDisk(instanceId);
+    // QEMU stops only once no write is under way. It saves a failed write with the devices, and retries it later.
     await disk.onShortage("fail");
     const devices = await machines.monitor(instanceId, signal, async (monitor) => {
       await monitor.execute("stop");
@@ -67,7 +66,7 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
     await Promise.all([
       writeFile(join(folder, DEVICES_FILE), devices),
       link(memory, join(folder, MEMORY_FILE)),
-      machines.places.disk(instanceId).sync(),
+      machines.paths.disk(instanceId).sync(),
       machines.connections.save(sandbox, folder),
     ]);
     if (purpose === "pause") return { checksumLater: MEMORY_FILE };
@@ -84,13 +83,5 @@ export class MicrovmSnapshots implements RuntimeSnapshots {
   /** There is no need to know: a prepared machine outlives its node, and the next `go` runs it. */
   async neverRan(): Promise<boolean> {
     return false;
-  }
-
-  copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
-    return this.machines.places.disk(instanceId).copyTo(folder, signal);
-  }
-
-  takeDisk(instanceId: string, folder: string): Promise<void> {
-    return this.machines.places.disk(instanceId).takeFrom(folder);
   }
 }

@@ -6,10 +6,8 @@ import type { RunscBinary } from "./binary.js";
 const TRAITS_FILE = "runsc/traits.json";
 
 /** What a bundle says about the runsc in it. */
-type Traits = Pick<RunscBinary, "release" | "backgroundRestore" | "keepsConnections"> & {
-  /** Whether its guests are booted with limits of their own. A restore must match the boot. */
-  guestLimits?: boolean;
-  /** The version of its guests' configuration, which a restore must match too. Unset is the first. */
+export type Traits = Pick<RunscBinary, "release" | "backgroundRestore" | "keepsConnections"> & {
+  /** The version of the container's configuration: see config.ts. Bundles of version 1 do not state it. */
   config?: 2;
 };
 
@@ -20,13 +18,7 @@ export async function addBundle(
   binary: RunscBinary,
 ): Promise<string> {
   const { files, release, backgroundRestore, keepsConnections } = binary;
-  const traits: Traits = {
-    release,
-    backgroundRestore,
-    keepsConnections,
-    guestLimits: true,
-    config: 2,
-  };
+  const traits: Traits = { release, backgroundRestore, keepsConnections, config: 2 };
   return bundles.add({
     ...guest,
     ...Object.fromEntries(Object.entries(files).map(([name, path]) => [`runsc/${name}`, path])),

@@ -1,3 +1,10 @@
+// gVisor restores memory only under the flags and the configuration that booted it. So both follow from
+// the bundle's traits, and a change to either needs a new version, beside the earlier ones:
+//
+// 1. /tmp, /run and /dev/shm are memory folders that runsc mounts.
+// 2. The agent mounts /tmp and /run, and reads the cgroup's memory figures. On a current gVisor, /tmp
+//    keeps its content on the disk, and setuid programs and raw sockets work.
+
 import {
   GUEST_BOOT_DIR,
   GUEST_BUNDLE_DIR,
@@ -5,7 +12,11 @@ import {
   MEMORY_STAT_FILE,
   SCRATCH_FOLDERS,
 } from "../../core/guest-layout.js";
+import type { Resources } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { processLimit } from "../limits.js";
 import type { RunDir } from "../local/run-dir.js";
+import { CURRENT_RUNSC_RELEASE, KEEP_CONNECTIONS_FLAG } from "./binary.js";
+import type { Traits } from "./bundle.js";
 
 /** Each sandbox has a state folder to itself, so one name serves them all, and every restore. */
 export const CONTAINER_ID = "instance";
@@ -47,36 +58,39 @@ export function runscFlags(dir: RunDir): string[] {
   ];
 }
 
-/** For `sudo` and `ping`. What they gain is a privilege in gVisor's kernel, and none on the host. */
-export const PRIVILEGE_FLAGS = ["--allow-suid", "--net-raw"];
+/** The further flags with which a sandbox is started. */
+export function startFlags(traits: Traits): string[] {
+  return [
+    ...(traits.keepsConnections ? [KEEP_CONNECTIONS_FLAG] : []),
+    // For `sudo` and `ping`. What they gain is a privilege in gVisor's kernel, and none on the host.
+    ...(usesCurrentFeatures(traits) ? ["--allow-suid", "--net-raw"] : []),
+  ];
+}
 
-export interface ContainerOptions {
+function usesCurrentFeatures({ config, release }: Traits): boolean {
+  return config === 2 && release >= CURRENT_RUNSC_RELEASE;
+}
+
+interface ContainerOptions {
   hostname: string;
   argv: string[];
   env: Record<string, string>;
-  /** What gVisor itself refuses, with an error that the guest survives. */
-  limits?: { processes: number; memMib: bigint };
-  hasRawSockets: boolean;
-  /** As in the bundle's traits. */
-  version: number;
-  /** The size of a tmpfs for /tmp that has its content in a file of the disk, if there is to be one. */
-  largeTmpfsMib?: bigint;
+  resources: Resources;
+  traits: Traits;
 }
 
-/** The OCI runtime configuration. A restore must be given the same one as the boot. */
+/** The OCI runtime configuration. */
 export function containerConfig(dir: RunDir, options: ContainerOptions): object {
-  const { hostname, argv, env, limits, hasRawSockets, version, largeTmpfsMib } = options;
-  const capabilities = [...CAPABILITIES, ...(hasRawSockets ? ["CAP_NET_RAW"] : [])];
+  const { hostname, argv, env, resources, traits } = options;
+  const isVersion1 = traits.config === undefined;
+  const isCurrent = usesCurrentFeatures(traits);
+  const processes = processLimit(resources);
+  const capabilities = [...CAPABILITIES, ...(isCurrent ? ["CAP_NET_RAW"] : [])];
   const memoryFolder = (destination: string, mode: string) => ({
     destination,
     type: "tmpfs",
     source: "tmpfs",
-    options: [
-      "nosuid",
-      "nodev",
-      `mode=${mode}`,
-      ...(limits ? [`size=${limits.memMib << 20n}`] : []),
-    ],
+    options: ["nosuid", "nodev", `mode=${mode}`, `size=${resources.memMib << 20n}`],
   });
   const readOnly = (destination: string, source: string) => ({
     destination,
@@ -84,11 +98,10 @@ export function containerConfig(dir: RunDir, options: ContainerOptions): object 
     source: dir.file(source),
     options: ["bind", "ro"],
   });
-  const scratchMounts =
-    version >= 2
-      ? [memoryFolder("/dev/shm", SCRATCH_FOLDERS["/dev/shm"]), NO_TMP_MOUNT]
-      : Object.entries(SCRATCH_FOLDERS).map(([path, mode]) => memoryFolder(path, mode));
-  const largeTmpfs = largeTmpfsMib ? largeTmpfsConfig(dir, largeTmpfsMib) : undefined;
+  const scratchMounts = isVersion1
+    ? Object.entries(SCRATCH_FOLDERS).map(([path, mode]) => memoryFolder(path, mode))
+    : [memoryFolder("/dev/shm", SCRATCH_FOLDERS["/dev/shm"]), NO_TMP_MOUNT];
+  const largeTmpfs = isCurrent ? largeTmpfsConfig(dir, resources.diskMib) : undefined;
   return {
     ociVersion: "1.0.2",
     hostname,
@@ -102,15 +115,7 @@ export function containerConfig(dir: RunDir, options: ContainerOptions): object 
       rlimits: [
         { type: "RLIMIT_NOFILE", hard: 1_048_576, soft: 65_536 },
         // Unlike Linux, gVisor holds root to this too, as long as it lacks SYS_ADMIN and SYS_RESOURCE.
-        ...(limits
-          ? [
-              {
-                type: "RLIMIT_NPROC",
-                hard: limits.processes + SPARE_PROCESSES,
-                soft: limits.processes,
-              },
-            ]
-          : []),
+        { type: "RLIMIT_NPROC", hard: processes + SPARE_PROCESSES, soft: processes },
       ],
     },
     mounts: [
@@ -118,9 +123,7 @@ export function containerConfig(dir: RunDir, options: ContainerOptions): object 
       ...scratchMounts,
       readOnly(GUEST_BUNDLE_DIR, "bundle/guest"),
       readOnly(GUEST_BOOT_DIR, "boot"),
-      ...(version >= 2
-        ? [readOnly(`${GUEST_BOOT_DIR}/${MEMORY_STAT_FILE}`, MEMORY_STAT_FILE)]
-        : []),
+      ...(isVersion1 ? [] : [readOnly(`${GUEST_BOOT_DIR}/${MEMORY_STAT_FILE}`, MEMORY_STAT_FILE)]),
       ...(largeTmpfs ? [largeTmpfs.mount] : []),
     ],
     annotations: largeTmpfs?.annotations,

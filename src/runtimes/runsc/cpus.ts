@@ -6,7 +6,7 @@ import { libc } from "../../host/libc.js";
 import { pollUntil } from "../../host/processes.js";
 
 // gVisor gives its guest as many CPUs as it may run on when it starts, and no flag says otherwise.
-// So a sandbox is started on a few of the host's CPUs, and then let loose on all of them.
+// So a sandbox is started on a few of the host's CPUs, and then allowed to use all of them.
 
 const UNPIN_TIMEOUT_MS = 5000;
 
@@ -28,7 +28,7 @@ export async function unpin(cgroup: Cgroup): Promise<void> {
   const mask = new Uint32Array((Math.max(...all) >> 5) + 1);
   for (const cpu of all) mask[cpu >> 5] = (mask[cpu >> 5] ?? 0) | (1 << cpu);
 
-  async function wasLoose(pid: number, thread: string): Promise<boolean> {
+  async function wasUnpinned(pid: number, thread: string): Promise<boolean> {
     const allowed = await cpusOf(`/proc/${pid}/task/${thread}`);
     if (allowed.length === 0 || allowed.length >= all.length) return true;
     try {
@@ -38,10 +38,10 @@ export async function unpin(cgroup: Cgroup): Promise<void> {
     }
     return false;
   }
-  // A thread that begins meanwhile may be missed, and the next look finds it.
+  // A thread that begins meanwhile may be missed, and the next round finds it.
   await pollUntil("the sandbox to have all CPUs", UNPIN_TIMEOUT_MS, async () => {
     const looks = (await cgroup.pids()).map(async (pid) =>
-      Promise.all((await namesIn(`/proc/${pid}/task`)).map((thread) => wasLoose(pid, thread))),
+      Promise.all((await namesIn(`/proc/${pid}/task`)).map((thread) => wasUnpinned(pid, thread))),
     );
     return (await Promise.all(looks)).flat().every(Boolean);
   }).catch(() => {});

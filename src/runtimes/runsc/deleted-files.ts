@@ -29,7 +29,7 @@ export async function bytesToSave(dir: RunDir): Promise<number> {
   );
 }
 
-/** What the files of the large tmpfs take, on the disk and again in a memory image. */
+/** The size of the files in the large tmpfs. A memory image holds a copy of them. */
 export async function tmpfsBytes(dir: RunDir): Promise<number> {
   return (await deletedFiles(dir)).find(({ isTmpfs }) => isTmpfs)?.allocatedBytes ?? 0;
 }

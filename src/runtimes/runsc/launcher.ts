@@ -170,7 +170,7 @@ function startLauncher({ dir, cgroup, image, deviceFd }: Launch, pinned: string 
 }
 
 /** Waits for a launcher that an earlier node left behind, and says whether it got its guest running. */
-export async function settleLaunch(dir: RunDir, cgroup: Cgroup): Promise<boolean> {
+export async function awaitEarlierLaunch(dir: RunDir, cgroup: Cgroup): Promise<boolean> {
   const hasRun = async () => (await readIfPresent(dir.file("running"))) !== undefined;
   await pollUntil("an earlier launch", LAUNCH_TIMEOUT_MS, async () => {
     const holder = await dir.pid("holder");

@@ -6,7 +6,7 @@ import {
   reached,
   sandboxMemoryMib,
 } from "../limits.js";
-import type { Places } from "../local/places.js";
+import type { Paths } from "../local/paths.js";
 import type { Sandbox } from "../runtime.js";
 import { isDiskFull } from "./disk.js";
 
@@ -29,12 +29,12 @@ export function hostLimits({ resources }: Sandbox, lentBytes = 0): Limits {
 }
 
 /** The cgroup and its counters outlast the sandbox's processes, and the node's. */
-export async function limitsReached(sandbox: Sandbox, places: Places): Promise<Limit[]> {
-  const cgroup = places.cgroup(sandbox.instanceId);
+export async function limitsReached(sandbox: Sandbox, paths: Paths): Promise<Limit[]> {
+  const cgroup = paths.cgroup(sandbox.instanceId);
   const [{ oomKills, refusedTasks }, pids, disk] = await Promise.all([
     cgroup.breaches(),
     cgroup.pids(),
-    isDiskFull(places.runDir(sandbox.instanceId)),
+    isDiskFull(paths.runDir(sandbox.instanceId)),
   ]);
   // gVisor does not count the forks that it refuses. It has two host processes for each of the guest's,
   // and keeps those for reuse, so their number shows the most that the guest has had at once.

@@ -5,7 +5,7 @@
 import { writeFile } from "node:fs/promises";
 import { freemem } from "node:os";
 import { readIfPresent } from "../../host/files.js";
-import type { Places } from "../local/places.js";
+import type { Paths } from "../local/paths.js";
 import type { RunDir } from "../local/run-dir.js";
 import type { Sandbox } from "../runtime.js";
 import { hostLimits } from "./limits.js";
@@ -23,9 +23,9 @@ export function largestLoan(): number {
 }
 
 /** Lends memory to a sandbox that has too much, takes it back afterwards, and returns the excess. */
-export async function reviewLoan(sandbox: Sandbox, places: Places): Promise<number> {
-  const cgroup = places.cgroup(sandbox.instanceId);
-  const own = hostLimits(sandbox, await grantedBytes(places.runDir(sandbox.instanceId)));
+export async function reviewLoan(sandbox: Sandbox, paths: Paths): Promise<number> {
+  const cgroup = paths.cgroup(sandbox.instanceId);
+  const own = hostLimits(sandbox, await grantedBytes(paths.runDir(sandbox.instanceId)));
   const ownBytes = Number(own.memoryBytes);
   const { limitBytes, heldBytes, doubtfulBytes } = await cgroup.memory();
   // A limit is kept in whole pages.
@@ -39,7 +39,7 @@ export async function reviewLoan(sandbox: Sandbox, places: Places): Promise<numb
   return Math.max(0, heldBytes - ownBytes);
 }
 
-/** Memory that gVisor takes for a save or a restore is not the guest's debt while it lingers. */
+/** Raises the sandbox's own share for a while, so that what gVisor takes for a save or a restore is not blamed on the guest. */
 export async function grant(dir: RunDir, bytes: number): Promise<void> {
   // The guest decides how large its state is.
   const granted = { bytes: Math.min(bytes, LARGEST_LOAN_BYTES), untilMs: Date.now() + GRANT_MS };

@@ -1,14 +1,12 @@
-import type { Duplex } from "node:stream";
 import { create } from "@bufbuild/protobuf";
-import type { BundleFiles } from "../../bundles/index.js";
 import { prepareSpareServer } from "../../disks/server-process.js";
-import { RuntimeCapabilitiesSchema, type Usage } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { RuntimeCapabilitiesSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../host/files.js";
-import { askAgent, connectToAgent } from "../connect.js";
 import type { Limit } from "../limits.js";
-import type { Materials } from "../local/materials.js";
-import { Places } from "../local/places.js";
-import type { Holding, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
+import type { LocalBootInputs } from "../local/local-runtime.js";
+import { LOCAL_CAPABILITIES, LocalRuntime } from "../local/local-runtime.js";
+import { Paths } from "../local/paths.js";
+import type { Runtime, Sandbox, Started, StartOptions } from "../runtime.js";
 import type { RunscBinary } from "./binary.js";
 import { addBundle } from "./bundle.js";
 import { Guards, needsGuards } from "./legacy/guards.js";
@@ -17,22 +15,15 @@ import { reviewLoan } from "./memory-loan.js";
 import { RunscSandboxes } from "./sandboxes.js";
 import { RunscSnapshots } from "./snapshots.js";
 
-export interface RunscOptions extends Materials {
-  nodeId: string;
+interface RunscOptions extends LocalBootInputs {
   binary: RunscBinary;
-  /** The guest's half of the bundle. */
-  guest: BundleFiles;
-  /** Holds a folder for each instance. */
-  instancesDir: string;
 }
 
 /** Runs instances under gVisor. */
-export class RunscRuntime implements Runtime {
+export class RunscRuntime extends LocalRuntime implements Runtime {
   readonly name = "runsc";
   readonly capabilities;
-  readonly askAgent = askAgent;
   readonly snapshots;
-  readonly #places: Places;
   readonly #sandboxes: RunscSandboxes;
   readonly #guards: Guards;
 
@@ -40,18 +31,13 @@ export class RunscRuntime implements Runtime {
     private readonly options: RunscOptions,
     readonly bundleRef: string,
   ) {
-    this.#places = new Places(options.nodeId, options.instancesDir);
-    this.#sandboxes = new RunscSandboxes(this.#places, options);
+    super(new Paths(options.nodeId, options.instancesDir));
+    this.#sandboxes = new RunscSandboxes(this.paths, options);
     this.#guards = new Guards(options.network);
     this.snapshots = new RunscSnapshots(this.#sandboxes, options.bundles, this.#guards);
     this.capabilities = create(RuntimeCapabilitiesSchema, {
-      memorySnapshot: true,
-      diskSnapshot: true,
-      liveCheckpoint: true,
-      guestAgent: true,
+      ...LOCAL_CAPABILITIES,
       fullCopyFork: true,
-      nodeNetwork: true,
-      diskQuota: true,
       lazyRestore: options.binary.backgroundRestore,
     });
   }
@@ -67,16 +53,9 @@ export class RunscRuntime implements Runtime {
     return runtime;
   }
 
-  /** Its one table goes with the node's network. */
-  async close(): Promise<void> {}
-
   async probe(): Promise<string> {
     const { version, release } = this.options.binary;
     return `gVisor ${version}${needsGuards(release) ? ", an old release that runs with guards" : ""}`;
-  }
-
-  create(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
-    return this.#places.disk(sandbox.instanceId).ensure(sandbox, signal);
   }
 
   async prepare(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<void> {
@@ -91,36 +70,20 @@ export class RunscRuntime implements Runtime {
     return {};
   }
 
-  isAlive(instanceId: string): Promise<boolean> {
-    return this.#places.isAlive(instanceId);
-  }
-
-  connect(sandbox: Sandbox, signal: AbortSignal): Promise<Duplex> {
-    return connectToAgent(sandbox, signal);
-  }
-
   release(instanceId: string): Promise<void> {
     return this.#sandboxes.release(instanceId);
   }
 
   async destroy(instanceId: string): Promise<void> {
     await this.#sandboxes.release(instanceId, "fail");
-    await remove(this.#places.folder(instanceId));
-  }
-
-  list(): Promise<Holding[]> {
-    return this.#places.list();
-  }
-
-  usage(instanceId: string): Promise<Usage> {
-    return this.#places.usage(instanceId);
+    await remove(this.paths.folder(instanceId));
   }
 
   limitsReached(sandbox: Sandbox): Promise<Limit[]> {
-    return limitsReached(sandbox, this.#places);
+    return limitsReached(sandbox, this.paths);
   }
 
   reviewMemoryLoan(sandbox: Sandbox): Promise<number> {
-    return reviewLoan(sandbox, this.#places);
+    return reviewLoan(sandbox, this.paths);
   }
 }

@@ -6,14 +6,14 @@ import { allEnded } from "../../core/all-ended.js";
 import { milestone } from "../../core/milestones.js";
 import type { Shortage } from "../../disks/control-files.js";
 import { readIfPresent } from "../../host/files.js";
-import type { Materials } from "../local/materials.js";
-import type { Places } from "../local/places.js";
+import type { LocalBootInputs } from "../local/local-runtime.js";
+import type { Paths } from "../local/paths.js";
 import { SavedConnections } from "../local/saved-connections.js";
 import type { Sandbox } from "../runtime.js";
-import { isImageUnused, killAll, type Launch, Launcher, settleLaunch } from "./launcher.js";
+import { awaitEarlierLaunch, isImageUnused, killAll, type Launch, Launcher } from "./launcher.js";
 import { hostLimits } from "./limits.js";
 import { grant } from "./memory-loan.js";
-import { prepareRunDir } from "./prepare.js";
+import { writeRunFiles } from "./run-files.js";
 
 /** Makes, finds and ends the sandboxes of one node. */
 export class RunscSandboxes {
@@ -25,34 +25,34 @@ export class RunscSandboxes {
   readonly connections: SavedConnections;
 
   constructor(
-    readonly places: Places,
-    private readonly materials: Materials,
+    readonly paths: Paths,
+    private readonly inputs: LocalBootInputs,
   ) {
-    this.connections = new SavedConnections(places, materials.network);
+    this.connections = new SavedConnections(paths, inputs.network);
   }
 
   /** Whether an earlier launch has left a sandbox running. It waits for one that is under way. */
   async isRunning(instanceId: string): Promise<boolean> {
     if (this.#prepared.has(instanceId)) return false;
-    const { places } = this;
-    const hasRun = await settleLaunch(places.runDir(instanceId), places.cgroup(instanceId));
-    return hasRun && places.isAlive(instanceId);
+    const { paths } = this;
+    const hasRun = await awaitEarlierLaunch(paths.runDir(instanceId), paths.cgroup(instanceId));
+    return hasRun && paths.isAlive(instanceId);
   }
 
   async neverRan(instanceId: string): Promise<boolean> {
-    return !(await this.isRunning(instanceId)) && isImageUnused(this.places.runDir(instanceId));
+    return !(await this.isRunning(instanceId)) && isImageUnused(this.paths.runDir(instanceId));
   }
 
   /** Makes a new sandbox in place of any that the instance has. A failure leaves none. */
   prepare(sandbox: Sandbox, image: Launch["image"], signal: AbortSignal): Promise<void> {
     const { instanceId } = sandbox;
-    const dir = this.places.runDir(instanceId);
+    const dir = this.paths.runDir(instanceId);
     return this.#prepareSlot(async () => {
       if (existsSync(dir.path)) await this.release(instanceId);
       try {
         await mkdir(dir.path, { recursive: true, mode: 0o700 });
-        const { claimedPath } = this.materials.room.reserve;
-        const device = this.places.servedDisk(instanceId).openDevice(claimedPath);
+        const { claimedPath } = this.inputs.room.reserve;
+        const device = this.paths.servedDisk(instanceId).openDevice(claimedPath);
         await this.#startLauncher(sandbox, image, device, signal).finally(() =>
           device.then(closeSync, () => {}),
         );
@@ -81,17 +81,17 @@ export class RunscSandboxes {
   async release(instanceId: string, shortage: Shortage = "take"): Promise<void> {
     this.#prepared.get(instanceId)?.close();
     this.#prepared.delete(instanceId);
-    const link = await readIfPresent(this.places.runDir(instanceId).file("link"));
+    const link = await readIfPresent(this.paths.runDir(instanceId).file("link"));
     await Promise.all([
       this.#kill(instanceId, shortage),
-      link && this.materials.network.removeLink(link),
+      link && this.inputs.network.removeLink(link),
     ]);
-    await this.places.vacate(instanceId);
+    await this.paths.cleanUp(instanceId);
   }
 
   async #kill(instanceId: string, shortage: Shortage): Promise<void> {
-    await this.places.servedDisk(instanceId).onShortage(shortage);
-    await killAll(this.places.runDir(instanceId), this.places.cgroup(instanceId));
+    await this.paths.servedDisk(instanceId).onShortage(shortage);
+    await killAll(this.paths.runDir(instanceId), this.paths.cgroup(instanceId));
   }
 
   async #startLauncher(
@@ -101,12 +101,12 @@ export class RunscSandboxes {
     signal: AbortSignal,
   ): Promise<void> {
     const { instanceId, address, resources } = sandbox;
-    const { network } = this.materials;
-    const dir = this.places.runDir(instanceId);
-    const cgroup = this.places.cgroup(instanceId);
+    const { network } = this.inputs;
+    const dir = this.paths.runDir(instanceId);
+    const cgroup = this.paths.cgroup(instanceId);
     await allEnded([
       device,
-      prepareRunDir(sandbox, this.places, this.materials),
+      writeRunFiles(sandbox, this.paths, this.inputs),
       cgroup.create(hostLimits(sandbox, image?.loadBytes)),
       grant(dir, image?.loadBytes ?? 0),
     ]);

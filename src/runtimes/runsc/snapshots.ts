@@ -3,6 +3,7 @@ import { allEnded } from "../../core/all-ended.js";
 import { milestone } from "../../core/milestones.js";
 import { required } from "../../core/required.js";
 import { bytesToWriteOut } from "../limits.js";
+import { LocalSnapshots } from "../local/local-runtime.js";
 import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
@@ -14,18 +15,16 @@ import { grant, grantedBytes, reviewLoan, SPARE_BYTES } from "./memory-loan.js";
 import type { RunscSandboxes } from "./sandboxes.js";
 import { Saver, thaw } from "./saver.js";
 
-/** Saves and restores the memory and the disks of gVisor sandboxes. */
-export class RunscSnapshots implements RuntimeSnapshots {
+/** Saves the memory of gVisor sandboxes. */
+export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
   readonly bytesToPause = bytesToWriteOut;
 
   constructor(
     private readonly sandboxes: RunscSandboxes,
-    private readonly bundles: BundleStore,
+    bundles: BundleStore,
     private readonly guards: Guards,
-  ) {}
-
-  hasBundle(bundleRef: string): boolean {
-    return this.bundles.has(bundleRef);
+  ) {
+    super(sandboxes.paths, bundles);
   }
 
   bytesFreedByRestore(savedBytes: number): number {
@@ -33,11 +32,11 @@ export class RunscSnapshots implements RuntimeSnapshots {
   }
 
   async bytesToCopy({ instanceId }: Sandbox): Promise<number> {
-    const { places } = this.sandboxes;
-    const dir = places.runDir(instanceId);
-    const { memoryBytes, disk } = await places.usage(instanceId);
-    // What the disk has yet to get takes room there, and again in the copy.
-    const unwritten = await unwrittenBytes(dir, places.disk(instanceId).path);
+    const { paths } = this;
+    const dir = paths.runDir(instanceId);
+    const { memoryBytes, disk } = await paths.usage(instanceId);
+    // Writes that are still in the host's cache take room on the disk, and again in the copy.
+    const unwritten = await unwrittenBytes(dir, paths.disk(instanceId).path);
     const inTmpfs = await tmpfsBytes(dir);
     return Number(memoryBytes + (disk?.allocatedBytes ?? 0n)) + 2 * unwritten + inTmpfs;
   }
@@ -49,17 +48,17 @@ export class RunscSnapshots implements RuntimeSnapshots {
     signal: AbortSignal,
   ): Promise<Saved> {
     const isPause = purpose === "pause";
-    const { places, connections } = this.sandboxes;
-    const dir = places.runDir(sandbox.instanceId);
-    const disk = places.servedDisk(sandbox.instanceId);
+    const { paths, connections } = this.sandboxes;
+    const dir = paths.runDir(sandbox.instanceId);
+    const disk = paths.servedDisk(sandbox.instanceId);
     // A guest cannot be frozen while it waits for memory, or in the middle of a write that waits.
-    await reviewLoan(sandbox, places);
+    await reviewLoan(sandbox, paths);
     await disk.onShortage("take");
     await disk.untilNoneWaits();
     // The image counts against the sandbox's limit until it is on disk.
     const imageBytes = Number(hostLimits(sandbox).memoryBytes);
     const lend = (bytes: number) =>
-      places.cgroup(sandbox.instanceId).limitMemory(hostLimits(sandbox, bytes));
+      paths.cgroup(sandbox.instanceId).limitMemory(hostLimits(sandbox, bytes));
     // A guest that still ran would fill the loan with cached writes, which the reserve has no room for.
     const saver = new Saver(dir, folder, signal, () => lend(imageBytes));
     const { release, keepsConnections } = await traitsOf(this.bundles, sandbox.bundleRef);
@@ -86,15 +85,15 @@ export class RunscSnapshots implements RuntimeSnapshots {
   }
 
   async thaw(sandbox: Sandbox): Promise<Thawed> {
-    const { places } = this.sandboxes;
+    const { paths } = this;
     try {
-      // A guest that ran first could take the room that was lent for the save. What does not fit
-      // now is taken back later.
-      const limits = hostLimits(sandbox, await grantedBytes(places.runDir(sandbox.instanceId)));
-      await places.cgroup(sandbox.instanceId).tryToLimitMemory(limits);
+      // The memory that was lent for the save is taken back before the guest can use it. If the sandbox
+      // does not fit its limit yet, a later review of the loan does that.
+      const limits = hostLimits(sandbox, await grantedBytes(paths.runDir(sandbox.instanceId)));
+      await paths.cgroup(sandbox.instanceId).tryToLimitMemory(limits);
     } finally {
-      await places.servedDisk(sandbox.instanceId).onShortage("wait");
-      await thaw(places.runDir(sandbox.instanceId));
+      await paths.servedDisk(sandbox.instanceId).onShortage("wait");
+      await thaw(paths.runDir(sandbox.instanceId));
     }
     await this.sandboxes.connections.afterThaw(sandbox);
     return { needsRestoreDuties: false };
@@ -110,13 +109,5 @@ export class RunscSnapshots implements RuntimeSnapshots {
 
   neverRan(instanceId: string): Promise<boolean> {
     return this.sandboxes.neverRan(instanceId);
-  }
-
-  copyDisk(instanceId: string, folder: string, signal: AbortSignal): Promise<void> {
-    return this.sandboxes.places.disk(instanceId).copyTo(folder, signal);
-  }
-
-  takeDisk(instanceId: string, folder: string): Promise<void> {
-    return this.sandboxes.places.disk(instanceId).takeFrom(folder);
   }
 }

@@ -4,17 +4,17 @@ const FIRST_GAP_MS = 5;
 const LONGEST_GAP_MS = 500;
 
 /**
- * Looks until it sees what it wants, or the time is up, and returns the last that it saw. The daemon
+ * Reads until the value is the wanted one, or the time is up, and returns the last value. The daemon
  * answers many calls before their work is done.
  */
-export async function lookUntil<T>(
-  look: () => Promise<T>,
+export async function pollFor<T>(
+  read: () => Promise<T>,
   isWanted: (seen: T) => boolean,
   timeoutMs: number,
   signal?: AbortSignal,
 ): Promise<T> {
   for (const began = performance.now(); ; ) {
-    const seen = await look();
+    const seen = await read();
     const waitedMs = performance.now() - began;
     if (isWanted(seen) || waitedMs > timeoutMs) return seen;
     await setTimeout(Math.min(FIRST_GAP_MS + waitedMs / 10, LONGEST_GAP_MS), undefined, { signal });

@@ -10,21 +10,21 @@ const PUNCH_HOLE = 0x03;
 /** Guests always leave this much free, for the journal. */
 const SPARED_BYTES = 8 << 20;
 
-/** What the node last said. */
-export interface Orders {
+/** What the node has written to the control files. */
+export interface Controls {
   claimedBytes(): number;
   shortage(): Shortage;
 }
 
 /** A sparse file whose changes wait while the host has no room for them. */
-export class PatientFile implements Backing {
+export class WaitingFile implements Backing {
   readonly sizeBytes: number;
   readonly #fd: number;
   #isChanged = false;
 
   constructor(
     path: string,
-    private readonly orders: Orders,
+    private readonly controls: Controls,
   ) {
     this.#fd = openSync(path, "r+");
     this.sizeBytes = fstatSync(this.#fd).size;
@@ -35,8 +35,8 @@ export class PatientFile implements Backing {
   }
 
   write(data: Buffer, offset: number): boolean {
-    // Only the write's own result makes it safe. This look keeps guests out of what others were promised.
-    if (this.#unclaimedBytes() < data.length && this.orders.shortage() !== "take") {
+    // This check only keeps guests out of claimed room. The write itself may still find the disk full.
+    if (this.#unclaimedBytes() < data.length && this.controls.shortage() !== "take") {
       return this.#lackRoom();
     }
     return this.#change(() => {
@@ -58,7 +58,7 @@ export class PatientFile implements Backing {
 
   #unclaimedBytes(): number {
     const { bavail, bsize } = statfsSync(`/proc/self/fd/${this.#fd}`);
-    return bavail * bsize - this.orders.claimedBytes() - SPARED_BYTES;
+    return bavail * bsize - this.controls.claimedBytes() - SPARED_BYTES;
   }
 
   #change(change: () => void): boolean {
@@ -73,7 +73,7 @@ export class PatientFile implements Backing {
   }
 
   #lackRoom(): false {
-    if (this.orders.shortage() !== "fail") return false;
+    if (this.controls.shortage() !== "fail") return false;
     throw Object.assign(new Error("The host has no room."), { errno: -ENOSPC });
   }
 }

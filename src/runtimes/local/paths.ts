@@ -15,7 +15,7 @@ const RUN_ROOT = "/run/barista";
 const CGROUP_PARENT = "barista";
 
 /** Where the instances of one runtime are, if its sandboxes are processes of this host. */
-export class Places {
+export class Paths {
   readonly #prefix: string;
 
   constructor(
@@ -49,7 +49,7 @@ export class Places {
   async isAlive(instanceId: string): Promise<boolean> {
     const pid = await this.runDir(instanceId).pid("sandbox");
     if (pid === undefined || !(await this.cgroup(instanceId).pids()).includes(pid)) return false;
-    // A guest must not go on believing in writes that can no longer reach its disk.
+    // A guest whose disk server was killed counts as dead, because its writes no longer reach the disk.
     return !(await this.servedDisk(instanceId).isLost());
   }
 
@@ -58,8 +58,8 @@ export class Places {
     return create(UsageSchema, { ...(await this.cgroup(instanceId).usage()), disk });
   }
 
-  /** Clears away after a sandbox whose processes have been ended, and makes its disk durable. */
-  async vacate(instanceId: string): Promise<void> {
+  /** Removes what is left of a sandbox whose processes have been ended, and makes its disk durable. */
+  async cleanUp(instanceId: string): Promise<void> {
     const removeCgroup = () =>
       this.cgroup(instanceId)
         .remove()

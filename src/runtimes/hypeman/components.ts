@@ -5,8 +5,8 @@ import type { Records } from "./records.js";
 import type { Vms } from "./vms.js";
 import type { Volumes } from "./volumes.js";
 
-/** What boots and snapshots work with. */
-export interface Parts {
+/** The objects that the runtime shares with its boots and its snapshots. */
+export interface Components {
   owner: Owner;
   records: Records;
   vms: Vms;

@@ -2,21 +2,20 @@ import { join } from "node:path";
 import pLimit from "p-limit";
 import { GUEST_BUNDLE_DIR } from "../../core/guest-layout.js";
 import { required } from "../../core/required.js";
-import { remove } from "../../host/files.js";
-import { run } from "../../host/programs.js";
-import { CHANGE_TIMEOUT_MS, change } from "./docker.js";
-import type { FakeOptions } from "./fake-runtime.js";
+import type { BootInputs } from "../boot-inputs.js";
+import { inScratch, writeTar } from "../scratch.js";
+import { change } from "./docker.js";
 import type { Inventory } from "./inventory.js";
 
 /**
  * The engine's copies of the node's images and bundles. They are copied and not mounted, because an
  * engine in a VM does not see the node's data directory.
  */
-export class Supplies {
+export class EngineCache {
   readonly #inTurn = pLimit(1);
 
   constructor(
-    private readonly options: FakeOptions,
+    private readonly options: BootInputs & { scratchDir: string },
     private readonly inventory: Inventory,
   ) {}
 
@@ -26,15 +25,11 @@ export class Supplies {
       const name = this.inventory.imageName(digest);
       if ((await this.inventory.images()).includes(name)) return name;
       const { rootfs } = required(await this.options.images.get(digest), "the instance's image");
-      // From a pipe, Docker could take half an archive for a whole one.
-      const archive = join(this.options.scratchDir, "image.tar");
-      try {
-        const args = ["-c", "-f", archive, "--numeric-owner", "--xattrs", "-C", rootfs, "."];
-        await run("tar", args, { signal, timeoutMs: CHANGE_TIMEOUT_MS });
+      await inScratch(this.options.scratchDir, async (dir) => {
+        const archive = join(dir, "image.tar");
+        await writeTar(rootfs, archive, signal);
         await change(["import", `--change=LABEL ${this.inventory.label}`, archive, name], signal);
-      } finally {
-        await remove(archive);
-      }
+      });
       return name;
     });
   }

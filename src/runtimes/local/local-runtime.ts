@@ -1,0 +1,69 @@
+// What runsc and microvm have in common: sandboxes that are processes of this host, on the node's network.
+import type { BundleStore } from "../../bundles/index.js";
+import type { Room } from "../../host/room.js";
+import type { Network } from "../../network/network.js";
+import type { BootInputs } from "../boot-inputs.js";
+import { askAgent, connectToAgent } from "../connect.js";
+import type { Sandbox } from "../runtime.js";
+import type { Paths } from "./paths.js";
+
+export interface LocalBootInputs extends BootInputs {
+  network: Network;
+  room: Room;
+  /** Holds a folder for each instance. */
+  instancesDir: string;
+}
+
+export const LOCAL_CAPABILITIES = {
+  memorySnapshot: true,
+  diskSnapshot: true,
+  liveCheckpoint: true,
+  guestAgent: true,
+  nodeNetwork: true,
+  diskQuota: true,
+};
+
+export abstract class LocalRuntime {
+  readonly connect = connectToAgent;
+  readonly askAgent = askAgent;
+
+  constructor(protected readonly paths: Paths) {}
+
+  create(sandbox: Sandbox, signal: AbortSignal) {
+    return this.paths.disk(sandbox.instanceId).ensure(sandbox, signal);
+  }
+
+  isAlive(instanceId: string) {
+    return this.paths.isAlive(instanceId);
+  }
+
+  list() {
+    return this.paths.list();
+  }
+
+  usage(instanceId: string) {
+    return this.paths.usage(instanceId);
+  }
+
+  /** All that outlives the sandboxes belongs to the node's network, and goes with that. */
+  async close(): Promise<void> {}
+}
+
+export abstract class LocalSnapshots {
+  constructor(
+    protected readonly paths: Paths,
+    protected readonly bundles: BundleStore,
+  ) {}
+
+  hasBundle(bundleRef: string) {
+    return this.bundles.has(bundleRef);
+  }
+
+  copyDisk(instanceId: string, folder: string, signal: AbortSignal) {
+    return this.paths.disk(instanceId).copyTo(folder, signal);
+  }
+
+  takeDisk(instanceId: string, folder: string) {
+    return this.paths.disk(instanceId).takeFrom(folder);
+  }
+}
