@@ -66,18 +66,28 @@ test.each([
   expect(readdirSync(join(node.dataDir, "snapshots"))).toEqual([]);
 });
 
-test("a resume that fails for a passing reason leaves the instance PAUSED, to be tried again", async () => {
-  const { id, life } = await pausedSession();
-  const disk = join(node.dataDir, "instances", id, "disk.img");
-  renameSync(disk, `${disk}.away`);
-  await expect(node.resume(id)).rejects.toThrow(/The memory is kept, so try again/);
-  expect((await node.get(id)).state).toBe(InstanceState.PAUSED);
-  expect(heldFor(id)).toEqual([]);
+test.each([
+  ["before the memory is marked", "disk"],
+  ["after the memory is marked", "runsc"],
+])(
+  "a resume that fails for a passing reason %s leaves the instance PAUSED, to be tried again",
+  async (_, missing) => {
+    const { id, life } = await pausedSession();
+    const [{ runtimeBundleRef }] = await node.snapshots(id);
+    const path =
+      missing === "disk"
+        ? join(node.dataDir, "instances", id, "disk.img")
+        : join(node.dataDir, "bundles", runtimeBundleRef, "runsc", "runsc");
+    renameSync(path, `${path}.away`);
+    await expect(node.resume(id)).rejects.toThrow(/The memory is kept, so try again/);
+    expect((await node.get(id)).state).toBe(InstanceState.PAUSED);
+    expect(heldFor(id)).toEqual([]);
 
-  renameSync(`${disk}.away`, disk);
-  await node.resume(id, { requireMemory: true });
-  expect(await livesOf(node, id)).toEqual([life]);
-});
+    renameSync(`${path}.away`, path);
+    await node.resume(id, { requireMemory: true });
+    expect(await livesOf(node, id)).toEqual([life]);
+  },
+);
 
 test("a corrupt row is an error for its own instance, whose files are left alone", async () => {
   const [harmed, other] = [await pausedSession(), await pausedSession()];
