@@ -19,17 +19,11 @@ export function checkAllowedNets(nets: string[]): void {
 }
 
 /**
- * The rule that opens a range. A wide range must not open by the way the host itself, the siblings
+ * The rule that opens a range. A wide range must not also open the host itself, the siblings
  * or a cloud's metadata service, so each of those opens only to a range that singles it out.
  */
 export function ruleFor(net: string, subnet: Range): string {
-  let range: Range;
-  try {
-    range = Range.parse(net);
-  } catch {
-    // A node that did not know the field stored it unchecked. It opens nothing.
-    return "";
-  }
+  const range = Range.parse(net);
   const spared = [subnet, LINK_LOCAL].filter((special) => !special.holds(range));
   return [
     `ip daddr ${range}`,

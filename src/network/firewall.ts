@@ -2,13 +2,9 @@ import { GUEST_PORT } from "../core/guest-layout.js";
 import type { NetworkPolicy } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { NEVER_OPEN, ruleFor } from "./allowed-nets.js";
 import { RELAY_PORT } from "./helper/settings.js";
+import { INNER_GATEWAY, renderInnerAddresses } from "./inner-addresses.js";
+import { hasFlag, OFFLINE } from "./link-group.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
-
-/**
- * The link of an instance without the internet is in this group. A link keeps it for life, whereas
- * an instance's grant goes when its destroy begins or its record is damaged.
- */
-export const OFFLINE_GROUP = 0xba01;
 
 /**
  * The walls set this bit of a packet's mark, and the latch (helper/latch.ts) asks for it. The latch
@@ -49,10 +45,10 @@ export function renderFirewall({ table, linkPrefix, subnet, grants }: FirewallPl
   const hostPorts = grants.flatMap(({ address, policy }) =>
     policy.allowHostPorts.map((port) => `${address} . ${port}`),
   );
-  const isHostPort = `ip daddr ${subnet.gateway} ip saddr . tcp dport @host_ports`;
-  // Every address answers, because a paused guest keeps the list that it was booted with.
-  const nodeAddresses = `${subnet.gateway}-${subnet.address(NODE_ADDRESSES)}`;
-  const isDns = `iifgroup != ${OFFLINE_GROUP} ip daddr ${nodeAddresses} meta l4proto { tcp, udp } th dport 53`;
+  const isHostPort = `ip daddr { ${INNER_GATEWAY}, ${subnet.gateway} } ip saddr . tcp dport @host_ports`;
+  // A guest that release 0.1.0 booted has the first addresses of the subnet as its resolvers.
+  const nodeAddresses = `{ ${INNER_GATEWAY}, ${subnet.gateway}-${subnet.address(NODE_ADDRESSES)} }`;
+  const isDns = `iifgroup & ${OFFLINE} == 0 ip daddr ${nodeAddresses} meta l4proto { tcp, udp } th dport 53`;
   // The kernel would take such a connection up in the middle. It was cut by a pause, and either end may
   // have lost data since or been rolled back.
   const isForgotten = "tcp flags & (syn|rst) == 0 ct state new";
@@ -79,6 +75,7 @@ table inet ${table} {
     reject
   }
   ${withNets.map(({ chain, rules }) => `chain ${chain} {\n${rules.join("\n")}\n}`).join("\n")}
+  ${renderInnerAddresses(linkPrefix, subnet)}
   # This runs before connections are tracked, so a forged packet cannot disturb another's.
   chain check_source {
     type filter hook prerouting priority raw - 1
@@ -86,7 +83,7 @@ table inet ${table} {
     meta nfproto ipv6 drop
     fib saddr . iif oif missing drop
   }
-  # This runs before any address is translated, so it sees what the guest asked for.
+  # This runs before any destination is translated, so it sees what the guest asked for.
   chain from_guests {
     type filter hook prerouting priority ${LATCH_PRIORITIES.prerouting - 1}
     iifname != ${links} accept
@@ -100,7 +97,7 @@ table inet ${table} {
     ip daddr ${nodeAddresses} goto refuse
     ip daddr ${subnet.cidr} meta l4proto { tcp, udp } th dport ${GUEST_PORT} goto refuse
     ${jumps.length > 0 ? `ip saddr vmap { ${jumps.join(", ")} }` : ""}
-    iifgroup ${OFFLINE_GROUP} goto refuse
+    ${hasFlag("iifgroup", OFFLINE)} goto refuse
     fib daddr type local goto refuse
     ip daddr ${subnet.cidr} goto refuse
     ip daddr { ${PRIVATE_RANGES.join(", ")} } goto refuse

@@ -5,10 +5,13 @@ import { invalid, messageOf } from "../core/errors.js";
 import { HOST_NAME } from "../core/guest-layout.js";
 import { findProgram, missingProgram, run } from "../host/programs.js";
 import { type Connection, forgetConnections, renderConnectionLimits } from "./connections.js";
-import { type Grant, OFFLINE_GROUP, renderFirewall } from "./firewall.js";
+import { type Grant, renderFirewall } from "./firewall.js";
 import { Helper } from "./helper/helper.js";
+import { INNER_ADDRESS, INNER_GATEWAY } from "./inner-addresses.js";
 import { IptablesExceptions } from "./iptables.js";
+import { linkGroup } from "./link-group.js";
 import { probe } from "./probes.js";
+import { numberOf } from "./range.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
 import { type Link, renderTranslations } from "./translation.js";
 
@@ -36,7 +39,7 @@ export class Network {
   readonly table: string;
   readonly linkPrefix: string;
   readonly #inTurn = pLimit(1);
-  /** The links of the forks that have a sandbox, by their names. */
+  /** The links that have rules of their own (translation.ts), by their names. */
   readonly #translated = new Map<string, Link>();
   /** The script that made each of the node's tables, by the table's family and name. */
   readonly #scripts = new Map<string, string>();
@@ -79,8 +82,8 @@ export class Network {
     await writeFile("/proc/sys/net/ipv4/ip_forward", "1");
     const limits = `${this.table}_limits`;
     await this.addTable(limits, renderConnectionLimits(limits, this.linkPrefix));
-    for (const link of links) this.#note(link);
-    await this.#translate();
+    for (const link of links) this.#register(link);
+    await this.#loadTranslations();
     this.#iptables = new IptablesExceptions(this.linkPrefix, warn);
     await this.#iptables.start();
   }
@@ -128,7 +131,7 @@ export class Network {
 
   /** Makes sure of the rules that a link needs before its guest runs. */
   async guard(link: Link): Promise<void> {
-    if (this.#note(link)) await this.#translate();
+    if (this.#register(link)) await this.#loadTranslations();
     await this.repair();
   }
 
@@ -148,9 +151,14 @@ export class Network {
     return this.linkPrefix + Buffer.of(high ?? 0, low ?? 0).toString("hex");
   }
 
+  /** The gateway of a guest that knows itself by this address. */
+  gatewayOf(guestAddress: string): string {
+    return guestAddress === INNER_ADDRESS ? INNER_GATEWAY : this.subnet.gateway;
+  }
+
   planLink({ address, guestAddress }: Link): LinkPlan {
     const link = this.linkName(address);
-    const { gateway } = this.subnet;
+    const gateway = this.gatewayOf(guestAddress);
     const peer = `peer name eth0 address ${GUEST_MAC} netns /proc/self/fd/4`;
     // udev would replace an address that the link was not made with.
     const add = `link add ${link} address ${HOST_MAC} type veth ${peer}`;
@@ -186,7 +194,7 @@ export class Network {
     await ip([`link delete ${link}`]).catch((error) => {
       if (!/Cannot find device|No such device/.test(messageOf(error))) throw error;
     });
-    if (this.#translated.delete(link)) await this.#translate();
+    if (this.#translated.delete(link)) await this.#loadTranslations();
     const ending = Buffer.from(link.slice(this.linkPrefix.length), "hex");
     await forgetConnections([...this.subnet.gateway.split(".", 2), ...ending].join("."));
   }
@@ -201,28 +209,29 @@ export class Network {
   }
 
   /** The files that tell a guest its name and where to look up others. */
-  guestFiles(hostname: string, address: string): Record<string, string> {
+  guestFiles(hostname: string, guestAddress: string): Record<string, string> {
+    const gateway = this.gatewayOf(guestAddress);
     return {
       "/etc/hostname": lines([hostname]),
-      "/etc/resolv.conf": lines([`nameserver ${this.subnet.gateway}`]),
+      "/etc/resolv.conf": lines([`nameserver ${gateway}`]),
       "/etc/hosts": lines([
         "127.0.0.1 localhost",
         "::1 localhost",
-        `${address} ${hostname}`,
-        `${this.subnet.gateway} ${HOST_NAME}`,
+        `${guestAddress} ${hostname}`,
+        `${gateway} ${HOST_NAME}`,
       ]),
     };
   }
 
-  /** Returns whether the link needs translating, or one of its name did. */
-  #note({ address, guestAddress }: Link): boolean {
+  /** Records whether the link needs rules of its own, and returns whether the rules must change. */
+  #register({ address, guestAddress }: Link): boolean {
     const name = this.linkName(address);
-    if (guestAddress === address) return this.#translated.delete(name);
+    if ([INNER_ADDRESS, address].includes(guestAddress)) return this.#translated.delete(name);
     this.#translated.set(name, { address, guestAddress });
     return true;
   }
 
-  #translate(): Promise<void> {
+  #loadTranslations(): Promise<void> {
     const table = `${this.table}_forks`;
     return this.#inTurn(() =>
       this.#load(`ip ${table}`, renderTranslations(table, this.#translated)),
@@ -236,7 +245,8 @@ export class Network {
 
   #hostEnd(address: string, guestAddress: string): string[] {
     const link = this.linkName(address);
-    const group = this.isOnline(address) ? 0 : OFFLINE_GROUP;
+    const index = numberOf(address) % this.subnet.range.size;
+    const group = linkGroup(index, !this.isOnline(address), guestAddress === INNER_ADDRESS);
     return [
       `link set ${link} group ${group} addrgenmode none`,
       `link set ${link} up`,

@@ -1,6 +1,10 @@
 import { isIPv4 } from "node:net";
 import { invalid } from "../core/errors.js";
 
+export function numberOf(address: string): number {
+  return address.split(".").reduce((sum, part) => sum * 256 + Number(part), 0);
+}
+
 /** A range of IPv4 addresses. It prints itself from numbers, so no caller's text reaches a rule. */
 export class Range {
   private constructor(
@@ -18,7 +22,7 @@ export class Range {
         `${JSON.stringify(text.slice(0, 60))} is not an IPv4 range. ${hint}Give one such as 10.0.0.0/8, or one address.`,
       );
     }
-    const value = address.split(".").reduce((sum, part) => sum * 256 + Number(part), 0);
+    const value = numberOf(address);
     const range = new Range(value - (value % 2 ** (32 - Number(prefix))), Number(prefix));
     if (range.first === value) return range;
     throw invalid(

@@ -1,10 +1,12 @@
-// A fork's memory knows its parent's address, and has sockets that are bound to it. So the guest
-// keeps that one, and the host's end of its link exchanges it for the fork's own. Every other rule,
-// and the tracking of connections, sees only the fork's own.
+// Memory that release 0.1.0 booted does not have the inner addresses. It knows the address that its
+// instance had then, and has sockets that are bound to it. When it runs at another one, as a fork does,
+// its link gets rules of its own that exchange the two. Every other rule sees only the instance's own.
+import { numberOf } from "./range.js";
 
-/** An instance's two addresses, which differ only for a fork. */
 export interface Link {
+  /** The instance's address on the node's network. */
   address: string;
+  /** The address that the guest knows as its own: INNER_ADDRESS, unless release 0.1.0 booted it. */
   guestAddress: string;
 }
 
@@ -38,8 +40,4 @@ function rulesTowards({ address, guestAddress }: Link): string {
   const makeUp = (((own - guest) % 0xffff) + 0xffff) % 0xffff;
   return `icmp type { destination-unreachable, time-exceeded } @th,160,32 set ${guest} @th,32,16 set ${makeUp}
 ip daddr set ${guestAddress}`;
-}
-
-function numberOf(address: string): number {
-  return Buffer.from(address.split(".").map(Number)).readUInt32BE();
 }

@@ -1,4 +1,5 @@
 import { afterAll, expect, test } from "vitest";
+import { INNER_ADDRESS } from "../../src/network/inner-addresses.js";
 import { expectClosedAfterFlush } from "../network/flush.js";
 import { ALL_FAILED, endsOf, silentServer, startReaders } from "../network/readers.js";
 import {
@@ -31,7 +32,7 @@ test("a microVM has the same walls as a sandbox, before a pause and after it", a
   const process = { args: ["nc", "-ll", "-p", "80", "-e", "echo", "sibling"] };
   const sibling = await node.run(image, { runtime: "runsc", process });
   const siblingAddress = (await node.get(sibling)).network.address;
-  await eventually(async () => (await dial(node, sibling, siblingAddress)) === "sibling");
+  await eventually(async () => (await dial(node, sibling, "127.0.0.1")) === "sibling");
   const reach = () =>
     Promise.all([
       resolves(node, id),
@@ -50,14 +51,13 @@ test("a microVM has the same walls as a sandbox, before a pause and after it", a
   expect(await reach()).toEqual(walled);
 
   // The guest's root owns its kernel, and so can give itself any address.
-  const { address } = (await node.get(id)).network;
   const pingFrom = async (source: string) =>
     (await node.exec(id, ["ping", "-c1", "-W2", "-I", source, internet.address])).code;
   const heard = async () =>
     /^Icmp: (\d+)/m.exec(await internet.inside(["cat", "/proc/net/snmp"]))[1];
   await node.sh(id, `ip address add ${siblingAddress}/32 dev eth0`);
   await pingFrom(siblingAddress);
-  await pingFrom(address);
+  await pingFrom(INNER_ADDRESS);
   expect(await heard()).toBe("1");
   await node.sh(id, `ip address del ${siblingAddress}/32 dev eth0`);
 

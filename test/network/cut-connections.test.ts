@@ -1,5 +1,9 @@
 // A connection that does not live through a save ends in an error, and never in a clean end of file.
 import { afterAll, expect, test } from "vitest";
+import { systemClock } from "../../src/core/clock.js";
+import { Journal } from "../../src/journal/journal.js";
+import { openDatabase } from "../../src/journal/schema.js";
+import { directWriter } from "../../src/journal/writer.js";
 import { findRunsc } from "../../src/runtimes/runsc/binary.js";
 import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { eventually } from "../support/driver.js";
@@ -10,7 +14,14 @@ import { outsideHost } from "../support/outside-host.js";
 import { onEachRuntime } from "../support/runtimes.js";
 import { releases } from "../upgrade/releases.js";
 import { ALL_FAILED, endsOf, silentServer, startReaders } from "./readers.js";
-import { enterOwnNamespaces, host } from "./support.js";
+import {
+  dial,
+  enterOwnNamespaces,
+  host,
+  hostListener,
+  loopbackResolver,
+  resolves,
+} from "./support.js";
 
 const WITH_MEMORY = { requireMemory: true };
 
@@ -29,10 +40,11 @@ onEachRuntime(({ node, runtime }) => {
     expect(await node.sh(id, "cat /tmp/ends")).toBe("");
   }
 
-  async function runReaders() {
+  async function runReaders(...hostPorts: number[]) {
     await node.destroyAll();
     const server = await silentServer();
-    const id = await node.run(await busyboxImage(), { network: { allowHostPorts: [server.port] } });
+    const allowHostPorts = [server.port, ...hostPorts];
+    const id = await node.run(await busyboxImage(), { network: { allowHostPorts } });
     return { id, server, upload: await startReaders(node, id, outside.address, server.port) };
   }
 
@@ -93,6 +105,37 @@ onEachRuntime(({ node, runtime }) => {
     await node.pause(id, WITH_MEMORY);
     await node.resumeSnapshot(snapshotId, WITH_MEMORY);
     expect(await endsOf(node, id)).toEqual(ALL_FAILED);
+  });
+
+  test("memory runs under another subnet, where its readers get errors and its network works", async () => {
+    await loopbackResolver("127.0.0.1");
+    const port = await hostListener("127.0.0.1");
+    const { id } = await runReaders(port);
+    await node.sh(
+      id,
+      `setsid sh -c 'while :; do nc -ll -p 80 -e echo guest; done' >/dev/null 2>&1 </dev/null &`,
+    );
+    await node.pause(id, WITH_MEMORY);
+    await node.kill();
+
+    node.subnet = "10.99.32.0/20";
+    const address = "10.99.45.67";
+    const db = openDatabase(`${node.dataDir}/journal.db`);
+    await new Journal(db, directWriter(db), systemClock).commit((tx) => {
+      tx.putSetting("subnet", node.subnet);
+      tx.edit(id).address = address;
+    });
+    db.close();
+    await node.launch();
+    await node.resume(id, WITH_MEMORY);
+
+    expect(await endsOf(node, id)).toEqual(ALL_FAILED);
+    expect((await node.get(id)).network.address).toBe(address);
+    expect(await resolves(node, id)).toBe(true);
+    expect(await dial(node, id, "host.barista.internal", port)).toBe("host");
+    expect(await dial(node, id, outside.address)).toBe(outside.gateway);
+    expect(host(`busybox nc -w 9 ${address} 80`)).toBe("guest\n");
+    await node.destroy(id);
   });
 }, runtimesThat("nodeNetwork"));
 

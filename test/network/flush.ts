@@ -1,6 +1,9 @@
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { expect, onTestFinished } from "vitest";
+import { run } from "../../src/host/programs.js";
+import { renderInnerAddresses } from "../../src/network/inner-addresses.js";
+import { Subnet } from "../../src/network/subnet.js";
 import { eventually } from "../support/driver.js";
 import type { TestNode } from "../support/node.js";
 import type { outsideHost } from "../support/outside-host.js";
@@ -24,10 +27,9 @@ export async function expectClosedAfterFlush(
   const addressOf = async (id) => (await node.get(id)).network.address;
   const [own, siblings] = [await addressOf(id), await addressOf(sibling)];
   const gateway = /src (\S+)/.exec(host(`ip route show ${own}`))[1];
-  const packets = (address: string, way: "rx" | "tx"): number => {
-    const link = /dev (\S+)/.exec(host(`ip route show ${address}`))[1];
-    return JSON.parse(host(`ip -json -stats link show ${link}`))[0].stats64[way].packets;
-  };
+  const linkOf = (address: string) => /dev (\S+)/.exec(host(`ip route show ${address}`))[1];
+  const packets = (address: string, way: "rx" | "tx"): number =>
+    JSON.parse(host(`ip -json -stats link show ${linkOf(address)}`))[0].stats64[way].packets;
   const receivedBy = async ({ inside }: Outside) =>
     Number(/^Ip: \d+ \d+ (\d+)/m.exec(await inside(["cat", "/proc/net/snmp"]))[1]);
   const arrivals = async () => [
@@ -53,8 +55,13 @@ export async function expectClosedAfterFlush(
     expect(await arrivals()).toEqual(before);
 
     for (const pid of helperPids()) process.kill(pid, "SIGKILL");
+    // The inner addresses go with the latch, and no connection is made without them.
+    const subnet = new Subnet(/unreachable (\S+)/.exec(host(`ip route show match ${own}`))[1]);
+    const chains = renderInnerAddresses(linkOf(own).slice(0, -4), subnet);
+    await run("nft", ["-f", "-"], { input: `table inet control {${chains}\n}` });
     await eventually(async () => (await arrivals()).every((count, at) => count > before[at]));
   } finally {
+    host("nft flush ruleset");
     await node.launch();
   }
   await node.sh(id, "touch /tmp/enough");

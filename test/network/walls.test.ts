@@ -6,6 +6,7 @@ import { GUEST_PORT } from "../../src/core/guest-layout.js";
 import { run } from "../../src/host/programs.js";
 import { CHECKED } from "../../src/network/firewall.js";
 import { RELAY_PORT } from "../../src/network/helper/settings.js";
+import { INNER_GATEWAY } from "../../src/network/inner-addresses.js";
 import { cliFor } from "../cli/cli.js";
 import { eventually, refusal } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
@@ -109,13 +110,17 @@ test("the host's listeners open only to an allowed port, or to their one address
   const closed = Array(3).fill("refused");
   expect(await fromEach(GATEWAY, loopback)).toEqual(closed);
   expect(await fromEach(GATEWAY, everywhere)).toEqual(closed);
+  expect(await fromEach(INNER_GATEWAY, everywhere)).toEqual(closed);
   expect(await fromEach(internet.gateway, everywhere)).toEqual(closed);
   expect(await fromEach(linkLocal.gateway, everywhere)).toEqual(closed);
   expect(await fromEach(lan.gateway, onLan)).toEqual(["refused", "refused", "host"]);
 
   const id = await node.run(image, { network: { allowHostPorts: [loopback, everywhere] } });
   onTestFinished(async () => void (await node.destroy(id)));
-  expect(await node.sh(id, "grep host.barista.internal /etc/hosts")).toContain(GATEWAY);
+  expect(await node.sh(id, "grep host.barista.internal /etc/hosts")).toContain(INNER_GATEWAY);
+  expect(await dial(node, id, "host.barista.internal", loopback)).toBe("host");
+  expect(await dial(node, id, "host.barista.internal", other)).toBe("refused");
+  // A guest that release 0.1.0 booted knows the host by this address.
   expect(await dial(node, id, GATEWAY, loopback)).toBe("host");
   expect(await dial(node, id, GATEWAY, everywhere)).toBe("host");
   expect(await dial(node, id, GATEWAY, other)).toBe("refused");
@@ -186,6 +191,7 @@ test("the host's port 53 does not lead an instance under none to the DNS relay",
   const id = await node.run(image, { network: { none: true, allowHostPorts: [53] } });
   onTestFinished(async () => void (await node.destroy(id)));
   expect(await dial(node, id, GATEWAY, 53)).toBe("refused");
+  expect(await dial(node, id, INNER_GATEWAY, 53)).toBe("refused");
 });
 
 test("a flood of questions on one connection does not reach the DNS relay", async () => {

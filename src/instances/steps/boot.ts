@@ -3,6 +3,7 @@ import { guestUnreachable, quoteGuest } from "../../channel/guest-errors.js";
 import { BaristaError, invalid } from "../../core/errors.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../../journal/records.js";
+import { INNER_ADDRESS } from "../../network/inner-addresses.js";
 import type { Runtime } from "../../runtimes/runtime.js";
 import type { Run } from "../verb.js";
 
@@ -17,7 +18,7 @@ export function planBoot(run: Run): void {
 
 export function chooseForBoot(record: InstanceRecord, runtime: Runtime): void {
   record.bundleRef = runtime.bundleRef;
-  record.guestAddress = record.address;
+  record.guestAddress = INNER_ADDRESS;
 }
 
 /** A host can lose its KVM between two boots of an instance. */

@@ -4,6 +4,8 @@ import { createRequire } from "node:module";
 import type * as Koffi from "koffi";
 import { run } from "../../host/programs.js";
 import { CHECKED, LATCH_PRIORITIES } from "../firewall.js";
+import { INNER_GATEWAY, renderInnerAddresses } from "../inner-addresses.js";
+import { Subnet } from "../subnet.js";
 import type { HelperSettings } from "./settings.js";
 
 /** Makes the table, which lasts as long as this process. The program `nft` would take it along at its exit. */
@@ -24,19 +26,21 @@ export async function latchHolders({ table }: HelperSettings): Promise<number[]>
   return [...names].filter(([, owner]) => owner === table).map(([, , pid]) => Number(pid));
 }
 
-function renderLatch({ table, linkPrefix, gateway }: HelperSettings): string {
+/** It has the inner addresses as well as the walls do, so that a flush leaves guests within reach. */
+function renderLatch({ table, linkPrefix, cidr, gateway }: HelperSettings): string {
   const links = `"${linkPrefix}*"`;
   // The mark goes again, since the host may route by marks of its own.
   const passChecked = `meta mark & ${CHECKED} != 0 meta mark set meta mark & ${~CHECKED >>> 0} accept`;
   return `
 table inet ${table}_latch_${process.pid} {
   flags owner
+  ${renderInnerAddresses(linkPrefix, new Subnet(cidr))}
   chain from_guests {
     type filter hook prerouting priority ${LATCH_PRIORITIES.prerouting}
     iifname != ${links} accept
     ${passChecked}
     # The node can still talk to its guests, and so finish what it was doing.
-    ip daddr ${gateway} fib saddr . iif oif exists ct direction reply ct state established accept
+    ip daddr { ${INNER_GATEWAY}, ${gateway} } fib saddr . iif oif exists ct direction reply ct state established accept
     drop
   }
   chain to_guests {

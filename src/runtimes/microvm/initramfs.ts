@@ -95,7 +95,7 @@ export async function writeInitramfs(dir: RunDir, sandbox: Sandbox, network: Net
     ...["/busybox", "env", "-i", ...Object.entries(env).map((pair) => pair.join("="))],
     ...["/busybox", "switch_root", "/root", ...argv],
   ];
-  const { gateway } = network.subnet;
+  const gateway = network.gatewayOf(address);
   const settings = `hostname=${hostname} address=${address} gateway=${gateway}
 processes=${processLimit(resources)}
 start_agent() { exec ${command.map(quoted).join(" ")}; }
