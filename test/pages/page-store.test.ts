@@ -51,8 +51,9 @@ const HARMS = {
 test.each(Object.keys(HARMS))("a pack is never believed if %s", async (harm) => {
   const { store, id, isWhole } = await storeWith();
   await store.compact(id);
-  const [pack] = await store.packs();
-  await HARMS[harm](join(store.pagesDir, pack));
+  const [name] = await store.packs();
+  await HARMS[harm](join(store.pagesDir, name));
+  const [pack] = name.split("-");
 
   const damage = { ...INVALIDATED, message: expect.stringContaining(pack) };
   await expect(store.snapshots.expand(id, NEVER)).rejects.toMatchObject(damage);
@@ -64,7 +65,7 @@ test.each(Object.keys(HARMS))("a pack is never believed if %s", async (harm) => 
   const content = contentOf(range(1, 201));
   const later = await store.add(content);
   await store.compact(later);
-  expect(store.findings).toEqual([expect.stringMatching(`${pack} .*could not be repaired`)]);
+  expect(store.findings).toEqual([expect.stringMatching(`${pack}.* could not be repaired`)]);
   expect(await isWhole(later, content)).toBe(true);
 });
 

@@ -107,7 +107,7 @@ test("a compaction and a collection repair the damage that they meet, and report
   expect(await store.collect()).toEqual([]);
   expect(store.findings).toEqual([repairOf(recipe), repairOf(pack)]);
   // The pack has been rewritten with fewer pages, and has parity again.
-  await flip(pack, 100_000);
+  await flip(join(store.pagesDir, (await store.packs())[0]), 100_000);
   expect([await isWhole(later, content), await store.pageCount()]).toEqual([true, 150]);
 });
 

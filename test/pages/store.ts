@@ -10,7 +10,8 @@ import { SnapshotSchema } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn, remove } from "../../src/host/files.js";
 import { openSnapshots } from "../../src/snapshots/index.js";
 import { runJob } from "../../src/snapshots/pages/jobs.js";
-import { isPackName, Pack } from "../../src/snapshots/pages/pack.js";
+import { Pack } from "../../src/snapshots/pages/pack.js";
+import { isPackName } from "../../src/snapshots/pages/pack-folder.js";
 
 export const PAGE = 4096;
 export const NEVER = new AbortController().signal;

@@ -1,20 +1,11 @@
-// Removes the pages that no recipe needs. Each change is one unlink or one rename, and no recipe is
-// touched, so a crash at any point leaves every snapshot whole.
-import { existsSync, readdirSync, rmSync } from "node:fs";
-import { join } from "node:path";
+// Removes the pages that no recipe needs. A pack's new file is durable before its old one goes, and no
+// recipe is touched, so a crash at any point leaves every snapshot whole.
+import { existsSync } from "node:fs";
 import { messageOf } from "../../core/errors.js";
 import { readRecipe } from "./expand.js";
 import { Damage } from "./framing.js";
 import type { Job } from "./job.js";
-import {
-  BLOCK_PAGES,
-  type Entry,
-  isPackName,
-  PACK_PAGES,
-  PAGE_BYTES,
-  Pack,
-  writePack,
-} from "./pack.js";
+import { BLOCK_PAGES, type Entry, PACK_PAGES, PAGE_BYTES, Pack, writePack } from "./pack.js";
 import { PageIndex } from "./page-index.js";
 
 /** For each pack that is needed, a 1 for each slot that is. */
@@ -46,40 +37,45 @@ export function mark(job: Job, recipePaths: string[]): NeededSlots {
 export function sweep(job: Job, needs: NeededSlots, toleratedShare: number): string[] {
   if (!existsSync(job.dir)) return [];
   return PageIndex.with(job, (index) => {
-    const names = readdirSync(job.dir);
     // What needs no room comes first.
-    for (const name of names.filter((it) => it.endsWith(".draft"))) rmSync(join(job.dir, name));
-    for (const name of names.filter((it) => isPackName(it) && !needs.has(it))) {
+    job.packs.removeDrafts();
+    for (const id of job.packs.ids().filter((it) => !needs.has(it))) {
       job.throttle();
-      const forget = (pack: Pack) => index.forget(name, pack.entries());
-      damageIn(job, index, name, forget);
-      index.drop(name);
-      rmSync(join(job.dir, name));
+      if (job.packs.namesOf(id).length > 1) index.distrust(id);
+      else damageIn(job, index, id, (pack) => index.forget(id, pack.entries()));
+      index.drop(id);
+      job.packs.remove(id);
     }
-    return [...needs].flatMap(([name, needed]) => {
+    return [...needs].flatMap(([id, needed]) => {
       job.throttle();
-      const thin = (pack: Pack) => {
+      const shrink = (pack: Pack) => {
+        // Only a file that has all the needed pages may take the place of the pack's others.
+        for (const [slot, isNeeded] of needed.entries()) if (isNeeded) pack.positionOf(slot, 1);
         const entries = pack.entries();
         const unneeded = entries.filter(({ slot }) => !needed[slot]);
-        if (unneeded.length <= toleratedShare * entries.length) return;
-        const kept = entries.filter(({ slot }) => needed[slot]);
-        const content = contentOf(pack, kept);
-        index.forget(name, unneeded);
-        writePack(job.dir, name, kept, content);
+        if (unneeded.length > toleratedShare * entries.length) {
+          const kept = entries.filter(({ slot }) => needed[slot]);
+          const content = contentOf(pack, kept);
+          index.forget(id, unneeded);
+          writePack(job, id, kept, content);
+        } else if (job.packs.namesOf(id).length > 1) {
+          pack.verify();
+          job.packs.keepOnly(id, pack.name);
+        }
       };
-      return damageIn(job, index, name, thin) ?? [];
+      return damageIn(job, index, id, shrink) ?? [];
     });
   });
 }
 
 /** Works on a pack, and says what is wrong with it if it turns out to be damaged. */
-function damageIn(job: Job, index: PageIndex, name: string, work: (pack: Pack) => void) {
+function damageIn(job: Job, index: PageIndex, id: string, work: (pack: Pack) => void) {
   try {
-    Pack.with(job, name, work);
+    Pack.with(job, id, work);
     return undefined;
   } catch (error) {
     if (!(error instanceof Damage)) throw error;
-    index.distrust(name);
+    index.distrust(id);
     return error.message;
   }
 }

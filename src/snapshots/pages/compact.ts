@@ -131,15 +131,15 @@ class RecipeWriter {
     return part;
   }
 
-  /** A pack of the same name has the same pages or fewer, or is damaged, so this may replace it. */
+  /** A file with the same id has the same pages or fewer, or is damaged, so this may replace it. */
   #writePack(): void {
     const entries = [...this.#entries.values()];
-    const name = hash("sha256", Buffer.concat(entries.map((entry) => entry.hash)));
+    const id = hash("sha256", Buffer.concat(entries.map((entry) => entry.hash)));
     const content = this.#content.subarray(0, entries.length * PAGE_BYTES);
     checkRoom(this.job.dir, content.length + readClaimed(this.job.claimedPath ?? ""));
-    writePack(this.job.dir, name, entries, content);
-    this.index.add(name, entries);
-    this.#keep({ ...this.#newPart, pack: name });
+    writePack(this.job, id, entries, content);
+    this.index.add(id, entries);
+    this.#keep({ ...this.#newPart, pack: id });
     this.#entries = new Map();
     this.#newPart = create(RecipePartSchema);
   }

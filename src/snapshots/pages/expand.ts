@@ -59,10 +59,10 @@ export function verify(job: Job, recipePath: string): void {
  */
 export function readPart(
   job: Job,
-  { pack: name, pages, slots, lengths }: RecipePart,
+  { pack: id, pages, slots, lengths }: RecipePart,
   take: (offset: number, data: Buffer) => void,
 ): void {
-  Pack.with(job, name, (pack) => {
+  Pack.with(job, id, (pack) => {
     const piecesByBlock: { page: number; from: number; length: number }[][] = [];
     for (const [run, runLength] of lengths.entries()) {
       const first = pack.positionOf(slots[run] ?? 0, runLength);

@@ -1,10 +1,12 @@
 import { statfsSync } from "node:fs";
 import { MARGIN_BYTES } from "../../host/disk-reserve.js";
+import type { PackFolder } from "./pack-folder.js";
 
 /** What each piece of work on the page store is given. All of that work is synchronous. */
 export interface Job {
   /** The page store's folder. */
   dir: string;
+  packs: PackFolder;
   /** The file that says how much free space is claimed. A background job leaves that alone. */
   claimedPath?: string;
   /** To be called often. It throws once the job is cancelled, and waits while the job must give way. */

@@ -1,5 +1,5 @@
 // A pack is one file of pages. Its format is in proto/barista/journal/v1/pages.proto.
-import { closeSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { closeSync, openSync } from "node:fs";
 import { join } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import { hasErrno } from "../../core/errors.js";
@@ -7,7 +7,7 @@ import { type PackHeader, PackHeaderSchema } from "../../gen/barista/journal/v1/
 import { Damage, FORMAT, frame, readAt, readFramed } from "./framing.js";
 import type { Job } from "./job.js";
 import { compressBlocks, decompressBlock } from "./native.js";
-import { repairing, withParity } from "./parity.js";
+import { beyondRepair, repairing, withParity } from "./parity.js";
 
 export const PAGE_BYTES = 4096;
 export const PACK_PAGES = 4096;
@@ -15,8 +15,8 @@ export const BLOCK_PAGES = 64;
 const BLOCK_BYTES = BLOCK_PAGES * PAGE_BYTES;
 const HASH_BYTES = 32;
 
-export const isPackName = (name: string) => /^[\da-f]{64}$/.test(name);
 export const packTitle = (name: string) => `the pack ${name}`;
+export const missingPack = (name: string) => new Damage(`${packTitle(name)} is missing`);
 
 /** A page of a pack, without its content. */
 export interface Entry {
@@ -24,8 +24,8 @@ export interface Entry {
   hash: Uint8Array;
 }
 
-/** Writes a pack, or replaces it in one step. `pages` has the content of each entry, in order. */
-export function writePack(dir: string, name: string, entries: Entry[], pages: Buffer): void {
+/** Writes a pack's file, in place of any that it has. `pages` has the content of each entry, in order. */
+export function writePack(job: Job, id: string, entries: Entry[], pages: Buffer): void {
   const blocks = compressBlocks(
     Array.from({ length: Math.ceil(pages.length / BLOCK_BYTES) }, (_, n) =>
       pages.subarray(n * BLOCK_BYTES, (n + 1) * BLOCK_BYTES),
@@ -37,18 +37,11 @@ export function writePack(dir: string, name: string, entries: Entry[], pages: Bu
     hashes: Buffer.concat(entries.map(({ hash }) => hash)),
     blockBytes: blocks.map(({ length }) => length),
   });
-  const draft = join(dir, `${name}.draft`);
-  try {
-    const content = Buffer.concat([frame(PackHeaderSchema, header), ...blocks]);
-    writeFileSync(draft, withParity(content), { mode: 0o600, flush: true });
-    renameSync(draft, join(dir, name));
-  } catch (error) {
-    rmSync(draft, { force: true });
-    throw error;
-  }
+  const content = Buffer.concat([frame(PackHeaderSchema, header), ...blocks]);
+  job.packs.write(id, withParity(content));
 }
 
-/** An open pack. It stays as it was opened, even if its file is replaced meanwhile. */
+/** An open file of a pack. It can be read even if it is removed meanwhile. */
 export class Pack {
   readonly #header: PackHeader;
   readonly #offsets: number[];
@@ -57,31 +50,41 @@ export class Pack {
 
   private constructor(
     private readonly fd: number,
-    private readonly title: string,
+    readonly name: string,
   ) {
-    const { message, end } = readFramed(PackHeaderSchema, fd, title);
+    const { message, end } = readFramed(PackHeaderSchema, fd, packTitle(name));
     this.#header = message;
     this.#offsets = [end];
     for (const bytes of message.blockBytes) this.#offsets.push((this.#offsets.at(-1) ?? 0) + bytes);
     for (const [position, slot] of message.slots.entries()) this.#positions[slot] = position;
   }
 
-  /** The work is run a second time if it finds damage, after a repair. */
-  static with<T>(job: Job, name: string, work: (pack: Pack) => T): T {
-    const attempt = () => Pack.withoutRepair(job.dir, name, work);
-    return repairing(job, join(job.dir, name), packTitle(name), attempt);
+  /** Works on a file of the pack. If the work finds damage, it is run again after a repair, or on another file. */
+  static with<T>(job: Job, id: string, work: (pack: Pack) => T): T {
+    let damage = new Damage(beyondRepair(missingPack(id)));
+    do {
+      for (const name of job.packs.namesOf(id)) {
+        const attempt = () => Pack.withoutRepair(job.dir, name, work);
+        try {
+          return repairing(job, join(job.dir, name), packTitle(name), attempt);
+        } catch (error) {
+          if (!(error instanceof Damage)) throw error;
+          damage = error;
+        }
+      }
+    } while (job.packs.wasReplaced(id));
+    throw damage;
   }
 
   static withoutRepair<T>(dir: string, name: string, work: (pack: Pack) => T): T {
-    const title = packTitle(name);
     let fd: number;
     try {
       fd = openSync(join(dir, name), "r");
     } catch (error) {
-      throw hasErrno(error, "ENOENT") ? new Damage(`${title} is missing`) : error;
+      throw hasErrno(error, "ENOENT") ? missingPack(name) : error;
     }
     try {
-      return work(new Pack(fd, title));
+      return work(new Pack(fd, name));
     } finally {
       closeSync(fd);
     }
@@ -99,7 +102,7 @@ export class Pack {
   positionOf(slot: number, length: number): number {
     const first = this.#positions[slot] ?? -1;
     if (first >= 0 && this.#positions[slot + length - 1] === first + length - 1) return first;
-    throw new Damage(`${this.title} lacks a page`);
+    throw new Damage(`${packTitle(this.name)} lacks a page`);
   }
 
   /** Reads every block against its checksum, and gives the offset at which the last one ends. */
@@ -115,7 +118,7 @@ export class Pack {
     const pages = scratch.pages.subarray(0, count * PAGE_BYTES);
     const stored = readAt(this.fd, start, scratch.frame.subarray(0, end - start));
     if (decompressBlock(stored, pages)) return pages;
-    throw new Damage(`${this.title} does not match its checksum`);
+    throw new Damage(`${packTitle(this.name)} does not match its checksum`);
   }
 }
 

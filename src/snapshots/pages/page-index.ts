@@ -1,11 +1,11 @@
-import { readdirSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { join } from "node:path";
 import type Database from "better-sqlite3";
 import { hasErrno } from "../../core/errors.js";
 import { openSqlite } from "../../host/sqlite.js";
 import { Damage } from "./framing.js";
 import type { Job } from "./job.js";
-import { type Entry, isPackName, Pack } from "./pack.js";
+import { type Entry, Pack } from "./pack.js";
 
 const INDEX_FILE = "index-1.db";
 
@@ -80,7 +80,7 @@ export class PageIndex {
     })();
   }
 
-  /** Forgets all that a damaged pack has. It reads the whole index. */
+  /** Forgets a pack's pages without asking the pack. It reads the whole index. */
   distrust(pack: string): void {
     this.db.prepare("DELETE FROM pages WHERE pack = ?").run(this.#idOf(pack));
   }
@@ -96,16 +96,16 @@ export class PageIndex {
 
   #catchUp(job: Job): void {
     const known = new Set(this.db.prepare("SELECT name FROM packs").pluck().all());
-    for (const name of readdirSync(job.dir).filter((it) => isPackName(it) && !known.has(it))) {
+    for (const id of job.packs.ids().filter((it) => !known.has(it))) {
       try {
         this.add(
-          name,
-          Pack.with(job, name, (pack) => pack.entries()),
+          id,
+          Pack.with(job, id, (pack) => pack.entries()),
         );
       } catch (error) {
         if (!(error instanceof Damage)) throw error;
         job.report(error.message);
-        this.add(name, []);
+        this.add(id, []);
       }
     }
   }

@@ -26,7 +26,7 @@ const sectorOf = (data: Buffer, n: number) =>
 /** Whether the file was found not to be as it was written. A disk says EIO of a sector that it has lost. */
 const isDamage = (error: unknown) => error instanceof Damage || hasErrno(error, "EIO");
 
-/** The whole of a file with this content. */
+/** The whole of a file with this content. A pack's name covers its parity, so the result must never change. */
 export function withParity(content: Uint8Array): Buffer {
   const count = sectorsFor(content.length);
   const groups = Math.max(MIN_GROUPS, Math.ceil(count / SECTORS_PER_GROUP));
@@ -66,12 +66,12 @@ export function repairing<T>(job: Job, path: string, title: string, work: () => 
 
 /**
  * Reads all of a file, repairs its content and its parity, and adds the parity if it has none.
- * `verify` throws unless the content is sound, and gives its length.
+ * `verify` throws unless the content is sound, and gives its length. This returns the whole file.
  */
-export function scrubFile(job: Job, path: string, title: string, verify: () => number): void {
+export function scrubFile(job: Job, path: string, title: string, verify: () => number): Buffer {
   const wasContentRepaired = repairContent(path);
   const contentBytes = verify();
-  withFile(path, "r", (fd) => {
+  return withFile(path, "r", (fd) => {
     const { size } = fstatSync(fd);
     const wanted = withParity(readAt(fd, 0, Buffer.alloc(contentBytes)));
     const found = readSectors(fd, sectorsFor(wanted.length));
@@ -85,6 +85,7 @@ export function scrubFile(job: Job, path: string, title: string, verify: () => n
       });
     }
     if (wasContentRepaired || (!isWhole && size !== contentBytes)) job.report(repaired(title));
+    return wanted;
   });
 }
 
