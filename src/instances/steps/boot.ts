@@ -18,7 +18,7 @@ export function planBoot(run: Run): void {
 
 export function chooseForBoot(record: InstanceRecord, runtime: Runtime): void {
   record.bundleRef = runtime.bundleRef;
-  record.guestAddress = INNER_ADDRESS;
+  record.guestAddress = runtime.capabilities.nodeNetwork ? INNER_ADDRESS : "";
 }
 
 /** A host can lose its KVM between two boots of an instance. */
