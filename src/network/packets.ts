@@ -1,6 +1,6 @@
 // What the packets that the node writes by hand have in common.
 export const IPPROTO_TCP = 6;
-export const IP_HEADER_BYTES = 20;
+const IP_HEADER_BYTES = 20;
 export const TCP_HEADER_BYTES = 20;
 
 export const octets = (address: string) => address.split(".").map(Number);

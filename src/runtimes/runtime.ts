@@ -17,7 +17,7 @@ export interface Sandbox {
   resources: Resources;
   /** The instance's address on the node's network. */
   address: string;
-  /** The address that the guest knows as its own. A fork's is its parent's. */
+  /** The address that the guest knows as its own, which the network translates. */
   guestAddress: string;
   /** The bundle that the guest was, or is to be, booted from. */
   bundleRef: string;

@@ -2,7 +2,7 @@ import { readdirSync, renameSync, statSync, truncateSync } from "node:fs";
 import { basename, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { isPackName } from "../../src/snapshots/pages/pack.js";
+import { isPackName } from "../../src/snapshots/pages/pack-folder.js";
 import { DataDisk } from "../support/data-disk.js";
 import { eventually, key } from "../support/driver.js";
 import { nodeForTest } from "../support/fixtures.js";

@@ -25,7 +25,7 @@ function surround(owner, name, change, pattern) {
   };
 }
 
-const PACK = /\/pages\/[\da-f]{64}$/;
+const PACK = /\/pages\/[\da-f-]+\.pack1$/;
 surround(fs, "renameSync", "placing pack", PACK);
 surround(fs, "rmSync", "removing pack", PACK);
 surround(fs.promises, "rename", "placing recipe", /\.recipe$/);

@@ -10,7 +10,7 @@ import {
   InstanceState,
   SnapshotSchema,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { isPackName } from "../../src/snapshots/pages/pack.js";
+import { isPackName } from "../../src/snapshots/pages/pack-folder.js";
 import { eventually } from "../support/driver.js";
 import { meetsAll } from "../support/extent.js";
 import { readFile, writeFile } from "../support/files.js";

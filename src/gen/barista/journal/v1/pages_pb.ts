@@ -18,8 +18,9 @@ export const file_barista_journal_v1_pages: GenFile = /*@__PURE__*/
 
 /**
  * The start of a pack, which holds up to 4096 pages of 4 KiB. It is followed by the blocks: each is
- * a zstd frame, with a checksum, of 64 pages or the last few. A pack's name is the SHA-256 of the
- * hashes that it had when it was made.
+ * a zstd frame, with a checksum, of 64 pages or the last few. A pack's id is the SHA-256 of the
+ * hashes that it had when it was made. Its file is named ID-HASH.pack1, where HASH is the SHA-256 of
+ * the whole file, parity included. Release 0.1.0 named it ID.
  *
  * @generated from message barista.journal.v1.PackHeader
  */
@@ -94,6 +95,8 @@ export const RecipeSchema: GenMessage<Recipe> = /*@__PURE__*/
  */
 export type RecipePart = Message<"barista.journal.v1.RecipePart"> & {
   /**
+   * The pack's id.
+   *
    * @generated from field: string pack = 1;
    */
   pack: string;
