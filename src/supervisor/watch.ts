@@ -74,7 +74,8 @@ export class Watch {
         { signal },
       )) {
         await this.#reportKill(limitOfKill(killedFor));
-        if (!exit) continue;
+        // The agent in a fork's memory may have booted without stays_up, and then reports the end.
+        if (!exit || record.bootstrap?.staysUp) continue;
         const how = exit.signal ? `was ended by signal ${exit.signal}` : `exited with ${exit.code}`;
         const cause =
           exit.code !== 0 &&

@@ -30,11 +30,12 @@ export function forkRecord(
 ): InstanceRecord {
   const { instance, guestAddress, requiresHardwareIsolation } = source.content;
   const { process = create(ProcessSchema) } = instance.spec;
+  const staysUp = process.staysUp || request.staysUp;
   const spec = {
     ...instance.spec,
     instanceId: request.targetInstanceId,
     labels: { ...instance.spec.labels, ...request.labels },
-    process: { ...process, env: { ...process.env, ...request.env } },
+    process: { ...process, staysUp, env: { ...process.env, ...request.env } },
     network: networkForFork(instance.spec.network, request),
   };
   checkSpec(spec);
@@ -60,7 +61,12 @@ export function forkRecord(
         parentInstanceId: parentId,
       },
     },
-    bootstrap: { ...bootstrap, token: newToken(), env: { ...bootstrap.env, ...request.env } },
+    bootstrap: {
+      ...bootstrap,
+      staysUp,
+      token: newToken(),
+      env: { ...bootstrap.env, ...request.env },
+    },
     inheritedToken: bootstrap.token,
     guestAddress,
     requiresHardwareIsolation,
