@@ -10,7 +10,7 @@ const LAYERS = [
   ["sdk"],
   ["node"],
   ["e2b"],
-  ["api"],
+  ["api", "client"],
   ["gateway"],
   ["upkeep", "supervisor"],
   ["sleep"],
@@ -24,7 +24,11 @@ const LAYERS = [
 ];
 
 /** These run away from the node, in a user's program or in a sandbox. */
-const STANDS_ALONE = { sdk: ["core", "gen"], guest: ["core", "gen"] };
+const STANDS_ALONE = {
+  sdk: ["client", "core", "gen"],
+  client: ["core", "gen"],
+  guest: ["core", "gen"],
+};
 
 const RELATIVE_IMPORT = /\b(?:from|import)\s*\(?\s*"(\.[^"]*)"/g;
 

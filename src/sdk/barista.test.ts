@@ -67,14 +67,10 @@ test("a malformed token is refused without being quoted", () => {
   expect(() => new Barista({ token: "sec\nret" })).toThrow(/^The token is not one word/);
 });
 
-test("the wait for a busy instance ends with the node's refusal, the signal or the client", async () => {
-  const busy = new BaristaError(ErrorReason.CONCURRENT_OPERATION, "Busy: é.");
-  const script = { pauseInstance: () => Promise.reject(toConnectError(busy)) };
-  const hasty = await scripted(script, { busyTimeoutMs: 50 });
-  const { reason, code, message } = busy;
-  await expect(hasty.instance.pause()).rejects.toMatchObject({ reason, code, message });
-
-  const { barista, instance } = await scripted(script);
+test("the wait for a busy instance ends with the signal or the client", async () => {
+  const { barista, instance } = await scripted({
+    pauseInstance: (_, call) => once(call.signal, "abort").then(done),
+  });
   const canceled = { name: "BaristaError", code: Code.Canceled };
   const pause = instance.pause().catch((error) => error);
   await expect(instance.pause({ signal: AbortSignal.timeout(100) })).rejects.toMatchObject(
@@ -84,25 +80,68 @@ test("the wait for a busy instance ends with the node's refusal, the signal or t
   expect(await pause).toMatchObject(canceled);
 });
 
-test("a pause is sent again if the instance was woken just after it was refused", async () => {
-  const options = { code: Code.FailedPrecondition };
-  const refusals = [new BaristaError(ErrorReason.INVALID_SPEC, "It is PAUSED.", options)];
-  const { instance } = await scripted({
-    pauseInstance() {
-      if (refusals.length > 0) throw toConnectError(refusals.pop());
-      return { ...done(), opId: "OP" };
+test("a run is one request, which has the TTL once", async () => {
+  const requests = [];
+  const { barista } = await scripted({
+    runInstance(request) {
+      requests.push(request);
+      return done();
     },
   });
-  expect(await instance.pause()).toMatchObject({ opId: "OP" });
+  await barista.run(`app@${DIGEST}`, { ttlSeconds: 60, readyTimeoutMs: 0 });
+  const value = { spec: { ttlSeconds: 60n }, policy: { ttlSeconds: 0n } };
+  expect(requests).toMatchObject([{ source: { case: "create", value }, readyTimeoutMs: 1 }]);
 });
 
-test("a run succeeds if the instance has gone to sleep as soon as it started", async () => {
-  const { barista } = await scripted({
-    createInstance: done,
-    startInstance: done,
-    getInstance: () => ({ spec: { instanceId: "ID" }, state: InstanceState.PAUSED }),
+test("results, their parts and handles can be written as JSON, and keep their bigints", async () => {
+  const instance = { spec: { instanceId: "ID", ttlSeconds: 60n }, createdAt: { seconds: 1n } };
+  const { barista, instance: box } = await scripted({
+    getInstance: () => instance,
+    listInstances: () => ({ instances: [instance] }),
+    keepAwake: () => instance,
+    pauseInstance: () => ({ ...done(), opId: "OP", createdAt: { seconds: 1n } }),
+    collectGarbage: done,
+    async *watchEvents() {
+      yield { cursor: 7n };
+    },
+    async *listDirectory() {
+      yield { entries: [{ sizeBytes: 3n }] };
+    },
+    async *exec() {
+      yield attached;
+      yield exit(3);
+    },
   });
-  expect(await barista.run(`app@${DIGEST}`)).toMatchObject({ id: "ID" });
+  const asJson = (value: unknown) => JSON.parse(JSON.stringify(value));
+  const got = await box.get();
+  expect(got.spec.ttlSeconds).toBe(60n);
+  const json = { spec: { ttlSeconds: "60" }, createdAt: "1970-01-01T00:00:01Z", ready: false };
+  expect(asJson([got, { ...got }, ...(await barista.list())])).toMatchObject([json, json, json]);
+  expect(asJson(await box.pause())).toMatchObject({ opId: "", state: "OPERATION_STATE_DONE" });
+  expect(asJson(await barista.collectGarbage())).toMatchObject({ snapshotBytes: "0" });
+  await using events = await barista.events();
+  expect(asJson((await events.next()).value)).toMatchObject({ cursor: "7" });
+  expect(asJson((await box.files.list("/").next()).value)).toMatchObject({ sizeBytes: "3" });
+  await using lease = await box.keepAwake({ lease: "mine" });
+  const command = await box.spawn("true");
+  expect(asJson([box, lease, command, await command.wait()])).toMatchObject([
+    { id: "ID" },
+    { name: "mine" },
+    { id: command.id },
+    { code: 3 },
+  ]);
+});
+
+test("only a cursor of 0 that the caller gives replays all events", async () => {
+  const { barista } = await scripted({
+    async *watchEvents({ fromOldest }) {
+      yield { message: String(fromOldest) };
+    },
+  });
+  for (const fromCursor of [undefined, 0n, 1n]) {
+    await using events = await barista.events({ fromCursor });
+    expect((await events.next()).value.message).toBe(String(fromCursor === 0n));
+  }
 });
 
 test("a timeout that only the call holds outlasts a garbage collection", async () => {
@@ -206,17 +245,6 @@ test("a create repeated with the caller's key is the same request; without one i
   }
   expect(requests[0]).toEqual(requests[1]);
   expect(requests[2]).not.toEqual(requests[3]);
-});
-
-test("an instance that stays unready is given up on", async () => {
-  const { instance } = await scripted({
-    async *watchEvents(_, call) {
-      yield {};
-      await once(call.signal, "abort");
-    },
-  });
-  const wait = instance.waitUntilReady({ readyTimeoutMs: 50 });
-  await expect(wait).rejects.toMatchObject({ code: Code.DeadlineExceeded });
 });
 
 test("leaving a loop over events ends the subscription", async () => {

@@ -1,13 +1,19 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
 import { create } from "@bufbuild/protobuf";
-import { DEFAULT_SOCKET } from "../core/address.js";
-import { BaristaError, invalid } from "../core/errors.js";
+import type { CallOptions, Connection } from "../client/connection.js";
+import { listInstances, listSnapshots } from "../client/lists.js";
+import { type OperationOptions, perform } from "../client/operations.js";
+import type { RemoteOptions } from "../client/remote-connection.js";
+import { RemoteConnection } from "../client/remote-connection.js";
+import { invalid } from "../core/errors.js";
 import { withAbsolutePath } from "../core/image-source.js";
+import { EXISTING_STATES } from "../core/states.js";
 import { type Image, type Removed, RemovedSchema } from "../gen/barista/node/v1alpha1/images_pb.js";
+import type { RunInstanceRequestSchema, Template } from "../gen/barista/node/v1alpha1/node_pb.js";
 import {
   type DiskUsage,
   type Instance,
   InstanceState,
-  InstanceStateSchema,
   type InstanceStats,
   type NodeInfo,
   type OciImageRef,
@@ -15,40 +21,16 @@ import {
   type Operation,
   type Snapshot,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { type CallOptions, Connection } from "./connection.js";
-import { type CreateOptions, instanceSpec } from "./create-options.js";
+import type { CreateOptions } from "./create-options.js";
+import { createRequest } from "./create-options.js";
 import { type EventOptions, type EventStream, subscribe } from "./events.js";
-import { type ForkOptions, fork, forkMany } from "./fork.js";
+import { type ForkOptions, fork, forkRequest } from "./fork.js";
 import { InstanceHandle } from "./instance-handle.js";
-import { forPart, type OperationOptions, perform } from "./operations.js";
-import { allPages } from "./pages.js";
-import { instancePolicy } from "./policy.js";
-import { isReady, neverReady, type ReadyOptions, readyOrAtRest } from "./readiness.js";
-import { listSnapshots, type SnapshotListOptions, snapshotIdFor } from "./snapshots.js";
+import type { ReadyOptions } from "./instance-options.js";
+import { readyTimeoutOf } from "./instance-options.js";
+import { jsonReplies, withJson } from "./json.js";
 
-export interface BaristaOptions {
-  /** A socket path or HOST:PORT. The default is `BARISTA_NODE`, or else /run/barista/node.sock. */
-  node?: string;
-  /** The node's token, which TCP needs. The default is `BARISTA_TOKEN`. */
-  token?: string;
-  /** A PEM file with the authority of a node on TLS. The default is `BARISTA_CA_FILE`, or else Node's own. */
-  caFile?: string;
-  /**
-   * How long a call waits for a node that has answered before and is now away, as in a restart.
-   * No call has its effect twice. The default is 30 s, and 0 fails at once.
-   */
-  retryTimeoutMs?: number;
-  /**
-   * How long an operation waits for others on its instance, such as the TTL's pause. The default is
-   * 300 s, and 0 fails at once.
-   */
-  busyTimeoutMs?: number;
-  /**
-   * Has `pause`, `resume`, `checkpoint` and `stop` fail where the node refuses them for the instance's
-   * state. The default is that they work whether it sleeps or not.
-   */
-  strictStates?: boolean;
-}
+export interface BaristaOptions extends RemoteOptions {}
 
 export interface PullOptions extends OperationOptions {
   /** A further name for the image. A name that is in use moves to this image. */
@@ -80,159 +62,153 @@ export interface StatsOptions extends CallOptions {
   labels?: Record<string, string>;
 }
 
-const NOT_DESTROYED = InstanceStateSchema.values
-  .map(({ number }) => number)
-  .filter((state) => state !== InstanceState.UNSPECIFIED && state !== InstanceState.DESTROYED);
+export interface SnapshotListOptions extends CallOptions {
+  /** An id or a name. The default is every instance. */
+  instance?: string;
+}
+
+export interface TemplateOptions extends OperationOptions {
+  /** Replaces a template that has this name. The default is to refuse. */
+  replace?: boolean;
+  labels?: Record<string, string>;
+}
+
+const NOT_DESTROYED = EXISTING_STATES.filter((state) => state !== InstanceState.UNSPECIFIED);
 
 /** A client of one node. Every failure is a BaristaError. An idle client lets the process exit. */
 export class Barista implements AsyncDisposable {
   readonly #connection: Connection;
 
   constructor(options: BaristaOptions = {}) {
-    const node = options.node ?? (process.env.BARISTA_NODE || DEFAULT_SOCKET);
-    const token = (options.token ?? process.env.BARISTA_TOKEN)?.trim();
-    const { caFile, retryTimeoutMs, busyTimeoutMs, strictStates } = options;
-    this.#connection = new Connection(
-      node,
-      token,
-      caFile,
-      retryTimeoutMs,
-      busyTimeoutMs,
-      strictStates,
-    );
+    this.#connection = new RemoteConnection(options, [jsonReplies]);
   }
 
   /** The node's identity, runtimes and resources. */
   info({ signal }: CallOptions = {}): Promise<NodeInfo> {
-    return this.#connection.call(this.#connection.rpc.getNodeInfo({}, { signal }));
+    return this.#connection.rpc.getNodeInfo({}, { signal });
   }
 
-  /** What instances take from the host now. */
+  /** The memory, CPU time and disk that instances use now. */
   async stats({ instance, labels, signal }: StatsOptions = {}): Promise<InstanceStats[]> {
     const request = { instanceId: instance, labelSelector: labels };
-    const reply = this.#connection.rpc.getStats(request, { signal });
-    return (await this.#connection.call(reply)).instances;
+    return (await this.#connection.rpc.getStats(request, { signal })).instances;
   }
 
-  /** What the node's data directory holds. */
+  /** The disk space that the node's data directory uses. */
   diskUsage({ signal }: CallOptions = {}): Promise<DiskUsage> {
-    return this.#connection.call(this.#connection.rpc.getDiskUsage({}, { signal }));
+    return this.#connection.rpc.getDiskUsage({}, { signal });
   }
 
   /**
-   * Pauses every running instance, however long that takes, and gives the pauses. One that FAILED
-   * is not thrown. The node resumes those instances at its own next start.
+   * Pauses every running instance, however long that takes, and returns the pauses, including any
+   * that FAILED. The node resumes those instances when it next starts.
    */
   async drain({ signal }: CallOptions = {}): Promise<Operation[]> {
-    return (await this.#connection.call(this.#connection.rpc.drainNode({}, { signal }))).operations;
+    return (await this.#connection.rpc.drainNode({}, { signal })).operations;
   }
 
-  /** Fetches an image from a registry, or from a local form such as `oci:DIR:TAG`. */
+  /** Fetches an image from a registry, or from a local source such as `oci:DIR:TAG`. */
   async pull(image: string, options: PullOptions = {}): Promise<OciImageRef> {
     const { name, ifMissing } = options;
     const request = { image: withAbsolutePath(image, process.cwd()), name, ifMissing };
-    const operation = await perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.pullImage({ ...request, idempotencyKey }, call),
-    );
+    const operation = await perform(this.#connection, "pullImage", request, options);
     return create(OciImageRefSchema, operation.image);
   }
 
   /** The images that the node has, with their names and the instances that need them. */
   async images({ signal }: CallOptions = {}): Promise<Image[]> {
-    return (await this.#connection.call(this.#connection.rpc.listImages({}, { signal }))).images;
+    return (await this.#connection.rpc.listImages({}, { signal })).images;
   }
 
   /**
    * Removes an image by a name, a reference or its digest, or only the name if it has others. It
-   * fails if an instance or a snapshot needs the image.
+   * fails if an instance, a snapshot or a template needs the image.
    */
   async removeImage(image: string, options: OperationOptions = {}): Promise<Removed> {
     const request = { image: withAbsolutePath(image, process.cwd()) };
-    const { removed } = await perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.removeImage({ ...request, idempotencyKey }, call),
-    );
-    return create(RemovedSchema, removed);
+    return removedBy(await perform(this.#connection, "removeImage", request, options));
   }
 
   /** Compacts the snapshots, and removes the pages and the unnamed images that nothing needs. */
   async collectGarbage(options: GarbageOptions = {}): Promise<Removed> {
-    const { removed } = await perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.collectGarbage({ all: options.all, idempotencyKey }, call),
+    return removedBy(
+      await perform(this.#connection, "collectGarbage", { all: options.all }, options),
     );
-    return create(RemovedSchema, removed);
   }
 
   /** Prepares an instance, pulling its image if the node lacks it. Nothing runs until `start`. */
   async create(image: string, options: CreateOptions = {}): Promise<InstanceHandle> {
-    const spec = instanceSpec(options);
-    const policy = instancePolicy(options);
-    const oci =
-      pinned(image, options.digest) ??
-      (await this.pull(image, { ...forPart(options, "pull"), ifMissing: true }));
-    const request = {
-      spec: { ...spec, template: { oci } },
-      policy,
-      requireHardwareIsolation: options.requireHardwareIsolation,
-    };
-    const { instanceId } = await perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.createInstance({ ...request, idempotencyKey }, call),
-    );
-    return new InstanceHandle(this.#connection, instanceId, "made");
+    const request = await this.#createRequest(image, options);
+    const { instanceId } = await perform(this.#connection, "createInstance", request, options);
+    return this.#own(instanceId);
   }
 
   /**
    * Creates an instance, starts it, and waits until it is ready or its workload has ended with 0.
-   * An instance that fails to get there is kept, and the error gives its id.
+   * If it does not get that far, the instance is kept and the error names its id.
    */
   async run(image: string, options: RunOptions = {}): Promise<InstanceHandle> {
-    const handle = await this.create(image, options);
-    return this.#untilReady(handle, options, handle.start(forPart(options, "start")));
+    return this.#run({ case: "create", value: await this.#createRequest(image, options) }, options);
   }
 
   /**
-   * Makes a new instance from a snapshot, and waits until it is ready. The snapshot is given by its
-   * id, by a name that only it has, or as INSTANCE/NAME.
+   * Makes a new instance from a template or a snapshot, and waits until it is ready. Give a template's
+   * name, or a snapshot's id, its name if that is unique, or INSTANCE/NAME.
    */
-  async runFrom(snapshot: string, options: RunFromOptions = {}): Promise<InstanceHandle> {
-    const sourceSnapshotId = await snapshotIdFor(this.#connection, snapshot, options);
-    const id = await fork(this.#connection, { sourceSnapshotId }, options);
-    return this.#untilReady(new InstanceHandle(this.#connection, id, "made"), options);
+  async runFrom(source: string, options: RunFromOptions = {}): Promise<InstanceHandle> {
+    const value = forkRequest({ sourceSnapshotId: source }, 1, options);
+    return this.#run({ case: "fork", value }, options);
   }
 
-  /** Makes forks of a snapshot, which is given as for `runFrom`. Several are NAME-1, NAME-2 and so on. */
+  /** Makes forks of a template or a snapshot, as for `runFrom`. Several are named NAME-1, NAME-2 and so on. */
   async forkSnapshot(
-    snapshot: string,
+    source: string,
     count: number,
     options: ForkOptions = {},
   ): Promise<InstanceHandle[]> {
-    const sourceSnapshotId = await snapshotIdFor(this.#connection, snapshot, options);
-    const ids = await forkMany(this.#connection, { sourceSnapshotId }, count, options);
-    return ids.map((id) => new InstanceHandle(this.#connection, id, "made"));
+    const ids = await fork(this.#connection, { sourceSnapshotId: source }, count, options);
+    return ids.map((id) => this.#own(id));
   }
 
-  /** Finds an instance by its id or its name, and leaves it in the state that it is in. */
-  async connect(instance: string, options: CallOptions = {}): Promise<InstanceHandle> {
-    const { spec } = await new InstanceHandle(this.#connection, instance).get(options);
-    return new InstanceHandle(this.#connection, spec?.instanceId ?? instance);
+  /** Like `forkSnapshot`, but the source may also be an instance. A name that could be either is refused. */
+  async fork(source: string, count = 1, options: ForkOptions = {}): Promise<InstanceHandle[]> {
+    return (await fork(this.#connection, { source }, count, options)).map((id) => this.#own(id));
   }
 
-  async list({ states = NOT_DESTROYED, labels, signal }: ListOptions = {}): Promise<Instance[]> {
-    const pages = await allPages(this.#connection, (page) =>
-      this.#connection.rpc.listInstances({ states, labelSelector: labels, ...page }, { signal }),
-    );
-    return pages.flatMap(({ instances }) => instances);
+  /** Finds an instance by its id or its name, without waking it. */
+  async connect(instanceId: string, { signal }: CallOptions = {}): Promise<InstanceHandle> {
+    const { spec } = await this.#connection.rpc.getInstance({ instanceId }, { signal });
+    return new InstanceHandle(this.#connection, spec?.instanceId ?? instanceId);
+  }
+
+  list({ states = NOT_DESTROYED, labels, signal }: ListOptions = {}): Promise<Instance[]> {
+    return listInstances(this.#connection, { states, labelSelector: labels }, { signal });
   }
 
   /** Lists snapshots, the oldest first. */
   snapshots(options: SnapshotListOptions = {}): Promise<Snapshot[]> {
-    return listSnapshots(this.#connection, options);
+    return listSnapshots(this.#connection, options.instance, options);
   }
 
-  /** Removes a snapshot, also one that has outlived its instance. */
-  deleteSnapshot(snapshotId: string, options: OperationOptions = {}): Promise<Operation> {
-    return perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.deleteSnapshot({ snapshotId, idempotencyKey }, call),
-    );
+  /** Removes a snapshot by its id, its name if that is unique, or INSTANCE/NAME. */
+  deleteSnapshot(snapshot: string, options: OperationOptions = {}): Promise<Operation> {
+    return perform(this.#connection, "deleteSnapshot", { snapshotId: snapshot }, options);
+  }
+
+  /** Saves an instance or a snapshot under a name for `runFrom`. No `destroy` removes a template. */
+  createTemplate(name: string, source: string, options: TemplateOptions = {}): Promise<Operation> {
+    const { replace, labels } = options;
+    return perform(this.#connection, "createTemplate", { name, source, replace, labels }, options);
+  }
+
+  /** Lists the templates by name. */
+  async templates({ signal }: CallOptions = {}): Promise<Template[]> {
+    return (await this.#connection.rpc.listTemplates({}, { signal })).templates;
+  }
+
+  /** Removes a template. The instances that were made from it are not affected. */
+  deleteTemplate(name: string, options: OperationOptions = {}): Promise<Operation> {
+    return perform(this.#connection, "deleteTemplate", { name }, options);
   }
 
   /**
@@ -245,7 +221,7 @@ export class Barista implements AsyncDisposable {
 
   /** An operation as it stands now, whoever submitted it. */
   operation(opId: string, { signal }: CallOptions = {}): Promise<Operation> {
-    return this.#connection.call(this.#connection.rpc.getOperation({ opId }, { signal }));
+    return this.#connection.rpc.getOperation({ opId }, { signal });
   }
 
   /** Drops the connection, and with it every call in flight. A later call dials again. */
@@ -257,22 +233,29 @@ export class Barista implements AsyncDisposable {
     this.close();
   }
 
-  async #untilReady(handle: InstanceHandle, options: ReadyOptions, starting?: Promise<Operation>) {
-    try {
-      await starting;
-      const instance = await readyOrAtRest(this.#connection, handle.id, options);
-      const finished = instance.stopReason?.exitCode === 0 && !instance.stopReason.requested;
-      // Without a ready command, one that has gone to sleep since was ready when it ran.
-      const wasReady =
-        instance.state === InstanceState.PAUSED && !instance.spec?.process?.readyCmd.length;
-      if (!isReady(instance) && !wasReady && !finished) throw neverReady(instance);
-      return handle;
-    } catch (caught) {
-      const { reason, message, code, cause } = BaristaError.from(caught);
-      const kept = `${message}\nThe instance is kept. Remove it with "barista destroy ${handle.id}".`;
-      throw new BaristaError(reason, kept, { code, cause });
-    }
+  async #createRequest(image: string, options: CreateOptions) {
+    const { spec, ...request } = createRequest(options);
+    const { signal, onProgress, idempotencyKey: key } = options;
+    const pull = { signal, onProgress, idempotencyKey: key && `${key}:pull`, ifMissing: true };
+    const oci = pinned(image, options.digest) ?? (await this.pull(image, pull));
+    return { ...request, spec: { ...spec, template: { oci } } };
   }
+
+  async #run(
+    source: MessageInitShape<typeof RunInstanceRequestSchema>["source"],
+    options: ReadyOptions & OperationOptions,
+  ) {
+    const request = { source, readyTimeoutMs: readyTimeoutOf(options) };
+    return this.#own((await perform(this.#connection, "runInstance", request, options)).instanceId);
+  }
+
+  #own(id: string): InstanceHandle {
+    return new InstanceHandle(this.#connection, id, "made");
+  }
+}
+
+function removedBy({ removed }: Operation): Removed {
+  return removed ?? withJson(RemovedSchema, create(RemovedSchema));
 }
 
 /** The reference to an image whose digest the caller knows, which therefore needs no pull. */

@@ -1,15 +1,16 @@
 import { createHash } from "node:crypto";
 import { ulid } from "ulid";
+import type { OperationOptions } from "../client/operations.js";
 import { invalid } from "../core/errors.js";
 import type { EgressMode, TtlAction } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { argvOf, type CommandLine } from "./command-line.js";
-import type { OperationOptions } from "./operations.js";
+import { argvOf, type CommandLine } from "./commands/command-line.js";
 import type { PolicyOptions } from "./policy.js";
+import { instancePolicy } from "./policy.js";
 import { wholeBigInt, wholeNumber } from "./whole-number.js";
 
 /** What is left out comes from the image, or else from the node's defaults. */
 export interface CreateOptions extends OperationOptions, PolicyOptions {
-  /** The image's `sha256:` digest. The default is to learn it with a pull. */
+  /** The image's `sha256:` digest. By default a pull looks it up. */
   digest?: string;
   /** A ULID. The default is a new one. */
   instanceId?: string;
@@ -17,9 +18,9 @@ export interface CreateOptions extends OperationOptions, PolicyOptions {
   /** The default is the first runtime that can serve the request. */
   runtime?: string;
   requireHardwareIsolation?: boolean;
-  /** In place of the image's CMD. */
+  /** Replaces the image's CMD. */
   command?: CommandLine;
-  /** In place of the image's ENTRYPOINT. The image's CMD is then not used either. */
+  /** Replaces the image's ENTRYPOINT. The image's CMD is then not used either. */
   entrypoint?: string[];
   env?: Record<string, string>;
   workdir?: string;
@@ -32,7 +33,7 @@ export interface CreateOptions extends OperationOptions, PolicyOptions {
   readyCmd?: CommandLine;
   /** Runs before the memory is saved. */
   preSnapshotCmd?: CommandLine;
-  /** Runs whenever the workload goes on after its memory was saved. */
+  /** Runs after each resume, checkpoint and fork. */
   postRestoreCmd?: CommandLine;
   /** How long each of those two may take. The default is 30 s. */
   preSnapshotTimeoutMs?: number;
@@ -43,14 +44,23 @@ export interface CreateOptions extends OperationOptions, PolicyOptions {
   mediatedEgress?: EgressMode;
   /** TCP ports on the host's loopback that the instance reaches as `host.barista.internal`. */
   allowHostPorts?: number[];
-  /** IPv4 ranges or addresses, such as `10.0.0.0/8`, that it reaches although they are walled off. */
+  /** Private IPv4 ranges or addresses, such as `10.0.0.0/8`, that the firewall lets it reach. */
   allowNets?: string[];
-  /** `none` closes the internet and DNS. What the two options above allow stays open. */
+  /** `none` blocks the internet and DNS. What the two options above allow stays open. */
   network?: "default" | "none";
 }
 
-/** The fields of an InstanceSpec, apart from its template. */
-export function instanceSpec(options: CreateOptions) {
+/** A CreateInstanceRequest without its image. */
+export function createRequest(options: CreateOptions) {
+  return {
+    spec: instanceSpec(options),
+    // The node copies the TTL from the spec into the policy.
+    policy: instancePolicy({ ...options, ttlSeconds: undefined, ttlAction: undefined }),
+    requireHardwareIsolation: options.requireHardwareIsolation,
+  };
+}
+
+function instanceSpec(options: CreateOptions) {
   const { mediatedEgress: mode } = options;
   return {
     instanceId: options.instanceId ?? newInstanceId(options.idempotencyKey),
@@ -75,7 +85,6 @@ export function instanceSpec(options: CreateOptions) {
       preSnapshotTimeoutMs: wholeNumber("preSnapshotTimeoutMs", options.preSnapshotTimeoutMs),
       postRestoreTimeoutMs: wholeNumber("postRestoreTimeoutMs", options.postRestoreTimeoutMs),
     },
-    // The policy carries these two as well, but other implementations read only the spec.
     ttlSeconds: wholeBigInt("ttlSeconds", options.ttlSeconds),
     ttlAction: options.ttlAction,
     idleAction: options.idleAction,

@@ -1,15 +1,14 @@
 import { Code, ConnectError } from "@connectrpc/connect";
+import { anyOf } from "../client/aborts.js";
+import type { CallOptions, Connection } from "../client/connection.js";
 import { CURSOR_HEADER } from "../core/cursor-header.js";
-import { BaristaError } from "../core/errors.js";
-import { ErrorReason, type Event } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { anyOf } from "./aborts.js";
-import type { CallOptions, Connection } from "./connection.js";
-import { isNodeAway } from "./outage.js";
+import { fromConnectError } from "../core/wire-errors.js";
+import type { Event } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 export interface EventOptions extends CallOptions {
   /** An id or a name. The default is every instance. */
   instance?: string;
-  /** Replays the events after this cursor first. The default is to begin with the next event. */
+  /** First replays the events after this cursor, or with 0 all that the node has. The default is no replay. */
   fromCursor?: bigint;
 }
 
@@ -30,7 +29,7 @@ export async function subscribe(
   const left = new AbortController();
   const signal = anyOf(left.signal, options.signal);
   const outage = connection.newOutage(signal);
-  const request = { instanceId: options.instance, fromCursor: options.fromCursor };
+  let { instance: instanceId, fromCursor } = options;
   let onSubscribed = () => {};
   let wasSubscribed = false;
   const subscribed = new Promise<void>((resolve) => {
@@ -38,29 +37,21 @@ export async function subscribe(
   });
 
   function onHeader(header: Headers): void {
-    const cursor = header.get(CURSOR_HEADER) ?? "";
-    if (/^\d+$/.test(cursor)) request.fromCursor ||= BigInt(cursor);
+    fromCursor ||= BigInt(header.get(CURSOR_HEADER) ?? 0);
     wasSubscribed = true;
     outage.end();
     onSubscribed();
   }
 
   async function* untilCut(): AsyncGenerator<Event> {
-    for await (const event of connection.rpc.watchEvents({ ...request }, { signal, onHeader })) {
-      request.fromCursor = event.cursor;
+    const request = { instanceId, fromCursor, fromOldest: fromCursor === 0n };
+    for await (const event of connection.rpc.watchEvents(request, { signal, onHeader })) {
+      fromCursor = event.cursor;
       // The name may have passed to another instance by the time of the next subscription.
-      request.instanceId &&= event.instanceId;
+      instanceId &&= event.instanceId;
       yield event;
     }
     throw new ConnectError("The node ended the event stream.", Code.Unavailable);
-  }
-
-  async function waitOut(failure: unknown): Promise<void> {
-    if (!wasSubscribed) throw failure;
-    if (!request.fromCursor && !signal.aborted && isNodeAway(failure)) {
-      throw withoutCursor(connection.explain(failure));
-    }
-    await outage.waitAfter(failure);
   }
 
   async function* follow(): AsyncGenerator<Event> {
@@ -69,11 +60,12 @@ export async function subscribe(
         try {
           yield* untilCut();
         } catch (failure) {
-          await waitOut(failure);
+          if (!wasSubscribed) throw failure;
+          await outage.waitAfter(failure);
         }
       }
     } catch (caught) {
-      if (!left.signal.aborted) throw connection.explain(caught);
+      if (!left.signal.aborted) throw fromConnectError(caught);
     }
   }
 
@@ -98,9 +90,4 @@ export async function subscribe(
     [Symbol.asyncIterator]: () => subscription,
   };
   return subscription;
-}
-
-function withoutCursor(cause: BaristaError): BaristaError {
-  const message = `${cause.message} No event had come, so there is no cursor to go on from: subscribe again.`;
-  return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.Unavailable, cause });
 }

@@ -1,8 +1,8 @@
-import pLimit from "p-limit";
-import { BaristaError, invalid } from "../core/errors.js";
-import type { Connection } from "./connection.js";
+import type { Connection } from "../client/connection.js";
+import { type OperationOptions, perform } from "../client/operations.js";
+import { invalid } from "../core/errors.js";
+import type { Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { type CreateOptions, networkPolicy, newInstanceId } from "./create-options.js";
-import { forPart, type OperationOptions, perform } from "./operations.js";
 import {
   instancePolicy,
   type PolicyOptions,
@@ -10,9 +10,6 @@ import {
   portChanges,
   updateMask,
 } from "./policy.js";
-
-const MAX_COUNT = 1000;
-const AT_ONCE = 8;
 
 /** A fork has its parent's spec, TTL, ports and `wakeOnUse`, apart from what is given here. */
 export interface ForkOptions
@@ -28,38 +25,56 @@ export interface ForkOptions
   allowNets?: string[];
   /** Drops the host ports and the ranges that the parent is allowed. The default is false. */
   resetAllowed?: boolean;
-  /** Laid over the parent's. */
+  /** Added to the parent's, or replacing those with the same key. */
   labels?: Record<string, string>;
-  /** Laid over the parent's, for hooks and new commands. A process that runs keeps what it has. */
+  /** Likewise, for hooks and new commands. A running process keeps its environment. */
   env?: Record<string, string>;
-  /** Refuses, where the fork would otherwise get a full copy of the memory. The default is false. */
+  /** Fails instead of making a full copy of the memory. The default is false. */
   requireCow?: boolean;
-  /** Refuses, where the fork would otherwise boot afresh on its disk. The default is false. */
+  /** Fails instead of cold booting from the disk. The default is false. */
   requireMemory?: boolean;
 }
 
-export type ForkSource = { sourceSnapshotId: string } | { sourceInstanceId: string };
+type ForkSource = { sourceSnapshotId: string } | { sourceInstanceId: string } | { source: string };
 
-/** Makes one fork, and returns its id. */
-export async function fork(connection: Connection, source: ForkSource, options: ForkOptions) {
-  const { labels, env, requireCow, requireMemory } = options;
-  const request = {
+/** Makes forks that all begin at the same moment of their source, and returns their ids. */
+export async function fork(
+  connection: Connection,
+  source: ForkSource,
+  count: number,
+  options: ForkOptions,
+): Promise<string[]> {
+  const request = forkRequest(source, count, options);
+  if (count === 1)
+    return [(await perform(connection, "forkInstance", request, options)).instanceId];
+  const ids: string[] = [];
+  function onPart(part: Operation): void {
+    if (part.kind === "fork") ids.push(part.instanceId);
+    options.onProgress?.(part);
+  }
+  await perform(connection, "forkInstance", request, { ...options, onPart });
+  // The forks end in any order, but the node gives NAME-1 the lowest id.
+  return ids.sort();
+}
+
+export function forkRequest(source: ForkSource, count: number, options: ForkOptions) {
+  if (!Number.isInteger(count) || count < 1 || count >= 2 ** 32) {
+    throw invalid(`The count of forks is ${count}, and must be a whole number from 1 to 1000.`);
+  }
+  const { instanceId, idempotencyKey, labels, env, requireCow, requireMemory } = options;
+  return {
     ...source,
-    targetInstanceId: options.instanceId ?? newInstanceId(options.idempotencyKey),
+    targetInstanceId: instanceId ?? (count === 1 ? newInstanceId(idempotencyKey) : ""),
     policy: instancePolicy(options),
     policyMask: updateMask(options),
     portChanges: portChanges(options),
     network: networkPolicy(options),
     networkMask: networkMask(options),
-    ...{ labels, env, requireCow, requireMemory },
+    ...{ count, labels, env, requireCow, requireMemory },
   };
-  const { instanceId } = await perform(connection, options, (idempotencyKey, call) =>
-    connection.rpc.forkInstance({ ...request, idempotencyKey }, call),
-  );
-  return instanceId;
 }
 
-/** Names what replaces the parent's setting, and does not add to it. */
+/** Names the settings that replace the parent's instead of adding to them. */
 function networkMask({ network, allowHostPorts, allowNets, resetAllowed }: ForkOptions) {
   const replaces = {
     none: network !== undefined,
@@ -67,60 +82,4 @@ function networkMask({ network, allowHostPorts, allowNets, resetAllowed }: ForkO
     allow_nets: resetAllowed || allowNets?.length === 0,
   };
   return { paths: Object.entries(replaces).flatMap(([path, isSo]) => (isSo ? path : [])) };
-}
-
-/** Makes forks that all begin at the same moment of their source, and returns their ids. */
-export async function forkMany(
-  connection: Connection,
-  source: ForkSource,
-  count: number,
-  options: ForkOptions,
-): Promise<string[]> {
-  if (!Number.isInteger(count) || count < 1 || count > MAX_COUNT) {
-    throw invalid(`The count of forks is ${count}, and must be from 1 to ${MAX_COUNT}.`);
-  }
-  if (count === 1) return [await fork(connection, source, options)];
-  if (options.instanceId) throw invalid("Several forks cannot have one id. Leave it out.");
-  if ("sourceSnapshotId" in source) return forkEach(connection, source, count, options);
-
-  const { rpc } = connection;
-  const { snapshotId } = await perform(connection, forPart(options, "snapshot"), (key, call) =>
-    rpc.createSnapshot({ instanceId: source.sourceInstanceId, idempotencyKey: key }, call),
-  );
-  try {
-    return await forkEach(connection, { sourceSnapshotId: snapshotId }, count, options);
-  } finally {
-    const { idempotencyKey } = forPart(options, "tidy");
-    // A snapshot that stays is listed, and is no reason to withhold the forks.
-    await perform(connection, { idempotencyKey }, (key, call) =>
-      rpc.deleteSnapshot({ snapshotId, idempotencyKey: key }, call),
-    ).catch(() => {});
-  }
-}
-
-async function forkEach(
-  connection: Connection,
-  source: ForkSource,
-  count: number,
-  options: ForkOptions,
-): Promise<string[]> {
-  const inTurn = pLimit(AT_ONCE);
-  let failure: BaristaError | undefined;
-  const forking = Array.from({ length: count }, (_, n) =>
-    inTurn(async () => {
-      const name = options.name && `${options.name}-${n + 1}`;
-      const own = { ...options, ...forPart(options, String(n + 1)), name };
-      try {
-        return failure ? [] : [await fork(connection, source, own)];
-      } catch (error) {
-        failure ??= BaristaError.from(error);
-        return [];
-      }
-    }),
-  );
-  const ids = (await Promise.all(forking)).flat();
-  if (!failure) return ids;
-  if (ids.length === 0) throw failure;
-  const message = `${failure.message}\n${ids.length} of the forks were made, and run: ${ids.join(" ")}`;
-  throw new BaristaError(failure.reason, message, { code: failure.code, cause: failure.cause });
 }

@@ -1,6 +1,8 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 // The whole public surface of `barista/sdk`.
 export { Code } from "@connectrpc/connect";
+export type { CallOptions } from "../client/connection.js";
+export type { OperationOptions } from "../client/operations.js";
 export { BaristaError } from "../core/errors.js";
 export {
   type PathChange,
@@ -33,6 +35,7 @@ export {
   SnapshotTier,
   type StatPathResponse,
   SubstrateHealth,
+  type Template,
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 export type { ExitStatus, ProcessInfo } from "../gen/barista/node/v1alpha1/processes_pb.js";
@@ -45,38 +48,39 @@ export {
   type PullOptions,
   type RunFromOptions,
   type RunOptions,
+  type SnapshotListOptions,
   type StatsOptions,
+  type TemplateOptions,
 } from "./barista.js";
-export type { CommandHandle } from "./command-handle.js";
-export type { CommandLine } from "./command-line.js";
-export type { TerminalSize } from "./command-stream.js";
-export type { AttachOptions, DetachedOptions, SpawnOptions } from "./commands.js";
-export type { CallOptions } from "./connection.js";
+export type { CommandLine } from "./commands/command-line.js";
+export type { ExecOptions, ExecResult } from "./commands/exec.js";
+export type { CommandHandle } from "./commands/handle.js";
+export type { Signal } from "./commands/signals.js";
+export type { AttachOptions, DetachedOptions, SpawnOptions } from "./commands/spawn.js";
+export type { TerminalSize } from "./commands/stream.js";
 export type { CreateOptions } from "./create-options.js";
 export type { EventOptions, EventStream } from "./events.js";
-export type { ExecOptions, ExecResult } from "./exec.js";
-export type { FileContent, ReadFileOptions, ReadOptions, WriteOptions } from "./files.js";
-export type { ListFolderOptions, PathWatch, WatchPathOptions } from "./folders.js";
-export type { ForkOptions } from "./fork.js";
+export type { FileContent, ReadFileOptions, ReadOptions, WriteOptions } from "./files/content.js";
+export type { Copied } from "./files/copy.js";
+export type { ListFolderOptions, PathWatch, WatchPathOptions } from "./files/folders.js";
 export type {
   InstanceFiles,
   MkdirOptions,
   RemoveOptions,
   SymlinkOptions,
-} from "./instance-files.js";
+} from "./files/instance-files.js";
+export type { ForkOptions } from "./fork.js";
 export type { InstanceHandle } from "./instance-handle.js";
 export type {
   DestroyOptions,
   LogOptions,
   PauseOptions,
+  ReadyOptions,
   ResumeOptions,
+  RollbackOptions,
   SnapshotOptions,
   StopOptions,
   UpdateOptions,
 } from "./instance-options.js";
 export type { KeepAwakeOptions, LeaseHandle, LeaseOptions } from "./lease-handle.js";
-export type { OperationOptions } from "./operations.js";
 export type { PolicyOptions, PortChangeOptions, PortOptions } from "./policy.js";
-export type { ReadyOptions } from "./readiness.js";
-export type { Signal } from "./signals.js";
-export type { SnapshotListOptions } from "./snapshots.js";

@@ -1,12 +1,19 @@
+import type { CallOptions, Connection } from "../client/connection.js";
+import { listSnapshots } from "../client/lists.js";
+import { type OperationOptions, perform } from "../client/operations.js";
+import { required } from "../core/required.js";
 import type {
   Endpoint,
   Instance,
   Operation,
   Snapshot,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { OperationSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { ProcessInfo } from "../gen/barista/node/v1alpha1/processes_pb.js";
-import type { CommandHandle } from "./command-handle.js";
-import type { CommandLine } from "./command-line.js";
+import type { CommandLine } from "./commands/command-line.js";
+import { collect, type ExecOptions, type ExecResult } from "./commands/exec.js";
+import type { CommandHandle } from "./commands/handle.js";
+import { type Signal, signalCommand } from "./commands/signals.js";
 import {
   type AttachOptions,
   attach,
@@ -14,33 +21,31 @@ import {
   type SpawnOptions,
   spawn,
   spawnDetached,
-} from "./commands.js";
-import type { CallOptions, Connection } from "./connection.js";
+} from "./commands/spawn.js";
 import { type EventOptions, type EventStream, subscribe } from "./events.js";
-import { collect, type ExecOptions, type ExecResult } from "./exec.js";
-import { type ForkOptions, fork, forkMany } from "./fork.js";
-import { InstanceFiles } from "./instance-files.js";
+import { InstanceFiles } from "./files/instance-files.js";
+import { type ForkOptions, fork } from "./fork.js";
 import type {
   DestroyOptions,
   LogOptions,
   PauseOptions,
+  ReadyOptions,
   ResumeOptions,
+  RollbackOptions,
   SnapshotOptions,
   StopOptions,
   UpdateOptions,
 } from "./instance-options.js";
+import { readyTimeoutOf } from "./instance-options.js";
+import { withJson } from "./json.js";
 import { type KeepAwakeOptions, LeaseHandle, type LeaseOptions, setLease } from "./lease-handle.js";
-import { checkpoint, pause, resume, stop } from "./lifecycle.js";
-import { type OperationOptions, perform } from "./operations.js";
 import { instancePolicy, portChanges, portNumber, timestampOf, updateMask } from "./policy.js";
-import { isReady, neverReady, type ReadyOptions, readyOrAtRest } from "./readiness.js";
-import { type Signal, signalCommand } from "./signals.js";
-import { listSnapshots } from "./snapshots.js";
+import { wholeNumber } from "./whole-number.js";
 
 /**
- * One instance on a node. The handle holds no state, so it stays good whatever other clients do.
- * Each mutation resolves with its operation once that is DONE; `degraded` there says in what way
- * the result falls short of the request.
+ * One instance on a node. The handle holds no state, so it stays valid whatever other clients do.
+ * Each mutation resolves with its operation once that is DONE. Its `degraded` says how the result
+ * falls short of the request, and its `opId` is empty if the instance was in that state already.
  */
 export class InstanceHandle implements AsyncDisposable {
   readonly id: string;
@@ -56,31 +61,26 @@ export class InstanceHandle implements AsyncDisposable {
     this.#connection = connection;
   }
 
-  /** What the instance is like now. */
+  /** The instance's current state and settings. */
   get({ signal }: CallOptions = {}): Promise<Instance> {
-    const reply = this.#connection.rpc.getInstance({ instanceId: this.id }, { signal });
-    return this.#connection.call(reply);
+    return this.#connection.rpc.getInstance({ instanceId: this.id }, { signal });
   }
 
   /** Changes the settings that are given, at once and in any state, and leaves the others. */
   async update(options: UpdateOptions): Promise<Instance> {
-    const change = {
+    const request = {
+      instanceId: this.id,
       policy: instancePolicy(options),
       updateMask: updateMask(options),
       portChanges: portChanges(options),
     };
-    const { signal } = options;
-    const reply = this.#connection.rpc.updateInstance(
-      { instanceId: this.id, ...change },
-      { signal },
-    );
-    return this.#connection.call(reply);
+    return this.#connection.rpc.updateInstance(request, { signal: options.signal });
   }
 
   /** Sets the one alarm, which resumes or starts the instance. `null` clears it. */
   async wakeAt(time: Date | null, { signal }: CallOptions = {}): Promise<Instance> {
     const request = { instanceId: this.id, wakeAt: timestampOf("The alarm's time", time) };
-    return this.#connection.call(this.#connection.rpc.setWake(request, { signal }));
+    return this.#connection.rpc.setWake(request, { signal });
   }
 
   /** Holds off the TTL and idle declarations until the lease is released, or this client dies. */
@@ -88,7 +88,7 @@ export class InstanceHandle implements AsyncDisposable {
     return LeaseHandle.take(this.#connection, this.id, options);
   }
 
-  /** The same for a fixed time of at most a day, whatever this client does. 0 ends that lease. */
+  /** Takes a lease for a fixed time of at most a day, which outlives this client. 0 ends that lease. */
   keepAwakeFor(seconds: number, options: LeaseOptions = {}): Promise<Instance> {
     return setLease(this.#connection, this.id, seconds, options);
   }
@@ -96,74 +96,84 @@ export class InstanceHandle implements AsyncDisposable {
   /** Where the gateway serves a published port, and the token that opens it. */
   async endpoint(port: number, { signal }: CallOptions = {}): Promise<Endpoint> {
     const request = { instanceId: this.id, port: portNumber(port) };
-    return this.#connection.call(this.#connection.rpc.getEndpoint(request, { signal }));
+    return this.#connection.rpc.getEndpoint(request, { signal });
   }
 
-  /** Boots the workload afresh, on the disk as it was left. */
+  /** Cold boots the workload, on the disk as it was left. */
   start(options: OperationOptions = {}): Promise<Operation> {
-    return perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.startInstance({ instanceId: this.id, idempotencyKey }, call),
+    return perform(this.#connection, "startInstance", { instanceId: this.id }, options).then(
+      markIfSkipped,
     );
   }
 
-  /** Ends the workload, resuming it for that if it is paused. The disk stays and the memory does not. */
-  stop(options: StopOptions = {}): Promise<Operation> {
-    return stop(this.#connection, this.id, options);
+  /** Ends the workload, and keeps the disk but not the memory. A paused instance is resumed first. */
+  async stop({ graceSeconds = 10, ...options }: StopOptions = {}): Promise<Operation> {
+    const request = {
+      instanceId: this.id,
+      graceSeconds: wholeNumber("graceSeconds", graceSeconds),
+    };
+    return perform(this.#connection, "stopInstance", request, options).then(markIfSkipped);
   }
 
-  /** Saves the memory to disk and releases the sandbox. If it is paused already, `opId` is empty. */
-  pause(options: PauseOptions = {}): Promise<Operation> {
-    return pause(this.#connection, this.id, options);
+  /** Saves the memory to disk and releases the sandbox. */
+  pause({ requireMemory, diskOnly, ...options }: PauseOptions = {}): Promise<Operation> {
+    const request = { instanceId: this.id, requireMemory, keepMemory: !diskOnly };
+    return perform(this.#connection, "pauseInstance", request, options).then(markIfSkipped);
+  }
+
+  /** Continues from where the instance was paused. */
+  resume({ snapshot, ...options }: ResumeOptions = {}): Promise<Operation> {
+    if (snapshot !== undefined) return this.#rollBack(snapshot, false, options);
+    const target = { case: "instanceId", value: this.id } as const;
+    const request = { target, requireMemory: options.requireMemory };
+    return perform(this.#connection, "resumeInstance", request, options).then(markIfSkipped);
   }
 
   /**
-   * Goes on from where the instance was paused. If it runs already, `opId` is empty. With `snapshot`
-   * it rolls a paused or stopped instance back, disk included, and the operation's `snapshotId`
-   * holds what that displaced.
+   * Restores the memory and the disk of one of its snapshots, given by id or name, and runs it. This
+   * works from any state. The state that it replaces is kept as the operation's `snapshotId`.
    */
-  resume(options: ResumeOptions = {}): Promise<Operation> {
-    return resume(this.#connection, this.id, options);
+  rollback(snapshot: string, options: RollbackOptions = {}): Promise<Operation> {
+    return this.#rollBack(snapshot, true, options);
   }
 
   /**
-   * Takes a snapshot while the same sandbox goes on running. The operation gives its `snapshotId`
-   * and `frozenMs`. With a name, or for a paused instance, it is `createSnapshot`.
+   * Takes a snapshot while the same sandbox goes on running. The operation has its `snapshotId`
+   * and `frozenMs`. With a name, it is `createSnapshot`.
    */
   checkpoint(options: SnapshotOptions = {}): Promise<Operation> {
     if (options.name) return this.createSnapshot(options);
-    return checkpoint(this.#connection, this.id, options);
+    return perform(this.#connection, "checkpointInstance", { instanceId: this.id }, options);
   }
 
-  /** Takes a snapshot of a running or a paused instance. The operation gives its `snapshotId`. */
-  createSnapshot(options: SnapshotOptions = {}): Promise<Operation> {
-    const request = { instanceId: this.id, name: options.name };
-    return perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.createSnapshot({ ...request, idempotencyKey }, call),
-    );
+  /** Takes a snapshot of a running, paused or stopped instance. The operation has its `snapshotId`. */
+  createSnapshot({ name, ...options }: SnapshotOptions = {}): Promise<Operation> {
+    return perform(this.#connection, "createSnapshot", { instanceId: this.id, name }, options);
   }
 
-  /** Makes a new instance that goes on from where this one is now, with its memory and its disk. */
+  /** Makes a new instance that continues from where this one is now, with its memory and its disk. */
   async fork(options: ForkOptions = {}): Promise<InstanceHandle> {
-    const id = await fork(this.#connection, { sourceInstanceId: this.id }, options);
-    return new InstanceHandle(this.#connection, id, "made");
+    return required((await this.forkMany(1, options))[0], "the fork");
   }
 
   /** Makes several forks of the same moment. With a `name` they are NAME-1, NAME-2 and so on. */
   async forkMany(count: number, options: ForkOptions = {}): Promise<InstanceHandle[]> {
-    const ids = await forkMany(this.#connection, { sourceInstanceId: this.id }, count, options);
+    const ids = await fork(this.#connection, { sourceInstanceId: this.id }, count, options);
     return ids.map((id) => new InstanceHandle(this.#connection, id, "made"));
   }
 
   /** Lists its snapshots, the oldest first. */
-  snapshots({ signal }: CallOptions = {}): Promise<Snapshot[]> {
-    return listSnapshots(this.#connection, { instance: this.id, signal });
+  snapshots(options: CallOptions = {}): Promise<Snapshot[]> {
+    return listSnapshots(this.#connection, this.id, options);
   }
 
   /** Removes the instance with its memory, its disk and its snapshots. */
-  destroy(options: DestroyOptions = {}): Promise<Operation> {
-    const request = { instanceId: this.id, keepSnapshots: options.keepSnapshots };
-    return perform(this.#connection, options, (idempotencyKey, call) =>
-      this.#connection.rpc.destroyInstance({ ...request, idempotencyKey }, call),
+  destroy({ keepSnapshots, ...options }: DestroyOptions = {}): Promise<Operation> {
+    return perform(
+      this.#connection,
+      "destroyInstance",
+      { instanceId: this.id, keepSnapshots },
+      options,
     );
   }
 
@@ -174,8 +184,8 @@ export class InstanceHandle implements AsyncDisposable {
 
   /** Resolves once the ready command has passed. It throws if the instance is not running. */
   async waitUntilReady(options: ReadyOptions = {}): Promise<void> {
-    const instance = await readyOrAtRest(this.#connection, this.id, options);
-    if (!isReady(instance)) throw neverReady(instance);
+    const request = { instanceId: this.id, timeoutMs: readyTimeoutOf(options) };
+    await this.#connection.rpc.waitUntilReady(request, { signal: options.signal });
   }
 
   /** Runs a command and collects its output. An exit code other than 0 is not thrown. */
@@ -188,23 +198,23 @@ export class InstanceHandle implements AsyncDisposable {
     return spawn(this.#connection, this.id, command, options);
   }
 
-  /** Starts a command and leaves it running. It gives the id that `attach` and `kill` take. */
+  /** Starts a command and leaves it running. It returns the id that `attach` and `kill` take. */
   spawnDetached(command: CommandLine, options: DetachedOptions = {}): Promise<string> {
     return spawnDetached(this.#connection, this.id, command, options);
   }
 
   /**
-   * Joins a command that any client has started, also one that has ended. It waits out a pause, or
-   * ends it if the instance has `wakeOnUse`.
+   * Joins a command that any client has started, also one that has ended. If the instance is paused, it
+   * waits for a resume, or causes one if the instance has `wakeOnUse`.
    */
   async attach(processId: string, options: AttachOptions = {}): Promise<CommandHandle> {
     return attach(this.#connection, this.id, processId, options);
   }
 
-  /** The commands that run, and those that ended lately, the oldest first. */
+  /** The running and the recently ended commands, the oldest first. Asking does not restart the TTL. */
   async processes({ signal }: CallOptions = {}): Promise<ProcessInfo[]> {
-    const reply = this.#connection.rpc.listProcesses({ instanceId: this.id }, { signal });
-    return (await this.#connection.call(reply)).processes;
+    return (await this.#connection.rpc.listProcesses({ instanceId: this.id }, { signal }))
+      .processes;
   }
 
   /** Signals a command and all that descends from it. The default is SIGTERM. */
@@ -225,4 +235,18 @@ export class InstanceHandle implements AsyncDisposable {
     );
     for await (const { data } of replies) yield data;
   }
+
+  #rollBack(snapshot: string, fromAnyState: boolean, options: RollbackOptions): Promise<Operation> {
+    // With the instance before it, the node refuses a snapshot that belongs to another.
+    const target = { case: "snapshotId", value: `${this.id}/${snapshot.trim()}` } as const;
+    const request = { target, fromAnyState, requireMemory: options.requireMemory };
+    return perform(this.#connection, "resumeInstance", request, options);
+  }
+}
+
+/** An operation has no steps if there was nothing to do. Callers tell that by an empty `opId`. */
+function markIfSkipped(operation: Operation): Operation {
+  return operation.steps.length > 0
+    ? operation
+    : withJson(OperationSchema, { ...operation, opId: "" });
 }

@@ -1,6 +1,8 @@
 // The options of InstanceHandle's own methods.
-import type { CallOptions } from "./connection.js";
-import type { OperationOptions } from "./operations.js";
+
+import type { CallOptions } from "../client/connection.js";
+import type { OperationOptions } from "../client/operations.js";
+import { timeoutField } from "../client/operations.js";
 import type { PolicyOptions, PortChangeOptions } from "./policy.js";
 
 export interface StopOptions extends OperationOptions {
@@ -9,16 +11,19 @@ export interface StopOptions extends OperationOptions {
 }
 
 export interface PauseOptions extends OperationOptions {
-  /** Refuses, where the pause would otherwise keep only the disk. The default is false. */
+  /** Fails instead of keeping only the disk. The default is false. */
   requireMemory?: boolean;
-  /** Discards the memory, so that the resume boots afresh. The default is false. */
+  /** Discards the memory, so that the resume is a cold boot. The default is false. */
   diskOnly?: boolean;
 }
 
-export interface ResumeOptions extends OperationOptions {
-  /** Refuses, where the resume would otherwise boot afresh. The default is false. */
+export interface RollbackOptions extends OperationOptions {
+  /** Fails instead of cold booting from the disk. The default is false. */
   requireMemory?: boolean;
-  /** The id or the name of one of this instance's snapshots. The default is its pause. */
+}
+
+export interface ResumeOptions extends RollbackOptions {
+  /** Rolls a paused or stopped instance back to this snapshot. The default is to resume its pause. */
   snapshot?: string;
 }
 
@@ -33,8 +38,18 @@ export interface DestroyOptions extends OperationOptions {
 }
 
 export interface LogOptions extends CallOptions {
-  /** Goes on with new output, also across pauses, until the instance stops. The default is false. */
+  /** Waits for new output, also across pauses, until the instance stops. The default is false. */
   follow?: boolean;
 }
 
 export interface UpdateOptions extends PolicyOptions, PortChangeOptions, CallOptions {}
+
+export interface ReadyOptions extends CallOptions {
+  /** How long to wait for the instance to be ready. The default is 300 s. */
+  readyTimeoutMs?: number;
+}
+
+export function readyTimeoutOf({ readyTimeoutMs }: ReadyOptions): number | undefined {
+  // The node would take 0 for its default.
+  return readyTimeoutMs === undefined ? undefined : Math.max(1, timeoutField(readyTimeoutMs));
+}

@@ -1,10 +1,10 @@
 import { setTimeout } from "node:timers/promises";
 import { Code } from "@connectrpc/connect";
 import { ulid } from "ulid";
+import { anyOf, unlessAborted } from "../client/aborts.js";
+import type { CallOptions, Connection } from "../client/connection.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import type { Instance } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { anyOf, unlessAborted } from "./aborts.js";
-import type { CallOptions, Connection } from "./connection.js";
 import { wholeNumber } from "./whole-number.js";
 
 const DEFAULT_SECONDS = 60;
@@ -32,7 +32,7 @@ export async function setLease(
   { lease, wake, signal }: LeaseOptions,
 ): Promise<Instance> {
   const request = { instanceId, lease, wake, seconds: wholeNumber("seconds", seconds) };
-  return connection.call(connection.rpc.keepAwake(request, { signal }));
+  return connection.rpc.keepAwake(request, { signal });
 }
 
 /**
@@ -43,12 +43,15 @@ export class LeaseHandle implements AsyncDisposable {
   readonly #released = new AbortController();
   readonly #renewing: Promise<void>;
 
+  readonly #connection: Connection;
+
   private constructor(
-    private readonly connection: Connection,
+    connection: Connection,
     private readonly instanceId: string,
     readonly name: string,
     seconds: number,
   ) {
+    this.#connection = connection;
     this.#renewing = this.#renew(seconds);
   }
 
@@ -66,7 +69,7 @@ export class LeaseHandle implements AsyncDisposable {
     // A renewal that is on its way must not overtake the release.
     await unlessAborted(this.#renewing, signal);
     try {
-      await setLease(this.connection, this.instanceId, 0, { lease: this.name, signal });
+      await setLease(this.#connection, this.instanceId, 0, { lease: this.name, signal });
     } catch (caught) {
       if (!GONE.includes(BaristaError.from(caught).code)) throw caught;
     }
@@ -77,13 +80,13 @@ export class LeaseHandle implements AsyncDisposable {
   }
 
   async #renew(seconds: number): Promise<void> {
-    const over = anyOf(this.#released.signal, this.connection.closed);
+    const over = anyOf(this.#released.signal, this.#connection.closed);
     const periodMs = (seconds * 1000) / 3;
     for (let gapMs = periodMs; !over.aborted; ) {
       try {
         await setTimeout(gapMs, undefined, { signal: over, ref: false });
         const options = { lease: this.name, signal: AbortSignal.timeout(Math.ceil(periodMs)) };
-        await setLease(this.connection, this.instanceId, seconds, options);
+        await setLease(this.#connection, this.instanceId, seconds, options);
         gapMs = periodMs;
       } catch (caught) {
         if (GONE.includes(BaristaError.from(caught).code)) return;

@@ -124,5 +124,5 @@ test("a client verb loads nothing of the server", async () => {
   // The bundler heads each part of a chunk with the path of its source.
   const code = loaded.map((url) => readFileSync(new URL(url), "utf8")).join("\n");
   const folders = new Set(code.match(/(?<=^\/\/ src\/)\w+/gm));
-  expect([...folders].sort()).toEqual(["cli", "core", "gen", "sdk"]);
+  expect([...folders].sort()).toEqual(["cli", "client", "core", "gen", "sdk"]);
 });

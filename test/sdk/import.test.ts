@@ -24,11 +24,10 @@ test("importing barista/sdk from the built package loads nothing of the server",
     "@bufbuild/protobuf",
     "@connectrpc/connect",
     "@connectrpc/connect-node",
+    "dist/client",
     "dist/core",
     "dist/gen",
     "dist/sdk",
-    "p-limit",
     "ulid",
-    "yocto-queue",
   ]);
 });

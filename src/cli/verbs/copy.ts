@@ -1,8 +1,7 @@
 import type { Command } from "commander";
+import { exitCodeFor } from "../../core/exit-code.js";
 import type { Context } from "../context.js";
-import { download } from "../download.js";
 import { UsageError } from "../failure.js";
-import { upload } from "../upload.js";
 
 export function addCopyVerb(program: Command, context: Context): void {
   program
@@ -19,7 +18,18 @@ export function addCopyVerb(program: Command, context: Context): void {
         );
       }
       const instance = await context.instance(idOrName);
-      const copied = await (to.instance ? upload : download)(instance, from.path, to.path);
+      const interrupted = new AbortController();
+      for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
+        process.once(name, () => {
+          interrupted.abort();
+          process.exit(exitCodeFor(name));
+        });
+      }
+      const copied = await instance.files[to.instance ? "upload" : "download"](
+        from.path,
+        to.path,
+        interrupted,
+      );
       for (const path of copied.skipped) {
         context.note(`Skipped "${path}", which is a pipe, a socket or a device.`);
       }

@@ -1,9 +1,9 @@
 import type { Readable } from "node:stream";
-import { BaristaError } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { anyOf } from "./aborts.js";
-import type { CommandHandle } from "./command-handle.js";
-import type { SpawnOptions } from "./commands.js";
+import { anyOf } from "../../client/aborts.js";
+import { BaristaError } from "../../core/errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { CommandHandle } from "./handle.js";
+import type { SpawnOptions } from "./spawn.js";
 
 export interface ExecOptions extends SpawnOptions {
   /** The whole of the command's input. The default is none. */

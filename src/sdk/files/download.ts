@@ -1,10 +1,13 @@
 // A file or a folder, out of an instance. Neither the guest nor the node is trusted with this host.
+
 import { createWriteStream, lstatSync, readlinkSync, type Stats } from "node:fs";
 import { basename } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { hasErrno, notFound } from "../core/errors.js";
-import { type PathEntry, PathType } from "../gen/barista/node/v1alpha1/folders_pb.js";
-import type { InstanceHandle } from "../sdk/index.js";
+import type { Connection } from "../../client/connection.js";
+import { hasErrno, notFound } from "../../core/errors.js";
+import { type PathEntry, PathType } from "../../gen/barista/node/v1alpha1/folders_pb.js";
+import type { GuestFile } from "./content.js";
+import { readStream } from "./content.js";
 import {
   type Copied,
   inParallel,
@@ -14,17 +17,23 @@ import {
   refuseGarbled,
   targetOf,
 } from "./copy.js";
+import { listEntries } from "./folders.js";
 import { LocalWriter } from "./local-writer.js";
 
 /** Symlinks that the system makes for a process's own descriptors. */
 const OWN_STREAM = /^\/(dev\/std(out|err)|(dev|proc\/self)\/fd\/\d+)$/;
 
 export async function download(
-  { files }: InstanceHandle,
-  from: string,
+  connection: Connection,
+  source: GuestFile,
   to: string,
+  signal: AbortSignal | undefined,
 ): Promise<Copied> {
-  const { exists, isDir, mode } = await files.stat(from);
+  const { instanceId, path: from } = source;
+  const { exists, isDir, mode } = await connection.rpc.statPath(
+    { ...source, allowStopped: true },
+    { signal },
+  );
   if (!exists) throw notFound(`The instance has no "${from}". Check the path.`);
   const old = await locally("write", to, () => destinationAt(to));
   const path = targetOf(
@@ -32,20 +41,20 @@ export async function download(
     { path: to, exists: !!old, isDir: !!old?.isDirectory() },
   );
   const copied: Copied = { path, bytes: 0, skipped: [] };
-  const writer = new LocalWriter();
+  const writer = new LocalWriter(signal);
   const garbled: string[] = [];
 
-  async function* content(source: string, signal?: AbortSignal) {
-    for await (const chunk of files.createReadStream(source, { signal })) {
+  async function* content(path: string, signal?: AbortSignal) {
+    for await (const chunk of readStream(connection, { instanceId, path }, { signal })) {
       copied.bytes += chunk.length;
       yield chunk;
     }
   }
 
-  /** Makes each folder, and gives out only what belongs directly in one of those. */
+  /** Makes each folder, and yields only what belongs directly in one of those. */
   async function* contents(signal: AbortSignal): AsyncGenerator<[PathEntry, string]> {
     const folders = new Map([[inside(from, ""), path]]);
-    for await (const entry of files.list(from, { depth: Infinity, signal })) {
+    for await (const entry of listEntries(connection, source, { depth: Infinity, signal })) {
       if (entry.garbled) {
         garbled.push(entry.path);
         continue;
@@ -64,7 +73,7 @@ export async function download(
 
   if (isDir) {
     await locally("write", path, () => writer.folder(path, mode));
-    await inParallel(contents, ([entry, target], signal) =>
+    await inParallel(signal, contents, ([entry, target], signal) =>
       locally("write", target, () =>
         entry.type === PathType.SYMLINK
           ? writer.symlink(target, entry.symlinkTarget)
@@ -75,9 +84,9 @@ export async function download(
     refuseGarbled(garbled);
   } else if (old && !old.isFile() && !old.isDirectory()) {
     // A device or a pipe that the user has named must be written to, and never replaced.
-    await locally("write", path, () => pipeline(content(from), createWriteStream(path)));
+    await locally("write", path, () => pipeline(content(from, signal), createWriteStream(path)));
   } else {
-    await locally("write", path, () => writer.file(path, mode, content(from)));
+    await locally("write", path, () => writer.file(path, mode, content(from, signal)));
   }
   return copied;
 }
@@ -93,7 +102,7 @@ function destinationAt(path: string): Stats | undefined {
     throw caught;
   }
   throw refusal(
-    `"${named}" is a symlink to "${readlinkSync(named)}", and cp does not write through one. Remove it, or name its target.`,
+    `"${named}" is a symlink to "${readlinkSync(named)}", and a copy does not write through one. Remove it, or name its target.`,
   );
 }
 

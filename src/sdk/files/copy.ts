@@ -1,10 +1,12 @@
 // What copies into and out of an instance have in common.
+
 import { setMaxListeners } from "node:events";
 import { basename } from "node:path";
 import { getSystemErrorMap } from "node:util";
 import { Code } from "@connectrpc/connect";
-import { BaristaError, hasErrno, notFound } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { anyOf, canceled } from "../../client/aborts.js";
+import { BaristaError, hasErrno, notFound } from "../../core/errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 
 /** Enough to hide the round trips of small files. */
 const CALLS_AT_ONCE = 16;
@@ -13,7 +15,7 @@ export interface Copied {
   /** The file or the folder that was written. */
   path: string;
   bytes: number;
-  /** Pipes, sockets and devices, which have no content to copy. */
+  /** The paths of pipes, sockets and devices, which have no content to copy. */
   skipped: string[];
 }
 
@@ -43,17 +45,18 @@ export function inside(folder: string, name: string): string {
 
 /** Runs several jobs at once, and takes more only as they end. The first failure ends them all. */
 export async function inParallel<T>(
+  stop: AbortSignal | undefined,
   items: (signal: AbortSignal) => AsyncGenerator<T>,
   work: (item: T, signal: AbortSignal) => Promise<void>,
 ): Promise<void> {
   const failed = new AbortController();
-  const { signal } = failed;
+  const signal = anyOf(failed.signal, stop);
   setMaxListeners(0, signal);
   const queue = items(signal);
   const worker = async () => {
     try {
       for (let next = await queue.next(); !next.done; next = await queue.next()) {
-        signal.throwIfAborted();
+        if (signal.aborted) throw canceled(signal);
         await work(next.value, signal);
       }
     } catch (caught) {
@@ -61,7 +64,7 @@ export async function inParallel<T>(
     }
   };
   await Promise.all(Array.from({ length: CALLS_AT_ONCE }, worker));
-  signal.throwIfAborted();
+  failed.signal.throwIfAborted();
 }
 
 /** Fails a copy that had to leave something out, once the rest is done. */
@@ -73,7 +76,7 @@ export function refuseGarbled([first, ...rest]: string[]): void {
   );
 }
 
-/** Words a failed system call with the user's path, where Node's message would name the draft. */
+/** Reports a failed system call with the user's path. Node's message would name the temporary file. */
 export async function locally<T>(
   action: "read" | "write",
   path: string,

@@ -1,4 +1,4 @@
-import { INPUT_WINDOW_BYTES } from "../core/command-windows.js";
+import { INPUT_WINDOW_BYTES } from "../../core/command-windows.js";
 
 const MAX_FRAME_BYTES = 128 << 10;
 

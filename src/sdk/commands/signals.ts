@@ -1,7 +1,7 @@
 import type { CallOptions } from "@connectrpc/connect";
-import { invalid } from "../core/errors.js";
-import { LAST_SIGNAL, signalNumber } from "../core/signals.js";
-import type { Connection } from "./connection.js";
+import type { Connection } from "../../client/connection.js";
+import { invalid } from "../../core/errors.js";
+import { LAST_SIGNAL, signalNumber } from "../../core/signals.js";
 
 /** A Linux signal, by its number or by its name, as in `SIGINT` or `int`. */
 export type Signal = string | number;
@@ -13,7 +13,7 @@ export async function signalCommand(
   options: CallOptions = {},
 ): Promise<void> {
   const request = { instanceId, processId, signal: numberOf(signal) };
-  await connection.call(connection.rpc.signalProcess(request, options));
+  await connection.rpc.signalProcess(request, options);
 }
 
 function numberOf(signal: Signal): number {

@@ -1,12 +1,12 @@
 import { ulid } from "ulid";
-import { anyOf } from "./aborts.js";
-import { CommandHandle } from "./command-handle.js";
-import { CommandInput } from "./command-input.js";
+import { anyOf } from "../../client/aborts.js";
+import type { Connection } from "../../client/connection.js";
+import { wholeNumber } from "../whole-number.js";
 import { argvOf, type CommandLine } from "./command-line.js";
-import { CommandLink, type CommandTarget } from "./command-link.js";
-import type { CommandState, TerminalSize } from "./command-stream.js";
-import type { Connection } from "./connection.js";
-import { wholeNumber } from "./whole-number.js";
+import { CommandHandle } from "./handle.js";
+import { CommandInput } from "./input.js";
+import { CommandLink, type CommandTarget } from "./link.js";
+import type { CommandState, TerminalSize } from "./stream.js";
 
 interface LinkOptions {
   /** How long a node or a guest may be out of reach. A pause may last any time. The default is 300 s. */

@@ -2,12 +2,12 @@ import { setTimeout } from "node:timers/promises";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
 import { ulid } from "ulid";
-import { BaristaError } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { ExecStart, ExecStartSchema } from "../gen/barista/node/v1alpha1/processes_pb.js";
-import { type CommandState, CommandStream, type Frame } from "./command-stream.js";
-import type { Connection } from "./connection.js";
-import { couldNotDial } from "./outage.js";
+import type { Connection } from "../../client/connection.js";
+import { couldNotDial } from "../../client/outage.js";
+import { BaristaError } from "../../core/errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { ExecStart, ExecStartSchema } from "../../gen/barista/node/v1alpha1/processes_pb.js";
+import { type CommandState, CommandStream, type Frame } from "./stream.js";
 
 const DEFAULT_PATIENCE_MS = 300_000;
 const MAX_RETRY_GAP_MS = 1000;
@@ -127,7 +127,7 @@ export class CommandLink {
     this.stream = stream;
     const error = await stream.run(connection, this.#opening(start), signal).then(
       () => endedEarly(),
-      (caught) => connection.explain(caught),
+      (caught) => BaristaError.from(caught),
     );
     const endedMs = performance.now();
     const lastedMs = Math.min(endedMs - begunMs, LONGEST_FAILED_TRY_MS);

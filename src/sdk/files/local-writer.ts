@@ -2,12 +2,13 @@
 // given, since an earlier copy may have left that there.
 
 import { randomUUID } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import {
   chmodSync,
   closeSync,
   fchmodSync,
   fchownSync,
-  fsyncSync,
+  fsync,
   lstatSync,
   mkdirSync,
   openSync,
@@ -18,7 +19,8 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname } from "node:path";
-import { exitCodeFor } from "../core/exit-code.js";
+import { promisify } from "node:util";
+import { anyOf, canceled } from "../../client/aborts.js";
 import { refusal } from "./copy.js";
 
 /** The guest is not trusted with the setuid, setgid and sticky bits. The umask applies as well. */
@@ -26,17 +28,14 @@ const SAFE_BITS = 0o777;
 const OWNER_BITS = 0o700;
 
 export class LocalWriter {
-  readonly #drafts = new Set<string>();
-  /** New folders that their owner may not fill, the last one first. */
+  readonly #signal: AbortSignal;
+  /** New folders that are to be read-only once they are filled, the last one first. */
   readonly #toLock: { path: string; mode: number }[] = [];
 
-  constructor() {
-    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
-      process.once(signal, () => {
-        for (const draft of this.#drafts) rmSync(draft, { force: true });
-        process.exit(exitCodeFor(signal));
-      });
-    }
+  /** An abort removes the temporary files at once, so that the caller may exit right after it. */
+  constructor(stop: AbortSignal | undefined) {
+    this.#signal = anyOf(stop);
+    setMaxListeners(0, this.#signal);
   }
 
   /** Nothing here can replace a folder, so it stays one for the rest of the copy. */
@@ -64,7 +63,7 @@ export class LocalWriter {
         if (old) fchmodSync(fd, old.mode & SAFE_BITS);
         for await (const chunk of content) writeFileSync(fd, chunk);
         // A power cut must not take both the old content and the new.
-        if (old) fsyncSync(fd);
+        if (old) await promisify(fsync)(fd);
       } finally {
         closeSync(fd);
       }
@@ -78,22 +77,23 @@ export class LocalWriter {
     }
   }
 
-  /** Makes a draft beside the path, which takes the path's place only once it is whole. */
+  /** Writes a temporary file beside the path, and renames it once it is complete. */
   async #replace(path: string, make: (draft: string, oldFile?: Stats) => Promise<void>) {
     const old = lstatSync(path, { throwIfNoEntry: false });
     if (old?.isDirectory()) {
       throw refusal(`"${path}" is a folder, where the copy has none. Remove it first.`);
     }
     const draft = `${dirname(path)}/.barista-download-${randomUUID()}`;
-    this.#drafts.add(draft);
+    const discard = () => rmSync(draft, { force: true });
+    this.#signal.addEventListener("abort", discard);
     try {
       await make(draft, old?.isFile() ? old : undefined);
       renameSync(draft, path);
     } catch (error) {
-      rmSync(draft, { force: true });
-      throw error;
+      discard();
+      throw this.#signal.aborted ? canceled(this.#signal) : error;
     } finally {
-      this.#drafts.delete(draft);
+      this.#signal.removeEventListener("abort", discard);
     }
   }
 }

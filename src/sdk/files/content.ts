@@ -1,10 +1,10 @@
 import { Readable } from "node:stream";
 import { Code } from "@connectrpc/connect";
-import { BaristaError, messageOf } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { anyOf } from "./aborts.js";
-import type { CallOptions, Connection } from "./connection.js";
-import { wholeBigInt, wholeNumber } from "./whole-number.js";
+import { anyOf } from "../../client/aborts.js";
+import type { CallOptions, Connection } from "../../client/connection.js";
+import { BaristaError, messageOf } from "../../core/errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { wholeBigInt, wholeNumber } from "../whole-number.js";
 
 const MAX_CHUNK_BYTES = 256 << 10;
 
@@ -46,7 +46,8 @@ export function readStream(
 
   async function* chunks() {
     let isWhole = false;
-    for await (const chunk of connection.rpc.readFile({ ...file, offset, limit }, { signal })) {
+    const request = { ...file, offset, limit, allowStopped: true };
+    for await (const chunk of connection.rpc.readFile(request, { signal })) {
       if (chunk.data.length > 0) yield chunk.data;
       isWhole = chunk.eof;
     }
@@ -61,7 +62,7 @@ export function readStream(
     read() {
       source.next().then(
         ({ value }) => this.push(value ?? null),
-        (caught) => this.destroy(connection.explain(caught)),
+        (error) => this.destroy(error),
       );
     },
     destroy(error, done) {
@@ -126,7 +127,7 @@ export async function write(
     const open = { ...file, mode: wholeNumber("mode", mode) };
     return Number((await connection.rpc.writeFile(frames(open), { signal })).bytesWritten);
   } catch (caught) {
-    if (!unreadable) throw connection.explain(caught);
+    if (!unreadable) throw caught;
     const message = `The content for "${file.path}" cannot be read (${messageOf(unreadable)}), so the file is unchanged.`;
     throw new BaristaError(ErrorReason.UNSPECIFIED, message, { cause: unreadable });
   } finally {

@@ -1,19 +1,20 @@
 import { setTimeout } from "node:timers/promises";
 import { Code, ConnectError } from "@connectrpc/connect";
+import { BaristaError } from "../core/errors.js";
 import { REASON_TRAILER } from "../core/wire-errors.js";
-import { anyOf } from "./aborts.js";
+import { anyOf, canceled } from "./aborts.js";
 
 const MAX_GAP_MS = 500;
 /** How the library reports a connection that broke. */
 const BROKEN = [Code.Unavailable, Code.Aborted, Code.Canceled];
 const BROKEN_ERRNO = /^(ENOENT|EPIPE|E(HOST|NET)UNREACH|ERR_HTTP2_(GOAWAY|INVALID)_SESSION)$/;
 
-/** Paces the tries of one call while its node is away. */
+/** Paces the retries of one call while its node is unreachable. */
 export class Outage {
   #sinceMs?: number;
 
   constructor(
-    private readonly patienceMs: number,
+    private readonly timeoutMs: number,
     private readonly stops: (AbortSignal | undefined)[],
   ) {}
 
@@ -22,21 +23,21 @@ export class Outage {
     this.#sinceMs ??= performance.now();
     const lastedMs = performance.now() - this.#sinceMs;
     const signal = anyOf(...this.stops);
-    if (signal.aborted || !isNodeAway(failure) || lastedMs >= this.patienceMs) throw failure;
+    if (signal.aborted) throw canceled(signal);
+    if (!isNodeAway(failure) || lastedMs >= this.timeoutMs) throw failure;
     const gapMs = Math.min(10 + lastedMs / 4, MAX_GAP_MS);
-    await setTimeout(gapMs, undefined, { signal }).catch((caught) => {
-      throw ConnectError.from(caught, Code.Canceled);
-    });
+    await setTimeout(gapMs, undefined, { signal }).catch(() => Promise.reject(canceled(signal)));
   }
 
-  /** The node has answered, so the next outage gets the whole patience. */
+  /** The node has answered, so the timeout starts afresh at the next outage. */
   end(): void {
     this.#sinceMs = undefined;
   }
 }
 
-/** Whether the node is stopping or out of reach, as opposed to having judged the call. */
+/** Whether the node is stopping or unreachable, as opposed to having refused the call. */
 export function isNodeAway(failure: unknown): boolean {
+  if (failure instanceof BaristaError) return isNodeAway(failure.cause);
   if (!(failure instanceof ConnectError)) return false;
   const { code, metadata, rawMessage } = failure;
   if (isFromNode(failure)) return code === Code.Unavailable && !metadata.has(REASON_TRAILER);

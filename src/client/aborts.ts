@@ -1,5 +1,6 @@
-import { Code, ConnectError } from "@connectrpc/connect";
-import { fromConnectError } from "../core/wire-errors.js";
+import { Code } from "@connectrpc/connect";
+import { BaristaError, messageOf } from "../core/errors.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 const sources = new WeakMap<AbortSignal, AbortSignal[]>();
 
@@ -18,15 +19,15 @@ export function anyOf(...signals: (AbortSignal | undefined)[]): AbortSignal {
 export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
   if (!signal) return work;
   return new Promise((resolve, reject) => {
-    const onAbort = () => reject(fromConnectError(canceled(signal)));
+    const onAbort = () => reject(canceled(signal));
     signal.addEventListener("abort", onAbort);
     work.then(resolve, reject).finally(() => signal.removeEventListener("abort", onAbort));
     if (signal.aborted) onAbort();
   });
 }
 
-/** The library gives `Canceled` only for the default reason of an abort. */
-export function canceled({ reason }: AbortSignal): ConnectError {
-  const { rawMessage } = ConnectError.from(reason);
-  return new ConnectError(rawMessage, Code.Canceled, undefined, undefined, reason);
+/** The error for a call that this signal has ended. */
+export function canceled({ reason }: AbortSignal): BaristaError {
+  const options = { code: Code.Canceled, cause: reason };
+  return new BaristaError(ErrorReason.UNSPECIFIED, messageOf(reason), options);
 }

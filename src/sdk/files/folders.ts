@@ -1,8 +1,8 @@
-import type { PathChange, PathEntry } from "../gen/barista/node/v1alpha1/folders_pb.js";
-import { anyOf } from "./aborts.js";
-import type { CallOptions, Connection } from "./connection.js";
-import type { GuestFile } from "./files.js";
-import { wholeNumber } from "./whole-number.js";
+import { anyOf } from "../../client/aborts.js";
+import type { CallOptions, Connection } from "../../client/connection.js";
+import type { PathChange, PathEntry } from "../../gen/barista/node/v1alpha1/folders_pb.js";
+import { wholeNumber } from "../whole-number.js";
+import type { GuestFile } from "./content.js";
 
 const ALL_LEVELS = 2 ** 32 - 1;
 
@@ -29,7 +29,7 @@ export async function* listEntries(
 ): AsyncGenerator<PathEntry> {
   const depth = options.depth === Infinity ? ALL_LEVELS : wholeNumber("depth", options.depth);
   const replies = connection.stream(options.signal, (call) =>
-    connection.rpc.listDirectory({ ...folder, depth }, call),
+    connection.rpc.listDirectory({ ...folder, depth, allowStopped: true }, call),
   );
   for await (const { entries } of replies) yield* entries;
 }
@@ -43,7 +43,7 @@ export async function watchPath(
   const signal = anyOf(closed.signal, options.signal);
   const stream = connection.rpc.watchPath({ ...folder, recursive }, { signal });
   const replies = stream[Symbol.asyncIterator]();
-  await connection.call(replies.next());
+  await replies.next();
   return {
     close: () => closed.abort(),
     [Symbol.asyncDispose]: async () => closed.abort(),
@@ -53,7 +53,7 @@ export async function watchPath(
           yield* reply.value.changes;
         }
       } catch (caught) {
-        if (!closed.signal.aborted) throw connection.explain(caught);
+        if (!closed.signal.aborted) throw caught;
       } finally {
         closed.abort();
       }

@@ -1,14 +1,14 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
-import { CONFIRM_EVERY_BYTES, CONFIRM_EVERY_FRAMES } from "../core/command-windows.js";
-import { BaristaError } from "../core/errors.js";
-import { Wakeup } from "../core/wakeup.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { ExecFrameSchema, ExitStatus } from "../gen/barista/node/v1alpha1/processes_pb.js";
-import type { ExecAttached } from "../gen/barista/types/v1alpha1/types_pb.js";
-import { anyOf } from "./aborts.js";
-import type { CommandInput } from "./command-input.js";
-import type { Connection } from "./connection.js";
+import { anyOf } from "../../client/aborts.js";
+import type { Connection } from "../../client/connection.js";
+import { CONFIRM_EVERY_BYTES, CONFIRM_EVERY_FRAMES } from "../../core/command-windows.js";
+import { BaristaError } from "../../core/errors.js";
+import { Wakeup } from "../../core/wakeup.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { ExecFrameSchema, ExitStatus } from "../../gen/barista/node/v1alpha1/processes_pb.js";
+import type { ExecAttached } from "../../gen/barista/types/v1alpha1/types_pb.js";
+import type { CommandInput } from "./input.js";
 
 export type Frame = MessageInitShape<typeof ExecFrameSchema>["frame"];
 

@@ -1,14 +1,14 @@
 import { PassThrough, type Readable, Writable } from "node:stream";
 import { Code } from "@connectrpc/connect";
-import { BaristaError } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { ExitStatus } from "../gen/barista/node/v1alpha1/processes_pb.js";
-import { anyOf, unlessAborted } from "./aborts.js";
-import { CommandInput } from "./command-input.js";
-import { CommandLink, type CommandTarget } from "./command-link.js";
-import type { CommandState, TerminalSize } from "./command-stream.js";
-import type { CallOptions, Connection } from "./connection.js";
+import { anyOf, unlessAborted } from "../../client/aborts.js";
+import type { CallOptions, Connection } from "../../client/connection.js";
+import { BaristaError } from "../../core/errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { ExitStatus } from "../../gen/barista/node/v1alpha1/processes_pb.js";
+import { CommandInput } from "./input.js";
+import { CommandLink, type CommandTarget } from "./link.js";
 import { type Signal, signalCommand } from "./signals.js";
+import type { CommandState, TerminalSize } from "./stream.js";
 
 const LAST_KILL_TIMEOUT_MS = 10_000;
 
@@ -122,6 +122,10 @@ export class CommandHandle implements AsyncDisposable {
     if (this.#state.exit) return this.#state.exit;
     const message = `This client has detached from command ${this.id}. Attach again to learn how it ends.`;
     throw new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.Canceled });
+  }
+
+  toJSON() {
+    return { id: this.id, pty: this.pty, droppedBytes: this.droppedBytes };
   }
 
   /** Kills a command that this handle started. One that it only attached to is left running. */

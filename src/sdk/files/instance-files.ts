@@ -1,8 +1,9 @@
 import type { Readable } from "node:stream";
-import { required } from "../core/required.js";
-import type { PathEntry } from "../gen/barista/node/v1alpha1/folders_pb.js";
-import type { StatPathResponse } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { CallOptions, Connection } from "./connection.js";
+import type { CallOptions, Connection } from "../../client/connection.js";
+import { required } from "../../core/required.js";
+import type { PathEntry } from "../../gen/barista/node/v1alpha1/folders_pb.js";
+import type { StatPathResponse } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { wholeNumber } from "../whole-number.js";
 import {
   type FileContent,
   type ReadFileOptions,
@@ -11,7 +12,9 @@ import {
   readWhole,
   type WriteOptions,
   write,
-} from "./files.js";
+} from "./content.js";
+import type { Copied } from "./copy.js";
+import { download } from "./download.js";
 import {
   type ListFolderOptions,
   listEntries,
@@ -19,7 +22,7 @@ import {
   type WatchPathOptions,
   watchPath,
 } from "./folders.js";
-import { wholeNumber } from "./whole-number.js";
+import { upload } from "./upload.js";
 
 export interface MkdirOptions extends CallOptions {
   /** Permission bits. The default is 0o755. */
@@ -38,7 +41,7 @@ export interface RemoveOptions extends CallOptions {
   recursive?: boolean;
 }
 
-/** The files of one running instance. */
+/** The files of one instance. A stopped instance's can be read, but not changed or watched. */
 export class InstanceFiles {
   readonly #connection: Connection;
 
@@ -52,11 +55,13 @@ export class InstanceFiles {
 
   /** Describes what a path leads to. For a missing one, `exists` is false. */
   stat(path: string, { signal }: CallOptions = {}): Promise<StatPathResponse> {
-    const reply = this.#connection.rpc.statPath({ instanceId: this.id, path }, { signal });
-    return this.#connection.call(reply);
+    return this.#connection.rpc.statPath(
+      { instanceId: this.id, path, allowStopped: true },
+      { signal },
+    );
   }
 
-  /** Reads a file into memory. Here as in the other file calls, a relative path is the workload's. */
+  /** Reads a file into memory. In every file call, a relative path starts at the workload's folder. */
   readFile(path: string, options: ReadFileOptions = {}): Promise<Buffer> {
     return readWhole(this.#connection, { instanceId: this.id, path }, options);
   }
@@ -69,6 +74,16 @@ export class InstanceFiles {
   /** Creates or replaces a file, and gives its length. After a failure the old file is whole. */
   writeFile(path: string, content: FileContent, options: WriteOptions = {}): Promise<number> {
     return write(this.#connection, { instanceId: this.id, path }, content, options);
+  }
+
+  /** Copies a local file or folder into the instance, as `barista cp` does. `DIR/.` means its contents. */
+  upload(localPath: string, path: string, { signal }: CallOptions = {}): Promise<Copied> {
+    return upload(this.#connection, localPath, { instanceId: this.id, path }, signal);
+  }
+
+  /** Copies a file or a folder out of the instance. It writes nothing outside `localPath`. */
+  download(path: string, localPath: string, { signal }: CallOptions = {}): Promise<Copied> {
+    return download(this.#connection, { instanceId: this.id, path }, localPath, signal);
   }
 
   /** Describes a path as `list` would, so a symlink is not followed. A missing one throws. */
@@ -88,8 +103,7 @@ export class InstanceFiles {
   async mkdir(path: string, { mode, parents, signal }: MkdirOptions = {}): Promise<boolean> {
     wholeNumber("mode", mode);
     const request = { instanceId: this.id, path, mode, parents };
-    const reply = this.#connection.rpc.makeDirectory(request, { signal });
-    return (await this.#connection.call(reply)).created;
+    return (await this.#connection.rpc.makeDirectory(request, { signal })).created;
   }
 
   /** Makes a symlink at `path`. The arguments are in the order of `ln -s`. */
@@ -99,20 +113,19 @@ export class InstanceFiles {
     { replace, signal }: SymlinkOptions = {},
   ): Promise<void> {
     const request = { instanceId: this.id, path, target, replace };
-    await this.#connection.call(this.#connection.rpc.makeSymlink(request, { signal }));
+    await this.#connection.rpc.makeSymlink(request, { signal });
   }
 
   /** Renames within one file system, and replaces a file or an empty folder. */
   async move(source: string, destination: string, { signal }: CallOptions = {}): Promise<void> {
     const request = { instanceId: this.id, source, destination };
-    await this.#connection.call(this.#connection.rpc.movePath(request, { signal }));
+    await this.#connection.rpc.movePath(request, { signal });
   }
 
   /** Removes a file, a symlink or a folder. Gives false if nothing was there. */
   async remove(path: string, { recursive, signal }: RemoveOptions = {}): Promise<boolean> {
     const request = { instanceId: this.id, path, recursive };
-    const reply = this.#connection.rpc.removePath(request, { signal });
-    return (await this.#connection.call(reply)).removed;
+    return (await this.#connection.rpc.removePath(request, { signal })).removed;
   }
 
   /** Watches a folder, and resolves once the watch is in place. */
