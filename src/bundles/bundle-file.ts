@@ -42,6 +42,17 @@ export async function fingerprintOf(file: BundleFile): Promise<string> {
 export async function writeBundleFile(file: BundleFile, path: string): Promise<string> {
   await put(file, path);
   await syncPath(path);
+  return hashOfPath(path);
+}
+
+/** The hash that the file would have, unless only writing it can tell. */
+export async function hashInPlace(file: BundleFile): Promise<string | undefined> {
+  if (typeof file === "string") return hashOfPath(file);
+  if (file instanceof Uint8Array) return sha256(file);
+  return "packer" in file ? undefined : sha256(await patched(file));
+}
+
+async function hashOfPath(path: string): Promise<string> {
   const hash = createHash("sha256");
   for await (const chunk of createReadStream(path, { highWaterMark: 1 << 20 })) hash.update(chunk);
   return hash.digest("hex");

@@ -89,3 +89,14 @@ test("no path or ref leads out of the store", async () => {
   expect(() => store.path("..")).toThrow("not a bundle ref");
   expect(store.has("..")).toBe(false);
 });
+
+test("a source that was only touched is not copied again, and so needs no room", async () => {
+  const { store, source, dir } = await setUp();
+  const files = { a: source, b: { source, replace: { "/a/b": "/c/d" } } };
+  const ref = await store.add(files);
+  // Making a bundle begins by clearing this away.
+  await mkdir(join(dir, "scratch"));
+  await writeFile(source, "one /a/b");
+  expect(await store.add(files)).toBe(ref);
+  expect(await readdir(dir)).toContain("scratch");
+});

@@ -4,7 +4,13 @@ import { dirname, join, resolve } from "node:path";
 import pLimit from "p-limit";
 import { invalid } from "../core/errors.js";
 import { namesIn, readIfPresent, remove, renameDurably, syncPath } from "../host/files.js";
-import { type BundleFiles, fingerprintOf, sha256, writeBundleFile } from "./bundle-file.js";
+import {
+  type BundleFiles,
+  fingerprintOf,
+  hashInPlace,
+  sha256,
+  writeBundleFile,
+} from "./bundle-file.js";
 
 const FORMAT = 1;
 const MANIFEST = "bundle.json";
@@ -33,15 +39,22 @@ export class BundleStore {
   add(files: BundleFiles): Promise<string> {
     return this.#inTurn(async () => {
       const cache = await readHashes(join(this.#dir, HASH_CACHE));
+      // A file that was only touched must take no room, or a node could not start on a full disk.
+      const hashOf = (await this.list()).length > 0 ? hashInPlace : () => undefined;
       const wanted = await Promise.all(
         Object.entries(files).map(async ([path, file]) => {
           checkPath(path);
           const fingerprint = await fingerprintOf(file);
-          return { path, file, fingerprint, hash: cache[fingerprint] ?? "" };
+          return {
+            path,
+            file,
+            fingerprint,
+            hash: cache[fingerprint] ?? (await hashOf(file)) ?? "",
+          };
         }),
       );
       const known = sha256(manifestOf(wanted));
-      if (this.has(known)) return known;
+      if (this.has(known)) return this.#remember(cache, wanted).then(() => known);
 
       const draft = await this.#emptyScratch();
       try {
@@ -51,15 +64,12 @@ export class BundleStore {
           const twin = stored.get(entry.hash);
           if (twin) await link(twin, join(draft, entry.path));
           else entry.hash = await writeBundleFile(entry.file, join(draft, entry.path));
-          delete cache[entry.fingerprint];
-          cache[entry.fingerprint] = entry.hash;
         }
         const ref = await writeBundleFile(Buffer.from(manifestOf(wanted)), join(draft, MANIFEST));
         for (const folder of folders) await syncPath(folder);
         if (!this.has(ref)) await renameDurably(draft, this.path(ref));
         await syncPath(dirname(this.#dir));
-        const recent = Object.fromEntries(Object.entries(cache).slice(-MAX_CACHED_HASHES));
-        await writeFile(join(this.#dir, HASH_CACHE), JSON.stringify({ hashes: recent }));
+        await this.#remember(cache, wanted);
         return ref;
       } finally {
         await remove(draft);
@@ -89,6 +99,17 @@ export class BundleStore {
       await syncPath(this.#dir);
       await remove(scratch);
     });
+  }
+
+  /** The cache only saves time, so a failure to write it is passed over. */
+  async #remember(cache: Hashes, files: { fingerprint: string; hash: string }[]): Promise<void> {
+    if (files.every(({ fingerprint }) => cache[fingerprint])) return;
+    for (const { fingerprint, hash } of files) {
+      delete cache[fingerprint];
+      cache[fingerprint] = hash;
+    }
+    const hashes = Object.fromEntries(Object.entries(cache).slice(-MAX_CACHED_HASHES));
+    await writeFile(join(this.#dir, HASH_CACHE), JSON.stringify({ hashes })).catch(() => {});
   }
 
   /** Clears away whatever a crash left there. */
