@@ -38,6 +38,12 @@ describe("when memory is short", () => {
     expect(killed([use(11, 300, 5), ...[12, 13, 14, 15].map(copy)], 3)).toEqual([12, 13]);
   });
 
+  test("such a crowd goes too if the workload has grown more than each, but less than all", () => {
+    const copy = (pid: number) => ({ ...use(pid, 6, 6), process: processOf(pid, { name: "cc" }) });
+    const uses = [use(WORKLOAD, 60, 10), use(11, 300, 0), ...[12, 13, 14, 15].map(copy)];
+    expect(killed(uses, 10)).toEqual([12, 13]);
+  });
+
   test("none goes if none has grown", () => {
     expect(killed([use(WORKLOAD, 300, 4), use(11, 100, 0)], 20, true)).toEqual([]);
   });

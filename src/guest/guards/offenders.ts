@@ -30,7 +30,8 @@ export function memoryOffenders(uses: MemoryUse[], shortage: Shortage): ProcessI
   const byGrowth = uses.toSorted((a, b) => b.grownBytes - a.grownBytes || b.bytes - a.bytes);
   const others = byGrowth.filter(({ process }) => process.pid !== shortage.workload);
   const [first] = byGrowth;
-  if (first && first !== others[0] && first.grownBytes >= WORKLOAD_GROWTH_BYTES) {
+  const leastBytes = Math.max(WORKLOAD_GROWTH_BYTES, growthOf(fastestProgram(others)));
+  if (first && first !== others[0] && first.grownBytes >= leastBytes) {
     const areOthersEnough = others.reduce((sum, { bytes }) => sum + bytes, 0) >= shortage.bytes;
     if (others.length === 0 || (shortage.isCritical && !areOthersEnough)) return [first.process];
     return largest(others, shortage.bytes);
@@ -59,15 +60,22 @@ function largest(uses: MemoryUse[], bytes: number): ProcessInfo[] {
 }
 
 /**
- * Enough of those that have grown about as much as any. They are copies of the program whose copies
- * have grown most together, so that a crowd of small ones cannot put the blame on a bystander.
+ * The copies of the program whose copies have grown most together, so that a crowd of small ones cannot
+ * put the blame on a bystander.
  */
-function fastestGrowing(uses: MemoryUse[], bytes: number): ProcessInfo[] {
+function fastestProgram(uses: MemoryUse[]): MemoryUse[] {
   const grown = uses.filter(({ grownBytes }) => grownBytes >= GROWTH_BYTES);
-  const growthOf = (copies: MemoryUse[]) => copies.reduce((sum, it) => sum + it.grownBytes, 0);
   const programs = [...groupBy(grown, ({ process }) => process.name).values()];
-  const [copies = []] = programs.sort((a, b) => growthOf(b) - growthOf(a));
-  const byGrowth = copies.toSorted((a, b) => b.grownBytes - a.grownBytes);
+  return programs.sort((a, b) => growthOf(b) - growthOf(a))[0] ?? [];
+}
+
+function growthOf(uses: MemoryUse[]): number {
+  return uses.reduce((sum, { grownBytes }) => sum + grownBytes, 0);
+}
+
+/** Enough of that program's copies, of those that have grown about as much as any. */
+function fastestGrowing(uses: MemoryUse[], bytes: number): ProcessInfo[] {
+  const byGrowth = fastestProgram(uses).toSorted((a, b) => b.grownBytes - a.grownBytes);
   const least = (byGrowth[0]?.grownBytes ?? 0) / 4;
   return enoughOf(
     byGrowth.filter(({ grownBytes }) => grownBytes >= least),
