@@ -121,6 +121,23 @@ onEachRuntime(({ node, runtime }) => {
     expect(await survivors()).toBe(before);
   });
 
+  test.runIf(runtime === "runsc")(
+    "a pause in the middle of a greedy system call loses nothing",
+    async () => {
+      // Unlike zeros, these pages are saved, and must fit at the restore.
+      const greedy = "dd if=/dev/urandom of=/dev/null bs=900M count=1";
+      const script = `touch /run/begun; ${greedy}; echo $? >/run/ended`;
+      await node.sh(
+        id,
+        `(${script}) >/dev/null 2>&1 & until [ -e /run/begun ]; do :; done; sleep 0.1`,
+      );
+      await node.pause(id);
+      await node.resume(id, { requireMemory: true });
+      await node.sh(id, "until [ -s /run/ended ]; do sleep 0.1; done");
+      expect(await survivors()).toBe(before);
+    },
+  );
+
   test.each([
     // On a busy host, gVisor's hangup could otherwise end it before the kill.
     ["a shell's", ["bash", "-c", "trap '' HUP; f() { f | f & }; f; sleep 999 & wait"]],

@@ -75,7 +75,7 @@ export interface Launch {
   /** How many CPUs the guest sees. */
   cpus: number;
   /** Unset for a cold boot. */
-  image?: { folder: string; flags: string[]; loadBytes: number };
+  image?: { folder: string; flags: string[]; loadBytes: number; lentBytes: number };
 }
 
 /** A detached launcher, until its guest runs. */

@@ -107,7 +107,7 @@ export class RunscSandboxes {
     await allEnded([
       device,
       writeRunFiles(sandbox, this.paths, this.inputs),
-      cgroup.create(hostLimits(sandbox, image?.loadBytes)),
+      cgroup.create(hostLimits(sandbox, image && image.loadBytes + image.lentBytes)),
       grant(dir, image?.loadBytes ?? 0),
     ]);
     milestone("Its folder and its cgroup are made");

@@ -9,7 +9,7 @@ import type { RunDir } from "../local/run-dir.js";
 import { CONTAINER_ID, runscFlags } from "./config.js";
 
 const SAVE_TIMEOUT_MS = 15 * 60_000;
-const PAGES_FILE = "pages.img";
+export const PAGES_FILE = "pages.img";
 const NEARLY_FULL_BYTES = 32 << 20;
 
 /** Runs a runsc command on an instance's sandbox, with the binary that started it. */
@@ -30,13 +30,13 @@ export class Saver {
     private readonly dir: RunDir,
     readonly folder: string,
     private readonly signal: AbortSignal,
-    private readonly onFrozen: () => Promise<void>,
+    /** Waits for the freeze, and gives the sandbox the memory for it and for the save. */
+    private readonly provideFor: (freezing: Promise<void>) => Promise<void>,
   ) {}
 
   async freeze(): Promise<void> {
-    await runsc(this.dir, ["pause"], this.signal);
+    await this.provideFor(runsc(this.dir, ["pause"], this.signal));
     milestone("`runsc pause`");
-    await this.onFrozen();
   }
 
   thaw(): Promise<void> {

@@ -1,7 +1,10 @@
+import { stat } from "node:fs/promises";
+import { join } from "node:path";
 import type { BundleStore } from "../../bundles/index.js";
 import { allEnded } from "../../core/all-ended.js";
 import { milestone } from "../../core/milestones.js";
 import { required } from "../../core/required.js";
+import { unlessMissing } from "../../host/files.js";
 import { bytesToWriteOut } from "../limits.js";
 import { LocalSnapshots } from "../local/local-runtime.js";
 import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
@@ -11,9 +14,9 @@ import { syncDisk, unwrittenBytes } from "./disk.js";
 import type { Launch } from "./launcher.js";
 import { type Guards, needsGuards } from "./legacy/guards.js";
 import { hostLimits } from "./limits.js";
-import { grant, grantedBytes, reviewLoan, SPARE_BYTES } from "./memory-loan.js";
+import { grant, grantedBytes, lendDuring, loanToLoad, SPARE_BYTES } from "./memory-loan.js";
 import type { RunscSandboxes } from "./sandboxes.js";
-import { Saver, thaw } from "./saver.js";
+import { PAGES_FILE, Saver, thaw } from "./saver.js";
 
 /** Saves the memory of gVisor sandboxes. */
 export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
@@ -51,16 +54,20 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     const { paths, connections } = this.sandboxes;
     const dir = paths.runDir(sandbox.instanceId);
     const disk = paths.servedDisk(sandbox.instanceId);
-    // A guest cannot be frozen while it waits for memory, or in the middle of a write that waits.
-    await reviewLoan(sandbox, paths);
+    // A guest cannot be frozen in the middle of a write that waits.
     await disk.onShortage("take");
     await disk.untilNoneWaits();
     // The image counts against the sandbox's limit until it is on disk.
     const imageBytes = Number(hostLimits(sandbox).memoryBytes);
+    let owedBytes = 0;
     const lend = (bytes: number) =>
-      paths.cgroup(sandbox.instanceId).limitMemory(hostLimits(sandbox, bytes));
-    // A guest that still ran would fill the loan with cached writes, which the reserve has no room for.
-    const saver = new Saver(dir, folder, signal, () => lend(imageBytes));
+      paths.cgroup(sandbox.instanceId).limitMemory(hostLimits(sandbox, owedBytes + bytes));
+    const saver = new Saver(dir, folder, signal, async (freezing) => {
+      // The freeze waits for every system call, and one of those may yet run out of memory.
+      owedBytes = await lendDuring(freezing, sandbox, paths);
+      // A guest that still ran would fill this loan with cached writes, which the reserve has no room for.
+      await lend(imageBytes);
+    });
     const { release, keepsConnections } = await traitsOf(this.bundles, sandbox.bundleRef);
     if (needsGuards(release)) {
       await this.guards.save(saver, sandbox.address, signal);
@@ -103,8 +110,11 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
   async planLoad(sandbox: Sandbox, folder: string): Promise<Launch["image"]> {
     const { backgroundRestore } = await traitsOf(this.bundles, sandbox.bundleRef);
     const flags = backgroundRestore ? ["-background"] : [];
-    const loadBytes = await bytesToLoad(folder);
-    return { folder, flags, loadBytes };
+    const [loadBytes, pages] = await Promise.all([
+      bytesToLoad(folder),
+      unlessMissing(stat(join(folder, PAGES_FILE))),
+    ]);
+    return { folder, flags, loadBytes, lentBytes: loanToLoad(sandbox, pages?.size ?? 0) };
   }
 
   neverRan(instanceId: string): Promise<boolean> {
