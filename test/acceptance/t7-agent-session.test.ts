@@ -59,7 +59,9 @@ describe.concurrent.each(runtimesThat("memorySnapshot"))("on %s", async (runtime
     expect(heldFor(instance.id)).toEqual([]);
     if (!settings.daemon) {
       const disk = join(node.dataDir, "instances", instance.id, "disk.img");
-      expect(await run("grep", ["-aoF", "-e", fact, "-e", decoy, disk])).toBe(`${decoy}\n`);
+      const onDisk = await run("grep", ["-aoF", "-e", fact, "-e", decoy, disk]);
+      // The decoy is there twice where /tmp is on the disk.
+      expect(new Set(onDisk.trim().split("\n"))).toEqual(new Set([decoy]));
     }
     hangUp();
     await setTimeout(60_000);
