@@ -3,7 +3,7 @@
 
 /** The server's process id, for as long as it may write to the disk. */
 export const PID_FILE = "disk-server-1.pid";
-/** It is there while a write waits for room. */
+/** It is there while a write waits for room, and was made when the wait began. */
 export const WAITING_FILE = "disk-server-1.waiting";
 /** Holds a `Shortage`. The node writes it, and without it writes wait. */
 export const SHORTAGE_FILE = "disk-server-1.shortage";

@@ -1,4 +1,4 @@
-import { closeSync, existsSync } from "node:fs";
+import { closeSync, existsSync, statSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { setTimeout } from "node:timers/promises";
@@ -55,6 +55,12 @@ export class ServedDisk {
 
   isWaiting(): boolean {
     return existsSync(this.#file(WAITING_FILE));
+  }
+
+  /** Whether writes have waited for longer than a passing shortage would explain. */
+  isStuck(): boolean {
+    const waiting = statSync(this.#file(WAITING_FILE), { throwIfNoEntry: false });
+    return !!waiting && Date.now() - waiting.mtimeMs >= STUCK_MS;
   }
 
   async onShortage(shortage: Shortage): Promise<void> {

@@ -25,8 +25,7 @@ export async function flushGuest(
   } catch (error) {
     // A save keeps the cache with the rest of the memory.
     if (noRoom.signal.aborted && before === "release") {
-      const message =
-        "The node's disk has no room for the guest's last writes, so its sandbox is kept. Free some space, and stop the instance again.";
+      const message = `The node's disk has no room for the guest's last writes, so its sandbox is kept with them. Free some space, and "barista stop" will save them.`;
       throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
     }
     const why = noRoom.signal.aborted ? "the node's disk is full" : guestUnreachable(error).message;

@@ -102,7 +102,7 @@ export class MicrovmRuntime extends LocalRuntime implements Runtime {
     before: "save" | "release",
     signal: AbortSignal,
   ) {
-    return flushGuest(agent, before, signal, () => this.paths.servedDisk(instanceId).isWaiting());
+    return flushGuest(agent, before, signal, () => this.paths.servedDisk(instanceId).isStuck());
   }
 
   limitsReached(_: Sandbox, agent: ReachAgent): Promise<Limit[]> {
