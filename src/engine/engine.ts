@@ -68,8 +68,8 @@ export class Engine<Target> {
   ): Promise<Operation> {
     const { journal } = this.parts;
     const { operation, signal } = run;
-    const key = `${name} for ${operation.opId}`;
-    let part = journal.read.operationWithKey(key)?.operation;
+    const key = keyOfPart(operation, name);
+    let part = this.partOf(run, name);
     if (!part) signal.throwIfAborted();
     part ??= await this.submit(verb, request, { key, queueMs: Infinity, signal });
     for await (part of watchOperation(journal, part.opId)) {
@@ -78,6 +78,11 @@ export class Engine<Target> {
     run.addPart(part);
     if (part.error) throw BaristaError.of(part.error);
     return part;
+  }
+
+  /** The operation to which this one has delegated under the name, if it has. */
+  partOf({ operation }: Run<unknown, Target>, name: string): Operation | undefined {
+    return this.parts.journal.read.operationWithKey(keyOfPart(operation, name))?.operation;
   }
 
   /** The operation once it is DONE. The error of one that has failed is thrown. */
@@ -177,3 +182,5 @@ export class Engine<Target> {
     void work.ended.then(() => this.#interruptible.delete(work));
   }
 }
+
+const keyOfPart = ({ opId }: Operation, name: string) => `${name} for ${opId}`;

@@ -38,7 +38,10 @@ export interface Verb<Desc extends DescMessage, Target> {
    */
   pointOfNoReturn?: string;
 
-  /** Records the result, in the transaction that marks the operation DONE. */
+  /**
+   * Records the result, in the transaction that marks the operation DONE.
+   * What it changes in `run.operation` is not stored, so that is for a step to do.
+   */
   finish?(run: Run<MessageShape<Desc>, Target>, tx: Transaction): void;
 
   /** Cleans up after a failed step, and records the state that the target is really in. */

@@ -36,9 +36,9 @@ export class Addresses {
     }
     const sleeper = tx.read
       .restingWithAddress(CANDIDATES)
-      .find((it) => !this.engine.isBusy(idOf(it)));
+      .find((it) => !this.engine.isBusy(idOf(it)) && !this.sandboxes.isUnreleased(idOf(it)));
     if (!sleeper) {
-      const message = `All ${subnet.capacity} addresses of ${subnet.cidr} belong to running instances. Pause or stop one.`;
+      const message = `All ${subnet.capacity} addresses of ${subnet.cidr} belong to instances that run or have FAILED. Pause or stop one.`;
       throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
     }
     record.address = sleeper.address;

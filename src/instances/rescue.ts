@@ -27,6 +27,8 @@ interface Needs {
 interface Rescue {
   channel: Promise<GuestChannel | undefined>;
   readers: number;
+  /** How many readers there have been in all. */
+  reads: number;
   /** Woken when a reader leaves. */
   left: Wakeup;
 }
@@ -52,6 +54,7 @@ export class Rescues {
         (engine.isBusy(instanceId) ? undefined : this.#begin(instanceId));
       if (rescue) {
         rescue.readers++;
+        rescue.reads++;
         until.addEventListener("abort", () => {
           rescue.readers--;
           rescue.left.wake();
@@ -72,7 +75,12 @@ export class Rescues {
     }
     const { engine, journal, sandboxes } = this.needs;
     const target = new Target(instanceId, journal.read, sandboxes);
-    const rescue: Rescue = { channel: Promise.resolve(undefined), readers: 0, left: new Wakeup() };
+    const rescue: Rescue = {
+      channel: Promise.resolve(undefined),
+      readers: 0,
+      reads: 0,
+      left: new Wakeup(),
+    };
     this.#open.set(instanceId, rescue);
     const chore = async (interrupted: AbortSignal) => {
       try {
@@ -118,9 +126,11 @@ export class Rescues {
 
   async #untilUnused(rescue: Rescue, interrupted: AbortSignal): Promise<void> {
     interrupted.addEventListener("abort", rescue.left.wake);
+    let reads: number;
     do {
       while (rescue.readers > 0 && !interrupted.aborted) await rescue.left.wait();
+      reads = rescue.reads;
       await this.needs.clock.sleep(LINGER_MS, interrupted);
-    } while (rescue.readers > 0);
+    } while (rescue.reads > reads);
   }
 }

@@ -8,6 +8,7 @@ import type { Runtime, Sandbox } from "../runtimes/runtime.js";
 /** Leads from an instance's record to its runtime and to its guest. */
 export class Sandboxes {
   readonly #channels = new Map<string, GuestChannel>();
+  readonly #unreleased = new Set<string>();
 
   constructor(
     /** The default runtime comes first. */
@@ -42,6 +43,19 @@ export class Sandboxes {
   closeChannel(instanceId: string): void {
     this.#channels.get(instanceId)?.close();
     this.#channels.delete(instanceId);
+  }
+
+  /** Ends the instance's sandbox. A destroy also deletes its disk. */
+  async end(runtime: Runtime, instanceId: string, how: "release" | "destroy"): Promise<void> {
+    this.closeChannel(instanceId);
+    this.#unreleased.add(instanceId);
+    await runtime[how](instanceId);
+    this.#unreleased.delete(instanceId);
+  }
+
+  /** Whether the instance may have a sandbox that would not go, and with it the link of its address. */
+  isUnreleased(instanceId: string): boolean {
+    return this.#unreleased.has(instanceId);
   }
 }
 

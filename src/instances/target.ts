@@ -58,14 +58,12 @@ export class Target {
 
   /** Ends the sandbox at once. */
   async release(): Promise<void> {
-    this.closeChannel();
-    await this.runtime.release(this.id);
+    await this.sandboxes.end(this.runtime, this.id, "release");
   }
 
   /** Ends the sandbox, and deletes the disk. */
   async destroy(): Promise<void> {
-    this.closeChannel();
-    await this.runtime.destroy(this.id);
+    await this.sandboxes.end(this.runtime, this.id, "destroy");
   }
 }
 

@@ -3,6 +3,7 @@ import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { required } from "../core/required.js";
 import * as stored from "../gen/barista/journal/v1/journal_pb.js";
 import {
+  DestroyInstanceRequestSchema,
   type Instance,
   type InstanceSpec,
   type Operation,
@@ -78,4 +79,16 @@ export const imageDigestOf = ({ instance }: Pick<InstanceRecord, "instance">) =>
 export function deadlineOf({ instance: { policy } }: InstanceRecord) {
   const atMs = policy?.deadline ? timestampMs(policy.deadline) : Infinity;
   return { atMs, action: policy?.deadlineAction ?? TtlAction.UNSPECIFIED };
+}
+
+/** Whether an open operation may be deleting the files of this listed snapshot. */
+export function deletesSnapshot(
+  { operation, notes, request }: OperationRecord,
+  snapshot: Snapshot,
+): boolean {
+  if (operation.instanceId !== snapshot.instanceId) return false;
+  // A destroy has the notes of an operation that it has cancelled, which may still be at work.
+  const isNoted = notes.snapshotId === snapshot.snapshotId;
+  if (operation.kind !== "destroy") return operation.kind === "delete_snapshot" && isNoted;
+  return isNoted || !fromBinary(DestroyInstanceRequestSchema, request).keepSnapshots;
 }

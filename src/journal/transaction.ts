@@ -159,7 +159,7 @@ export class Transaction {
       const hasOpenings =
         !!spec.network && !equals(NetworkPolicySchema, spec.network, create(NetworkPolicySchema));
       record.instance.updatedAt = timestampFromMs(this.nowMs);
-      // A destroyed instance gives up its name and its address.
+      // A destroyed instance gives up its name, and has given up its address.
       const alive = state !== InstanceState.DESTROYED;
       return [
         `INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
@@ -169,8 +169,8 @@ export class Transaction {
         idOf(record),
         state,
         (alive && policy?.name) || null,
-        (alive && record.address) || null,
-        Number(alive && state !== InstanceState.DESTROYING && !!record.address && hasOpenings),
+        record.address || null,
+        Number(state !== InstanceState.DESTROYING && !!record.address && hasOpenings),
         alive && policy?.deadline ? timestampMs(policy.deadline) : null,
         toBinary(InstanceRecordSchema, record),
         alive && wakeAt ? timestampMs(wakeAt) : null,

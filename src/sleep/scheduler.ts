@@ -1,7 +1,7 @@
 import type { Background } from "../core/background.js";
 import { BaristaError, messageOf } from "../core/errors.js";
 import { required } from "../core/required.js";
-import { HOLDING_STATES } from "../core/states.js";
+import { HOLDING_STATES, isUp } from "../core/states.js";
 import type { Trigger } from "../engine/verb.js";
 import type { Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { ErrorReason, EventType, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -74,7 +74,8 @@ export class Scheduler {
   #schedule(record: InstanceRecord): void {
     const action = this.#next(record);
     this.#timers.set(idOf(record), action?.atMs);
-    if (!action) this.#histories.delete(idOf(record));
+    // A checkpoint suspends the actions, and must not bring a warning again.
+    if (!action && !isUp(record.instance.state)) this.#histories.delete(idOf(record));
   }
 
   /** A use may have put the action off since the timer was set, so the decision is made again. */

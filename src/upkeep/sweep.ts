@@ -46,7 +46,11 @@ export async function sweep(needs: Needs): Promise<void> {
   }
 }
 
-async function sweepHolding({ journal, engine, log }: Needs, runtime: Runtime, holding: Holding) {
+async function sweepHolding(
+  { journal, engine, sandboxes, log }: Needs,
+  runtime: Runtime,
+  holding: Holding,
+) {
   const { instanceId, hasSandbox } = holding;
   if (!isUlid(instanceId)) return;
   const state = journal.read.findInstance(instanceId)?.instance.state;
@@ -57,7 +61,7 @@ async function sweepHolding({ journal, engine, log }: Needs, runtime: Runtime, h
   await engine.unlessBusy(instanceId, async () => {
     // The instance may have moved on while the stray was noted.
     if (journal.read.findInstance(instanceId)?.instance.state !== state) return;
-    await (isGone ? runtime.destroy(instanceId) : runtime.release(instanceId));
+    await sandboxes.end(runtime, instanceId, isGone ? "destroy" : "release");
     log.info({ instanceId, runtime: runtime.name }, "removed an orphan");
   });
 }

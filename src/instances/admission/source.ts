@@ -19,7 +19,7 @@ import {
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Queries } from "../../journal/queries.js";
 import type { InstanceRecord, Manifest } from "../../journal/records.js";
-import { idOf } from "../../journal/records.js";
+import { deletesSnapshot, idOf } from "../../journal/records.js";
 import { hasOtherReferences, LIST, referencesTo } from "../../journal/snapshot-references.js";
 import type { Runtime } from "../../runtimes/runtime.js";
 import { findListed, noSnapshot } from "./snapshot-names.js";
@@ -112,12 +112,10 @@ function findSnapshotOrTemplate(read: Queries, given: string): Manifest | undefi
 }
 
 /** Files are deleted while their snapshot is still listed, and a new reference would come too late. */
-function checkNotBeingDeleted(read: Queries, { snapshotId, instanceId }: Snapshot): void {
+function checkNotBeingDeleted(read: Queries, snapshot: Snapshot): void {
+  const { snapshotId, instanceId } = snapshot;
   const open = read.openOperationOn(instanceId);
-  const deletes =
-    open?.operation.kind === "destroy" ||
-    (open?.operation.kind === "delete_snapshot" && open.notes.snapshotId === snapshotId);
-  if (deletes && !hasOtherReferences(read, snapshotId, LIST)) {
+  if (open && deletesSnapshot(open, snapshot) && !hasOtherReferences(read, snapshotId, LIST)) {
     throw new Busy(instanceId, `instance ${instanceId}`, open.operation);
   }
 }

@@ -66,6 +66,7 @@ export function enter(
   instance.stopReason = stopReason && create(StopReasonSchema, stopReason);
   instance.failedOpId = state === State.FAILED ? opId : "";
   instance.failure = state === State.FAILED ? failure : undefined;
+  if (state === State.DESTROYED) record.address = "";
   record.addressIsNew &&= state !== State.RUNNING;
   instance.network =
     isUp(state) && address ? create(InstanceNetworkSchema, { address }) : undefined;

@@ -78,6 +78,8 @@ export function snapshotVerbs({ sandboxes, catalog, capturer, teardown, requests
 
   async function copyAtRest(run: Run): Promise<Manifest> {
     const { pause } = run.target;
+    // A node may have died while it read the stopped instance's files, and left the disk mounted.
+    if (run.stored.fromState === STOPPED) await run.target.release();
     if (hasMemory(pause)) await catalog.files.check(pause.snapshot.snapshotId, "memory", "quick");
     else run.degrade("the instance is at rest without its memory, so only the disk was kept");
     return capturer.copyAtRest(run, SnapshotOrigin.REQUESTED);

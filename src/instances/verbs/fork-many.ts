@@ -36,16 +36,12 @@ export function forkManyVerb({ engine, catalog, captureSource, fork }: Needs) {
     let failure: BaristaError | undefined;
     const inTurn = pLimit(AT_ONCE);
     async function forkOne(n: number): Promise<void> {
-      if (failure) return;
+      const name = `fork ${n}`;
+      // One that was begun before a restart goes on, and so has to be waited for and named.
+      if (failure && !engine.partOf(run, name)) return;
       try {
-        made.push(
-          (
-            await engine.delegate(run, `fork ${n}`, fork, {
-              ...nthRequest(run.request, n),
-              ...source,
-            })
-          ).instanceId,
-        );
+        const request = { ...nthRequest(run.request, n), ...source };
+        made.push((await engine.delegate(run, name, fork, request)).instanceId);
       } catch (error) {
         failure ??= BaristaError.from(error);
       }
@@ -85,6 +81,7 @@ export function forkManyVerb({ engine, catalog, captureSource, fork }: Needs) {
     finish: (run, tx) => catalog.release(run, tx, run.notes.sourceSnapshotId),
 
     async undo(run) {
+      catalog.eraseAfterwards(run);
       run.store((tx) => catalog.release(run, tx, run.notes.sourceSnapshotId));
     },
   });

@@ -2,6 +2,7 @@ import { allEnded } from "../../core/all-ended.js";
 import { BaristaError, invalid, messageOf } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
 import { milestone } from "../../core/milestones.js";
+import { wrongState } from "../../core/states.js";
 import type { PauseInstanceRequest } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
   ErrorReason,
@@ -10,6 +11,7 @@ import {
   SnapshotKind,
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { InstanceRecord, Manifest } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
 import type { Saved } from "../../runtimes/runtime.js";
 import type { Capacity } from "../admission/capacity.js";
@@ -83,20 +85,19 @@ export function pauseVerb({ sandboxes, capacity, catalog, capturer, teardown, re
     kind: "pause",
     request: PauseInstanceRequestSchema,
 
-    admit({ instanceId, keepMemory, requireMemory, fromAnyState }, admission) {
+    admit(request, admission) {
+      const { instanceId, keepMemory, requireMemory, fromAnyState } = request;
       const { tx, draft } = admission;
       if (requireMemory && keepMemory === false) {
         throw invalid("A pause cannot both require memory and keep only the disk. Choose one.");
       }
       const record = claim(admission, instanceId);
       if (fromAnyState && record.instance.state === InstanceState.PAUSED) {
-        const isOtherKind = hasMemory(tx.read.findSnapshot(record.pauseSnapshotId))
-          ? keepMemory === false
-          : requireMemory;
+        checkSameKind(record, tx.read.findSnapshot(record.pauseSnapshotId), request);
         draft.operation.snapshotId = record.pauseSnapshotId;
         // The client wants it paused, also after a drain.
         if (record.resumeAtStart) tx.edit(idOf(record)).resumeAtStart = false;
-        if (!isOtherKind) return admission.skip();
+        return admission.skip();
       }
       const runtime = sandboxes.runtimeOf(begin(admission, "pause"));
       if (requireMemory && !runtime.capabilities.memorySnapshot) {
@@ -125,6 +126,19 @@ export function pauseVerb({ sandboxes, capacity, catalog, capturer, teardown, re
       run.store((tx) => enter(tx, run.stored, state));
     },
   });
+}
+
+/** An earlier pause counts only if it kept what this one asks for. */
+function checkSameKind(
+  { instance, pauseSnapshotId }: InstanceRecord,
+  pause: Manifest | undefined,
+  { keepMemory, requireMemory }: PauseInstanceRequest,
+): void {
+  if (hasMemory(pause) ? keepMemory !== false : !requireMemory) return;
+  const advice = requireMemory
+    ? "It was paused without its memory."
+    : `It was paused with its memory, which "barista snapshot delete ${pauseSnapshotId}" drops.`;
+  throw wrongState(instance, "pause", ErrorReason.INVALID_SPEC, advice);
 }
 
 function keepsMemory({ request, target }: PauseRun): boolean {

@@ -74,11 +74,8 @@ export function resumeVerb(needs: Needs) {
 
     let transition: Transition = "resume";
     if (named && named.snapshot.origin !== SnapshotOrigin.PAUSE) {
-      // One that FAILED with its pause is at rest already, and a stop would drop that pause.
-      const isFailedPause =
-        fromAnyState && state === InstanceState.FAILED && record.pauseSnapshotId;
-      if (!isFailedPause) transition = "roll back";
-      if (fromAnyState && !isFailedPause) {
+      transition = "roll back";
+      if (fromAnyState) {
         checkMemory();
         bringToRest(admission, record);
       }
@@ -101,9 +98,11 @@ export function resumeVerb(needs: Needs) {
     const instanceId = idOf(record);
     if (record.instance.state === InstanceState.RUNNING)
       admission.runFirst(needs.pause, { instanceId });
-    if (record.instance.state === InstanceState.FAILED) {
-      admission.runFirst(needs.stop, { instanceId, graceSeconds: STOP_GRACE_SECONDS });
-    }
+    if (record.instance.state !== InstanceState.FAILED) return;
+    // Its pause may have run already, or may be all that it has. Only a resume can tell.
+    if (record.pauseSnapshotId)
+      admission.runFirst(resume, { target: { case: "instanceId", value: instanceId } });
+    admission.runFirst(needs.stop, { instanceId, graceSeconds: STOP_GRACE_SECONDS });
   }
 
   /** Makes every copy that a rollback needs, and changes nothing. A full disk therefore costs nothing. */
@@ -160,7 +159,7 @@ export function resumeVerb(needs: Needs) {
       : InstanceState.STOPPED;
   }
 
-  return defineVerb({
+  const resume: Verb<typeof ResumeInstanceRequestSchema> = defineVerb({
     kind: "resume",
     request: ResumeInstanceRequestSchema,
     admit,
@@ -182,4 +181,5 @@ export function resumeVerb(needs: Needs) {
     },
     undo,
   });
+  return resume;
 }

@@ -86,10 +86,13 @@ export function runVerb({ engine, journal, create, start, fork }: Needs) {
       { name: "wait-until-ready", run: waitUntilReady },
     ],
 
-    async undo({ target: { id }, stored: { failure } }) {
+    async undo({ target: { id }, stored: { failure }, operation, afterwards }) {
+      // The request had the variables of an instance that may have been destroyed before this ended.
+      afterwards.push(() => journal.eraseDeleted());
       const state = journal.read.findInstance(id)?.instance.state ?? InstanceState.DESTROYED;
-      if (!failure || state === InstanceState.DESTROYED || state === InstanceState.DESTROYING)
-        return;
+      const isGone = state === InstanceState.DESTROYED || state === InstanceState.DESTROYING;
+      // Without a part, an instance that has this id is somebody else's.
+      if (!failure || isGone || operation.partIds.length === 0) return;
       failure.message += `\nThe instance is kept. Remove it with "barista destroy ${id}".`;
     },
   });

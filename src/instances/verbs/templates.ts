@@ -25,10 +25,11 @@ interface Needs {
 }
 
 export function createTemplateVerb({ sandboxes, catalog, captureSource }: Needs) {
-  async function checkFiles({ notes: { sourceSnapshotId } }: Run): Promise<void> {
+  async function checkFiles({ notes: { sourceSnapshotId }, operation }: Run): Promise<void> {
     await catalog.files.check(sourceSnapshotId, "disk", "quick");
     if (hasMemory(catalog.get(sourceSnapshotId)))
       await catalog.files.check(sourceSnapshotId, "memory", "quick");
+    operation.snapshotId = sourceSnapshotId;
   }
 
   return defineVerb({
@@ -64,13 +65,13 @@ export function createTemplateVerb({ sandboxes, catalog, captureSource }: Needs)
           createdAt: timestampFromMs(tx.nowMs),
         }),
       );
-      run.operation.snapshotId = snapshotId;
       if (!replacedId || replacedId === snapshotId) return;
       catalog.release(run, tx, replacedId, byTemplate(name));
       catalog.eraseAfterwards(run);
     },
 
     async undo(run) {
+      catalog.eraseAfterwards(run);
       run.store((tx) => catalog.release(run, tx, run.notes.sourceSnapshotId));
     },
   });
@@ -92,9 +93,15 @@ export function deleteTemplateVerb({ catalog }: Pick<Needs, "catalog">) {
       draft.notes.snapshotId = template.snapshotId;
     },
 
-    steps: [{ name: "delete-files", run: (run) => catalog.removeLeftovers(run) }],
-
-    finish: (run) => catalog.eraseAfterwards(run),
+    steps: [
+      {
+        name: "delete-files",
+        run(run) {
+          catalog.eraseAfterwards(run);
+          return catalog.removeLeftovers(run);
+        },
+      },
+    ],
   });
 }
 
