@@ -7,7 +7,7 @@ import {
 import { drain } from "../../src/sleep/drain.js";
 import { scrub } from "../../src/upkeep/scrub.js";
 import { sweep } from "../../src/upkeep/sweep.js";
-import { track } from "./client.js";
+import { request, track } from "./client.js";
 import { imageRequests, liveInstances, randomPolicy, randomRequest } from "./requests.js";
 import type { Simulation } from "./simulation.js";
 
@@ -68,6 +68,14 @@ function use({ node, world, witness }: Simulation): void {
   }
 }
 
+/** Several clients ask for the same at the same moment, and wait for their turns. */
+function crowd(simulation: Simulation): void {
+  const { client, node } = simulation;
+  const { verb, init } = randomRequest(simulation);
+  const sent = { ...request(verb, { ...init, fromAnyState: true }), queueMs: 5000 };
+  for (let count = 0; count < 3; count++) client.send(node, sent);
+}
+
 /** Runs one of the node's duties now, so that it meets the operations in progress. */
 const duty =
   (name: string, work: (simulation: Simulation) => Promise<unknown>): Action =>
@@ -81,10 +89,23 @@ const duty =
 
 export const sweepNow = duty("SWEEP", ({ node }) => sweep(node));
 
+const readStopped = duty("RESCUE", async ({ node, world, witness }) => {
+  const stopped = [...witness.states].filter(([, state]) => state === InstanceState.STOPPED);
+  const [instanceId] = world.random.pick(stopped) ?? [];
+  if (!instanceId) return;
+  const call = new AbortController();
+  const channel = await node.rescues.channelTo(instanceId, call.signal).catch(() => undefined);
+  if (channel) world.reach("a stopped instance's files are read");
+  call.abort();
+  await node.engine.idle(instanceId);
+});
+
 /** What clients and operators do, with weights. */
 export const USES: [number, Action][] = [
   [62, submit],
+  [12, crowd],
   [6, replay],
+  [4, readStopped],
   [5, raceForImages],
   [4, update],
   [3, use],

@@ -7,6 +7,8 @@ import type { World } from "./world.js";
 export interface Request {
   verb: keyof Node["verbs"];
   init: object;
+  /** How long it may wait behind other operations. */
+  queueMs?: number;
   /** Equal requests have equal texts. */
   text: string;
 }
@@ -38,8 +40,9 @@ export class Client {
     this.keys.set(key, known);
     const isReplay = known.accepted?.text === sent.text;
     const wasRefused = known.first !== sent ? false : known.unrefused === 0;
+    const sentMs = world.clock.now();
     known.unrefused++;
-    world.note(`SEND ${key} ${sent.text}`);
+    world.note(`SEND ${key} ${sent.text}${sent.queueMs ? ", queued" : ""}`);
 
     const onAccepted = ({ opId }: { opId: string }) => {
       if (known.accepted) world.reach("a replay gets the same operation");
@@ -54,6 +57,11 @@ export class Client {
       world.reach(
         message.includes("idempotency") ? "a reused key is refused" : ErrorReason[reason],
       );
+      const mayWait = !!sent.queueMs && reason === ErrorReason.CONCURRENT_OPERATION;
+      const hasWaited = world.clock.now() - sentMs >= (sent.queueMs ?? 0);
+      const isTimeout = mayWait && !message.startsWith("Cancelled");
+      if (isTimeout) world.reach("a request times out in the queue");
+      world.demand(!isTimeout || hasWaited, `${key} is refused before its time in the queue.`);
       world.demand(!isReplay, `A replay of ${key} is refused.`);
       const isExpected = caught instanceof BaristaError || message.includes("simulated");
       world.demand(isExpected, `${key} is refused with ${caught}`);
@@ -62,7 +70,9 @@ export class Client {
     };
     track(
       node,
-      node.engine.submit(node.verbs[sent.verb], sent.init, { key }).then(onAccepted, onRefused),
+      node.engine
+        .submit(node.verbs[sent.verb], sent.init, { key, queueMs: sent.queueMs })
+        .then(onAccepted, onRefused),
     );
   }
 

@@ -48,7 +48,8 @@ function checkJournalAgainstWorld(simulation: Simulation): void {
   const { world, read, witness } = simulation;
   world.demand(read.openOperations().length === 0, "An operation is open, and never announced.");
   for (const record of read.instances(ALL_STATES)) checkInstance(simulation, record);
-  for (const { snapshot } of read.snapshots()) witness.checkFiles(snapshot);
+  for (const { snapshot } of read.manifests()) witness.checkFiles(snapshot);
+  world.demand(read.unnamedSnapshotIds().length === 0, "A manifest outlives its last reference.");
   for (const snapshotId of snapshotIdsIn(world)) {
     world.demand(read.findSnapshot(snapshotId), `The files of ${snapshotId} are orphaned.`);
   }
@@ -78,6 +79,8 @@ function checkInstance({ world, witness, read }: Simulation, record: InstanceRec
       break;
     case State.DESTROYED:
       demand(!machine, "its disk is orphaned");
+      demand(!record.bootstrap && !record.inheritedToken, "its secrets are kept");
+      demand(!record.address, "it has an address");
       break;
     default:
       demand(state === State.FAILED && failedOpId, "no operation accounts for that");
@@ -96,7 +99,8 @@ async function checkRecoveryChangesNothing(simulation: Simulation): Promise<void
     JSON.stringify([
       db.prepare("SELECT id, state FROM instances").all(),
       db.prepare("SELECT id, hex(record) FROM operations").all(),
-      db.prepare("SELECT id, hex(record) FROM snapshots").all(),
+      db.prepare("SELECT id, instance_id, hex(record) FROM snapshots").all(),
+      db.prepare("SELECT name, hex(record) FROM templates").all(),
       [...world.machines],
       [...world.folders],
     ]);
@@ -113,12 +117,20 @@ async function checkEveryInstanceCanRun(simulation: Simulation): Promise<void> {
     client.send(simulation.node, sent);
     return rest(simulation);
   };
-  for (const record of read.instances([State.PAUSED, State.FAILED])) {
+  // A FAILED instance keeps its address, so those come first.
+  const failed = read.instances([State.FAILED]).sort((a, b) => b.address.length - a.address.length);
+  for (const record of [...failed, ...read.instances([State.PAUSED])]) {
     const instanceId = idOf(record);
-    if (witness.condemned.has(instanceId)) continue;
+    if (witness.condemned.has(instanceId)) {
+      await perform(request("destroy", { instanceId }));
+      const isGone = witness.states.get(instanceId) === State.DESTROYED;
+      world.demand(isGone, `${instanceId} cannot be destroyed.`);
+      continue;
+    }
     const { memMib } = record.instance.resources;
     for (const other of read.instances([State.RUNNING])) {
-      if (simulation.node.capacity.allocatable().memMib >= memMib) break;
+      const hasAddress = read.instance(instanceId).address !== "";
+      if (hasAddress && simulation.node.capacity.allocatable().memMib >= memMib) break;
       await perform(request("stop", { instanceId: idOf(other) }));
     }
     await perform(

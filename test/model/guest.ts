@@ -6,7 +6,13 @@ import type { Witness } from "./witness.js";
 import type { Memory, World } from "./world.js";
 
 type UsedByNode =
-  "health" | "runHook" | "runRestoreDuties" | "stopWorkload" | "watchWorkload" | "watchQuestions";
+  | "health"
+  | "runHook"
+  | "runRestoreDuties"
+  | "stopWorkload"
+  | "watchWorkload"
+  | "watchQuestions"
+  | "listProcesses";
 
 /** A channel to the agent in an instance's sandbox. One that is frozen does not answer. */
 export function simulatedChannel(world: World, witness: Witness, instanceId: string): GuestChannel {
@@ -37,11 +43,17 @@ export function simulatedChannel(world: World, witness: Witness, instanceId: str
   const client: Pick<GuestClient, UsedByNode> = {
     health: (_, options) =>
       call("health", options, () =>
-        create(guest.HealthResponseSchema, { ready: world.random.chance(0.9) }),
+        create(guest.HealthResponseSchema, { ready: world.random.chance(world.readyRate) }),
       ),
 
-    runRestoreDuties: (_, options) =>
-      call("duties", options, () => create(guest.RestoreDutiesResponseSchema)),
+    listProcesses: (_, options) =>
+      call("listProcesses", options, () => create(guest.ListProcessesResponseSchema)),
+
+    runRestoreDuties: ({ identity }, options) =>
+      call("duties", options, (memory) => {
+        memory.token = identity?.token ?? memory.token;
+        return create(guest.RestoreDutiesResponseSchema);
+      }),
 
     async runHook({ kind }, options) {
       const isQuiesced = kind === guest.HookKind.PRE_SNAPSHOT;

@@ -1,11 +1,11 @@
 import { USES } from "./actions.js";
 import { end } from "./ending.js";
 import { FAULTS } from "./faults.js";
+import { playOpening } from "./openings.js";
 import { Simulation } from "./simulation.js";
+import { tinySubnet } from "./stores.js";
 
-const ACTIONS = 14;
-/** Few histories come to these steps, so a crash at a random moment would seldom meet them. */
-const RARE_STEPS = ["start fetch-image", "create_snapshot post-restore-hook"];
+const ACTIONS = 12;
 
 export interface Outcome {
   /** The first invariant that was broken. */
@@ -16,12 +16,16 @@ export interface Outcome {
 
 /** Runs the history that the seed decides, and counts the cases that it reaches. */
 export async function runHistory(seed: number, reached: Map<string, number>): Promise<Outcome> {
-  const simulation = new Simulation(seed, reached);
+  const simulation = new Simulation(seed, reached, {
+    subnet: tinySubnet(),
+    eventRetentionMs: 5000,
+  });
   const { world } = simulation;
   // A real node would die of this.
   const onRejection = (error: unknown) => world.demand(false, `Nothing handles ${error}`);
   process.on("unhandledRejection", onRejection);
   try {
+    await playOpening(simulation, seed);
     await act(simulation);
     if (!world.violation) await end(simulation);
   } catch (error) {
@@ -71,12 +75,5 @@ async function pass(simulation: Simulation): Promise<void> {
   const { world, witness, node } = simulation;
   if (world.random.chance(0.2)) return passSomeTimers(simulation);
   if (world.random.chance(0.1)) return world.clock.advance(world.random.below(3500));
-  let shouldCrash = false;
-  witness.onStep = (kind, step) => {
-    shouldCrash ||= RARE_STEPS.includes(`${kind} ${step}`) && world.random.chance(0.5);
-  };
-  const isQuiet = () => node.openCalls === 0 && witness.open.size === 0;
-  await world.clock.advance(1500, () => shouldCrash || isQuiet());
-  witness.onStep = () => {};
-  if (shouldCrash) await simulation.restart();
+  await world.clock.advance(1500, () => node.openCalls === 0 && witness.open.size === 0);
 }

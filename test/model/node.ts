@@ -7,6 +7,7 @@ import { Sandboxes } from "../../src/instances/sandboxes.js";
 import { Journal } from "../../src/journal/journal.js";
 import { idOf } from "../../src/journal/records.js";
 import { directWriter, type Write } from "../../src/journal/writer.js";
+import type { Subnet } from "../../src/network/subnet.js";
 import { startBackground } from "../../src/node/background.js";
 import { type NodeParts, wire } from "../../src/node/wiring.js";
 import { simulatedChannel } from "./guest.js";
@@ -15,13 +16,17 @@ import {
   simulatedCompactor,
   simulatedImages,
   simulatedLogs,
+  simulatedNetwork,
   simulatedReserve,
   simulatedSnapshots,
 } from "./stores.js";
 import { MEMORY_MIB, type Witness } from "./witness.js";
 import type { World } from "./world.js";
 
-const OPTIONS = { eventRetentionMs: 5000, compactAfterMs: 0 };
+export interface NodeOptions {
+  subnet: Subnet;
+  eventRetentionMs: number;
+}
 
 export interface Node extends NodeParts {
   signal: AbortSignal;
@@ -32,7 +37,12 @@ export interface Node extends NodeParts {
 }
 
 /** Starts the real engine, journal and background work in the simulated world. */
-export function startNode(world: World, witness: Witness, db: Database.Database): Node {
+export function startNode(
+  world: World,
+  witness: Witness,
+  db: Database.Database,
+  { subnet, eventRetentionMs }: NodeOptions,
+): Node {
   const { clock, random } = world;
   const journal = openJournal(world, witness, db);
   const host = {
@@ -66,11 +76,13 @@ export function startNode(world: World, witness: Witness, db: Database.Database)
     sandboxes: new Sandboxes(runtimes, ({ token }) =>
       simulatedChannel(world, witness, ownerOf(token)),
     ),
+    network: simulatedNetwork(world, subnet),
     room: new Room(simulatedReserve(world)),
   };
   const parts = wire(foundations, { overcommit: 1, keepAutomaticSnapshots: 1 + random.below(2) });
   const node = { ...parts, signal: new AbortController().signal, isServing: false, openCalls: 0 };
-  void startBackground(parts, OPTIONS, node.signal).then(() => (node.isServing = true));
+  const options = { eventRetentionMs, compactAfterMs: 0 };
+  void startBackground(parts, options, node.signal).then(() => (node.isServing = true));
   return node;
 }
 
@@ -84,7 +96,8 @@ function openJournal(world: World, witness: Witness, db: Database.Database): Jou
   const apply = (writes: Write[]) =>
     world.call("commit", () => commit(writes), { needs: ["journal"], isExact: true });
   const makeRoom = async () => world.random.chance(0.3);
-  const journal = new Journal(db, { ...writer, apply }, world.clock, makeRoom);
+  const emptyLog = async () => world.note("empty the log");
+  const journal = new Journal(db, { ...writer, apply, emptyLog }, world.clock, makeRoom);
 
   let announced = journal.read.lastCursor();
   return journal.on("event", ({ cursor }) => {

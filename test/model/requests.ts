@@ -6,6 +6,7 @@ import { DIGESTS } from "./stores.js";
 import type { World } from "./world.js";
 
 const MAX_LIVE_INSTANCES = 3;
+const TEMPLATES = ["t", "u"] as const;
 
 type Maker = (instanceId: string, simulation: Simulation) => Request;
 
@@ -22,22 +23,29 @@ export function randomPolicy({ random, clock }: World) {
   };
 }
 
-const create: Maker = (_, { world, witness }) => {
+export const HOOKS = { preSnapshotCmd: ["quiesce"], postRestoreCmd: ["go-on"] };
+
+const randomNetwork = ({ random }: World) =>
+  random.chance(0.5) ? { allowHostPorts: [1 + random.below(1000)] } : undefined;
+
+function newInstance({ world, witness }: Simulation) {
   const { random } = world;
-  const hooks = { preSnapshotCmd: ["quiesce"], postRestoreCmd: ["go-on"] };
-  return request("create", {
+  return {
     // Until a create is stored, the next one races it for the id.
     spec: {
       instanceId: instanceIdOf(witness.states.size + 1),
       runtime: random.chance(0.12) ? "plain" : "",
       template: { oci: { image: "app", digest: random.pick(DIGESTS.slice(1)) } },
-      resources: { memMib: random.pick([256n, 512n, 768n]) },
+      resources: { memMib: random.pick([128n, 256n, 256n, 512n, 768n]) },
       process: { readyCmd: random.chance(0.2) ? ["ready"] : [] },
-      hooks: random.chance(0.5) ? hooks : undefined,
+      hooks: random.chance(0.5) ? HOOKS : undefined,
+      network: randomNetwork(world),
     },
     policy: random.chance(0.2) ? randomPolicy(world) : undefined,
-  });
-};
+  };
+}
+
+const create: Maker = (_, simulation) => request("create", newInstance(simulation));
 
 const someSnapshot = (instanceId: string, { world, read }: Simulation) =>
   world.random.pick(read.snapshots(instanceId))?.snapshot.snapshotId;
@@ -81,6 +89,67 @@ const deleteSnapshot: Maker = (instanceId, simulation) =>
 const destroy: Maker = (instanceId, { world }) =>
   request("destroy", { instanceId, keepSnapshots: world.random.chance(0.5) });
 
+/** The instance, one of its snapshots, or a template. */
+function someSource(instanceId: string, simulation: Simulation): string {
+  const { world, read } = simulation;
+  const template = world.random.pick(read.templates())?.name;
+  return (
+    world.random.pick([undefined, someSnapshot(instanceId, simulation), template]) ?? instanceId
+  );
+}
+
+function newFork(instanceId: string, simulation: Simulation) {
+  const { world, witness } = simulation;
+  return {
+    source: someSource(instanceId, simulation),
+    targetInstanceId: instanceIdOf(witness.states.size + 1),
+    requireMemory: world.random.chance(0.2),
+    network: randomNetwork(world),
+  };
+}
+
+const fork: Maker = (instanceId, simulation) => request("fork", newFork(instanceId, simulation));
+
+const forkMany: Maker = (instanceId, simulation) => {
+  const targets = [1, 2].map((n) => ({
+    instanceId: instanceIdOf(simulation.witness.states.size + n),
+  }));
+  const shared = { ...newFork(instanceId, simulation), targetInstanceId: "" };
+  return request("forkMany", { ...shared, count: targets.length, targets });
+};
+
+const runNew: Maker = (_, simulation) =>
+  request("run", { source: { case: "create", value: newInstance(simulation) } });
+
+const runFork: Maker = (instanceId, simulation) =>
+  request("run", { source: { case: "fork", value: newFork(instanceId, simulation) } });
+
+const createTemplate: Maker = (instanceId, simulation) => {
+  const { random } = simulation.world;
+  const source = someSource(instanceId, simulation);
+  return request("createTemplate", {
+    name: random.pick(TEMPLATES),
+    source,
+    replace: random.chance(0.7),
+  });
+};
+
+const deleteTemplate: Maker = (_, { world, read }) =>
+  request("deleteTemplate", { name: world.random.pick(read.templates())?.name ?? "none" });
+
+/** What is done with an instance that has something to copy, and with the copies. */
+const COPYING = [
+  fork,
+  fork,
+  forkMany,
+  runFork,
+  createTemplate,
+  createTemplate,
+  deleteTemplate,
+  deleteSnapshot,
+  destroy,
+] as const;
+
 const ANY = [
   pull,
   create,
@@ -98,7 +167,17 @@ const ANY = [
 /** What is likely to be accepted in each state. A maker that is named twice is twice as likely. */
 const FITTING: Partial<Record<State, readonly Maker[]>> = {
   [State.CREATED]: [start],
-  [State.RUNNING]: [pause, pause, pause, pause, checkpoint, checkpoint, createSnapshot, stop],
+  [State.RUNNING]: [
+    pause,
+    pause,
+    pause,
+    pause,
+    checkpoint,
+    checkpoint,
+    createSnapshot,
+    stop,
+    rollBack,
+  ],
   [State.PAUSED]: [
     resume,
     resume,
@@ -108,9 +187,10 @@ const FITTING: Partial<Record<State, readonly Maker[]>> = {
     rollBack,
     createSnapshot,
     deleteSnapshot,
+    stop,
   ],
   [State.STOPPED]: [start, rollBack],
-  [State.FAILED]: [start, start, resume, resume, stop],
+  [State.FAILED]: [start, start, resume, resume, stop, rollBack],
 };
 
 export function liveInstances({ witness }: Simulation): string[] {
@@ -125,16 +205,25 @@ export function imageRequests(simulation: Simulation): Request[] {
   return makers.map(() => random.pick(makers)("", simulation));
 }
 
-/** Mostly a request that makes sense now, and otherwise any request on any instance. */
+/** Some requests are for any state, and some wait for their turn. A verb ignores what it lacks. */
 export function randomRequest(simulation: Simulation): Request {
+  const { random } = simulation.world;
+  const { verb, init } = likelyRequest(simulation);
+  const sent = request(verb, { ...init, fromAnyState: random.chance(0.5) });
+  return { ...sent, queueMs: random.pick([0, 0, 5, 5000]) };
+}
+
+/** Mostly a request that makes sense now, and otherwise any request on any instance. */
+function likelyRequest(simulation: Simulation): Request {
   const { random } = simulation.world;
   const { states } = simulation.witness;
   const live = liveInstances(simulation);
   if (live.length < MAX_LIVE_INSTANCES && random.chance(0.2 ** live.length)) {
-    return create("", simulation);
+    return random.pick([create, runNew])("", simulation);
   }
   const isWild = random.chance(0.15);
   const instanceId = random.pick(isWild ? [...states.keys()] : live) ?? instanceIdOf(1);
+  if (random.chance(0.25)) return random.pick(COPYING)(instanceId, simulation);
   const fitting = isWild ? [] : (FITTING[states.get(instanceId) ?? State.UNSPECIFIED] ?? []);
   return (random.pick(fitting) ?? random.pick(ANY))(instanceId, simulation);
 }

@@ -4,7 +4,7 @@ import {
   UsageSchema,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { bytesToWriteOut } from "../../src/runtimes/limits.js";
-import type { Runtime, RuntimeSnapshots } from "../../src/runtimes/runtime.js";
+import type { Runtime, RuntimeSnapshots, Sandbox } from "../../src/runtimes/runtime.js";
 import type { Witness } from "./witness.js";
 import type { Machine, Memory, Outage, World } from "./world.js";
 
@@ -20,6 +20,13 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
   function machineOf(instanceId: string): Machine {
     const machine = machines.get(instanceId);
     if (!machine) throw new Error(`${instanceId} has no disk.`);
+    return machine;
+  }
+
+  function addMachine(instanceId: string): Machine {
+    const empty = { diskContent: world.next(), isSynced: true, isOwed: false };
+    const machine = { ...empty, runtime: name, needsRelease: false, wasBooted: false };
+    machines.set(instanceId, machine);
     return machine;
   }
 
@@ -76,7 +83,8 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     Object.assign(machine, { prepared: { path }, needsRelease: true });
   }
 
-  function go(instanceId: string, bundleRef: string, path: string | undefined): void {
+  function go(sandbox: Sandbox, path: string | undefined): void {
+    const { instanceId, bundleRef, bootstrap } = sandbox;
     const machine = machineOf(instanceId);
     if (!machine.prepared) {
       if (path) {
@@ -88,25 +96,29 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
       throw new Error("The sandbox is gone.");
     }
     world.demand(machine.prepared.path === path, `${instanceId} runs what was not prepared.`);
+    witness.beforeSandboxRuns(sandbox);
     const { image, isUsed } = path ? folderAt(path) : { image: undefined, isUsed: false };
     if (image) {
       world.demand(isUsed, `The memory of ${instanceId} runs without a mark.`);
       witness.beforeRestore(instanceId, machine, image, bundleRef);
     } else witness.onMemoryLost(instanceId);
-    run(machine, image ? { ...image.memory } : { bundleRef, isQuiesced: false });
+    const hasWorkload = bootstrap.startCmd.length > 0;
+    const fresh = { bundleRef, token: bootstrap.token, hasWorkload, isQuiesced: false };
+    run(machine, { ...(image?.memory ?? fresh) });
     machine.wasBooted = !image;
     machine.isOwed = !!image;
     world.wake();
   }
 
   function takeDisk(instanceId: string, path: string): void {
-    const machine = machineOf(instanceId);
     const folder = folderAt(path);
     if (folder.diskContent === undefined) return;
-    witness.beforeDiskIsReplaced(instanceId, machine);
+    witness.beforeDiskIsTaken(instanceId, path, folder.diskContent);
+    const machine = machines.get(instanceId) ?? addMachine(instanceId);
     machine.diskContent = folder.diskContent;
     machine.image = folders.get(path.replace("/disk", "/memory"))?.image;
-    machine.lossCause = machine.image ? undefined : "a rollback to a disk alone";
+    machine.lossCause = machine.image ? undefined : "a snapshot of a disk alone";
+    machine.isOwed = true;
     folder.diskContent = undefined;
   }
 
@@ -132,6 +144,7 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
         const { sandbox, diskContent } = machineOf(instanceId);
         world.demand(!sandbox || sandbox.isFrozen, `The disk of ${instanceId} is copied in use.`);
         folderAt(path).diskContent = diskContent;
+        witness.copiedDisks.set(path, diskContent);
       };
       return call(`copyDisk ${instanceId} to ${path}`, copy, signal, "disk");
     },
@@ -146,27 +159,19 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     capabilities: create(RuntimeCapabilitiesSchema, {
       memorySnapshot: keepsMemory,
       liveCheckpoint: keepsMemory,
+      fullCopyFork: keepsMemory,
       nodeNetwork: true,
       diskQuota: true,
     }),
     probe: () => call("probe", () => name),
     create({ instanceId }, signal) {
-      const make = () => {
-        if (machines.has(instanceId)) return;
-        const empty = { diskContent: world.next(), isSynced: true, isOwed: false };
-        machines.set(instanceId, {
-          ...empty,
-          runtime: name,
-          needsRelease: false,
-          wasBooted: false,
-        });
-      };
+      const make = () => void (machines.get(instanceId) ?? addMachine(instanceId));
       return call(`create ${instanceId}`, make, signal, "disk");
     },
     prepare: ({ instanceId }, { memory }, signal) =>
       call(`prepare ${instanceId}`, () => prepare(instanceId, memory?.folder), signal),
-    async go({ instanceId, bundleRef }, { memory }, signal) {
-      await call(`go ${instanceId}`, () => go(instanceId, bundleRef, memory?.folder), signal);
+    async go(sandbox, { memory }, signal) {
+      await call(`go ${sandbox.instanceId}`, () => go(sandbox, memory?.folder), signal);
       return {};
     },
     limitsReached: async () => [],

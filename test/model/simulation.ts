@@ -2,7 +2,7 @@ import { Queries } from "../../src/journal/queries.js";
 import { openDatabase } from "../../src/journal/schema.js";
 import { Client } from "./client.js";
 import { flush } from "./clock.js";
-import { type Node, startNode } from "./node.js";
+import { type Node, type NodeOptions, startNode } from "./node.js";
 import { Witness } from "./witness.js";
 import { World } from "./world.js";
 
@@ -15,11 +15,15 @@ export class Simulation {
   readonly client: Client;
   node: Node;
 
-  constructor(seed: number, reached: Map<string, number>) {
+  constructor(
+    seed: number,
+    reached: Map<string, number>,
+    private readonly options: NodeOptions,
+  ) {
     this.world = new World(seed, reached);
     this.witness = new Witness(this.world, this.read);
     this.client = new Client(this.world, this.read);
-    this.node = startNode(this.world, this.witness, this.db);
+    this.node = startNode(this.world, this.witness, this.db, options);
   }
 
   /** Kills the node wherever it waits, lets something happen to the host, and starts another. */
@@ -34,7 +38,7 @@ export class Simulation {
     world.waiters.clear();
     for (const use of witness.uses) use.toMs = Math.min(use.toMs, world.clock.now());
     meanwhile();
-    this.node = startNode(world, witness, this.db);
+    this.node = startNode(world, witness, this.db, this.options);
   }
 
   /** Lets time pass until the condition holds. It is a violation if that takes too long. */

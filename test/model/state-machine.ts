@@ -3,7 +3,7 @@ import { InstanceState as State } from "../../src/gen/barista/node/v1alpha1/node
 // These rules are written out here, so that a mistake in the node's own tables shows.
 
 const NEXT: Partial<Record<State, State[]>> = {
-  [State.UNSPECIFIED]: [State.CREATING],
+  [State.UNSPECIFIED]: [State.CREATING, State.STARTING],
   [State.CREATING]: [State.CREATED, State.FAILED],
   [State.CREATED]: [State.STARTING],
   [State.STARTING]: [State.RUNNING, State.FAILED],

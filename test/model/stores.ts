@@ -3,6 +3,7 @@ import { BaristaError } from "../../src/core/errors.js";
 import { ErrorReason, SizeSchema } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import type { StoredImage } from "../../src/images/image-store.js";
 import type { Capacity } from "../../src/instances/admission/capacity.js";
+import type { Subnet } from "../../src/network/subnet.js";
 import type { Foundations } from "../../src/node/wiring.js";
 import type { Witness } from "./witness.js";
 import type { World } from "./world.js";
@@ -103,6 +104,24 @@ export function simulatedImages(world: World, witness: Witness): Foundations["im
       leaving = Promise.allSettled([leaving, removing]);
       await removing;
     },
+  };
+}
+
+/** A subnet so small that addresses change hands in an ordinary history. */
+export function tinySubnet(): Subnet {
+  const addresses = ["10.0.0.4", "10.0.0.5", "10.0.0.6"];
+  const allocate = (isTaken: (address: string) => boolean) => addresses.find((it) => !isTaken(it));
+  return { cidr: "10.0.0.0/29", capacity: addresses.length, allocate } as Subnet;
+}
+
+export function simulatedNetwork(world: World, subnet: Subnet): Foundations["network"] {
+  return {
+    subnet,
+    allow: (grants) =>
+      world.call("firewall", () => {
+        world.openings = new Map(grants().map((it) => [it.address, it.policy.allowHostPorts]));
+      }),
+    repair: async () => [],
   };
 }
 

@@ -5,6 +5,8 @@ import { hasEnded } from "../../src/core/states.js";
 import {
   type Event,
   EventType,
+  ForkInstanceRequestSchema,
+  type Operation,
   OperationState,
   PauseInstanceRequestSchema,
   ResumeInstanceRequestSchema,
@@ -15,10 +17,19 @@ import {
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import type { Queries } from "../../src/journal/queries.js";
 import type { OperationRecord } from "../../src/journal/records.js";
+import type { Sandbox } from "../../src/runtimes/runtime.js";
 import { isLegal, TAKES_MEMORY } from "./state-machine.js";
 import type { Image, Machine, World } from "./world.js";
 
 export const MEMORY_MIB = 1024;
+
+/** Where each verb that counts "already there" as success leaves its instance. */
+const GOALS: Record<string, State> = {
+  start: State.RUNNING,
+  resume: State.RUNNING,
+  pause: State.PAUSED,
+  stop: State.STOPPED,
+};
 
 /** A stretch of time in which a client used an instance. */
 export interface Use {
@@ -32,15 +43,20 @@ export class Witness {
   readonly states = new Map<string, State>();
   /** The operations that have not ended, each as it was admitted. */
   readonly open = new Map<string, OperationRecord>();
-  /** The instances that someone has asked to destroy, whatever came of it. */
+  /** The instances that someone has asked to destroy, whatever came of it, and forks that failed. */
   readonly condemned = new Set<string>();
   /** Likewise, the snapshots that someone has asked to delete. */
   readonly unwanted = new Set<string>();
+  /** What was on each disk that was copied into a snapshot, by the folder. */
+  readonly copiedDisks = new Map<string, number>();
   readonly uses: Use[] = [];
   lastCursor = 0n;
   /** Called with the verb and the name of each step that begins. */
   onStep = (_kind: string, _step: string) => {};
   readonly #memMib = new Map<string, number>();
+  /** The operation that made each fork, as it was admitted. */
+  readonly #forks = new Map<string, OperationRecord>();
+  readonly #addressOwners = new Map<string, string>();
   readonly #hasHadDisk = new Set<string>();
   readonly #ended = new Set<string>();
   readonly #degraded = new Set<string>();
@@ -66,8 +82,27 @@ export class Witness {
         this.onStep(this.open.get(opId)?.operation.kind ?? "", message);
       }
     }
-    const busy = [...this.open.values()].flatMap(({ operation }) => operation.instanceId || []);
+    const open = [...this.open.values()];
+    const busy = open.flatMap((it) => (!it.isComposite && it.operation.instanceId) || []);
     world.demand(new Set(busy).size === busy.length, "An instance has two open operations.");
+    const lost = this.read.withoutSnapshot(this.#neededSnapshotIds());
+    world.demand(lost.length === 0, `The manifest of ${lost} goes while something refers to it.`);
+  }
+
+  /** A guest finds open exactly what its own spec asks for, at an address that is its alone. */
+  beforeSandboxRuns({ instanceId, address }: Sandbox): void {
+    const { world } = this;
+    const own = this.read.instance(instanceId).instance.spec.network?.allowHostPorts ?? [];
+    const open = world.openings.get(address) ?? [];
+    // A destroy closes them.
+    const isRight =
+      String(open) === String(own) || (!open.length && this.condemned.has(instanceId));
+    world.demand(address && isRight, `${instanceId} runs at "${address}" with ports ${open} open.`);
+    const earlier = this.#addressOwners.get(address) ?? instanceId;
+    this.#addressOwners.set(address, instanceId);
+    if (earlier === instanceId || this.states.get(earlier) === State.DESTROYED) return;
+    world.reach("an address changes hands");
+    world.demand(this.read.instance(earlier).address !== address, `${address} has two owners.`);
   }
 
   /** The memory that goes with the instance's disk is given up. */
@@ -105,8 +140,19 @@ export class Witness {
     this.world.demand(mayGo, `The disk of ${instanceId} is deleted without a destroy.`);
   }
 
-  beforeDiskIsReplaced(instanceId: string, { diskContent, sandbox }: Machine): void {
+  /** A fork gets the disk that its source had, and a rollback loses none. */
+  beforeDiskIsTaken(instanceId: string, path: string, content: number): void {
     const { world } = this;
+    const { sourceSnapshotId, workingCopyId, capture } = this.#forks.get(instanceId)?.notes ?? {};
+    const sourcePath = `${sourceSnapshotId}/disk`;
+    if (path === sourcePath || path === `${workingCopyId}/disk`) {
+      const isRight = content === this.copiedDisks.get(sourcePath);
+      world.demand(isRight, `The fork ${instanceId} gets a disk that is not its source's.`);
+      world.demand(capture || path !== sourcePath, `${instanceId} takes a shared snapshot's disk.`);
+      world.reach(capture ? "a fork of an instance" : "a fork of a snapshot");
+      return;
+    }
+    const { diskContent, sandbox } = required(world.machines.get(instanceId), "a disk");
     const isKept = this.read.snapshots(instanceId).some(({ snapshot }) => {
       const folder = world.folders.get(`${snapshot.snapshotId}/disk`);
       return folder?.isSealed && folder.diskContent === diskContent;
@@ -122,15 +168,20 @@ export class Witness {
       const its = this.read.instance(instanceId).instance.spec.template?.oci?.digest;
       this.world.demand(its !== digest, `The image of ${instanceId} is removed.`);
     }
+    for (const { name, snapshotId } of this.read.templates()) {
+      const its = this.read.findSnapshot(snapshotId)?.instance.spec.template?.oci?.digest;
+      this.world.demand(its !== digest, `The image of the template ${name} is removed.`);
+    }
   }
 
   beforeSnapshotIsRemoved(snapshotId: string): void {
-    const listed = this.read.findSnapshot(snapshotId)?.snapshot;
-    const mayGo = !listed || this.#isGivenUp(listed);
-    this.world.demand(mayGo, `The files of the listed snapshot ${snapshotId} are removed.`);
+    const stored = this.read.findSnapshot(snapshotId)?.snapshot;
+    const isNeeded = this.#neededSnapshotIds().includes(snapshotId);
+    const mayGo = !stored || (this.#isGivenUp(stored) && !isNeeded);
+    this.world.demand(mayGo, `The files of ${snapshotId} go while something refers to it.`);
   }
 
-  /** A listed snapshot has durable files, and its memory and its disk go together. */
+  /** A snapshot has durable files, and its memory and its disk go together. */
   checkFiles(snapshot: Snapshot): void {
     const { snapshotId, origin, kind } = snapshot;
     if (this.#isGivenUp(snapshot)) return;
@@ -152,7 +203,20 @@ export class Witness {
     demand(memory.image.diskContent === disk?.diskContent, "pairs memory with another disk");
   }
 
+  /** The snapshots of templates, and those that open operations have found or have had taken. */
+  #neededSnapshotIds(): string[] {
+    const sources = [...this.open.values()]
+      .filter(({ operation: { kind, opId }, notes }) => {
+        if (!notes.sourceSnapshotId || kind === "destroy") return false;
+        const capture = this.read.operationWithKey(`the capture for ${opId}`)?.operation;
+        return !notes.capture || capture?.state === OperationState.DONE;
+      })
+      .map(({ notes }) => notes.sourceSnapshotId);
+    return [...sources, ...this.read.templates().map(({ snapshotId }) => snapshotId)];
+  }
+
   #isGivenUp({ snapshotId, instanceId }: Snapshot): boolean {
+    if (this.read.templateNamesOf(snapshotId).length > 0) return false;
     return this.unwanted.has(snapshotId) || this.condemned.has(instanceId);
   }
 
@@ -165,10 +229,11 @@ export class Witness {
     if (notes.trigger) world.reach(`${kind} for ${notes.trigger}`);
     if (notes.trigger === "the TTL") this.#checkIdleTime(record);
     if (kind === "destroy") this.condemned.add(instanceId);
+    if (kind === "fork") this.#forks.set(instanceId, record);
     if (kind === "delete_snapshot") this.unwanted.add(notes.snapshotId);
 
     const machine = world.machines.get(instanceId);
-    if (!machine) return;
+    if (!machine || hasEnded(operation)) return;
     if (kind === "stop" && notes.stopReason?.requested) machine.lossCause ??= "a stop";
     if (kind === "pause") {
       const { keepMemory = true } = fromBinary(PauseInstanceRequestSchema, request);
@@ -194,7 +259,7 @@ export class Witness {
     world.reach(change);
     states.set(instanceId, state);
     if (state === State.CREATED || state === State.RUNNING) this.#hasHadDisk.add(instanceId);
-    if (state === State.CREATING) {
+    if (from === State.UNSPECIFIED) {
       this.#memMib.set(
         instanceId,
         Number(this.read.instance(instanceId).instance.resources.memMib),
@@ -208,6 +273,12 @@ export class Witness {
 
     const machine = world.machines.get(instanceId);
     if (machine && state === State.RUNNING) machine.isOwed = true;
+    if (machine?.sandbox && state === State.RUNNING) {
+      const { hasWorkload, token } = machine.sandbox.memory;
+      world.demand(hasWorkload, `${instanceId} runs without its workload.`);
+      const isOwn = token === this.read.instance(instanceId).bootstrap?.token;
+      world.demand(isOwn || this.condemned.has(instanceId), `${instanceId} has another's token.`);
+    }
     const { operation, notes } = this.read.operation(opId);
     // The memory of a rollback that failed half-way is in snapshots, and the operation says so.
     if (machine && notes.workingCopyId && operation.degraded.includes("before the rollback")) {
@@ -222,6 +293,16 @@ export class Witness {
     );
   }
 
+  /** The operation names every fork that it has begun, and is DONE only if all have been made. */
+  #checkForks({ opId, partIds, error }: Operation, { request }: OperationRecord): void {
+    const { count } = fromBinary(ForkInstanceRequestSchema, request);
+    for (let n = 0; n < count; n++) {
+      const part = this.read.operationWithKey(`fork ${n} for ${opId}`)?.operation;
+      this.world.demand(!part || partIds.includes(part.opId), `${opId} does not name fork ${n}.`);
+      this.world.demand(error || part?.state === OperationState.DONE, `${opId} lacks fork ${n}.`);
+    }
+  }
+
   #onEnded({ operation }: OperationRecord): void {
     const { world } = this;
     const { opId, kind, instanceId, degraded, state, error } = operation;
@@ -233,7 +314,11 @@ export class Witness {
     const demand = (holds: unknown, what: string) =>
       world.demand(holds, `The ${kind} of ${instanceId} ${what}.`);
     demand(hasEnded(operation), "is announced as ended, and is not");
-    demand(!degraded || this.#degraded.has(opId), "is degraded with no event");
+    // A composite's parts make the events.
+    demand(
+      !degraded || admitted.isComposite || this.#degraded.has(opId),
+      "is degraded with no event",
+    );
     demand(degraded || !this.#degraded.has(opId), "has a degradation only as an event");
     if (error?.message.startsWith("Cancelled")) world.reach("a destroy cancels an operation");
     if (error?.message.includes("restarted")) world.reach("an interrupted operation is undone");
@@ -242,12 +327,21 @@ export class Witness {
     if (made) this.checkFiles(made);
     const machine = world.machines.get(instanceId);
     const now = this.states.get(instanceId);
-    if (kind === "resume" && now === State.RUNNING && machine?.wasBooted) {
-      const { requireMemory } = fromBinary(ResumeInstanceRequestSchema, admitted.request);
+    if (operation.steps.length === 0) {
+      demand(!error && now === GOALS[kind], `is skipped, though it is ${State[now ?? 0]}`);
+      world.reach(`a ${kind} is already there`);
+      return;
+    }
+    if (kind === "fork" && error) this.condemned.add(instanceId);
+    if (kind === "fork") demand((now === State.RUNNING) === !error, `ends ${State[now ?? 0]}`);
+    if (/^(resume|fork)$/.test(kind) && now === State.RUNNING && machine?.wasBooted) {
+      const schema = kind === "fork" ? ForkInstanceRequestSchema : ResumeInstanceRequestSchema;
+      const { requireMemory } = fromBinary(schema, admitted.request);
       demand(!requireMemory, "boots afresh, though it required memory");
       demand(degraded.includes("cold boot"), "boots afresh and does not say so");
-      world.reach("a resume falls back to a cold boot");
+      world.reach(`a ${kind} falls back to a cold boot`);
     }
+    if (kind === "fork_many") this.#checkForks(operation, admitted);
     if (state !== OperationState.DONE) return;
     if (operation.image) demand(world.images.has(operation.image.digest), "leaves no image");
     if (degraded.includes("it is now needed")) world.reach("a removal spares a newly needed image");

@@ -23,6 +23,10 @@ import { Random } from "./random.js";
 /** What a guest has in memory. */
 export interface Memory {
   bundleRef: string;
+  /** The token that its agent asks for. */
+  token: string;
+  /** False in a sandbox that only serves a stopped instance's files. */
+  hasWorkload: boolean;
   /** The pre-snapshot hook has run, and no post-restore hook has been tried since. */
   isQuiesced: boolean;
   exitCode?: number;
@@ -87,6 +91,8 @@ export class World {
   readonly removedFolders = new Map<string, Folder>();
   /** The digests in the image store. */
   readonly images = new Set<string>();
+  /** The host ports that the firewall opens to each address. */
+  openings = new Map<string, number[]>();
   readonly outages = new Set<Outage>();
   /** Woken whenever a sandbox or its workload ends. */
   readonly waiters = new Set<() => void>();
@@ -94,6 +100,10 @@ export class World {
   bundleRef = "bundle-0";
   faultRate = 0;
   slowRate = 0;
+  /** How often a ready command passes. */
+  readyRate = 0.9;
+  /** The calls with these names fail before their effect. */
+  broken: RegExp | undefined;
 
   readonly trace: string[] = [];
   violation: string | undefined;
@@ -136,7 +146,8 @@ export class World {
     options.signal?.throwIfAborted();
     const outage = options.needs?.find((needed) => this.outages.has(needed));
     if (outage) throw this.#failure(name, `in an outage of the ${outage}`, OUTAGE_ERRORS[outage]());
-    if (random.chance(this.faultRate)) throw this.#failure(name, "before its effect");
+    if (this.broken?.test(name) || random.chance(this.faultRate))
+      throw this.#failure(name, "before its effect");
     this.note(name);
     const result = effect();
     if (random.chance(0.5)) await clock.sleep(this.#latencyMs());
