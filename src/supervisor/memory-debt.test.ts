@@ -1,8 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { MemoryDebt } from "./memory-debt.js";
 
-vi.mock("../instances/sandboxes.js", () => ({ sandboxOf: () => ({}) }));
-
 function setUp() {
   const host = { owedBytes: 1000, isBusy: false };
   const freeMemory = vi.fn(async () => {});
@@ -11,7 +9,10 @@ function setUp() {
     channelTo: () => ({ client: { freeMemory } }),
   };
   const engine = { unlessBusy: async (_: string, chore: () => unknown) => host.isBusy || chore() };
-  const record = { instance: { spec: { instanceId: "one" } } };
+  const record = {
+    instance: { spec: { instanceId: "one", template: { oci: {} } } },
+    bootstrap: {},
+  };
   const running = { record, background: { clock: { now: () => 0 } } };
   const debt = new MemoryDebt();
   /** Says whether the sandbox may still run after these ticks. */

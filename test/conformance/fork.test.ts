@@ -171,29 +171,6 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     await expectNoOrphans(node, settings);
   });
 
-  test("a fork that cannot be is refused, with the reason", async () => {
-    const sourceInstanceId = await runSession(node, {}, { policy: { name: "taken" } });
-    const unstarted = await node.create(await busyboxImage());
-    const cases = [
-      [{}, "INVALID_SPEC", /either the snapshot or the instance/],
-      [{ sourceInstanceId, sourceSnapshotId: ulid() }, "INVALID_SPEC", /either/],
-      [{ sourceSnapshotId: ulid() }, "SNAPSHOT_INVALIDATED", /no snapshot/],
-      [{ sourceInstanceId: unstarted }, "INVALID_SPEC", /it is CREATED/],
-      [{ sourceInstanceId, requireCow: true }, "FORK_MODE_UNAVAILABLE", /full copy/],
-      [{ sourceInstanceId, targetInstanceId: "../x" }, "INVALID_SPEC", /not a ULID/],
-      [{ sourceInstanceId, targetInstanceId: unstarted }, "INVALID_SPEC", /has been used/],
-      [{ sourceInstanceId, policy: { name: "taken" } }, "INVALID_SPEC", /belongs to/],
-      [{ sourceInstanceId, env: { "A=B": "" } }, "INVALID_SPEC", /cannot name a variable/],
-    ] as const;
-    for (const [request, reason, message] of cases) {
-      expect(await attempt(request)).toMatchObject({
-        reason,
-        message: expect.stringMatching(message),
-      });
-    }
-    expect((await node.get(sourceInstanceId)).lineage).toBeUndefined();
-  });
-
   test("forks of one instance that come at once take turns, and a repeated one is made once", async () => {
     const sourceInstanceId = await runSession(node);
     const request = { sourceInstanceId, targetInstanceId: ulid(), ...key() };

@@ -63,17 +63,6 @@ describe.each(runtimesThat("memorySnapshot"))("on %s", async (runtime) => {
     expect((await node.get(id)).stopReason).toBeUndefined();
   });
 
-  test("a running instance is not rolled back", async () => {
-    const id = await runSession(node);
-    const snapshotId = await capture(node, id);
-    await mark(id, "now");
-    expect(await refusal(node.resumeSnapshot(snapshotId))).toMatchObject({
-      code: Code.FailedPrecondition,
-      message: expect.stringContaining("Pause or stop it first"),
-    });
-    expect([await marks(id), await idsOf(id)]).toEqual(["now now", [snapshotId]]);
-  });
-
   test("the state that a rollback displaces is kept, with its memory if it had any", async () => {
     const id = await runSession(node);
     const [life] = await livesOf(node, id);

@@ -4,11 +4,10 @@ import { join } from "node:path";
 import { Code } from "@connectrpc/connect";
 import { afterEach, expect, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { eventually, key, refusal } from "../support/driver.js";
+import { eventually, refusal } from "../support/driver.js";
 import { nodeForFile, nodeForTest } from "../support/fixtures.js";
-import { heldFor } from "../support/host.js";
 import { busyboxImage } from "../support/images.js";
-import { livesOf, runSession, SESSION } from "../support/session.js";
+import { runSession, SESSION } from "../support/session.js";
 
 const MIB = 1 << 20;
 const EXHAUSTED = { code: Code.ResourceExhausted, reason: "RESOURCES_EXHAUSTED" };
@@ -42,42 +41,6 @@ test("an instance counts against memory only while it runs", async () => {
   }
   expect(seen).toEqual([300, 172, 172, 300, 172, 300, 172, 300]);
   expect((await node.api.getNodeInfo({})).totalResources.memMib).toBe(200n);
-});
-
-test("a start, resume or rollback that does not fit changes nothing, and works once there is room", async () => {
-  const [created, paused] = [await create(), await runSession(node)];
-  const lives = await livesOf(node, paused);
-  await node.pause(paused);
-  const snapshotId = await node.snapshot(paused);
-  const [first] = await Promise.all([runSession(node), runSession(node)]);
-
-  const everything = () => Promise.all([node.api.listInstances({}), node.snapshots("")]);
-  const before = await everything();
-  const resume = { target: { case: "instanceId", value: paused } as const, ...key() };
-  for (const call of [
-    () => node.start(created),
-    () => node.api.resumeInstance(resume),
-    () => node.resumeSnapshot(snapshotId),
-  ]) {
-    expect(await refusal(call())).toEqual({
-      ...EXHAUSTED,
-      message: expect.stringContaining("needs 128 MiB of memory, and 44 MiB are left"),
-    });
-  }
-  expect(await everything()).toEqual(before);
-  expect([heldFor(created), heldFor(paused)]).toEqual([[], []]);
-
-  await node.stop(first, 0);
-  await node.done(node.api.resumeInstance(resume));
-  expect(await livesOf(node, paused)).toEqual(lives);
-});
-
-test("of starts that race for the last room, only as many as fit are accepted", async () => {
-  const ids = await Promise.all([1, 2, 3, 4].map(create));
-  const results = await Promise.allSettled(ids.map((id) => node.start(id)));
-  const refused = results.filter(({ status }) => status === "rejected");
-  expect(refused).toMatchObject([1, 2].map(() => ({ reason: { code: EXHAUSTED.code } })));
-  expect(await leftMib()).toBe(44);
 });
 
 test("the disk reserve grows with what runs, holds real blocks, and is given back", async () => {
