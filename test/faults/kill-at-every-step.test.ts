@@ -28,7 +28,7 @@ const NEEDS_MEMORY = /^(checkpoint|create_snapshot) |^resume (stage|roll-back|po
 const NEEDS_CHECKPOINT = /^checkpoint |^create_snapshot (?!seal)/;
 
 /** Likewise on one that does not fork. */
-const NEEDS_FORK = /^(fork|capture) /;
+const NEEDS_FORK = /^(fork|fork_many|capture|create_template|delete_template) |^run fork/;
 
 /** No runtime has a part in these steps, so one is enough. */
 const ONLY_IMAGES = /^(remove_image|collect_garbage) |^pull keep-image/;
@@ -155,13 +155,19 @@ onEachRuntime(({ node, can, runtime, settings }) => {
         if (!hasMemory)
           return expect(await livesOf(node, targetInstanceId)).toEqual([life, NEW_LIFE]);
         if (!fromSnapshot) await expectRunningOn(parent, life);
-        if (!isDone) return;
-        await expectRunningOn(targetInstanceId, life);
-        expect(await node.sh(targetInstanceId, "grep -c 'post fork' /hooks")).toBe("1");
-        expect(await node.sh(targetInstanceId, "hostname")).toBe(targetInstanceId.toLowerCase());
+        if (isDone) await expectForkOf(life, targetInstanceId);
       },
     };
   }
+
+  /** The instance goes on from that process, which has been told of the fork exactly once. */
+  async function expectForkOf(life: string, id: string) {
+    await expectRunningOn(id, life);
+    expect(await node.sh(id, "grep -c 'post fork' /hooks")).toBe("1");
+    expect(await node.sh(id, "hostname")).toBe(id.toLowerCase());
+  }
+
+  const templates = async () => (await node.api.listTemplates({})).templates;
 
   /** For each verb, a situation in which its plan has the step. */
   const scenarios: Record<string, (step: string) => Promise<Scenario>> = {
@@ -202,6 +208,25 @@ onEachRuntime(({ node, can, runtime, settings }) => {
       return {
         submit: (key) => node.api.startInstance({ instanceId, ...key }),
         check: async () => expect(await livesOf(node, instanceId)).toHaveLength(1),
+      };
+    },
+
+    async run(step) {
+      if (step === "fork") {
+        const { instanceId: source, life } = await running();
+        const value = { source, targetInstanceId: ulid() };
+        return {
+          submit: (key) => node.api.runInstance({ source: { case: "fork", value }, ...key }),
+          check: () => expectForkOf(life, value.targetInstanceId),
+        };
+      }
+      const value = { spec: await node.spec(await busyboxImage(), session) };
+      return {
+        submit: (key) => node.api.runInstance({ source: { case: "create", value }, ...key }),
+        async check({ instanceId, partIds }) {
+          expect(partIds).toHaveLength(2);
+          expect(await livesOf(node, instanceId)).toHaveLength(1);
+        },
       };
     },
 
@@ -253,6 +278,45 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     fork: forking,
     capture: forking,
 
+    async fork_many() {
+      const { instanceId: source, life } = await running();
+      const targets = [{ instanceId: ulid() }, { instanceId: ulid() }];
+      return {
+        submit: (key) => node.api.forkInstance({ source, count: 2, targets, ...key }),
+        async check({ partIds }) {
+          // One capture, and the two forks.
+          expect(partIds).toHaveLength(3);
+          await expectRunningOn(source, life);
+          for (const { instanceId } of targets) await expectForkOf(life, instanceId);
+        },
+      };
+    },
+
+    async create_template() {
+      const { instanceId: source, life } = await running();
+      return {
+        submit: (key) => node.api.createTemplate({ name: "base", source, replace: true, ...key }),
+        async check({ snapshotId }) {
+          expect(await templates()).toMatchObject([{ name: "base", snapshot: { snapshotId } }]);
+          await expectRunningOn(source, life);
+          await node.destroy(source);
+          const { instanceId } = await node.fork("base", { requireMemory: true });
+          await expectForkOf(life, instanceId);
+          await node.done(node.api.deleteTemplate({ name: "base", ...key() }));
+        },
+      };
+    },
+
+    async delete_template() {
+      const { instanceId: source } = await running();
+      await node.done(node.api.createTemplate({ name: "base", source, replace: true, ...key() }));
+      return {
+        submit: (key) => node.api.deleteTemplate({ name: "base", ...key }),
+        // That its files are gone is part of the check for orphans.
+        check: async () => expect(await templates()).toEqual([]),
+      };
+    },
+
     async delete_snapshot() {
       const { instanceId, life } = await running();
       const { snapshotId } = await node.pause(instanceId);
@@ -289,6 +353,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
   const OUTCOMES: Record<string, State[]> = {
     create: [State.CREATED],
     start: [State.RUNNING],
+    run: [State.RUNNING],
     stop: [State.STOPPED],
     pause: [State.PAUSED, State.RUNNING],
     resume: [State.RUNNING, State.PAUSED],

@@ -42,6 +42,10 @@ export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes
   const { nodeId } = await node.api.getNodeInfo({});
   const { instances } = await node.api.listInstances({ states: ALL_STATES.slice(1) });
   const { snapshots } = await node.api.listSnapshots({});
+  for (const { snapshot } of (await node.api.listTemplates({})).templates) {
+    const isCounted = snapshots.some(({ snapshotId }) => snapshotId === snapshot?.snapshotId);
+    if (snapshot && !isCounted) snapshots.push(snapshot);
+  }
   const idsOf = (some: typeof instances) => some.map(({ spec }) => spec?.instanceId ?? "");
   const existing = instances.filter(({ state }) => state !== InstanceState.DESTROYED);
   const running = instances.filter(({ state }) => state === InstanceState.RUNNING);
@@ -88,7 +92,10 @@ export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes
   const routes = await run("ip", ["route", "show", "root", node.subnet]);
   expect(routes.match(/ dev bar/g) ?? []).toHaveLength(running.length);
   const openings = await run("nft", ["list", "set", "inet", `barista_${nodeId}`, "host_ports"]);
-  const allowed = existing.flatMap(({ spec }) => spec?.network?.allowHostPorts ?? []);
+  // Openings go with an address, which an instance gets when it first runs.
+  const allowed = existing
+    .filter(({ state }) => state !== InstanceState.CREATED)
+    .flatMap(({ spec }) => spec?.network?.allowHostPorts ?? []);
   expect(openings.match(/\d \. \d+/g) ?? []).toHaveLength(allowed.length);
   // A disk's server has its file open for as long as a loop device or a QEMU has the disk.
   const disks = `${node.dataDir}/instances/*/disk.img`;
