@@ -13,7 +13,10 @@ const MAX_REMOVAL_ROUNDS = 5000;
 /** Passes calls on folders and paths on to a guest, and checks each of its replies. */
 export function folderCalls(reach: Reach) {
   return {
-    async *listDirectory({ instanceId, allowStopped, path, depth: levels, itself, withAttributes }, { signal }) {
+    async *listDirectory(
+      { instanceId, allowStopped, path, depth: levels, itself, withAttributes },
+      { signal },
+    ) {
       const depth = itself ? 0 : Math.max(1, levels);
       const request = { path, depth, itself, withAttributes };
       const channel = await reach(instanceId, "list a folder of", signal, { allowStopped });

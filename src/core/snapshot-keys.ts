@@ -33,7 +33,10 @@ const INSTRUCTION_SET = new RegExp(
 /** A processor's instruction sets, from the text of /proc/cpuinfo, with spaces between them. */
 export function cpuFeatures(cpuinfo: string): string {
   const flags = /^(?:flags|Features)\s*:(.*)$/m.exec(cpuinfo)?.[1]?.trim().split(/\s+/) ?? [];
-  return flags.filter((flag) => INSTRUCTION_SET.test(flag)).sort().join(" ");
+  return flags
+    .filter((flag) => INSTRUCTION_SET.test(flag))
+    .sort()
+    .join(" ");
 }
 
 export function cpuClass(features: string): string {

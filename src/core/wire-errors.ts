@@ -27,5 +27,9 @@ export function fromConnectError(caught: unknown): BaristaError {
   const named = ErrorReasonSchema.values.find(({ name }) => name === trailer);
   const reason = detail?.reason ?? named?.number ?? ErrorReason.UNSPECIFIED;
   const message = detail?.message ?? caught.rawMessage.replace(/^ERROR_REASON_\w+: /, "");
-  return new BaristaError(reason, message, { code: caught.code, cause: caught, state: detail?.state });
+  return new BaristaError(reason, message, {
+    code: caught.code,
+    cause: caught,
+    state: detail?.state,
+  });
 }

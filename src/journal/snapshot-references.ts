@@ -1,5 +1,4 @@
 // A snapshot stays for as long as something refers to it.
-
 import type { Queries } from "./queries.js";
 import type { Transaction } from "./transaction.js";
 

@@ -1,5 +1,5 @@
 import { EventEmitter, once } from "node:events";
-import { writeFile, mkdir, open, stat } from "node:fs/promises";
+import { mkdir, open, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Turns } from "../core/turns.js";
 import type { Size } from "../gen/barista/node/v1alpha1/node_pb.js";
