@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders } from "node:http";
 import type { Http2Session } from "node:http2";
 import type { Socket } from "node:net";
 import { Code, ConnectError } from "@connectrpc/connect";
+import { codeToHttpStatus, codeToString } from "@connectrpc/connect/protocol-connect";
 import { isSameSecret } from "../core/same-secret.js";
 import { sendText } from "../core/send-text.js";
 import type { Request, Response } from "./metrics-page.js";
@@ -11,21 +12,21 @@ const FIRST_REQUEST_TIMEOUT_MS = 60_000;
 /** Who may call: anyone who can open the unix socket, the holders of a token, or anyone at all. */
 export type Access = "socket" | { token: string } | "anonymous";
 
-/** Keeps strangers out of one listener. */
-export class Door {
+/** Checks the requests to one listener against its access. */
+export class Authenticator {
   readonly #timers = new WeakMap<object, NodeJS.Timeout>();
 
   constructor(readonly access: Access) {}
 
   /** Closes a connection that does not soon show the token. */
-  watch(connection: Socket | Http2Session): void {
+  closeUnlessAuthenticated(connection: Socket | Http2Session): void {
     if (typeof this.access !== "object") return;
     const timer = setTimeout(() => connection.destroy(), FIRST_REQUEST_TIMEOUT_MS).unref();
     this.#timers.set(connection, timer);
     connection.once("close", () => clearTimeout(timer));
   }
 
-  /** Answers a request that is kept out, without reading its body. */
+  /** Says whether the request may go on. It answers one that may not, without reading its body. */
   admits(request: Request, response: Response): boolean {
     const refusal = refusalOf(this.access, request.headers);
     const connection = "stream" in request ? request.stream.session : request.socket;
@@ -61,8 +62,6 @@ function refuse({ code, rawMessage }: ConnectError, request: Request, response: 
     if (!stream.closed && !stream.destroyed) stream.respond(headers, { endStream: true });
     return;
   }
-  const [status, name] =
-    code === Code.Unauthenticated ? [401, "unauthenticated"] : [403, "permission_denied"];
-  const error = JSON.stringify({ code: name, message: rawMessage });
-  sendText(response, status, `${error}\n`, { "content-type": "application/json" });
+  const error = JSON.stringify({ code: codeToString(code), message: rawMessage });
+  sendText(response, codeToHttpStatus(code), `${error}\n`, { "content-type": "application/json" });
 }

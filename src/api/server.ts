@@ -17,10 +17,11 @@ import {
   SESSION_MEMORY_MB,
   STREAM_WINDOW_BYTES,
 } from "../core/http2.js";
+import { mapErrors } from "../core/map-errors.js";
 import { sendText } from "../core/send-text.js";
 import type { Shutdown } from "../core/shutdown.js";
 import { toConnectError } from "../core/wire-errors.js";
-import { type Access, Door } from "./access.js";
+import { type Access, Authenticator } from "./access.js";
 import { asksForMetrics, type Request, type Response, sendMetrics } from "./metrics-page.js";
 
 const MAX_MESSAGE_BYTES = 4 << 20;
@@ -44,15 +45,15 @@ const nodeResponse = createContextKey<Response | undefined>(undefined);
 /** Serves gRPC and Connect on the connections that it is given, over HTTP/2 or HTTP/1.1. */
 export function connectionHandler(api: Api, access: Access) {
   const { shutdown } = api;
-  const door = new Door(access);
-  const handle = requestHandler(api, door);
+  const authenticator = new Authenticator(access);
+  const handle = requestHandler(api, authenticator);
   const http1 = createHttp1Server({ requestTimeout: 0 }, (request, response) => {
     shutdown.awaitClose(response);
     handle(request, response);
-  }).on("connection", (socket) => door.watch(socket));
+  }).on("connection", (socket) => authenticator.closeUnlessAuthenticated(socket));
   const http2 = createHttp2Server(HTTP2_OPTIONS, handle).on("stream", closeAfterStatus);
   http2.on("session", (session) => {
-    door.watch(session);
+    authenticator.closeUnlessAuthenticated(session);
     session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
     const close = () => session.close();
     shutdown.ended.addEventListener("abort", close);
@@ -71,7 +72,7 @@ export function connectionHandler(api: Api, access: Access) {
   };
 }
 
-function requestHandler({ routes, metrics, shutdown }: Api, door: Door) {
+function requestHandler({ routes, metrics, shutdown }: Api, authenticator: Authenticator) {
   const responses = new WeakMap<object, Response>();
   const adapter = connectNodeAdapter({
     routes,
@@ -79,16 +80,16 @@ function requestHandler({ routes, metrics, shutdown }: Api, door: Door) {
     // Streams are mostly local, and compressing them would cost more time than it saves.
     compressMinBytes: Number.MAX_SAFE_INTEGER,
     shutdownSignal: shutdown.ended,
-    interceptors: [translateErrors(shutdown), shutdown.refuseNewWork],
+    interceptors: interceptorsOf(shutdown),
     contextValues: (request) =>
       createContextValues()
-        .set(callerIsLocal, door.access === "socket")
+        .set(callerIsLocal, authenticator.access === "socket")
         .set(nodeResponse, responses.get(request)),
   });
 
   return (request: Request, response: Response): void => {
-    // This is no interceptor, since the adapter would first read a stranger's whole message.
-    if (!door.admits(request, response)) return;
+    // An interceptor would come too late: the adapter reads the whole message before it runs one.
+    if (!authenticator.admits(request, response)) return;
     if (asksForMetrics(request)) return void sendMetrics(metrics, request, response);
     // The adapter throws on a name that is not fit for a URL, and some clients send a socket's path.
     request.headers["stream" in request ? ":authority" : "host"] = "node";
@@ -130,22 +131,9 @@ export async function clientIsWaiting(context: HandlerContext): Promise<boolean>
   return !failed && !stream.closed && !stream.destroyed;
 }
 
-export function translateErrors({ ended }: Shutdown): Interceptor {
-  // However a call took the news that the node is stopping, that is what its client is told.
+/** What every call passes, whether it comes over a socket or from within the process. */
+export function interceptorsOf({ ended, refuseNewWork }: Shutdown): Interceptor[] {
+  // A call that the node's stop ends may fail in any way, and its client is told the real cause.
   const statusOf = (error: unknown) => (ended.aborted ? ended.reason : toConnectError(error));
-  async function* translated<T>(messages: AsyncIterable<T>): AsyncGenerator<T> {
-    try {
-      yield* messages;
-    } catch (error) {
-      throw statusOf(error);
-    }
-  }
-  return (next) => async (request) => {
-    try {
-      const response = await next(request);
-      return response.stream ? { ...response, message: translated(response.message) } : response;
-    } catch (error) {
-      throw statusOf(error);
-    }
-  };
+  return [mapErrors(statusOf), refuseNewWork];
 }

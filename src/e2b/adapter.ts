@@ -1,11 +1,16 @@
-import type { NodeClient } from "../api/in-process.js";
+import type { Connection } from "../client/connection.js";
+import type { Turns } from "../core/turns.js";
 import type { Endpoints } from "../gateway/endpoints.js";
-import type { Signers } from "./signers.js";
+import type { AccessTokens } from "./access-tokens.js";
 
-/** All that the adapter stands on. It stores nothing of its own. */
+/** What the E2B adapter works with. It stores nothing of its own. */
 export interface Adapter {
-  node: NodeClient;
+  connection: Connection;
+  /** The connection's calls. */
+  node: Connection["rpc"];
   endpoints: Endpoints;
   apiKey: string;
-  signers: Signers;
+  tokens: AccessTokens;
+  /** Orders the work of several steps on one sandbox, one snapshot name or one idempotency key. */
+  turns: Turns;
 }

@@ -1,15 +1,13 @@
-// An E2B sandbox is an instance with these labels.
-import { createHmac } from "node:crypto";
+// An E2B sandbox is an instance that has these labels.
 import { Code } from "@connectrpc/connect";
-import { z } from "zod";
 import { isUlid } from "../core/ids.js";
 import { type Instance, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "./adapter.js";
-import { unless } from "./errors.js";
+import { ignoring } from "./errors.js";
 
 /** A fork inherits every label and can drop none, so each sandbox has all of them. */
 export const LABELS = {
-  /** The instance's own id, which a fork that another client makes does not have. */
+  /** The instance's own id. A fork that another client makes has its parent's, and so is no sandbox. */
   sandbox: "e2b.sandbox",
   template: "e2b.template",
   /** A JSON object. */
@@ -17,8 +15,6 @@ export const LABELS = {
   /** The create's idempotency key and the hash of its request, or nothing. */
   request: "e2b.request",
 };
-
-export const TextMap = z.record(z.string(), z.string());
 
 /** An instance that is stopped still has its disk, which is what E2B calls paused without memory. */
 const STATES: Partial<Record<InstanceState, "running" | "paused">> = {
@@ -43,12 +39,12 @@ export function labelOf({ spec }: Instance, label: keyof typeof LABELS): string 
 }
 
 export function metadataOf(sandbox: Instance): Record<string, string> {
-  return TextMap.parse(JSON.parse(labelOf(sandbox, "metadata") || "{}"));
+  return JSON.parse(labelOf(sandbox, "metadata") || "{}");
 }
 
 /** A sandbox that has been killed has no state. */
-export function stateOf({ state }: Instance) {
-  return STATES[state];
+export function stateOf({ state }: { state?: InstanceState }) {
+  return state ? STATES[state] : undefined;
 }
 
 /** Whether the instance was made through this API. It may have been destroyed since. */
@@ -58,7 +54,7 @@ export function isSandbox(instance: Instance): boolean {
 
 export async function findSandbox({ node }: Adapter, id: string): Promise<Instance | undefined> {
   if (!isUlid(id)) return undefined;
-  const instance = await node.getInstance({ instanceId: id }).catch(unless(Code.NotFound));
+  const instance = await node.getInstance({ instanceId: id }).catch(ignoring(Code.NotFound));
   return instance && isSandbox(instance) && stateOf(instance) ? instance : undefined;
 }
 
@@ -67,9 +63,4 @@ export async function allSandboxes({ node }: Adapter): Promise<Instance[]> {
   const states = Object.keys(STATES).map(Number);
   const { instances } = await node.listInstances({ states });
   return instances.filter(isSandbox);
-}
-
-/** It opens the commands and files of one sandbox, until the API key is replaced. */
-export function accessTokenOf({ apiKey }: Adapter, id: string): string {
-  return createHmac("sha256", apiKey).update(id.toLowerCase()).digest("hex");
 }

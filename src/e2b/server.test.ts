@@ -6,11 +6,19 @@ import { getSignature } from "e2b";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { BaristaError } from "../core/errors.js";
 import { newId } from "../core/ids.js";
-import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { accessTokenOf, LABELS } from "./sandbox.js";
+import {
+  ErrorReason,
+  InstanceState,
+  OperationState,
+  SnapshotKind,
+  SnapshotOrigin,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { AccessTokens } from "./access-tokens.js";
+import { LABELS } from "./sandbox.js";
 import { e2bHandler } from "./server.js";
 
 const apiKey = "e2b_00";
+const tokens = new AccessTokens(apiKey, async () => []);
 const FORM = { "content-type": "multipart/form-data; boundary=x" };
 
 function sandbox(instanceId: string) {
@@ -26,8 +34,9 @@ async function serve(calls: object) {
     makeDirectory: async () => ({}),
     ...calls,
   };
-  const endpoints = { origin: new URL("http://localhost") };
-  const handler = e2bHandler({ node, endpoints, apiKey }, new AbortController().signal);
+  const endpoints = { origin: new URL("http://localhost"), tokenOf: () => "" };
+  const connection = { rpc: node, queueing: {} };
+  const handler = e2bHandler({ connection, endpoints, apiKey }, new AbortController().signal);
   const server = createServer(handler).listen(0, "127.0.0.1");
   await once(server, "listening");
   onTestFinished(() => server.close().closeAllConnections());
@@ -36,7 +45,7 @@ async function serve(calls: object) {
   const access = {
     "x-api-key": apiKey,
     "e2b-sandbox-id": id,
-    "x-access-token": accessTokenOf({ apiKey }, id),
+    "x-access-token": tokens.of(id),
   };
   async function post(path: string, body, headers = { "content-type": "application/json" }) {
     const options = { method: "POST", body, headers: { ...access, ...headers }, duplex: "half" };
@@ -66,7 +75,7 @@ test("strangers' signatures do not make the node list its sandboxes again and ag
   const refused = await Promise.all(Array.from({ length: 20 }, (_, at) => read(`wrong ${at}`)));
   expect(refused.map(({ status }) => status)).toEqual(Array(20).fill(401));
   const id = instances[999].spec.instanceId.toLowerCase();
-  expect(await (await read(accessTokenOf({ apiKey }, id))).text()).toBe(id);
+  expect(await (await read(tokens.of(id))).text()).toBe(id);
   expect(listInstances).toHaveBeenCalledOnce();
 });
 
@@ -170,5 +179,46 @@ test("a file transfer that a kill cuts fails in the words that the SDKs look for
 
 test("a change that a kill overtakes finds no sandbox", async () => {
   const { id, post } = await serveKilledDuring("updateInstance", new Error("It is DESTROYED."));
-  expect(await post(`/sandboxes/${id}/snapshots`, "{}")).toMatchObject({ code: 404 });
+  expect(await post(`/sandboxes/${id}/pause`, "{}")).toMatchObject({ code: 404 });
 });
+
+test("a connect during a pause waits for it, and then requires the memory that it kept", async () => {
+  const snapshots: object[] = [];
+  const resumeInstance = vi.fn(async () => ({ state: OperationState.DONE }));
+  const { id, post } = await serve({
+    getInstance: async ({ instanceId }) => ({
+      ...sandbox(instanceId),
+      state: InstanceState.PAUSING,
+    }),
+    async waitUntilReady() {
+      snapshots.push({ origin: SnapshotOrigin.PAUSE, kind: SnapshotKind.MEMORY_AND_DISK });
+      throw new BaristaError(ErrorReason.NOT_READY, "It is PAUSED.");
+    },
+    listSnapshots: async () => ({ snapshots }),
+    resumeInstance,
+    updateInstance: async () => ({}),
+  });
+  expect(await post(`/v2/sandboxes/${id}/connect`, "")).toMatchObject({
+    sandboxID: id.toLowerCase(),
+  });
+  expect(resumeInstance.mock.calls).toMatchObject([[{ requireMemory: true }, {}]]);
+});
+
+test("a body without a length is read, up to the limit", async () => {
+  async function* chunks(text: string) {
+    yield Buffer.from(text);
+  }
+  const { post } = await serve({});
+  expect((await post("/sandboxes", chunks('{"templateID":7}'))).message).toMatch(/^"templateID"/);
+  expect(await post("/sandboxes", chunks(" ".repeat(2 << 20)))).toMatchObject({
+    code: 400,
+    message: expect.stringContaining("Send less"),
+  });
+});
+
+test.for(["/v2/sandboxes/a/other", "/other", "/v1/templates", "/volumecontent/a/file"])(
+  "POST %s is not served, and says so in E2B's form",
+  async (path) => {
+    expect(await (await serve({})).post(path, "")).toMatchObject({ code: 501 });
+  },
+);

@@ -1,11 +1,12 @@
 import type { RequestListener } from "node:http";
 import { sendText } from "../core/send-text.js";
+import { Turns } from "../core/turns.js";
 import type { Instance } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { AccessTokens } from "./access-tokens.js";
 import type { Adapter } from "./adapter.js";
 import { isControlPath, serveControl } from "./control/routes.js";
 import { envdHandler, isEnvdPath } from "./envd/routes.js";
-import { accessTokenOf, allSandboxes, idOf, isSandbox } from "./sandbox.js";
-import { Signers } from "./signers.js";
+import { allSandboxes, idOf, isSandbox } from "./sandbox.js";
 
 /** Where an SDK without E2B_SANDBOX_URL expects envd, the daemon in each of E2B's own sandboxes. */
 const ENVD_PORT = 49_983;
@@ -21,26 +22,24 @@ export function isForEnvd(
 
 /** Serves E2B's two APIs: that of its control plane, and envd's for commands and files. */
 export function e2bHandler(
-  parts: Omit<Adapter, "signers">,
+  parts: Pick<Adapter, "connection" | "endpoints" | "apiKey">,
   shutdownSignal: AbortSignal,
 ): RequestListener {
-  const signers = new Signers(async () =>
-    (await allSandboxes(adapter))
-      .map(idOf)
-      .map((id) => ({ id, token: accessTokenOf(adapter, id) })),
+  const tokens = new AccessTokens(parts.apiKey, async () =>
+    (await allSandboxes(adapter)).map(idOf),
   );
-  const adapter: Adapter = { ...parts, signers };
+  const adapter: Adapter = { ...parts, node: parts.connection.rpc, tokens, turns: new Turns() };
   const serveEnvd = envdHandler(adapter, shutdownSignal);
   const { hostname } = adapter.endpoints.origin;
 
   return (request, response) => {
-    const over = new AbortController();
-    response.once("close", () => over.abort());
+    const closed = new AbortController();
+    response.once("close", () => closed.abort());
     const url = new URL(`http://node${request.url?.startsWith("/") ? request.url : "/"}`);
-    const exchange = { request, response, url, signal: over.signal };
-    if (isEnvdPath(url.pathname)) void serveEnvd(exchange);
-    else if (isControlPath(url.pathname) || request.headers["x-api-key"]) {
-      void serveControl(adapter, exchange);
-    } else sendText(response, 404, `Ask for the host PORT-INSTANCE.${hostname}.\n`);
+    const exchange = { request, response, url, signal: closed.signal };
+    if (isEnvdPath(url.pathname)) return void serveEnvd(exchange);
+    if (isControlPath(url.pathname) || request.headers["x-api-key"])
+      return void serveControl(adapter, exchange);
+    sendText(response, 404, `Ask for the host PORT-INSTANCE.${hostname}.\n`);
   };
 }

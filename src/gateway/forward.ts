@@ -20,9 +20,9 @@ export interface Exchange {
   cookie?: string;
   /** Breaks the exchange off. */
   signal: AbortSignal;
-  /** Called if the answer turns out to have no end in sight. */
+  /** Called if the answer is an upgrade or an event stream, which may never end. */
   onEndless(): void;
-  /** Called when the client gives the workload more to do. */
+  /** Called when the client sends data, which counts as a use of the instance. */
   onInput(): void;
 }
 
@@ -33,11 +33,11 @@ const NOTHING = Buffer.alloc(0);
 /** Passes the request on and the answer back, both as streams. It resolves when the answer is over. */
 export async function forward(exchange: Exchange, agent: Agent, port: number): Promise<void> {
   const { response, cookie } = exchange;
-  const { answer, upgraded } = await ask(exchange, agent, port);
+  const { answer, upgraded } = await sendRequest(exchange, agent, port);
   if (upgraded || /^text\/event-stream/i.test(answer.headers["content-type"] ?? "")) {
     exchange.onEndless();
   }
-  if (upgraded) return join(exchange, answer, upgraded);
+  if (upgraded) return relayUpgraded(exchange, answer, upgraded);
   const { statusCode = 0, statusMessage } = answer;
   if (statusCode < 200) throw new Error(`its status was ${statusCode}`);
   const headers = [...(cookie ? ["Set-Cookie", cookie] : []), ...forClient(answer).flat()];
@@ -47,7 +47,7 @@ export async function forward(exchange: Exchange, agent: Agent, port: number): P
   await pipeline(answer, response);
 }
 
-function ask(exchange: Exchange, agent: Agent, port: number) {
+function sendRequest(exchange: Exchange, agent: Agent, port: number) {
   const { request, isUpgrade, signal } = exchange;
   const { method = "", url: path } = request;
   const headers = forWorkload(request, isUpgrade);
@@ -72,7 +72,7 @@ function ask(exchange: Exchange, agent: Agent, port: number) {
       outgoing.off("close", onClose);
       // A server may close an idle connection at any moment.
       const wasStale = outgoing.reusedSocket && hasErrno(error, "ECONNRESET", "EPIPE");
-      if (wasStale && isRepeatable) resolve(ask(exchange, agent, port));
+      if (wasStale && isRepeatable) resolve(sendRequest(exchange, agent, port));
       else reject(error);
     });
     if (isUpgrade) {
@@ -99,11 +99,11 @@ function sendBody({ request, onInput }: Exchange, outgoing: ClientRequest): void
 }
 
 /** After an upgrade the gateway only carries bytes. */
-async function join(exchange: Exchange, answer: IncomingMessage, upgraded: Duplex) {
+async function relayUpgraded(exchange: Exchange, answer: IncomingMessage, upgraded: Duplex) {
   const { request, signal, onInput } = exchange;
   const client = request.socket;
   client.write(headOf("HTTP/1.1 101 Switching Protocols", pairsOf(answer)));
-  // The workload's end is the end of both ways, so that a silent client holds nothing awake.
+  // When the workload closes, both directions close, so that a silent client keeps nothing awake.
   pipeline(client, upgraded).catch(() => {});
   client.on("data", (bytes) => isControlFrame(bytes) || onInput());
   try {
@@ -114,7 +114,7 @@ async function join(exchange: Exchange, answer: IncomingMessage, upgraded: Duple
   }
 }
 
-/** Whether the bytes are one ping, pong or close of a WebSocket client, which is no work. */
+/** Whether the bytes are one ping, pong or close of a WebSocket client, which counts as no use. */
 function isControlFrame(bytes: Buffer): boolean {
   const [first = 0, second = 0] = bytes;
   return (first & 0xf8) === 0x88 && bytes.length === 6 + (second & 0x7f);

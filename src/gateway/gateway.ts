@@ -15,7 +15,7 @@ import { type Endpoints, findPort, publishedPort } from "./endpoints.js";
 import { forward } from "./forward.js";
 import { comesFromLoopback, takeTokens } from "./tokens.js";
 
-/** For each instance, those that are held included. */
+/** For each instance. Requests that wait for it to wake count too. */
 const MAX_OPEN_REQUESTS = 2048;
 
 export interface GatewayNeeds {
@@ -28,13 +28,13 @@ export interface GatewayNeeds {
 
 export interface GatewaySettings {
   endpoints: Endpoints;
-  /** It opens every port. */
+  /** The node's own token, which opens every instance's ports. */
   nodeToken: string;
   listensOnLoopback: boolean;
 }
 
 /** One request for a port of an instance. */
-export interface Call {
+export interface PortRequest {
   request: IncomingMessage;
   response: ServerResponse;
   target: { instance: string; port: number };
@@ -60,21 +60,21 @@ export class Gateway {
   }
 
   /** It never rejects: a failure is the answer. */
-  async serve(call: Call): Promise<void> {
-    const over = new AbortController();
-    // Without a reason of ours, every request would pay for an error's stack.
-    call.response.once("close", () => over.abort("closed"));
+  async serve(call: PortRequest): Promise<void> {
+    const closed = new AbortController();
+    // The default reason is an error, whose stack trace every request would pay for.
+    call.response.once("close", () => closed.abort("closed"));
     try {
-      const { record, wakes, cookie } = this.#admit(call);
-      this.#count(record, over.signal);
-      await this.#pass(call, record, { wakes, cookie }, over.signal);
+      const { record, wakes, cookie } = this.#authorize(call);
+      this.#countOpen(record, closed.signal);
+      await this.#wakeAndForward(call, record, { wakes, cookie }, closed.signal);
     } catch (caught) {
       refuse(call.response, caught);
     }
   }
 
-  /** A stranger learns nothing of which instances there are, and wakes none. */
-  #admit({ request, target }: Call) {
+  /** A client without a token cannot tell a private instance from a missing one, and wakes neither. */
+  #authorize({ request, target }: PortRequest) {
     const { endpoints, nodeToken, listensOnLoopback } = this.settings;
     const { read } = this.needs.journal;
     const found = read.findInstance(target.instance);
@@ -91,7 +91,7 @@ export class Gateway {
     return { record, cookie, wakes: !publishedPort(record, target.port).neverWakes };
   }
 
-  #count(record: InstanceRecord, until: AbortSignal): void {
+  #countOpen(record: InstanceRecord, until: AbortSignal): void {
     const id = idOf(record);
     const add = (step: number) => {
       const count = (this.#openRequests.get(id) ?? 0) + step;
@@ -106,34 +106,34 @@ export class Gateway {
     until.addEventListener("abort", () => add(-1));
   }
 
-  async #pass(
-    call: Call,
+  async #wakeAndForward(
+    call: PortRequest,
     record: InstanceRecord,
     { wakes, cookie }: { wakes: boolean; cookie?: string },
-    over: AbortSignal,
+    closed: AbortSignal,
   ): Promise<void> {
     const { port } = call.target;
     const name = displayName(record.instance);
-    const broken = new AbortController();
+    const cancel = new AbortController();
     const cutOff = () =>
       new Refusal(502, `The request was cut off: ${name} was paused or stopped.`);
-    const open = { isEndless: false, cut: () => broken.abort(cutOff()) };
-    over.addEventListener("abort", () => call.response.writableFinished || broken.abort());
+    const open = { isEndless: false, cut: () => cancel.abort(cutOff()) };
+    closed.addEventListener("abort", () => call.response.writableFinished || cancel.abort());
 
     const wakesAs = wakes ? `a request to port ${port}` : undefined;
-    const use = { action: "pass a request to", wakesAs, needsReady: true, signal: over };
+    const use = { action: "pass a request to", wakesAs, needsReady: true, signal: closed };
     const connections = await this.needs.waker.whenRunning(idOf(record), use, (running) => {
-      this.needs.requests.add(idOf(running), open, over);
+      this.needs.requests.add(idOf(running), open, closed);
       return this.#connectionsTo(running);
     });
     const onEndless = () => {
       open.isEndless = true;
     };
-    const onInput = () => over.aborted || this.needs.uses.noteWork(idOf(record));
-    const exchange = { ...call, cookie, signal: broken.signal, onEndless, onInput };
+    const onInput = () => closed.aborted || this.needs.uses.noteWork(idOf(record));
+    const exchange = { ...call, cookie, signal: cancel.signal, onEndless, onInput };
     await forward(exchange, connections, port).catch((error) => {
-      broken.signal.throwIfAborted();
-      broken.abort();
+      cancel.signal.throwIfAborted();
+      cancel.abort();
       const message = `Port ${port} of ${name} gave no answer: ${messageOf(error)}. "barista logs" shows the workload's output.`;
       throw new Refusal(502, message);
     });
@@ -165,7 +165,7 @@ function refuse(response: ServerResponse, caught: unknown): void {
   // The header tells the gateway's own answers from the workload's.
   const headers = { "barista-gateway": "refused", "x-content-type-options": "nosniff" };
   const challenge = status === 401 && { "www-authenticate": "Bearer" };
-  // A workload's head that could not be written leaves its message and its length behind.
+  // A failed attempt to send the workload's headers leaves its status message and length set.
   const text = `${messageOf(caught)}\n`;
   const length = { "content-length": Buffer.byteLength(text) };
   response.statusMessage = "";

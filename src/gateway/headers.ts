@@ -32,7 +32,7 @@ function hopByHop({ headers }: IncomingMessage): string[] {
 
 export function forWorkload(request: IncomingMessage, isUpgrade: boolean): OutgoingHttpHeaders {
   const { headers, socket } = request;
-  // The gateway has already told the client to go on.
+  // The gateway has already answered an Expect header with 100 Continue.
   const dropped = [...hopByHop(request), "expect"];
   const passed = Object.entries(headers).filter(
     ([name, it]) => it !== undefined && !dropped.includes(name),

@@ -14,7 +14,7 @@ import { hasBody, headOf, MAX_HEADER_BYTES, pairsOf } from "./headers.js";
 /** Longer than clients keep an idle connection, so that it is they who close it. */
 const KEEP_ALIVE_MS = 120_000;
 const HEADERS_TIMEOUT_MS = 60_000;
-/** Node.js goes on reading a connection's requests for as long as nothing is written for them. */
+/** Node.js reads pipelined requests without limit while no answer is being written. */
 const MAX_PIPELINED = 128;
 
 export interface GatewayRoutes {
@@ -29,7 +29,7 @@ export interface GatewayRoutes {
 export function gatewayHandler({ gateway, targetOf, fallback }: GatewayRoutes, shutdown: Shutdown) {
   const pipelined = new WeakMap<Socket, number>();
 
-  /** A request that is served behind another would never hear of its client's leaving. */
+  /** Holds a pipelined request until it has the socket. Before that, it would not see its client leave. */
   function awaitTurn(request: IncomingMessage, response: ServerResponse): void {
     const { socket } = request;
     const waiting = () => pipelined.get(socket) ?? 0;
@@ -90,7 +90,7 @@ export function gatewayHandler({ gateway, targetOf, fallback }: GatewayRoutes, s
     handle(request, response, true);
   });
 
-  // This starts the checks of the timeouts, which a server that never listens would go without.
+  // Node.js starts to enforce the timeouts at this event, and this server never listens itself.
   server.emit("listening");
   return (socket: Socket) => void server.emit("connection", socket);
 }

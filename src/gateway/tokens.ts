@@ -9,14 +9,11 @@ const TOKEN_HEADERS = ["barista-token", "e2b-traffic-access-token"];
 const PARAMETER = "barista_token";
 const SET_BY_PROXIES = ["forwarded", "x-forwarded-for", "x-real-ip"];
 
-export interface Presented {
-  isValid: boolean;
-  /** The value of a Set-Cookie header for the answer. */
-  cookie?: string;
-}
-
-/** Takes the tokens out of a request, and says whether one of them is among those accepted. */
-export function takeTokens(request: IncomingMessage, own: string, nodeToken: string): Presented {
+/**
+ * Takes the tokens out of a request, and says whether one is the instance's own or the node's. A token
+ * in a link also gives the value of a Set-Cookie header for the answer.
+ */
+export function takeTokens(request: IncomingMessage, own: string, nodeToken: string) {
   const { headers, url = "" } = request;
   const isAccepted = (given: string) => [own, nodeToken].some((it) => isSameSecret(given, it));
   const given = TOKEN_HEADERS.flatMap((name) => headers[name] ?? []);
@@ -48,12 +45,12 @@ export function takeTokens(request: IncomingMessage, own: string, nodeToken: str
   };
 }
 
-/** A proxy on this host brings requests from anywhere, and so does an instance with --allow-host. */
+/** A request that a proxy on this host has passed on may come from anywhere, and does not count. */
 export function comesFromLoopback({ socket, headers }: IncomingMessage): boolean {
   return isLoopback(socket.remoteAddress ?? "") && SET_BY_PROXIES.every((it) => !(it in headers));
 }
 
-/** The rest stays as it was written, which parsing and writing it again would not ensure. */
+/** Splits our pairs off a query or a cookie. The rest is not parsed, so it stays byte for byte. */
 function takePairs(text: string, separator: RegExp) {
   const prefix = `${PARAMETER}=`;
   const pairs = text.split(separator);

@@ -1,8 +1,9 @@
 import { isIP, type Socket } from "node:net";
 import type { Logger } from "pino";
-import { inProcessClient } from "../api/in-process.js";
+import { inProcessTransport } from "../api/in-process.js";
 import type { ApiNeeds } from "../api/node-service.js";
 import { nodeService } from "../api/node-service.js";
+import { Connection } from "../client/connection.js";
 import { formatAddress, isLoopback, parseAddress, usesTls } from "../core/address.js";
 import { invalid } from "../core/errors.js";
 import type { Shutdown } from "../core/shutdown.js";
@@ -54,8 +55,10 @@ export function planGateway(options: GatewayOptions) {
 
     const settings = { endpoints, nodeToken, listensOnLoopback };
     const gateway = new Gateway(parts, settings);
-    const node = inProcessClient(nodeService({ ...parts, endpoints }), shutdown);
-    const fallback = e2bHandler({ node, endpoints, apiKey }, shutdown.ended);
+    const connection = new Connection(
+      inProcessTransport(nodeService({ ...parts, endpoints }), shutdown),
+    );
+    const fallback = e2bHandler({ connection, endpoints, apiKey }, shutdown.ended);
     const find = (id: string) => parts.journal.read.findInstance(id)?.instance;
     const targetOf = (host?: string) => {
       const target = endpoints.targetOf(host);

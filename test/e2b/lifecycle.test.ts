@@ -155,6 +155,8 @@ test("with autoResume, use resumes a sandbox that timed out, and it pauses again
   expect(await visit(sandbox.getHost(8000))).toEqual({ status: 200, body: "hello" });
   await untilState(sandbox, "paused");
   expect(await sh(sandbox, "wget -qO- 127.0.0.1:8000")).toBe("hello");
+  await untilState(sandbox, "paused");
+  expect(await sandbox.commands.list()).toEqual([]);
 });
 
 test("a list is filtered by metadata, state, template and time, and comes in pages", async () => {

@@ -108,7 +108,9 @@ test("a watch that polls is refused in the Connect protocol's own form", async (
 test("a full node refuses a fork or a create, and keeps nothing of it", async () => {
   const outcomes = await sandbox.fork({ count: 2 });
   expect(outcomes.map((it) => it.constructor.name).sort()).toEqual(["RateLimitError", "Sandbox"]);
-  expect(await failure(Sandbox.create({ retries: 0 }))).toMatch(/^RateLimitError.*MiB/);
+  const refused = await failure(Sandbox.create({ retries: 0 }));
+  expect(refused).toMatch(/^RateLimitError.*MiB/);
+  expect(refused).not.toContain("barista destroy");
   const { instances } = await node.api.listInstances({});
   expect(instances.filter(({ state }) => state !== InstanceState.DESTROYED)).toHaveLength(2);
 });

@@ -1,16 +1,24 @@
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
 import { Sandbox } from "e2b";
 import { afterEach, expect, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { eventually } from "../support/driver.js";
-import { allPages, e2bNode, failure, sh } from "./support.js";
+import { eventually, key } from "../support/driver.js";
+import { busyboxImage } from "../support/images.js";
+import { allPages, e2bNode, failure, serveHello, sh } from "./support.js";
 
-const { node } = await e2bNode();
-const allSnapshots = () => node.snapshots("");
+const { node, visit } = await e2bNode();
 afterEach(async () => {
   await node.destroyAll();
-  for (const { snapshotId } of await allSnapshots()) await node.deleteSnapshot(snapshotId);
+  for (const { name } of (await node.api.listTemplates({})).templates) {
+    await node.done(node.api.deleteTemplate({ name, ...key() }));
+  }
 });
 
+const untilSnapshotsOnDisk = (count: number) =>
+  eventually(() => readdirSync(join(node.dataDir, "snapshots")).length === count);
+const makeTemplate = (name: string, source: string) =>
+  node.done(node.api.createTemplate({ name, source, ...key() }));
 const listed = async (options = {}) =>
   (await allPages(Sandbox.listSnapshots(options))).map((page) => page.map((it) => it.snapshotId));
 
@@ -42,7 +50,7 @@ test("a snapshot has memory and files, and outlives the timeout of its sandbox",
   expect(await copy.files.read("/note")).toBe("before");
 });
 
-test("a sandbox from a snapshot keeps the walls that its create does not name", async () => {
+test("a sandbox from a snapshot keeps the network settings that its create does not name", async () => {
   const closed = { allowInternetAccess: false, network: { allowPublicTraffic: false } };
   const { snapshotId } = await (await Sandbox.create(closed)).createSnapshot();
   const open = { allowInternetAccess: true, network: { allowPublicTraffic: true } };
@@ -66,7 +74,7 @@ test("a name goes to the newest snapshot, comes before an image's, and survives 
   expect(await failure(sandbox.createSnapshot({ mode: "filesystem" }))).toMatch(/501.*full one/);
   await sandbox.kill();
   // Nothing is left of the first snapshot, or of the pause.
-  expect(await allSnapshots()).toHaveLength(2);
+  await untilSnapshotsOnDisk(2);
 
   const copy = await Sandbox.create();
   expect(await copy.files.read("/note")).toBe("newest");
@@ -98,7 +106,7 @@ test("forks go on from one moment of their parent, each on its own", async () =>
   // The command's output is owed to no client in the fork, so it is not held up for one.
   await eventually(() => forks[0].files.exists("/tmp/finished"));
   await parent.connect();
-  expect(await allSnapshots()).toEqual([]);
+  await untilSnapshotsOnDisk(0);
 });
 
 test("the API key reaches no instance, fork or snapshot that another client made", async () => {
@@ -106,6 +114,7 @@ test("the API key reaches no instance, fork or snapshot that another client made
   const { instanceId } = await node.fork("", { sourceInstanceId: sandbox.sandboxId });
   await node.snapshot(instanceId, "e2b-theirs-0123abcd");
   const ofOurs = await node.snapshot(sandbox.sandboxId, "by-hand");
+  await makeTemplate("theirs", ofOurs);
 
   expect(await Sandbox.list().nextItems()).toMatchObject([{ sandboxId: sandbox.sandboxId }]);
   expect(await failure(Sandbox.connect(instanceId))).toMatch(/^SandboxNotFoundError/);
@@ -114,5 +123,38 @@ test("the API key reaches no instance, fork or snapshot that another client made
   for (const name of ["theirs", "by-hand", ofOurs])
     expect(await Sandbox.deleteSnapshot(name)).toBe(false);
   expect(await failure(Sandbox.create(ofOurs))).toMatch(/404/);
-  expect(await allSnapshots()).toHaveLength(2);
+  expect(await failure(sandbox.createSnapshot({ name: "Theirs" }))).toMatch(/409.*cannot replace/);
+  expect(await node.snapshots("")).toHaveLength(2);
+  const { templates } = await node.api.listTemplates({});
+  expect(templates).toMatchObject([{ name: "theirs", snapshot: { snapshotId: ofOurs } }]);
+});
+
+test("a template of the node's gives a sandbox like any other, with no way to the host", async () => {
+  const startCmd = ["sh", "-c", "until [ -e /end ]; do sleep 0.1; done; echo ended >> /ends"];
+  const spec = {
+    process: { startCmd },
+    network: { allowHostPorts: [8000], allowNets: ["10.0.0.0/8"] },
+  };
+  const id = await node.run(await busyboxImage(), spec, { policy: { ttlSeconds: 1000n } });
+  await makeTemplate("warm", id);
+  await node.sh(id, "touch /end").catch(() => {});
+  await node.untilState(id, InstanceState.STOPPED);
+  await makeTemplate("cold", id);
+
+  const [warm, cold] = await Promise.all([Sandbox.create("warm"), Sandbox.create("cold")]);
+  await warm.files.write("/end", "");
+  await eventually(() => warm.files.exists("/ends"));
+  await eventually(async () => (await cold.files.read("/ends")) === "ended\nended\n");
+  for (const sandbox of [warm, cold]) {
+    // The node would have noticed the workload's end by then.
+    await sh(sandbox, "sleep 1");
+    await serveHello(sandbox);
+    expect(await visit(sandbox.getHost(8000))).toEqual({ status: 200, body: "hello" });
+    expect(await sandbox.getInfo()).toMatchObject({
+      state: "running",
+      lifecycle: { onTimeout: "kill" },
+    });
+    const { network } = (await node.get(sandbox.sandboxId)).spec;
+    expect(network).toMatchObject({ allowHostPorts: [], allowNets: [] });
+  }
 });

@@ -1,10 +1,10 @@
 import { unescape as percentDecode } from "node:querystring";
-import type { Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Instance, Template } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
 import { allSandboxes, idOf, labelOf, metadataOf, stateOf } from "../sandbox.js";
 import { infoOf, snapshotInfo, startOf } from "./replies.js";
 import type { Page, SandboxQuery, SnapshotQuery } from "./requests.js";
-import { allSnapshots, templateNameOf } from "./snapshots.js";
+import { isSnapshot } from "./templates.js";
 
 export async function listSandboxes(adapter: Adapter, query: SandboxQuery) {
   const { state, template, startedAfter, order } = query;
@@ -16,17 +16,23 @@ export async function listSandboxes(adapter: Adapter, query: SandboxQuery) {
     (!startedAfter || startOf(it) >= startedAfter) &&
     pairs.every(([key = "", value]) => metadataOf(it)[key] === value);
   const found = (await allSandboxes(adapter)).filter(isWanted);
-  const { items, headers } = pageOf(order === "asc" ? found : found.reverse(), idOf, query, order);
-  return { body: items.map((it) => infoOf(adapter, it)), headers };
+  const { items, nextToken } = pageOf(
+    order === "asc" ? found : found.reverse(),
+    idOf,
+    query,
+    order,
+  );
+  return { body: items.map((it) => infoOf(adapter, it)), nextToken };
 }
 
-export async function listSnapshots(adapter: Adapter, query: SnapshotQuery) {
+export async function listSnapshots({ node }: Adapter, query: SnapshotQuery) {
   const sandboxId = query.sandboxID?.toUpperCase();
-  const found = (await allSnapshots(adapter, query.name)).filter(
-    ({ instanceId }) => !sandboxId || instanceId === sandboxId,
-  );
-  const { items, headers } = pageOf(found, ({ snapshotId }) => snapshotId, query, "desc");
-  return { body: items.map((it) => snapshotInfo(templateNameOf(it) ?? "")), headers };
+  const snapshotIdOf = ({ snapshot }: Template) => snapshot?.snapshotId ?? "";
+  const found = (await node.listTemplates({ name: query.name })).templates
+    .filter((it) => isSnapshot(it) && (!sandboxId || it.snapshot?.instanceId === sandboxId))
+    .sort((a, b) => (snapshotIdOf(a) > snapshotIdOf(b) ? -1 : 1));
+  const { items, nextToken } = pageOf(found, snapshotIdOf, query, "desc");
+  return { body: items.map(({ name }) => snapshotInfo(name)), nextToken };
 }
 
 /** A token is the last id of its page, so changes between pages neither repeat nor hide the rest. */
@@ -39,5 +45,5 @@ function pageOf<T>(
   const follows = (id: string) => !nextToken || (order === "asc" ? id > nextToken : id < nextToken);
   const rest = sorted.filter((it) => follows(idOfItem(it)));
   const last = rest.length > limit ? rest[limit - 1] : undefined;
-  return { items: rest.slice(0, limit), headers: last && { "x-next-token": idOfItem(last) } };
+  return { items: rest.slice(0, limit), nextToken: last && idOfItem(last) };
 }

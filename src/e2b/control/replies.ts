@@ -2,20 +2,19 @@ import { timestampDate } from "@bufbuild/protobuf/wkt";
 import { required } from "../../core/required.js";
 import { type Instance, PortAccess, TtlAction } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
-import { accessTokenOf, idOf, labelOf, metadataOf, stateOf } from "../sandbox.js";
+import { idOf, labelOf, metadataOf, stateOf } from "../sandbox.js";
 import { endMsOf } from "./timeouts.js";
 
 /** The SDKs offer a feature only from some version of envd on. This one has all that they know. */
 const ENVD_VERSION = "0.6.4";
 
 /** What a client needs to use a sandbox. */
-export function connectionTo(adapter: Adapter, sandbox: Instance) {
-  const { endpoints } = adapter;
+export function connectionTo({ endpoints, tokens }: Adapter, sandbox: Instance) {
   const id = idOf(sandbox);
   return {
     ...identityOf(sandbox),
     domain: endpoints.origin.host,
-    envdAccessToken: accessTokenOf(adapter, id),
+    envdAccessToken: tokens.of(id),
     trafficAccessToken: isPublic(sandbox) ? null : endpoints.tokenOf(id.toUpperCase()),
   };
 }

@@ -1,15 +1,17 @@
 // The bodies and queries that the control plane takes. An option that is not named here is refused.
+import type { IncomingMessage } from "node:http";
 import { z } from "zod";
 import { invalid } from "../../core/errors.js";
 import { notServed } from "../errors.js";
-import { TextMap } from "../sandbox.js";
 
+const MAX_BODY_BYTES = 1 << 20;
 const DEFAULT_TIMEOUT_SECONDS = 300;
 const MAX_METADATA_LENGTH = 4096;
 const MAX_FORKS = 20;
 const MAX_PAGE = 100;
 const EVERYWHERE = "0.0.0.0/0";
 
+const TextMap = z.record(z.string(), z.string());
 const seconds = z.int32().min(0);
 const timeout = seconds.default(DEFAULT_TIMEOUT_SECONDS);
 const flag = z.boolean().optional();
@@ -89,6 +91,25 @@ export const MetricsQuery = z.strictObject({
   end: z.coerce.number().default(Infinity),
 });
 export type MetricsQuery = z.infer<typeof MetricsQuery>;
+
+/** An empty body counts as an empty object, and a null as something left out. */
+export async function readJson(request: IncomingMessage): Promise<unknown> {
+  const chunks: Buffer[] = [];
+  let sizeBytes = 0;
+  // What is beyond the limit is read too, so that the connection stays usable.
+  for await (const chunk of request) {
+    sizeBytes += chunk.length;
+    if (sizeBytes <= MAX_BODY_BYTES) chunks.push(chunk);
+  }
+  if (sizeBytes > MAX_BODY_BYTES) {
+    throw invalid(`The request has more than ${MAX_BODY_BYTES} bytes. Send less.`);
+  }
+  try {
+    return JSON.parse(Buffer.concat(chunks).toString() || "{}", (_, value) => value ?? undefined);
+  } catch {
+    throw invalid("The request's body is not JSON.");
+  }
+}
 
 export function parse<T>(schema: z.ZodType<T>, given: unknown): T {
   const { data, error } = schema.safeParse(given);

@@ -1,6 +1,5 @@
 // E2B's control plane: a REST API for the holder of the API key.
 
-import type { OutgoingHttpHeaders } from "node:http";
 import { unescape as percentDecode } from "node:querystring";
 import { Code } from "@connectrpc/connect";
 import type { z } from "zod";
@@ -8,15 +7,15 @@ import { isSameSecret } from "../../core/same-secret.js";
 import { isUp } from "../../core/states.js";
 import type { Adapter } from "../adapter.js";
 import { notServed, refusal } from "../errors.js";
-import { type Exchange, errorBody, header, readJson, sendError, sendJson } from "../http.js";
+import { type Exchange, errorBody, header, sendJson } from "../http.js";
+import { idOf } from "../sandbox.js";
 import { createOnce, fork } from "./create.js";
 import { changeSandbox, connect, getSandbox, kill, pause, setSandboxTimeout } from "./lifecycle.js";
 import { listSandboxes, listSnapshots } from "./listings.js";
 import { metricsOf } from "./metrics.js";
-import { whenFree } from "./operations.js";
 import { connectionTo, infoOf, snapshotInfo } from "./replies.js";
 import * as requests from "./requests.js";
-import { createSnapshot, deleteSnapshotNamed } from "./snapshots.js";
+import { createSnapshot, deleteSnapshot } from "./templates.js";
 
 /** Older SDKs leave the version out of some paths, and mean the same. */
 const PATH = /^(?:\/v\d+)?\/([^/]+)(?:\/([^/]+)(\/.*)?)?$/;
@@ -29,12 +28,8 @@ interface Call extends Exchange {
   query<T>(schema: z.ZodType<T>): T;
 }
 
-interface Reply {
-  /** The default is 200, or 204 without a body. */
-  status?: number;
-  body?: unknown;
-  headers?: OutgoingHttpHeaders;
-}
+/** The status is 200 by default, or 204 without a body. */
+type Reply = { status?: number; body?: unknown; nextToken?: string };
 
 const ROUTES: Record<string, (call: Call) => Promise<Reply>> = {
   async "POST /sandboxes"({ adapter, request, body, signal }) {
@@ -50,8 +45,7 @@ const ROUTES: Record<string, (call: Call) => Promise<Reply>> = {
   },
 
   async "DELETE /sandboxes/ID"({ adapter, id }) {
-    // This takes no turn, since a destroy cancels whatever else is under way.
-    await whenFree(async () => kill(adapter, await getSandbox(adapter, id)));
+    await kill(adapter, idOf(await getSandbox(adapter, id)));
     return {};
   },
 
@@ -82,7 +76,8 @@ const ROUTES: Record<string, (call: Call) => Promise<Reply>> = {
 
   async "POST /sandboxes/ID/fork"({ adapter, id, body }) {
     const { count, timeout } = await body(requests.ForkBody);
-    const outcomes = (await fork(adapter, id, count, timeout)).map((it) =>
+    const parent = await getSandbox(adapter, id);
+    const outcomes = (await fork(adapter, parent, count, timeout)).map((it) =>
       it.status === "fulfilled"
         ? { sandbox: connectionTo(adapter, it.value) }
         : { error: errorBody(it.reason) },
@@ -93,16 +88,14 @@ const ROUTES: Record<string, (call: Call) => Promise<Reply>> = {
   async "POST /sandboxes/ID/snapshots"({ adapter, id, body }) {
     const { name, memory } = await body(requests.SnapshotBody);
     if (!memory) throw notServed("snapshots of the filesystem alone", "Take a full one.");
-    const made = await changeSandbox(adapter, id, (sandbox) =>
-      createSnapshot(adapter, sandbox, name),
-    );
+    const made = await changeSandbox(adapter, id, () => createSnapshot(adapter, id, name));
     return { status: 201, body: snapshotInfo(made) };
   },
 
   "GET /snapshots": ({ adapter, query }) => listSnapshots(adapter, query(requests.SnapshotQuery)),
 
   async "DELETE /templates/ID"({ adapter, id }) {
-    await deleteSnapshotNamed(adapter, id);
+    await deleteSnapshot(adapter, id);
     return {};
   },
 };
@@ -124,7 +117,7 @@ export function isControlPath(path: string): boolean {
 
 /** It never rejects: a failure is the answer. */
 export async function serveControl(adapter: Adapter, exchange: Exchange): Promise<void> {
-  const { request, url } = exchange;
+  const { request, response, url } = exchange;
   try {
     if (!isSameSecret(header(request, "x-api-key"), adapter.apiKey)) {
       const message = `Set E2B_API_KEY to the key in the file "e2b-key" of the node's data directory.`;
@@ -134,16 +127,18 @@ export async function serveControl(adapter: Adapter, exchange: Exchange): Promis
     const route = `${request.method} /${resource}${id && "/ID"}${rest}`;
     const serve = url.pathname === "/templates/tags" ? undefined : ROUTES[route];
     if (!serve) throw unserved(route);
-    const { status, body, headers } = await serve({
+    const { status, body, nextToken } = await serve({
       ...exchange,
       adapter,
       id: percentDecode(id),
-      body: async (schema) => requests.parse(schema, await readJson(exchange)),
+      body: async (schema) => requests.parse(schema, await requests.readJson(request)),
       query: (schema) => requests.parse(schema, Object.fromEntries(url.searchParams)),
     });
-    sendJson(exchange, status ?? 200, body, headers);
+    if (nextToken) response.setHeader("x-next-token", nextToken);
+    sendJson(exchange, status ?? (body ? 200 : 204), body);
   } catch (caught) {
-    sendError(exchange, caught);
+    const body = errorBody(caught);
+    sendJson(exchange, body.code, body);
   }
 }
 

@@ -1,42 +1,83 @@
+// What E2B calls a snapshot is one of the node's templates with a label. What it calls a template is
+// any of the node's templates, or an image.
+
 import { Code } from "@connectrpc/connect";
+import { perform } from "../../client/operations.js";
 import { notFound } from "../../core/errors.js";
-import { isUlid } from "../../core/ids.js";
+import { isUlid, newId } from "../../core/ids.js";
 import { isLocalForm, parseImageSource } from "../../core/image-source.js";
 import { fromConnectError } from "../../core/wire-errors.js";
-import type { OciImageRef, Snapshot } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ErrorReason,
+  type OciImageRef,
+  type Template,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
 import { refusal } from "../errors.js";
-import { done, newKey } from "./operations.js";
-import { allSnapshots } from "./snapshots.js";
 
 /** What the SDKs ask for when they are given no template. */
 const DEFAULT_TEMPLATE = "base";
+const SNAPSHOT_LABEL = "e2b.snapshot";
 
-export type Template = { snapshot: Snapshot } | { image: OciImageRef | undefined };
+/** Whether the template was made through this API, which may then list, replace and delete it. */
+export function isSnapshot(template: Template | undefined): boolean {
+  return template?.labels[SNAPSHOT_LABEL] === "true";
+}
 
-/** A snapshot's name comes first, then the name of an image on the node, and then the registry. */
-export async function resolveTemplate(adapter: Adapter, id: string): Promise<Template> {
-  const [snapshot] = await allSnapshots(adapter, id);
-  if (snapshot) return { snapshot };
+export async function findTemplate({ node }: Adapter, name: string): Promise<Template | undefined> {
+  return name ? (await node.listTemplates({ name })).templates[0] : undefined;
+}
+
+/** Gives the name as it is stored. An older snapshot loses it, and is deleted. */
+export function createSnapshot(
+  adapter: Adapter,
+  sandboxId: string,
+  given = newId(),
+): Promise<string> {
+  const name = given.trim().toLowerCase();
+  return adapter.turns.take(`snapshot ${name}`, async () => {
+    const namesake = await findTemplate(adapter, name);
+    if (namesake && !isSnapshot(namesake)) {
+      const message = `"${name}" is a template of the node's, which this API cannot replace. Choose another name.`;
+      throw refusal(Code.AlreadyExists, message);
+    }
+    const labels = { [SNAPSHOT_LABEL]: "true" };
+    const request = { name, source: sandboxId, labels, replace: !!namesake };
+    await perform(adapter.connection, "createTemplate", request);
+    return name;
+  });
+}
+
+export async function deleteSnapshot(adapter: Adapter, name: string): Promise<void> {
+  if (!isSnapshot(await findTemplate(adapter, name))) throw noSnapshot(name);
+  await perform(adapter.connection, "deleteTemplate", { name });
+}
+
+/** Finds the image on the node, or else pulls it. */
+export async function resolveImage(adapter: Adapter, id: string): Promise<OciImageRef | undefined> {
   if (isLocalForm(id)) {
     const message = `"${id}" is on the node's own host, which this API does not reach. Run "barista pull ${id} --as NAME" there, and use that name.`;
     throw refusal(Code.PermissionDenied, message);
   }
-  // No registry is asked for these, which would tell it a snapshot's id or run a stranger's image.
-  if (isUlid(id)) throw notFound(`There is no snapshot "${id}". It may have been deleted.`);
+  // Asking a registry for these would tell it a snapshot's id, or run a stranger's image as the default.
+  if (isUlid(id)) throw noSnapshot(id);
   if (id === DEFAULT_TEMPLATE && !(await hasImage(adapter, id))) throw noTemplate(id);
   try {
-    const request = { image: id, ifMissing: true, ...newKey() };
-    return { image: (await done(adapter, adapter.node.pullImage(request))).image };
+    const request = { image: id, ifMissing: true };
+    return (await perform(adapter.connection, "pullImage", request)).image;
   } catch (caught) {
-    const { code, message } = fromConnectError(caught);
-    throw code === Code.NotFound ? noTemplate(id, message) : caught;
+    const { reason, message } = fromConnectError(caught);
+    throw reason === ErrorReason.TEMPLATE_NOT_FOUND ? noTemplate(id, message) : caught;
   }
 }
 
 async function hasImage({ node }: Adapter, id: string): Promise<boolean> {
   const { images } = await node.listImages({});
   return images.some(({ names }) => names.includes(parseImageSource(id).name));
+}
+
+function noSnapshot(name: string): Error {
+  return notFound(`There is no snapshot "${name}". It may have been deleted.`);
 }
 
 function noTemplate(id: string, cause = ""): Error {

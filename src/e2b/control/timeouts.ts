@@ -4,10 +4,10 @@ import { type Timestamp, timestampFromMs, timestampMs } from "@bufbuild/protobuf
 import { Code } from "@connectrpc/connect";
 import type { Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
-import { unless } from "../errors.js";
+import { ignoring } from "../errors.js";
 import { idOf } from "../sandbox.js";
 
-/** From now. The node takes only a deadline that lies ahead, so 0 counts as one second. */
+/** Ends the sandbox this many seconds from now. The node takes only a deadline that lies ahead, so 0 counts as one second. */
 export async function setTimeoutOf({ node }: Adapter, sandbox: Instance, asked: number) {
   const seconds = Math.max(1, asked);
   const update = () =>
@@ -21,8 +21,8 @@ export async function setTimeoutOf({ node }: Adapter, sandbox: Instance, asked: 
       },
       updateMask: { paths: ["deadline", "deadline_action", "ttl_seconds"] },
     });
-  // A short timeout may pass while the journal waits for the disk.
-  return (await update().catch(unless(Code.InvalidArgument))) ?? update();
+  // A short deadline may have passed by the time that the node checks it, so there is a second try.
+  return (await update().catch(ignoring(Code.InvalidArgument))) ?? update();
 }
 
 export function setDeadline({ node }: Adapter, sandbox: Instance, deadline: Timestamp | undefined) {

@@ -2,11 +2,10 @@
 
 import { Code } from "@connectrpc/connect";
 import { isSameSecret } from "../../core/same-secret.js";
-import type { Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
-import { notRunning, refusal } from "../errors.js";
+import { refusal } from "../errors.js";
 import { type Exchange, header } from "../http.js";
-import { accessTokenOf, findSandbox, stateOf } from "../sandbox.js";
+import { findSandbox, stateOf } from "../sandbox.js";
 
 /** A SHA-256 in base64, without its padding. */
 const SIGNATURE = /^v1_([A-Za-z\d+/]{43})$/;
@@ -17,7 +16,7 @@ export function idByToken(adapter: Adapter, { request }: Exchange): string {
   const id =
     header(request, "e2b-sandbox-id") ||
     (adapter.endpoints.targetOf(request.headers.host)?.instance ?? "");
-  if (isSameSecret(header(request, "x-access-token"), accessTokenOf(adapter, id))) return id;
+  if (isSameSecret(header(request, "x-access-token"), adapter.tokens.of(id))) return id;
   const message = "The sandbox's access token is missing or wrong. Sandbox.connect() fetches it.";
   throw refusal(Code.Unauthenticated, message);
 }
@@ -30,12 +29,12 @@ export async function idBySignature(adapter: Adapter, { request, url }: Exchange
     throw refusal(Code.Unauthenticated, "The URL's signature has expired. Ask for a new URL.");
   }
   const [, hash] = SIGNATURE.exec(given("signature")) ?? [];
-  // With a colon in the user, the end of a signed path could pass for a part of that.
+  // Colons separate the signed fields, so one in the user name could move the end of the path.
   if (hash && !given("username").includes(":")) {
     const operation = request.method === "GET" ? "read" : "write";
     const before = `${given("path")}:${operation}:${given("username")}:`;
     const after = expiry === null ? "" : `:${expiry}`;
-    const id = await adapter.signers.find(Buffer.from(hash, "base64"), before, after);
+    const id = await adapter.tokens.findSigner(Buffer.from(hash, "base64"), before, after);
     if (id && (await findSandbox(adapter, id))) return id;
   }
   const message = "The URL's signature is wrong, or its sandbox is gone. Ask for a new URL.";
@@ -47,9 +46,12 @@ export async function requireRunning(
   adapter: Adapter,
   id: string,
   { mayWake }: { mayWake: boolean },
-): Promise<Instance> {
+): Promise<void> {
   const sandbox = await findSandbox(adapter, id);
-  if (!sandbox) throw notRunning(id, "it was killed, or it timed out");
-  if (stateOf(sandbox) === "running" || (mayWake && sandbox.policy?.wakeOnUse)) return sandbox;
-  throw notRunning(id, "it is paused, and Sandbox.connect() resumes it");
+  if (sandbox && (stateOf(sandbox) === "running" || (mayWake && sandbox.policy?.wakeOnUse))) return;
+  const why = sandbox
+    ? "it is paused, and Sandbox.connect() resumes it"
+    : "it was killed, or it timed out";
+  // The SDKs look for the words "was not found" to tell this from a fault of the network.
+  throw refusal(Code.Unavailable, `A running sandbox ${id} was not found: ${why}`);
 }

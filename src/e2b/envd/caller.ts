@@ -1,17 +1,18 @@
 import { posix } from "node:path";
 import { createContextKey, type HandlerContext } from "@connectrpc/connect";
 import { required } from "../../core/required.js";
+import { fromConnectError } from "../../core/wire-errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { User } from "../../gen/barista/types/v1alpha1/types_pb.js";
 import type { Adapter } from "../adapter.js";
-import { isCut } from "../errors.js";
 
 /** The account that E2B's templates have. An image without it gets root, unless it names a user. */
 const USUAL_USER = "user";
 
-/** A list is one message, which the node has to hold. This much of a guest's text may go into it. */
+/** A list is one message, which the node has to hold. This bounds the guest's text in it. */
 export const MAX_LIST_MIB = 16;
 
-/** A request that has been admitted to one sandbox. */
+/** The client of one authenticated request: its sandbox, and the user that it acts as. */
 export class Caller {
   constructor(
     readonly adapter: Adapter,
@@ -29,17 +30,7 @@ export class Caller {
   user(): Promise<User> {
     const { instanceId, username: user } = this;
     const request = { instanceId, user, fallback: USUAL_USER };
-    return this.look(() => this.node.getUser(request, this.options));
-  }
-
-  /** Makes a call that changes nothing, and makes it again if a snapshot or a fork cuts it. */
-  async look<T>(call: () => Promise<T>): Promise<T> {
-    try {
-      return await call();
-    } catch (caught) {
-      if (!isCut(caught)) throw caught;
-      return call();
-    }
+    return retryIfCut(() => this.node.getUser(request, this.options));
   }
 
   /** Makes a folder and those above it, and says whether it is new. */
@@ -49,16 +40,28 @@ export class Caller {
   }
 }
 
+/** For a call that changes nothing: makes it again if a snapshot or a fork cuts its connection. */
+export async function retryIfCut<T>(call: () => Promise<T>): Promise<T> {
+  try {
+    return await call();
+  } catch (caught) {
+    if (fromConnectError(caught).reason !== ErrorReason.GUEST_UNREACHABLE) throw caught;
+    return call();
+  }
+}
+
 /** A relative path, or one that begins with `~`, starts at the user's home folder. */
 export function pathFor({ home }: User, path: string): string {
   return posix.resolve(home, path.replace(/^~(?=\/|$)/, "."));
 }
 
-export const admitted = createContextKey<{ adapter: Adapter; id: string } | undefined>(undefined);
+export const sandboxOfCall = createContextKey<{ adapter: Adapter; id: string } | undefined>(
+  undefined,
+);
 
 /** A Connect call names its user as in basic authentication, with no password. */
 export function callerOf({ values, requestHeader, signal }: HandlerContext): Caller {
-  const { adapter, id } = required(values.get(admitted), "the sandbox of a call");
+  const { adapter, id } = required(values.get(sandboxOfCall), "the sandbox of a call");
   const [, encoded = ""] = /^Basic (.*)$/i.exec(requestHeader.get("authorization") ?? "") ?? [];
   const username = Buffer.from(encoded, "base64").toString().replace(/:$/, "");
   return new Caller(adapter, id, username, { signal });

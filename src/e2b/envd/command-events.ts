@@ -22,7 +22,7 @@ type Start = Omit<MessageInitShape<typeof ExecStartSchema>, "$typeName">;
 type Event = MessageInitShape<typeof EventSchema>["event"];
 export type Reply = MessageInitShape<typeof EventResponseSchema>;
 
-/** Long enough to attach again after a snapshot. A command whose client has left then runs on. */
+/** How long a command's output waits for a client that has left. It covers a snapshot's break. */
 const PATIENCE_MS = 5000;
 
 export function startCommand(caller: Caller, start: Start, hasInput: boolean) {
@@ -41,7 +41,7 @@ class CommandStream {
   readonly names: { instanceId: string; processId: string; clientId: string };
   /** How much of the output has come. It is unset until the command is attached. */
   #offset: bigint | undefined;
-  /** That of the sandbox when the start was first confirmed. The node lets no other take it. */
+  /** Names the sandbox that took the first start, so that a repeat never runs the command in another. */
   #incarnation: string | undefined;
   #hasEnded = false;
 
@@ -53,7 +53,7 @@ class CommandStream {
     this.names = { instanceId: caller.instanceId, processId, clientId: newId() };
   }
 
-  /** A snapshot or a fork cuts the stream, and it goes on unnoticed. A pause or a kill ends it. */
+  /** Attaches again when a snapshot or a fork cuts the stream. A pause or a kill ends it. */
   async *events(opening: Frame, hasInput: boolean): AsyncGenerator<Reply> {
     const { adapter, instanceId } = this.caller;
     for (;;) {
@@ -83,10 +83,10 @@ class CommandStream {
     const { node, options } = this.caller;
     const toNode = new PassThrough({ objectMode: true });
     const send = (frame: Frame) => toNode.write({ frame });
-    let [bytesOwed, framesOwed] = [0, 0];
+    let [unconfirmedBytes, unconfirmedFrames] = [0, 0];
     const confirm = () => {
       send({ case: "outputTaken", value: this.#offset ?? 0n });
-      [bytesOwed, framesOwed] = [0, 0];
+      [unconfirmedBytes, unconfirmedFrames] = [0, 0];
     };
     send(opening);
     // A command that could not be started has no pid, and its output says why.
@@ -110,8 +110,12 @@ class CommandStream {
           const output = { case: command.pty ? ("pty" as const) : frame.case, value };
           if (!command.pid) startError ||= Buffer.from(value).toString().trim();
           else if (value.length > 0) yield { case: "data", value: { output } };
-          bytesOwed += frame.value.length;
-          if (++framesOwed >= CONFIRM_EVERY_FRAMES || bytesOwed >= CONFIRM_EVERY_BYTES) confirm();
+          unconfirmedBytes += frame.value.length;
+          if (
+            ++unconfirmedFrames >= CONFIRM_EVERY_FRAMES ||
+            unconfirmedBytes >= CONFIRM_EVERY_BYTES
+          )
+            confirm();
         } else if (frame.case === "exit") {
           confirm();
           toNode.end();

@@ -5,7 +5,7 @@ import { required } from "../../core/required.js";
 import { type PathEntry, PathType } from "../../gen/barista/node/v1alpha1/folders_pb.js";
 import { type Entry, EntrySchema, FileType } from "../../gen/e2b/filesystem_pb.js";
 import { refusal } from "../errors.js";
-import { type Caller, MAX_LIST_MIB } from "./caller.js";
+import { type Caller, MAX_LIST_MIB, retryIfCut } from "./caller.js";
 
 const MAX_ENTRIES = 50_000;
 
@@ -16,13 +16,13 @@ const TYPES: Partial<Record<PathType, [FileType, letter: string]>> = {
 };
 
 export async function entryAt(caller: Caller, path: string): Promise<Entry> {
-  const [entry] = await caller.look(() => list(caller, { path, itself: true }));
+  const [entry] = await retryIfCut(() => list(caller, { path, itself: true }));
   return required(entry, "the entry of a path");
 }
 
 /** They come in the order of their paths. */
 export async function entriesIn(caller: Caller, path: string, depth: number): Promise<Entry[]> {
-  const entries = await caller.look(() => list(caller, { path, depth }));
+  const entries = await retryIfCut(() => list(caller, { path, depth }));
   return entries.sort((a, b) => (a.path < b.path ? -1 : 1));
 }
 

@@ -10,7 +10,7 @@ import {
   type WatchRequest,
   type WatchResponseSchema,
 } from "../../gen/e2b/filesystem_pb.js";
-import { refusal, unless } from "../errors.js";
+import { ignoring, refusal } from "../errors.js";
 import { type Caller, callerOf, pathFor } from "./caller.js";
 import { entriesIn, entryAt } from "./entries.js";
 import { withKeepalive } from "./keepalive.js";
@@ -47,7 +47,7 @@ export const filesystemService: ServiceImpl<typeof Filesystem> = {
   async move(request, context) {
     const { caller, user, path: source } = await locate(context, request.source);
     const destination = pathFor(user, request.destination);
-    // A move of nothing must make no folders.
+    // A missing source must fail before any folder is made.
     await entryAt(caller, source);
     await caller.makeFolders(user, posix.dirname(destination));
     await move(caller, source, destination);
@@ -106,7 +106,9 @@ async function* watch(request: WatchRequest, context: HandlerContext): AsyncGene
         throw refusal(Code.DataLoss, message);
       }
       const hasEntry = includeEntry && type !== EventType.REMOVE && type !== EventType.RENAME;
-      const entry = hasEntry ? await entryAt(caller, path).catch(unless(Code.NotFound)) : undefined;
+      const entry = hasEntry
+        ? await entryAt(caller, path).catch(ignoring(Code.NotFound))
+        : undefined;
       const value = { name: posix.relative(folder, path), type, entry };
       yield { event: { case: "filesystem", value } };
     }

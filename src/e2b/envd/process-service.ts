@@ -13,14 +13,14 @@ import {
   type Terminal,
 } from "../../gen/e2b/process_pb.js";
 import { refusal } from "../errors.js";
-import { type Caller, callerOf, MAX_LIST_MIB, pathFor } from "./caller.js";
+import { type Caller, callerOf, MAX_LIST_MIB, pathFor, retryIfCut } from "./caller.js";
 import { followCommand, type Reply, startCommand } from "./command-events.js";
 import { withKeepalive } from "./keepalive.js";
 import { BASH, type Invocation, shellInvocation } from "./login-shell.js";
 
 const PING: Reply = { event: { event: { case: "keepalive", value: {} } } };
 
-/** What a command was started with is kept in its note, so the node may restart under it. */
+/** The guest keeps each command's settings as its note, so they outlast a restart of the node. */
 export const processService: ServiceImpl<typeof Process> = {
   async *start({ process: config, pty, tag, stdin = true }, context) {
     if (!config?.cmd) throw invalid("The request names no command.");
@@ -106,10 +106,9 @@ function sizeOf(terminal: Terminal | undefined) {
   return terminal?.size && { rows: terminal.size.rows, cols: terminal.size.cols };
 }
 
-async function invocationFor(caller: Caller, asked: Invocation): Promise<Invocation> {
-  const { node, instanceId, options } = caller;
+async function invocationFor({ node, instanceId, options }: Caller, asked: Invocation) {
   if (asked.cmd[0] !== BASH) return asked;
-  const { exists } = await caller.look(() => node.statPath({ instanceId, path: BASH }, options));
+  const { exists } = await retryIfCut(() => node.statPath({ instanceId, path: BASH }, options));
   return shellInvocation(asked, exists);
 }
 
@@ -133,9 +132,9 @@ async function find(caller: Caller, process: Selector | undefined): Promise<Proc
   );
 }
 
-async function listed(caller: Caller, pid?: number): Promise<ProcessInfo[]> {
-  const { node, instanceId, options } = caller;
-  return (await caller.look(() => node.listProcesses({ instanceId, pid }, options))).processes;
+async function listed({ node, instanceId, options }: Caller, pid?: number): Promise<ProcessInfo[]> {
+  const request = { instanceId, pid, isUse: true };
+  return (await retryIfCut(() => node.listProcesses(request, options))).processes;
 }
 
 async function withTag(caller: Caller, tag: string | undefined) {

@@ -1,15 +1,17 @@
 // The API of envd, the daemon in each of E2B's own sandboxes. Here the node serves it for all of them.
-import { Code, ConnectError, createContextValues, type Interceptor } from "@connectrpc/connect";
+import { Code, ConnectError, createContextValues } from "@connectrpc/connect";
 import { codeToHttpStatus, codeToString } from "@connectrpc/connect/protocol-connect";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
+import { mapErrors } from "../../core/map-errors.js";
 import { fromConnectError } from "../../core/wire-errors.js";
+import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { Filesystem } from "../../gen/e2b/filesystem_pb.js";
 import { Process } from "../../gen/e2b/process_pb.js";
 import type { Adapter } from "../adapter.js";
-import { isCut, notServed, refusal } from "../errors.js";
-import { type Exchange, STATUSES, type Statuses, sendError, sendJson } from "../http.js";
+import { notServed } from "../errors.js";
+import { type Exchange, errorBody, sendJson } from "../http.js";
 import { idBySignature, idByToken, requireRunning } from "./access.js";
-import { admitted, Caller } from "./caller.js";
+import { Caller, sandboxOfCall } from "./caller.js";
 import { filesystemService } from "./filesystem-service.js";
 import { processService } from "./process-service.js";
 import { download, upload } from "./transfers.js";
@@ -19,16 +21,7 @@ const SERVICES = [Process, Filesystem];
 const RPC_PATHS = SERVICES.flatMap(({ typeName, methods }) =>
   methods.map(({ name }) => `/${typeName}/${name}`),
 );
-const ENVD_STATUSES: Statuses = {
-  ...STATUSES,
-  [Code.Unavailable]: 502,
-  [Code.ResourceExhausted]: 507,
-};
-/** A signed URL is meant for browsers too, and no cookie opens one. */
-const ANY_ORIGIN = new Map([
-  ["access-control-allow-origin", "*"],
-  ["access-control-allow-headers", "*"],
-]);
+const ENVD_STATUSES = { [Code.Unavailable]: 502, [Code.ResourceExhausted]: 507 };
 
 const isRpcPath = (path: string) =>
   SERVICES.some(({ typeName }) => path.startsWith(`/${typeName}/`));
@@ -48,9 +41,9 @@ export function envdHandler(adapter: Adapter, shutdownSignal: AbortSignal) {
     readMaxBytes: MAX_MESSAGE_BYTES,
     compressMinBytes: Number.MAX_SAFE_INTEGER,
     shutdownSignal,
-    interceptors: [translateErrors],
+    interceptors: [mapErrors(forSdk)],
     contextValues: (request) =>
-      createContextValues().set(admitted, { adapter, id: ids.get(request) ?? "" }),
+      createContextValues().set(sandboxOfCall, { adapter, id: ids.get(request) ?? "" }),
   });
 
   /** The token is checked before any of the body is read. */
@@ -70,9 +63,7 @@ export function envdHandler(adapter: Adapter, shutdownSignal: AbortSignal) {
   return (exchange: Exchange): Promise<void> =>
     isRpcPath(exchange.url.pathname)
       ? serveRpc(exchange).catch((caught) => refuseRpc(exchange, caught))
-      : serveHttp(adapter, exchange).catch((caught) =>
-          sendError(exchange, forSdk(caught), ENVD_STATUSES),
-        );
+      : serveHttp(adapter, exchange).catch((caught) => sendError(exchange, caught));
 }
 
 async function serveHttp(adapter: Adapter, exchange: Exchange): Promise<void> {
@@ -80,10 +71,13 @@ async function serveHttp(adapter: Adapter, exchange: Exchange): Promise<void> {
   if (url.pathname === "/health") {
     // The SDKs ask this after every broken call, so it must wake nothing.
     await requireRunning(adapter, idByToken(adapter, exchange), { mayWake: false });
-    return sendJson(exchange, 204, undefined);
+    return sendJson(exchange, 204);
   }
-  for (const [name, value] of ANY_ORIGIN) response.setHeader(name, value);
-  if (request.method === "OPTIONS") return sendJson(exchange, 204, undefined);
+  // A signed URL is meant for browsers too. Any origin may use one, since cookies open nothing here.
+  response
+    .setHeader("access-control-allow-origin", "*")
+    .setHeader("access-control-allow-headers", "*");
+  if (request.method === "OPTIONS") return sendJson(exchange, 204);
   if (request.method !== "GET" && request.method !== "POST") {
     throw notServed(`${request.method} /files`, "Use GET or POST.");
   }
@@ -103,28 +97,20 @@ async function serveHttp(adapter: Adapter, exchange: Exchange): Promise<void> {
 /** The SDKs read no body of a failed streaming call, unless its status is 502. */
 function refuseRpc(exchange: Exchange, caught: unknown): void {
   const { code, message } = fromConnectError(caught);
-  if (code === Code.Unavailable) sendError(exchange, caught, ENVD_STATUSES);
+  if (code === Code.Unavailable) sendError(exchange, caught);
   else sendJson(exchange, codeToHttpStatus(code), { code: codeToString(code), message });
 }
 
-/** Told that a sandbox is unavailable, an SDK asks after its health and reports what it finds. */
-function forSdk(caught: unknown) {
-  const error = fromConnectError(caught);
-  return isCut(error) ? refusal(Code.Unavailable, error.message) : error;
+function sendError(exchange: Exchange, caught: unknown): void {
+  const body = errorBody(forSdk(caught), ENVD_STATUSES);
+  sendJson(exchange, body.code, body);
 }
 
-const translateErrors: Interceptor = (next) => async (request) => {
-  function fail(caught: unknown): never {
-    const { message, code } = forSdk(caught);
-    throw new ConnectError(message, code);
-  }
-  async function* translated<T>(messages: AsyncIterable<T>): AsyncGenerator<T> {
-    try {
-      yield* messages;
-    } catch (caught) {
-      fail(caught);
-    }
-  }
-  const response = await next(request).catch(fail);
-  return response.stream ? { ...response, message: translated(response.message) } : response;
-};
+/** A lost guest is "unavailable". An SDK then asks for the sandbox's health, and reports that. */
+function forSdk(caught: unknown): ConnectError {
+  const { reason, code, message } = fromConnectError(caught);
+  return new ConnectError(
+    message,
+    reason === ErrorReason.GUEST_UNREACHABLE ? Code.Unavailable : code,
+  );
+}

@@ -2,12 +2,12 @@
 import { on, once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { posix } from "node:path";
-import { pipeline, type Readable } from "node:stream";
+import { PassThrough, pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { Busboy } from "@fastify/busboy";
 import { invalid, messageOf } from "../../core/errors.js";
 import type { User } from "../../gen/barista/types/v1alpha1/types_pb.js";
-import { bodyOf, type Exchange, header, sendJson } from "../http.js";
+import { type Exchange, header, sendJson } from "../http.js";
 import { type Caller, pathFor } from "./caller.js";
 
 const METADATA_HEADER = "x-metadata-";
@@ -71,11 +71,13 @@ async function write(
   });
 }
 
-async function* uploadsIn(exchange: Exchange): AsyncGenerator<Upload> {
-  const { request, url } = exchange;
+async function* uploadsIn({ request, url, signal }: Exchange): AsyncGenerator<Upload> {
   const path = url.searchParams.get("path") ?? "";
   const type = header(request, "content-type");
-  const body = decoded(bodyOf(exchange), header(request, "content-encoding"));
+  // Destroying the request itself would close the connection before the answer. An abort's error
+  // reaches the reader even if that comes later.
+  const raw = request.pipe(new PassThrough({ signal }).on("error", () => {}));
+  const body = decoded(raw, header(request, "content-encoding"));
   if (!/^multipart\/form-data/i.test(type)) return yield { path, content: body };
 
   let count = 0;

@@ -3,13 +3,11 @@ import { BaristaError, invalid } from "../../core/errors.js";
 import { isUlid } from "../../core/ids.js";
 import { isDigest } from "../../core/image-source.js";
 import { templateHash } from "../../core/snapshot-keys.js";
-import type {
-  CreateInstanceRequest,
-  InstanceSpec,
-  Resources,
-} from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
+  type CreateInstanceRequest,
   ErrorReason,
+  type InstanceSpec,
+  type Resources,
   ResourcesSchema,
   TtlAction,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
@@ -98,7 +96,7 @@ function checkCommand(
 export function checkName(name: string, what: string, { mayBeId = false } = {}): void {
   if (NAME.test(name) && (mayBeId || !isUlid(name))) return;
   throw invalid(
-    `"${name}" cannot name ${what}. Use up to 63 of a-z, 0-9 and inner dashes, and not an id.`,
+    `"${name}" cannot name ${what}. Use up to 63 of a-z, 0-9 and inner dashes${mayBeId ? "" : ", and not an id"}.`,
   );
 }
 
@@ -123,30 +121,20 @@ export function resolveResources(asked: Resources | undefined, host: Host): Reso
 
 /** The first runtime that has all that the request needs. */
 export function chooseRuntime(request: CreateInstanceRequest, runtimes: Runtime[]): Runtime {
-  const { spec, requireHardwareIsolation } = request;
-  const needs: [boolean | undefined, string, (runtime: Runtime) => boolean][] = [
-    [
-      !!spec?.runtime,
-      `the name "${spec?.runtime}"`,
-      ({ name }) => name === spec?.runtime.toLowerCase(),
-    ],
-    [requireHardwareIsolation, "hardware isolation", (it) => it.capabilities.hardwareIsolation],
-    [spec?.egress?.mediated, "mediated egress", (it) => it.capabilities.egressControl],
-    [
-      !!spec?.network?.allowHostPorts.length,
-      "a network for allow_host_ports",
-      (it) => it.capabilities.nodeNetwork,
-    ],
-    [
-      !!spec?.network?.allowNets.length,
-      "a network for allow_nets",
-      (it) => it.capabilities.nodeNetwork,
-    ],
-    [spec?.network?.none, "walls for network none", (it) => it.capabilities.nodeNetwork],
-    [!!spec?.resources?.diskMib, "a quota for disk_mib", (it) => it.capabilities.diskQuota],
+  const { runtime: name, network, egress, resources } = request.spec ?? {};
+  const has = (capability: keyof Runtime["capabilities"]) => (it: Runtime) =>
+    !!it.capabilities[capability];
+  const needs: [isAsked: unknown, what: string, isMet: (runtime: Runtime) => boolean][] = [
+    [name, `the name "${name}"`, (it) => it.name === name?.toLowerCase()],
+    [request.requireHardwareIsolation, "hardware isolation", has("hardwareIsolation")],
+    [egress?.mediated, "mediated egress", has("egressControl")],
+    [network?.allowHostPorts.length, "a network for allow_host_ports", has("nodeNetwork")],
+    [network?.allowNets.length, "a network for allow_nets", has("nodeNetwork")],
+    [network?.none, "a firewall for network none", has("nodeNetwork")],
+    [resources?.diskMib, "a quota for disk_mib", has("diskQuota")],
   ];
   const asked = needs.filter(([isAsked]) => isAsked);
-  const candidates = spec?.runtime ? runtimes : runtimes.filter((it) => !it.needsNaming);
+  const candidates = name ? runtimes : runtimes.filter((it) => !it.needsNaming);
   if (candidates.length === 0) {
     const message = `This node has no runtime with walls that works. "sudo barista doctor" says why. To run the instance in Docker, with no walls, give it --runtime fake.`;
     throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);

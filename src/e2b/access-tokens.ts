@@ -1,0 +1,36 @@
+import { createHash, createHmac, timingSafeEqual } from "node:crypto";
+
+/** A token opens the commands and files of one sandbox. It is derived from the API key, not stored. */
+export class AccessTokens {
+  /** Anybody may send a signed URL, so checking one must not cost a listing of the sandboxes. */
+  #cache: Promise<{ id: string; token: string }[]> | undefined;
+
+  constructor(
+    private readonly apiKey: string,
+    private readonly listSandboxIds: () => Promise<string[]>,
+  ) {}
+
+  of(id: string): string {
+    return createHmac("sha256", this.apiKey).update(id.toLowerCase()).digest("hex");
+  }
+
+  /** Call this when there is a new sandbox. */
+  clearCache(): void {
+    this.#cache = undefined;
+  }
+
+  /** The id of the sandbox whose token gives this SHA-256 when it is put between the two texts. */
+  async findSigner(hash: Buffer, before: string, after: string): Promise<string | undefined> {
+    this.#cache ??= this.listSandboxIds().then(
+      (ids) => ids.map((id) => ({ id, token: this.of(id) })),
+      (caught) => {
+        this.clearCache();
+        throw caught;
+      },
+    );
+    // A path may be long, so it is hashed only once.
+    const start = createHash("sha256").update(before);
+    const hashWith = (token: string) => start.copy().update(`${token}${after}`).digest();
+    return (await this.#cache).find(({ token }) => timingSafeEqual(hashWith(token), hash))?.id;
+  }
+}
