@@ -1,6 +1,6 @@
 // A bridge that is killed, or whose instance is asleep when the editor leaves, cannot end its agent.
-// So each bridge keeps an empty file on its own machine, and the next ends the agents of the dead.
-// The instance could not tell those from the agents of bridges that are only out of reach.
+// So each bridge keeps an empty file on its own machine, and the next bridge ends the agents of
+// those that have died. From inside the instance, a dead bridge looks like a disconnected one.
 import { mkdir, readdir, rm, writeFile } from "node:fs/promises";
 import { homedir, hostname } from "node:os";
 import { join } from "node:path";
@@ -10,7 +10,7 @@ import type { InstanceHandle } from "../sdk/index.js";
 import { endAgent } from "./end-agent.js";
 import { warn } from "./warn.js";
 
-/** Notes that this process answers for an agent. The result takes that back. */
+/** Records that this process owns an agent. Returns a function that removes the record. */
 export async function recordAgent(instanceId: string, agentId: string) {
   const file = join(recordsDir(), `${instanceId}.${agentId}.${process.pid}`);
   try {
@@ -31,7 +31,7 @@ export async function endAbandonedAgents(instance: InstanceHandle): Promise<void
       await endUnlessGone(instance, agentId);
       await rm(join(recordsDir(), name), { force: true });
     } catch (error) {
-      warn(`an earlier agent, command ${agentId}, may run on. ${messageOf(error)}`);
+      warn(`an earlier agent, command ${agentId}, may still be running. ${messageOf(error)}`);
     }
   }
 }

@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import { messageOf } from "../core/errors.js";
 import { exitCodeFor } from "../core/exit-code.js";
-import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { isUp } from "../core/states.js";
 import type { CommandHandle, InstanceHandle, SpawnOptions } from "../sdk/index.js";
 import { endAbandonedAgents, recordAgent } from "./agent-records.js";
 import { endAgent, endsSoon } from "./end-agent.js";
@@ -11,9 +11,8 @@ import { TurnLease } from "./turn-lease.js";
 import { warn } from "./warn.js";
 import { Workspace } from "./workspace.js";
 
-/** How long a bridge that is to end waits for its node. */
+/** How long an exiting bridge waits for its node. */
 const PARTING_TIMEOUT_MS = 10_000;
-const AWAKE = [InstanceState.RUNNING, InstanceState.CHECKPOINTING];
 
 export interface BridgeOptions extends Pick<SpawnOptions, "env" | "workdir" | "user"> {
   answerTimeoutMs: number;
@@ -86,7 +85,9 @@ class Bridge {
     const parting = this.relay.holding(async () => {
       if (!(await this.#isAsleep())) await endAgent(this.agent).then(() => ended);
     });
-    const reported = parting.catch((error) => warn(`the agent may run on. ${messageOf(error)}`));
+    const reported = parting.catch((error) =>
+      warn(`the agent may still be running. ${messageOf(error)}`),
+    );
     await Promise.race([reported, setTimeout(PARTING_TIMEOUT_MS)]);
     return exitCodeFor(signal);
   }
@@ -94,7 +95,7 @@ class Bridge {
   /** An instance is not woken only to have its agent ended. One that is awake now stays so. */
   async #isAsleep(): Promise<boolean> {
     await this.lease.want(true);
-    return !AWAKE.includes((await this.instance.get()).state);
+    return !isUp((await this.instance.get()).state);
   }
 }
 

@@ -8,7 +8,7 @@ export function endsSoon(agent: CommandHandle): Promise<boolean> {
   return Promise.race([agent.wait().then(() => true), setTimeout(GRACE_MS, false)]);
 }
 
-/** Ends an agent and all that it has started, at first politely. */
+/** Ends an agent and its descendants, with SIGTERM and then SIGKILL. */
 export async function endAgent(agent: CommandHandle): Promise<void> {
   for (const signal of ["SIGTERM", "SIGKILL"]) {
     await agent.kill(signal);

@@ -87,7 +87,7 @@ function parse(bytes: Buffer): Line[] {
       return value.map((message) => ({ bytes: encode(message), message }));
     }
   } catch {
-    // It is given as it is.
+    // A line that is not JSON is passed on unparsed.
   }
   return [{ bytes }];
 }

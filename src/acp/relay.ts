@@ -67,7 +67,7 @@ export class Relay {
     while (this.#turns.isBusy) await this.#changed.wait();
   }
 
-  /** Answers the editor's open requests, so that it can show why they came to nothing. */
+  /** Answers the editor's open requests, so that it can show why they failed. */
   async failOpenRequests(why: string): Promise<void> {
     for (const id of this.#turns.unansweredIds) await this.#fail(id, why);
   }

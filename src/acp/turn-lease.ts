@@ -4,7 +4,7 @@ import { messageOf } from "../core/errors.js";
 import type { InstanceHandle, LeaseHandle } from "../sdk/index.js";
 import { warn } from "./warn.js";
 
-/** How long a bridge that is killed during a turn goes on keeping its instance awake. */
+/** How long a bridge that is killed during a turn still keeps its instance awake. */
 const LEASE_SECONDS = 60;
 
 /** A lease that is taken and released as often as there is work. Its calls never overtake each other. */

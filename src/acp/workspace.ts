@@ -5,7 +5,7 @@ import type { InstanceHandle } from "../sdk/index.js";
 import { type Fields, fieldsOf, type Message } from "./messages.js";
 import { warn } from "./warn.js";
 
-/** Puts paths of the instance in the place of those that exist only on the editor's machine. */
+/** Replaces paths that exist only on the editor's machine with paths in the instance. */
 export class Workspace {
   /** The instance's folder for each that the editor has named, the latest last. */
   readonly #folders = new Map<string, string>();
@@ -62,7 +62,7 @@ export class Workspace {
     const agent = (await this.instance.processes()).find((it) => it.processId === this.agentId);
     const link = await this.instance.files.describe(`/proc/${agent?.pid}/cwd`).catch(() => {});
     if (link?.symlinkTarget) return link.symlinkTarget;
-    throw invalid(`The agent's folder cannot be found out. Give it with "barista acp -w /DIR".`);
+    throw invalid(`The agent's folder cannot be determined. Give it with "barista acp -w /DIR".`);
   }
 
   /** Leaves out the items whose absolute path leads to nothing in the instance. */

@@ -5,16 +5,16 @@ import type { CommandHandle, TerminalSize } from "../sdk/index.js";
 import { detachKeys } from "./detach-keys.js";
 
 export interface Joining {
-  /** How to come back to the command. */
+  /** How to reattach to the command. */
   hint: string;
   forwardInput: boolean;
   /** Whether the end of this process's input is the end of the command's. */
   endInput: boolean;
-  /** A command that this process started ends with it, as a local one would. Another's is only left. */
+  /** Whether this process started the command. If so, signals are forwarded; otherwise they only detach. */
   isOwn: boolean;
 }
 
-/** Joins a command to this process's standard streams, and gives the exit code for this process. */
+/** Joins a command to this process's standard streams, and returns the exit code for this process. */
 export async function join(command: CommandHandle, joining: Joining): Promise<number> {
   const { stdin, stdout, stderr } = process;
   const { hint, forwardInput, endInput, isOwn } = joining;
@@ -24,7 +24,8 @@ export async function join(command: CommandHandle, joining: Joining): Promise<nu
     void command.detach();
   };
 
-  const warn = () => stderr.write(`warning: the command may run on. To come back: ${hint}\n`);
+  const warn = () =>
+    stderr.write(`warning: the command may still be running. To reattach: ${hint}\n`);
   // Node.js restores the terminal at exit.
   const onReaderGone = async () => {
     await (isOwn ? command.kill("SIGKILL").catch(warn) : command.detach());
@@ -78,7 +79,8 @@ export async function join(command: CommandHandle, joining: Joining): Promise<nu
     if (raw) stdin.setRawMode(false);
     stdin.destroy();
     reportDropped();
-    if (leftWith !== undefined) stderr.write(`\nThe command runs on. To come back: ${hint}\n`);
+    if (leftWith !== undefined)
+      stderr.write(`\nThe command is still running. To reattach: ${hint}\n`);
   }
 }
 

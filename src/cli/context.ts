@@ -10,10 +10,11 @@ export interface GlobalFlags {
   node?: string;
   tokenFile?: string;
   caFile?: string;
+  strict?: boolean;
   json: boolean;
 }
 
-/** What the verbs share: the way to the node, and the way to report. */
+/** What the verbs share: the client, and how results are printed. */
 export class Context {
   constructor(private readonly flags: GlobalFlags) {}
 
@@ -23,14 +24,12 @@ export class Context {
 
   async client(): Promise<Barista> {
     const { Barista } = await import("../sdk/index.js");
-    const { node, tokenFile, caFile } = this.flags;
+    const { node, tokenFile, caFile, strict } = this.flags;
     try {
       return new Barista({
         node,
         caFile,
-        // Each refusal has an exit code, which scripts go by.
-        busyTimeoutMs: 0,
-        strictStates: true,
+        ...(strict && { busyTimeoutMs: 0, strictStates: true }),
         token: tokenFile === undefined ? undefined : readToken(tokenFile),
       });
     } catch (caught) {
@@ -55,11 +54,11 @@ export class Context {
 
   /**
    * Shows the progress of the operations that `work` submits. Then it prints the text that `work`
-   * returns, or under `--json` the last operation, also one that failed. `subject` tells it apart
-   * from other work that goes on at the same time.
+   * returns, if any, or under `--json` the last operation, also one that failed. `subject` tells it
+   * apart from other work that goes on at the same time.
    */
   async follow(
-    work: (options: OperationOptions) => Promise<string>,
+    work: (options: OperationOptions) => Promise<string | Operation>,
     subject?: string,
   ): Promise<void> {
     const progress = new Progress(process.stderr, this.flags.json, subject);
@@ -69,8 +68,8 @@ export class Context {
       progress.show(operation);
     };
     try {
-      const text = await work({ onProgress }).finally(() => progress.clear());
-      this.print(last && operationJson(last), text);
+      const result = await work({ onProgress }).finally(() => progress.clear());
+      this.print(last && operationJson(last), typeof result === "string" ? result : "");
     } catch (caught) {
       if (last?.error) this.print(operationJson(last), "");
       throw caught;

@@ -18,8 +18,16 @@ export interface EnvFlags {
 
 export function withEnvOptions(verb: Command): Command {
   return verb
-    .option("-e, --env <key[=value]>", "a variable; KEY alone passes it on from here", variable)
-    .option("--env-file <file>", "a file of KEY=VALUE lines; may be repeated", each(String));
+    .option(
+      "-e, --env <key[=value]>",
+      "set a variable; KEY alone takes its value from this shell",
+      variable,
+    )
+    .option(
+      "--env-file <file>",
+      "read variables from a file of KEY=VALUE lines; may be repeated",
+      each(String),
+    );
 }
 
 /** The variables that the flags give. A later file wins over an earlier one, and `-e` over all. */
@@ -35,8 +43,7 @@ async function readText(path: string): Promise<string> {
     throw new UsageError(`--env-file ${path} cannot be read: ${messageOf(error)}`);
   });
   if (bytes.length > MAX_BYTES) throw new UsageError(`${path} is over 1 MiB. Give a smaller file.`);
-  const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
-  return new TextDecoder(encoding).decode(bytes);
+  return new TextDecoder().decode(bytes);
 }
 
 /** No message quotes the file: even what looks like a name may be a piece of a secret. */

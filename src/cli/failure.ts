@@ -18,14 +18,14 @@ const EXIT_CODES: Partial<Record<ErrorReason, number>> = {
 /** A command line that is wrong in a way that the parser cannot see. */
 export class UsageError extends Error {}
 
-/** The instance that a failure concerns, where a verb acts on many. */
+/** What a failure concerns, when a verb acts on several things. */
 export interface Subject {
-  id: string;
-  name: string;
+  name?: string;
+  instanceId?: string;
 }
 
-/** Says on stderr what went wrong, and gives the exit code for it. */
-export function reportFailure(caught: unknown, json: boolean, subject?: Subject): number {
+/** Says on stderr what went wrong, and returns the exit code for it. */
+export function reportFailure(caught: unknown, json: boolean, subject: Subject = {}): number {
   // The parser has printed its own message, or the help that was asked for.
   if (caught instanceof CommanderError) return caught.exitCode && EXIT_USAGE;
   if (caught instanceof UsageError) {
@@ -35,8 +35,8 @@ export function reportFailure(caught: unknown, json: boolean, subject?: Subject)
   const { message, reason, code } = BaristaError.from(caught);
   const refusal = { error: message, reason: enumName(ErrorReasonSchema, reason), code: Code[code] };
   const line = json
-    ? JSON.stringify({ ...refusal, instance_id: subject?.id })
-    : printable(`error: ${subject ? `${subject.name}: ` : ""}${message}`);
+    ? JSON.stringify({ ...refusal, instance_id: subject.instanceId })
+    : printable(`error: ${subject.name ? `${subject.name}: ` : ""}${message}`);
   process.stderr.write(`${line}\n`);
   return EXIT_CODES[reason] ?? 1;
 }

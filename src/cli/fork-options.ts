@@ -17,29 +17,29 @@ export interface ForkFlags
 
 export function withForkOptions(verb: Command): Command {
   return withEnvOptions(withPolicyOptions(verb))
-    .option("-l, --label <key=value>", "a label; may be repeated", pair)
+    .option("-l, --label <key=value>", "set a label; may be repeated", pair)
     .option(
       "--network <mode>",
-      "none closes the internet and DNS, and default opens them",
+      "none blocks the internet and DNS, and default allows them",
       oneOf({ default: "default", none: "none" }),
     )
     .option(
       "--allow-net <cidr>",
-      "open this IPv4 range or address to it; may be repeated",
+      "let it reach this private IPv4 range or address; may be repeated",
       each(String),
     )
     .option(
       "--allow-host <port>",
-      "open this loopback port to it as host.barista.internal:PORT; may be repeated",
+      "let it reach this port of the host as host.barista.internal:PORT; may be repeated",
       each(wholeNumber(1, 65535)),
     );
 }
 
-/** The options that take away what a fork would have from its parent. */
+/** The options that stop a fork from inheriting a setting. */
 export function withDropOptions(verb: Command): Command {
   return withUnpublishOption(verb).option(
     "--reset-allowed",
-    "drop what --allow-host and --allow-net opened to the parent",
+    "do not inherit the parent's --allow-host and --allow-net",
   );
 }
 

@@ -1,31 +1,61 @@
 // The shapes that `--json` prints. Scripts rely on them, so a key may be added but never changed.
-import type { DescEnum } from "@bufbuild/protobuf";
-import type { Timestamp } from "@bufbuild/protobuf/wkt";
-import type { Image, Removed } from "../gen/barista/node/v1alpha1/images_pb.js";
+
 import {
-  EgressModeSchema,
+  create,
+  type DescEnum,
+  type DescField,
+  type DescMessage,
+  type Message,
+  type MessageInitShape,
+} from "@bufbuild/protobuf";
+import { type Timestamp, TimestampSchema } from "@bufbuild/protobuf/wkt";
+import type {
+  Instance,
+  InstanceStats,
+  Operation,
+  Template,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  EgressPolicySchema,
   ErrorReasonSchema,
-  type Event,
-  EventTypeSchema,
-  ForkModeSchema,
-  type Instance,
-  InstanceStateSchema,
-  type NodeInfo,
-  type Operation,
-  OperationStateSchema,
-  PortAccessSchema,
-  type Resources,
-  type RuntimeCapabilities,
-  RuntimeCapabilitiesSchema,
-  type Snapshot,
-  SnapshotKindSchema,
-  SnapshotOriginSchema,
-  SnapshotTierSchema,
-  type StopReason,
-  SubstrateHealthSchema,
+  InstancePolicySchema,
+  InstanceSchema,
+  InstanceStatsSchema,
+  NetworkPolicySchema,
+  OciImageRefSchema,
+  OperationSchema,
+  SizeSchema,
+  TemplateSchema,
   TtlAction,
   TtlActionSchema,
+  UsageSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+
+/**
+ * A message with the proto's own field names. Protobuf's JSON does not fit, because `--json` has
+ * 64-bit values as numbers, times as seconds since the epoch, and `null` for what is unset.
+ */
+export function jsonOf<Desc extends DescMessage>(
+  schema: Desc,
+  init?: MessageInitShape<Desc>,
+): Record<string, unknown> {
+  const message = create(schema, init);
+  return Object.fromEntries(
+    schema.fields.map((field) => [
+      field.name,
+      fieldJson(field, Reflect.get(message, field.localName)),
+    ]),
+  );
+}
+
+function fieldJson(field: DescField, value: unknown): unknown {
+  if (value === undefined) return null;
+  if (Array.isArray(value)) return value.map((item) => fieldJson(field, item));
+  if (field.enum) return enumName(field.enum, Number(value));
+  if (field.message === TimestampSchema) return Number((value as Timestamp).seconds);
+  if (field.message) return jsonOf(field.message, value as Message);
+  return typeof value === "bigint" ? Number(value) : value;
+}
 
 /** The full name of an enum value, or its number if only a newer node knows it. */
 export function enumName(schema: DescEnum, value: number): string {
@@ -33,165 +63,63 @@ export function enumName(schema: DescEnum, value: number): string {
 }
 
 export function operationJson(operation: Operation) {
-  const { error, image, removed, actualForkMode } = operation;
+  const { error, image, removed, actual_fork_mode, current_step, progress, ...same } = jsonOf(
+    OperationSchema,
+    operation,
+  );
   return {
-    instance_id: operation.instanceId,
-    op_id: operation.opId,
-    kind: operation.kind,
-    state: enumName(OperationStateSchema, operation.state),
-    reason: error ? enumName(ErrorReasonSchema, error.reason) : null,
-    message: error?.message ?? null,
-    degraded: operation.degraded,
-    froze_workload: operation.frozeWorkload,
-    frozen_ms: operation.frozenMs,
-    actual_fork_mode: actualForkMode ? enumName(ForkModeSchema, actualForkMode) : null,
-    snapshot_id: operation.snapshotId,
-    digest: image?.digest ?? null,
-    ...(removed && { removed: removedJson(removed) }),
-    steps: operation.steps.map(({ name, done, durationMs }) => ({
-      name,
-      done,
-      duration_ms: durationMs,
-    })),
-  };
-}
-
-export function imageJson({ digest, names, sizeBytes, instanceIds }: Image) {
-  return { digest, names, size_bytes: Number(sizeBytes), instance_ids: instanceIds };
-}
-
-function removedJson({ imageNames, images, compactedSnapshots, snapshotBytes }: Removed) {
-  return {
-    compacted_snapshots: compactedSnapshots,
-    snapshot_bytes: Number(snapshotBytes),
-    image_names: imageNames,
-    images: images.map(({ digest, sizeBytes }) => ({ digest, size_bytes: Number(sizeBytes) })),
+    ...same,
+    reason: operation.error ? enumName(ErrorReasonSchema, operation.error.reason) : null,
+    message: operation.error?.message ?? null,
+    actual_fork_mode: operation.actualForkMode ? actual_fork_mode : null,
+    digest: operation.image?.digest ?? null,
+    removed: removed ?? undefined,
   };
 }
 
 export function instanceJson(instance: Instance) {
-  const { spec, policy, lineage, lastLimit } = instance;
-  const egress = spec?.egress;
+  const { spec, policy, network, failure } = instance;
+  const {
+    spec: _spec,
+    policy: _policy,
+    process: _process,
+    ...same
+  } = jsonOf(InstanceSchema, instance);
+  const action = (chosen?: TtlAction) => enumName(TtlActionSchema, chosen || TtlAction.PAUSE);
   return {
     instance_id: spec?.instanceId,
-    state: enumName(InstanceStateSchema, instance.state),
-    ready: instance.ready,
-    runtime: instance.runtime,
-    latest_snapshot_id: instance.latestSnapshotId,
-    ttl_deadline: epochSeconds(instance.ttlDeadline),
-    wake_at: epochSeconds(instance.wakeAt),
-    stop_reason: stopReasonJson(instance.stopReason),
-    last_limit: lastLimit ? { detail: lastLimit.detail, at: epochSeconds(lastLimit.at) } : null,
-    egress: egress
-      ? { mediated: egress.mediated, mode: enumName(EgressModeSchema, egress.mode) }
-      : null,
-    name: policy?.name ?? "",
-    ttl_seconds: Number(policy?.ttlSeconds ?? 0),
-    ttl_action: enumName(TtlActionSchema, policy?.ttlAction || TtlAction.PAUSE),
-    deadline: epochSeconds(policy?.deadline),
-    deadline_action: enumName(TtlActionSchema, policy?.deadlineAction || TtlAction.PAUSE),
-    idle_action:
-      spec?.idleAction === undefined
-        ? null
-        : enumName(TtlActionSchema, spec.idleAction || TtlAction.PAUSE),
-    wake_on_use: policy?.wakeOnUse ?? false,
-    ports: (policy?.ports ?? []).map(({ port, access, neverWakes }) => ({
-      port,
-      access: enumName(PortAccessSchema, access),
-      never_wakes: neverWakes,
-    })),
-    leases: instance.leases.map(({ name, expiresAt }) => ({
-      name,
-      expires_at: epochSeconds(expiresAt),
-    })),
-    image: spec?.template?.oci?.image,
-    digest: spec?.template?.oci?.digest,
+    ...jsonOf(InstancePolicySchema, policy),
+    ...same,
+    ...jsonOf(OciImageRefSchema, spec?.template?.oci),
+    ...workloadOf(instance),
+    ttl_action: action(policy?.ttlAction),
+    deadline_action: action(policy?.deadlineAction),
+    idle_action: spec?.idleAction === undefined ? null : action(spec.idleAction),
     labels: spec?.labels,
-    resources: resourcesJson(instance.resources),
-    address: instance.network?.address ?? null,
-    lineage: lineage
-      ? {
-          lineage_id: lineage.lineageId,
-          source_snapshot_id: lineage.sourceSnapshotId,
-          parent_instance_id: lineage.parentInstanceId,
-        }
+    address: network?.address ?? null,
+    network: jsonOf(NetworkPolicySchema, spec?.network),
+    egress: spec?.egress ? jsonOf(EgressPolicySchema, spec.egress) : null,
+    failure: failure
+      ? { reason: enumName(ErrorReasonSchema, failure.reason), message: failure.message }
       : null,
-    failed_op_id: instance.failedOpId,
-    created_at: epochSeconds(instance.createdAt),
   };
 }
 
-export function snapshotJson(snapshot: Snapshot) {
-  const hook = snapshot.preSnapshotHook;
+/** What the instance runs. Before its image is read, and after a destroy, only the spec's part is known. */
+export function workloadOf({ process, spec }: Instance) {
+  const { startCmd = [], args = [], user = "", workdir = "" } = process ?? spec?.process ?? {};
+  return { command: [...startCmd, ...args], user: user || (process ? "root" : ""), workdir };
+}
+
+export function templateJson(template: Template) {
+  return { ...jsonOf(TemplateSchema, template), ...jsonOf(OciImageRefSchema, template.image) };
+}
+
+export function statsJson(stats: InstanceStats) {
+  const { usage: _, ...same } = jsonOf(InstanceStatsSchema, stats);
   return {
-    snapshot_id: snapshot.snapshotId,
-    instance_id: snapshot.instanceId,
-    name: snapshot.name,
-    kind: enumName(SnapshotKindSchema, snapshot.kind),
-    tier: enumName(SnapshotTierSchema, snapshot.tier),
-    cpu_class: snapshot.cpuClass,
-    template_hash: snapshot.templateHash,
-    runtime_bundle_ref: snapshot.runtimeBundleRef,
-    size_bytes: Number(snapshot.sizeBytes),
-    pre_snapshot_hook: hook
-      ? { ran: hook.ran, timed_out: hook.timedOut, exit_code: hook.exitCode }
-      : null,
-    origin: enumName(SnapshotOriginSchema, snapshot.origin),
-    apparent_size_bytes: Number(snapshot.apparentSizeBytes),
-    created_at: epochSeconds(snapshot.createdAt),
-    compacted: snapshot.compacted,
+    ...same,
+    ...jsonOf(UsageSchema, stats.usage),
+    disk: jsonOf(SizeSchema, stats.usage?.disk),
   };
-}
-
-export function eventJson(event: Event) {
-  return {
-    cursor: Number(event.cursor),
-    type: enumName(EventTypeSchema, event.type),
-    instance_id: event.instanceId,
-    op_id: event.opId,
-    state: enumName(InstanceStateSchema, event.state),
-    message: event.message,
-    stop_reason: stopReasonJson(event.stopReason),
-    at: epochSeconds(event.at),
-  };
-}
-
-export function nodeJson(node: NodeInfo) {
-  return {
-    node_id: node.nodeId,
-    arch: node.arch,
-    cpu_class: node.cpuClass,
-    agent_version: node.agentVersion,
-    total_resources: resourcesJson(node.totalResources),
-    allocatable_resources: resourcesJson(node.allocatableResources),
-    runtimes: node.runtimes.map((runtime) => ({
-      name: runtime.name,
-      version: runtime.version,
-      health: enumName(SubstrateHealthSchema, runtime.health),
-      health_detail: runtime.healthDetail,
-      capabilities: capabilitiesJson(runtime.capabilities),
-    })),
-  };
-}
-
-export function capabilitiesJson(capabilities: RuntimeCapabilities | undefined) {
-  const values = new Map(Object.entries(capabilities ?? {}));
-  return Object.fromEntries(
-    RuntimeCapabilitiesSchema.fields.map(({ name, localName }) => [name, !!values.get(localName)]),
-  );
-}
-
-function resourcesJson(resources: Resources | undefined) {
-  if (!resources) return null;
-  const { vcpu, memMib, diskMib } = resources;
-  return { vcpu, mem_mib: Number(memMib), disk_mib: Number(diskMib) };
-}
-
-function stopReasonJson(reason: StopReason | undefined) {
-  if (!reason) return null;
-  return { requested: reason.requested, exit_code: reason.exitCode ?? null, detail: reason.detail };
-}
-
-function epochSeconds(time: Timestamp | undefined): number | null {
-  return time ? Number(time.seconds) : null;
 }

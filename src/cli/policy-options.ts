@@ -20,14 +20,26 @@ export const action = oneOf({
 /** The options that `run`, `create` and `update` share. */
 export function withPolicyOptions(verb: Command): Command {
   return withPortOptions(verb)
-    .option("--name <name>", "a name that serves wherever the id does")
+    .option("--name <name>", "a name to use in place of the id")
     .option("--ttl <duration>", "how long it may be idle, such as 90s or 1h30m, or none", duration)
-    .option("--ttl-seconds <seconds>", "--ttl as a plain number", wholeNumber(0))
-    .option("--ttl-action <action>", "then pause (at first), stop or destroy it", action)
-    .option("--deadline <when>", "a duration from now, an RFC 3339 time, or none", deadline)
-    .option("--deadline-action <action>", "then pause (at first), stop or destroy it", action)
-    .option("--wake-on-use", "let a command or a file call resume it")
-    .option("--no-wake-on-use", "do not (at first)");
+    .option("--ttl-seconds <seconds>", "the same as --ttl, in seconds", wholeNumber(0))
+    .option(
+      "--ttl-action <action>",
+      "what to do when the TTL ends: pause (default), stop or destroy",
+      action,
+    )
+    .option(
+      "--deadline <when>",
+      "a fixed end that activity does not move: a duration from now, an RFC 3339 time, or none",
+      deadline,
+    )
+    .option(
+      "--deadline-action <action>",
+      "what to do at the deadline: pause (default), stop or destroy",
+      action,
+    )
+    .option("--wake-on-use", "resume it for a command or a file call")
+    .option("--no-wake-on-use", "fail commands and file calls while it is paused (default)");
 }
 
 export function policyOptions(flags: PolicyFlags): PolicyOptions & PortChangeOptions {

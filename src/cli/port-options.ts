@@ -21,8 +21,12 @@ const ACCESS = [
 export function withPortOptions(verb: Command): Command {
   return verb
     .option("-p, --publish <port>", "serve this port on the gateway; may be repeated", each(port))
-    .option("--public <port>", "the same, and ask nobody for the token", each(port))
-    .option("--private <port>", "the same, and ask even callers on loopback for it", each(port));
+    .option("--public <port>", "publish this port, and require no token", each(port))
+    .option(
+      "--private <port>",
+      "publish this port, and require the token even on loopback",
+      each(port),
+    );
 }
 
 export function withUnpublishOption(verb: Command): Command {
@@ -30,7 +34,7 @@ export function withUnpublishOption(verb: Command): Command {
   return verb.option("--unpublish <port|all>", "stop serving this port", each(portOrAll));
 }
 
-/** A port of an instance, also in those of Docker's forms that mean the same. */
+/** A port of an instance, also in Docker's form `80/tcp`. */
 export function port(text: string): number {
   const [, host, inner, protocol = "tcp"] =
     /^(?:(.*):)?(\d+)(?:\/([a-z]+))?$/.exec(text.trim().toLowerCase()) ?? [];

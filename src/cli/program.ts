@@ -15,6 +15,7 @@ import { addNodeVerbs } from "./verbs/node.js";
 import { addProcessVerbs } from "./verbs/processes.js";
 import { addPythonStubsVerb } from "./verbs/python-stubs.js";
 import { addSnapshotVerbs } from "./verbs/snapshots.js";
+import { addTemplateVerbs } from "./verbs/templates.js";
 import { addWakingVerbs } from "./verbs/waking.js";
 
 const { version, description } = createRequire(import.meta.url)("../../package.json");
@@ -37,12 +38,13 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
   addForkVerb(program, context);
   addLifecycleVerbs(program, context);
   addWakingVerbs(program.commandsGroup("Sleeping and waking:"), context);
-  addSnapshotVerbs(program.commandsGroup("Snapshots:"), context);
+  addSnapshotVerbs(program.commandsGroup("Snapshots and templates:"), context);
+  addTemplateVerbs(program, context);
   addCommandVerbs(program.commandsGroup("Inside an instance:"), context);
   addProcessVerbs(program, context);
   addCopyVerb(program, context);
   addAcpVerb(program, context);
-  addInspectVerbs(program.commandsGroup("Looking around:"), context);
+  addInspectVerbs(program.commandsGroup("Inspecting:"), context);
   addPythonStubsVerb(program.commandsGroup("For programmers:"), context);
   program.helpCommand(true);
   addGlobalOptions(program, flags);
@@ -57,12 +59,14 @@ function addGlobalOptions(command: Command, flags: GlobalFlags): void {
   command
     .optionsGroup("Global options:")
     .option("--node <address>", `PATH or HOST:PORT (default: $BARISTA_NODE, or ${DEFAULT_SOCKET})`)
-    .option("--token-file <file>", "holds the token that TCP needs (default: $BARISTA_TOKEN)")
+    .option("--token-file <file>", "a file with the token that TCP needs (default: $BARISTA_TOKEN)")
     .option(
       "--ca-file <file>",
-      "the authority of a node on TLS (default: $BARISTA_CA_FILE, or Node's own)",
+      "the CA certificate of a node on TLS (default: $BARISTA_CA_FILE, or the public CAs)",
     )
     .option("--json", "print JSON")
+    .option("--strict", "fail if an instance is busy or already in the state that is asked for")
+    .on("option:strict", () => Object.assign(flags, { strict: true }))
     .on("option:node", (node) => Object.assign(flags, { node }))
     .on("option:token-file", (tokenFile) => Object.assign(flags, { tokenFile }))
     .on("option:ca-file", (caFile) => Object.assign(flags, { caFile }))

@@ -1,5 +1,6 @@
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { printable } from "../core/printable.js";
+import { hasEnded } from "../core/states.js";
 import { ForkMode, type Operation, OperationState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { durationText } from "./text.js";
 
@@ -28,8 +29,8 @@ export class Progress {
   ) {}
 
   show(operation: Operation): void {
-    const { kind, state, currentStep, progress } = operation;
-    if (state === OperationState.DONE || state === OperationState.FAILED) this.#finish(operation);
+    const { kind, currentStep, progress } = operation;
+    if (hasEnded(operation)) this.#finish(operation);
     else if (!this.json && !this.subject)
       this.#update([kind, currentStep, progress].filter(Boolean).join(": "));
   }
@@ -70,10 +71,11 @@ export class Progress {
     if (operation.actualForkMode === ForkMode.COW) say("the memory is shared, copy-on-write");
     if (operation.actualForkMode === ForkMode.FULL_COPY) say("the fork has a full copy");
     if (kind === "resume" && snapshotId)
-      say(`the state before it is kept as snapshot ${snapshotId}`);
+      say(`the previous state is kept as snapshot ${snapshotId}`);
     const { createdAt, finishedAt } = operation;
-    if (createdAt && finishedAt) {
-      say(`done in ${durationText(timestampMs(finishedAt) - timestampMs(createdAt))}`);
-    }
+    if (!createdAt || !finishedAt) return;
+    if (operation.steps.length === 0)
+      this.screen.write(`${printable(this.subject ?? kind)}: nothing to do\n`);
+    else say(`done in ${durationText(timestampMs(finishedAt) - timestampMs(createdAt))}`);
   }
 }

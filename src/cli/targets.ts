@@ -1,11 +1,11 @@
-// How a verb finds the instances to act on: one by its id or name, or many by their labels.
+// How a verb finds the instances to act on, by id, name or label, and acts on several at once.
 import type { Command } from "commander";
 import pLimit from "p-limit";
 import { displayName } from "../core/states.js";
-import type { Instance, InstanceHandle, InstanceState, OperationOptions } from "../sdk/index.js";
+import type { InstanceHandle } from "../sdk/index.js";
 import type { Context } from "./context.js";
-import { reportFailure, UsageError } from "./failure.js";
-import { selector, word } from "./values.js";
+import { reportFailure, type Subject, UsageError } from "./failure.js";
+import { each, selector, word } from "./values.js";
 
 const MAX_AT_ONCE = 8;
 
@@ -13,61 +13,71 @@ export interface TargetFlags {
   label?: Record<string, string>;
 }
 
-export interface Mutation {
-  /** Gives the text to print. */
-  act(instance: InstanceHandle, options: OperationOptions): Promise<string>;
-  /** Among many, an instance that is in this state is left alone. */
-  wanted?: InstanceState;
+export interface Target extends Subject {
+  instance: InstanceHandle;
 }
 
 export function withSelector(verb: Command): Command {
-  const description = "the instances with this label; if repeated, with them all";
-  return verb.option("-l, --label <key=value>", description, selector);
+  return verb.option(
+    "-l, --label <key=value>",
+    "select instances by label; if repeated, all must match",
+    selector,
+  );
 }
 
 export function withTargets(verb: Command): Command {
-  return withSelector(verb.argument("[instance]", "an id or a name", word));
+  return withSelector(verb.argument("[instances...]", "ids or names", each(word)));
 }
 
-export function refuseBoth(idOrName: string | undefined, { label }: TargetFlags): void {
-  if (idOrName !== undefined && label)
-    throw new UsageError("Give an instance or --label, not both.");
-}
-
-export async function actOnTargets(
+/** The instances that the command line names or selects. An unknown one is reported and left out. */
+export async function findTargets(
   context: Context,
-  idOrName: string | undefined,
-  flags: TargetFlags,
-  mutation: Mutation,
-): Promise<void> {
-  refuseBoth(idOrName, flags);
-  if (flags.label) return actOnMany(context, flags.label, mutation);
-  if (idOrName === undefined) throw new UsageError("Name an instance, or give --label KEY=VALUE.");
-  const instance = await context.instance(idOrName);
-  await context.follow((options) => mutation.act(instance, options));
+  names: string[],
+  { label }: TargetFlags,
+): Promise<Target[]> {
+  if (names.length > 0 && label) throw new UsageError("Give instances or --label, not both.");
+  if (names.length === 0 && !label)
+    throw new UsageError("Name an instance, or give --label KEY=VALUE.");
+  const barista = await context.client();
+  const subjects = label
+    ? (await barista.list({ labels: label })).map((it) => ({
+        given: it.spec?.instanceId ?? "",
+        name: displayName(it),
+      }))
+    : subjectsOf(names);
+  if (subjects.length === 0) context.note(`No instance has the labels ${JSON.stringify(label)}.`);
+  return forEach(context, subjects, async ({ given, name }) => {
+    const instance = await barista.connect(given);
+    return { instance, name, instanceId: name && instance.id };
+  });
 }
 
-/** One failure does not hold up the others. The exit code is theirs if they agree, and else 1. */
-async function actOnMany(context: Context, labels: Record<string, string>, mutation: Mutation) {
-  const barista = await context.client();
-  const instances = await barista.list({ labels });
-  if (instances.length === 0) context.note(`No instance has the labels ${JSON.stringify(labels)}.`);
+/** Messages name their subject only if there are several. */
+export function subjectsOf(words: string[]): { given: string; name?: string }[] {
+  return [...new Set(words)].map((given) => ({
+    given,
+    name: words.length > 1 ? given : undefined,
+  }));
+}
 
-  const exitCodes = new Set<number>();
-  const actOn = async (listed: Instance) => {
-    const subject = { id: listed.spec?.instanceId ?? "", name: displayName(listed) };
-    try {
-      const instance = await barista.connect(subject.id);
-      // Its state may have changed while it waited for its turn.
-      if ((await instance.get()).state === mutation.wanted) {
-        return context.note(`${subject.name}: nothing to do`);
-      }
-      await context.follow((options) => mutation.act(instance, options), subject.name);
-    } catch (caught) {
-      exitCodes.add(reportFailure(caught, context.json, subject));
-    }
-  };
+/**
+ * Works on several subjects at once, and returns the results of those that succeed. Each failure is
+ * reported. The exit code is that of the failures, or 1 if theirs differ.
+ */
+export async function forEach<S extends Subject, Result>(
+  context: Context,
+  subjects: S[],
+  work: (subject: S) => Promise<Result>,
+): Promise<Result[]> {
   const limit = pLimit(MAX_AT_ONCE);
-  await Promise.all(instances.map((instance) => limit(actOn, instance)));
-  if (exitCodes.size > 0) process.exitCode = exitCodes.size === 1 ? [...exitCodes][0] : 1;
+  async function attempt(subject: S): Promise<Result[]> {
+    try {
+      return [await work(subject)];
+    } catch (caught) {
+      const code = reportFailure(caught, context.json, subject);
+      process.exitCode = (process.exitCode ?? code) === code ? code : 1;
+      return [];
+    }
+  }
+  return (await Promise.all(subjects.map((subject) => limit(attempt, subject)))).flat();
 }

@@ -2,6 +2,13 @@
 
 import { type Timestamp, timestampDate } from "@bufbuild/protobuf/wkt";
 import { printable } from "../core/printable.js";
+import type {
+  DiskUsage,
+  InstanceStats,
+  NetworkPolicy,
+  Size,
+  Template,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 import {
   type Event,
   EventType,
@@ -15,6 +22,7 @@ import {
   PortAccess,
   type PublishedPort,
   type Resources,
+  RuntimeCapabilitiesSchema,
   type Snapshot,
   SnapshotKind,
   SnapshotOrigin,
@@ -22,7 +30,9 @@ import {
   SubstrateHealth,
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { capabilitiesJson } from "./json.js";
+import { jsonOf, workloadOf } from "./json.js";
+
+const DISK_PARTS = ["disks", "snapshots", "pages", "images", "logs", "bundles", "journal"] as const;
 
 export function instanceTable(instances: Instance[]): string {
   const rows = instances.map((instance) => [
@@ -40,6 +50,7 @@ export function instanceTable(instances: Instance[]): string {
 export function instanceText(instance: Instance): string {
   const { spec, policy, lastLimit } = instance;
   const action = (chosen?: TtlAction) => TtlAction[chosen || TtlAction.PAUSE];
+  const { command, user, workdir } = workloadOf(instance);
   const labels = Object.entries(spec?.labels ?? {}).map((pair) => pair.join("="));
   return fields([
     ["id", spec?.instanceId],
@@ -48,11 +59,16 @@ export function instanceText(instance: Instance): string {
     ["ready", instance.ready ? "yes" : "no"],
     ["stopped", stopReasonText(instance.stopReason)],
     ["last limit", lastLimit && `at ${timeText(lastLimit.at)}, ${lastLimit.detail}`],
+    ["failure", instance.failure?.message],
     ["failed in", instance.failedOpId && `operation ${instance.failedOpId}`],
     ["image", spec?.template?.oci?.image],
     ["digest", spec?.template?.oci?.digest],
+    ["command", commandText(command)],
+    ["user", user],
+    ["workdir", workdir],
     ["runtime", instance.runtime],
     ["resources", resourcesText(instance.resources)],
+    ["network", networkText(spec?.network)],
     ["address", instance.network?.address],
     ["ports", portsText(policy?.ports)],
     ["forked from", lineageText(instance.lineage)],
@@ -90,6 +106,17 @@ export function snapshotTable(snapshots: Snapshot[]): string {
   return table([["ID", "NAME", "INSTANCE", "KIND", "ORIGIN", "SIZE", "CREATED"], ...rows]);
 }
 
+export function templateTable(templates: Template[]): string {
+  const rows = templates.map(({ name, snapshot, runtime, image, createdAt }) => [
+    name,
+    SnapshotKind[snapshot?.kind ?? SnapshotKind.UNSPECIFIED],
+    runtime,
+    image?.image ?? "",
+    timeText(createdAt) ?? "",
+  ]);
+  return table([["NAME", "KIND", "RUNTIME", "IMAGE", "CREATED"], ...rows]);
+}
+
 export function operationText(operation: Operation): string {
   const steps = operation.steps.map(({ name, done, durationMs }): Field => {
     const pending = name === operation.currentStep ? "begun" : "not begun";
@@ -121,7 +148,7 @@ export function eventText(event: Event): string {
 
 export function nodeText(node: NodeInfo): string {
   const runtimes = node.runtimes.flatMap((runtime): Field[] => {
-    const capabilities = Object.entries(capabilitiesJson(runtime.capabilities));
+    const capabilities = Object.entries(jsonOf(RuntimeCapabilitiesSchema, runtime.capabilities));
     const health = [SubstrateHealth[runtime.health], runtime.healthDetail];
     return [
       ["runtime", runtime.name],
@@ -138,6 +165,27 @@ export function nodeText(node: NodeInfo): string {
     ["total", resourcesText(node.totalResources)],
     ["allocatable", resourcesText(node.allocatableResources)],
     ...runtimes,
+  ]);
+}
+
+export function statsTable(all: InstanceStats[]): string {
+  const rows = all.map(({ instanceId, name, state, usage }) => [
+    instanceId,
+    name || "-",
+    InstanceState[state],
+    sizeText(usage?.memoryBytes),
+    `${(usage?.cpuSeconds ?? 0).toFixed(1)} s`,
+    ...sizeCells(usage?.disk),
+  ]);
+  return table([["ID", "NAME", "STATE", "MEMORY", "CPU", "DISK", "APPARENT"], ...rows]);
+}
+
+export function diskUsageText(usage: DiskUsage): string {
+  return table([
+    ["KIND", "ALLOCATED", "APPARENT"],
+    ...DISK_PARTS.map((part) => [part, ...sizeCells(usage[part])]),
+    ["reserved", sizeText(usage.reservedBytes)],
+    ["free", sizeText(usage.freeBytes)],
   ]);
 }
 
@@ -170,6 +218,21 @@ export function table(rows: string[][]): string {
   return printable(rows.map((row) => row.map(pad).join("  ").trimEnd()).join("\n"));
 }
 
+function sizeCells(size: Size | undefined): string[] {
+  return [sizeText(size?.allocatedBytes), sizeText(size?.apparentBytes)];
+}
+
+/** Quotes the arguments that a reader could not otherwise tell apart. */
+function commandText(command: string[]): string {
+  return command.map((word) => (/^[^\s"'\\]+$/.test(word) ? word : JSON.stringify(word))).join(" ");
+}
+
+function networkText(network: NetworkPolicy | undefined): string {
+  const { none, allowHostPorts = [], allowNets = [] } = network ?? {};
+  const allowed = [...allowHostPorts.map((port) => `host port ${port}`), ...allowNets];
+  return `${none ? "none" : "default"}${allowed.length > 0 ? `, allowing ${allowed.join(", ")}` : ""}`;
+}
+
 function stopReasonText(reason: StopReason | undefined): string | undefined {
   if (!reason) return undefined;
   const code = reason.exitCode === undefined ? "" : `exit code ${reason.exitCode}`;
@@ -196,6 +259,6 @@ function resourcesText(resources: Resources | undefined): string | undefined {
   return `${vcpu} vCPU, ${memMib} MiB of memory, ${diskMib} MiB of disk`;
 }
 
-function timeText(time: Timestamp | undefined): string | undefined {
+export function timeText(time: Timestamp | undefined): string | undefined {
   return time && timestampDate(time).toISOString();
 }

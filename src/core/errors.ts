@@ -1,6 +1,6 @@
 import { Code } from "@connectrpc/connect";
-import type { ErrorDetail, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { ErrorDetail } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 const usualCode: Record<ErrorReason, Code> = {
   [ErrorReason.UNSPECIFIED]: Code.Internal,
@@ -46,6 +46,18 @@ export class BaristaError extends Error {
     this.reason = reason;
     this.state = options.state || undefined;
     this.code = options.code ?? (this.state ? Code.FailedPrecondition : usualCode[reason]);
+  }
+
+  /** JSON.stringify would leave out the message. Enums have their names, as in the API's JSON. */
+  toJSON() {
+    const { name, message, reason, code, state } = this;
+    return {
+      name,
+      message,
+      reason: `ERROR_REASON_${ErrorReason[reason]}`,
+      code: Code[code],
+      state: state && `INSTANCE_STATE_${InstanceState[state]}`,
+    };
   }
 
   /** The error of an operation that has failed. */

@@ -20,19 +20,19 @@ export interface PortOptions {
 
 /** The settings of an instance that can be changed at any time. */
 export interface PolicyOptions {
-  /** A name that serves wherever the id does. An empty one means none. */
+  /** A name to use in place of the id. An empty one means none. */
   name?: string;
-  /** How long it may go without a command, a file call or a request. 0 means for ever. */
+  /** How long it may go without a command, a file call or a request. 0 means no limit. */
   ttlSeconds?: number;
-  /** What happens when the TTL is up. At first that is PAUSE. */
+  /** What happens when the TTL ends. The default is PAUSE. */
   ttlAction?: TtlAction;
   /** A fixed time, which activity does not move. `null` means none. */
   deadline?: Date | null;
-  /** What happens at the deadline. At first that is PAUSE. */
+  /** What happens at the deadline. The default is PAUSE. */
   deadlineAction?: TtlAction;
-  /** All the ports that the node's gateway serves, each with all its settings. At first there are none. */
+  /** All the ports that the node's gateway serves, each with all its settings. The default is none. */
   ports?: (number | PortOptions)[];
-  /** Whether a command or a file call resumes it if it is paused. At first they do not. */
+  /** Whether a command or a file call resumes it if it is paused. The default is false. */
   wakeOnUse?: boolean;
 }
 

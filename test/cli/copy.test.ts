@@ -4,7 +4,7 @@ import { chmod, mkdir, mkdtemp, readdir, readFile, stat, writeFile } from "node:
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { run } from "../../src/host/programs.js";
-import { Barista, Code } from "../../src/sdk/index.js";
+import { Barista, Code, InstanceState } from "../../src/sdk/index.js";
 import { eventually } from "../support/driver.js";
 import { LARGE_MIB } from "../support/extent.js";
 import { nodeForFile } from "../support/fixtures.js";
@@ -166,6 +166,41 @@ test("a download that Ctrl-C or the instance's end breaks off leaves the old fil
   };
   expect(await breakOff(({ child }) => child.kill("SIGINT"))).toBe(130);
   expect(await breakOff(() => node.stop(id, 0))).toBe(1);
+});
+
+test("files are rescued from a stopped instance, and a start meanwhile runs the real workload", async () => {
+  const command = "echo boot >>/boots; sleep 1000";
+  await using stopped = await new Barista({ node: node.socket }).run(await busyboxImage(), {
+    command,
+    readyCmd: "test -s /boots",
+  });
+  await node.sh(stopped.id, "mkdir /work; echo saved >/work/file; truncate -s 8G /large");
+  await stopped.stop({ graceSeconds: 0 });
+  const dir = await newFolder();
+  await barista("cp", `${stopped.id}:/work`, dir);
+  expect(await readFile(join(dir, "work/file"), "utf8")).toBe("saved\n");
+  expect(String(await stopped.files.readFile("/boots"))).toBe("boot\n");
+  await expect(stopped.files.upload(dir, "/work")).rejects.toMatchObject({
+    state: InstanceState.STOPPED,
+  });
+
+  const copy = launch(["cp", `${stopped.id}:/large`, dir], { env });
+  onTestFinished(() => void copy.child.kill());
+  await eventually(async () => (await readdir(dir)).length > 1);
+  await stopped.start();
+  expect((await copy.finish()).code).toBe(1);
+  await eventually(async () => (await node.sh(stopped.id, "cat /boots")) === "boot\nboot");
+});
+
+test("the SDK copies a folder both ways, and adds no handler for the program's signals", async () => {
+  const [from, to] = [await newFolder(), await newFolder()];
+  await mkdir(join(from, "deep"));
+  await writeFile(join(from, "deep/file"), "four");
+  const handlers = process.listenerCount("SIGINT");
+  expect(await box.files.upload(from, "/sdk")).toEqual({ path: "/sdk", bytes: 4, skipped: [] });
+  expect(await box.files.download("/sdk/.", to)).toEqual({ path: to, bytes: 4, skipped: [] });
+  expect(await readFile(join(to, "deep/file"), "utf8")).toBe("four");
+  expect(process.listenerCount("SIGINT")).toBe(handlers);
 });
 
 test("the SDK writes text, reads a part of a file, and tells a missing one", async () => {

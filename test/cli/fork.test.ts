@@ -1,5 +1,6 @@
 import { afterEach, expect, test } from "vitest";
 import { PortAccess } from "../../src/sdk/index.js";
+import { eventually } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
 import { cliFor } from "./cli.js";
@@ -32,7 +33,7 @@ test("an instance is forked several times over, one id a line, and no snapshot i
   expect((await attempt("fork", parent, "--require-cow")).code).toBe(3);
 });
 
-test("a named snapshot is a template, also after gc and after its instance", async () => {
+test("a named snapshot is a source of forks, also after gc and after its instance", async () => {
   const parent = await marked("builder");
   await barista("snapshot", "create", parent, "--name", "warm");
   await barista("destroy", parent, "--keep-snapshots");
@@ -44,6 +45,38 @@ test("a named snapshot is a template, also after gc and after its instance", asy
   expect(await json("get", id)).toMatchObject([{ ready: true, ttl_seconds: 3600 }]);
   expect(await node.sh(await barista("fork", "warm"), "cat /tmp/memory")).toBe("builder");
   await node.deleteSnapshot((await node.snapshots(parent))[0].snapshotId);
+});
+
+test("a template outlives its instance, and its name is replaced only on request", async () => {
+  await marked("maker");
+  await barista("template", "create", "base", "maker");
+  const taken = await attempt("template", "create", "base", "maker");
+  expect([taken.code, taken.stderr]).toEqual([1, expect.stringContaining('"base" already')]);
+  await node.sh("maker", "echo newer >/tmp/memory");
+  await node.snapshot("maker", "second");
+  await barista("template", "create", "base", "maker/second", "--replace", "-l", "a=1");
+  await barista("destroy", "maker");
+  expect(await json("template", "ls")).toMatchObject([{ name: "base", image, labels: { a: "1" } }]);
+  expect(await barista("template", "ls")).toMatch(/^base +MEMORY_AND_DISK +runsc/m);
+
+  const id = await barista("run", "--from", "base");
+  await barista("template", "rm", "base");
+  expect(await node.sh(id, "cat /tmp/memory")).toBe("newer");
+  expect(await json("template", "ls")).toEqual([]);
+});
+
+test("a fork's log has only its own output, and a stopped instance is forked several times", async () => {
+  const workload = "echo parent; until [ -e /go ]; do sleep 0.1; done; echo fork; sleep 1000";
+  const parent = await barista("run", "--mem-mib", "128", image, "sh", "-c", workload);
+  await eventually(() => barista("logs", parent));
+  const fork = await barista("fork", parent);
+  await node.sh(fork, "touch /go");
+  await eventually(async () => (await barista("logs", fork)).includes("fork"));
+  expect(await barista("logs", fork)).toBe("fork");
+
+  await node.stop(fork, 0);
+  const ids = (await barista("fork", fork, "--count", "2")).split("\n");
+  expect(await Promise.all(ids.map((id) => node.sh(id, "ls /go")))).toEqual(["/go", "/go"]);
 });
 
 test("each option of a fork changes only what it names", async () => {

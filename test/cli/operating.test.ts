@@ -2,11 +2,12 @@ import { afterEach, expect, test } from "vitest";
 import { InstanceState } from "../../src/sdk/index.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
-import { cliFor } from "./cli.js";
+import { CLI } from "../support/node.js";
+import { cliFor, Launched } from "./cli.js";
 
 const node = await nodeForFile();
 const image = await busyboxImage();
-const { attempt, barista, json } = cliFor(node.socket);
+const { env, attempt, barista, json } = cliFor(node.socket);
 const stateOf = async (id: string) => InstanceState[(await node.get(id)).state];
 const statesOf = (...ids: string[]) => Promise.all(ids.map(stateOf));
 const create = (name: string, labels = {}) => node.create(image, { labels }, { policy: { name } });
@@ -32,6 +33,7 @@ test("a selector acts on the instances that have every label, and on no others",
   expect(stderr).toContain("red-1: nothing to do");
   expect(stderr).toContain("red-2: pause: done");
   expect(await statesOf(...ids)).toEqual(["PAUSED", "PAUSED", "CREATED"]);
+  await barista("pause", "-l", "team=red", "--strict");
 
   const none = await attempt("destroy", "-l", "team=");
   expect([none.code, none.stderr]).toEqual([0, expect.stringContaining("No instance has")]);
@@ -48,6 +50,50 @@ test("among many, each failure is named and the others go on", async () => {
   expect(JSON.parse(stdout)).toMatchObject({ instance_id: running, state: "OPERATION_STATE_DONE" });
   const failures = stderr.trim().split("\n");
   expect(failures.map((line) => JSON.parse(line).instance_id).sort()).toEqual(unborn.sort());
+});
+
+test("a verb takes several instances, and goes on after one that is unknown", async () => {
+  const ids = [await create("a"), await create("b"), await create("c")];
+  await barista("update", "a", "b", "--ttl", "1m");
+  expect(await json("get", "a", "b", "c")).toMatchObject(
+    [60, 60, 0].map((ttl_seconds) => ({ ttl_seconds })),
+  );
+  expect(await json("stats", "c", "a")).toMatchObject([{ name: "c" }, { name: "a" }]);
+  const { code, stderr } = await attempt("destroy", "a", "nobody", "b");
+  expect([code, stderr]).toEqual([1, expect.stringMatching(/^error: nobody: /m)]);
+  expect(await statesOf(...ids)).toEqual(["DESTROYED", "DESTROYED", "CREATED"]);
+});
+
+test("five clients that pause and resume one instance at once all succeed", async () => {
+  const id = await node.run(image, { resources: { memMib: 128n } });
+  await node.sh(id, "echo kept >/dev/shm/memory");
+  async function client() {
+    for (const verb of ["pause", "resume"]) await barista(verb, id, "--require-memory");
+  }
+  await Promise.all(Array.from({ length: 5 }, client));
+  expect(await node.sh(id, "cat /dev/shm/memory")).toBe("kept");
+});
+
+test("on a terminal, destroy asks before it removes named snapshots", async () => {
+  const ids = [await node.run(image), await create("plain")];
+  await node.snapshot(ids[0], "precious");
+  ids.push((await node.fork(await node.snapshot(ids[0]))).instanceId);
+  await node.snapshot(ids[2], "other");
+  const onTerminal = (...args: string[]) =>
+    new Launched(["script", "-qec", `"$CLI" destroy ${args.join(" ")}`, "/dev/null"], {
+      env: { ...env, CLI },
+    });
+  async function answering(answer: string) {
+    const destroy = onTerminal(ids[0], "plain");
+    await destroy.printed(/precious of .*\[y\/N\]/);
+    destroy.child.stdin.write(`${answer}\n`);
+    return (await destroy.outcome).code;
+  }
+  expect(await answering("")).toBe(1);
+  expect(await statesOf(...ids)).toEqual(["RUNNING", "CREATED", "RUNNING"]);
+  expect(await answering("Y")).toBe(0);
+  expect((await onTerminal(ids[2], "--yes").outcome).code).toBe(0);
+  expect(await statesOf(...ids)).toEqual(["DESTROYED", "DESTROYED", "DESTROYED"]);
 });
 
 test("a TTL and a deadline are set at the start, and update changes only what it is given", async () => {

@@ -30,6 +30,33 @@ test("an instance is rolled back to a checkpoint, and forward to what that displ
   expect(await marks(id)).toBe("second\nsecond");
 });
 
+test("rollback works from RUNNING, PAUSED, STOPPED and FAILED, and get says why it FAILED", async () => {
+  const id = await node.run(image, {
+    process: { startCmd: ["/bin/sleep", "1000"] },
+    resources: { memMib: 128n },
+  });
+  await mark(id, "good");
+  await node.snapshot(id, "good");
+  async function fail() {
+    await node.sh(id, "rm /bin/sleep");
+    await node.stop(id, 0);
+    await expect(node.start(id)).rejects.toThrow();
+    expect(await barista("get", id)).toMatch(/^state +FAILED$.*^failure +[^\n]*\/bin\/sleep/ms);
+    const failure = {
+      reason: "ERROR_REASON_INVALID_SPEC",
+      message: expect.stringContaining("/bin/sleep"),
+    };
+    expect(await json("get", id)).toMatchObject([{ failure }]);
+  }
+  for (const reachState of [async () => {}, () => node.pause(id), () => node.stop(id, 0), fail]) {
+    await mark(id, "bad");
+    await reachState();
+    const { snapshot_id: displaced } = await json("rollback", id, "good", "--require-memory");
+    expect(await marks(id)).toBe("good\ngood");
+    expect((await node.snapshots(id)).map(({ snapshotId }) => snapshotId)).toContain(displaced);
+  }
+});
+
 test("a snapshot of another instance is refused, and neither instance moves", async () => {
   const [mine, other] = [await node.run(image), await node.run(image)];
   const { snapshot_id: theirs, frozen_ms } = await json("checkpoint", other);
@@ -64,7 +91,7 @@ test("a named snapshot is listed, may outlive its instance, and is deleted", asy
     pre_snapshot_hook: { ran: false, timed_out: false, exit_code: 0 },
     created_at: expect.any(Number),
   });
-  expect(await barista("snapshot", "delete", snapshotId)).toBe("");
+  expect(await barista("snapshot", "delete", "kept")).toBe("");
   expect(await barista("snapshots")).not.toContain(snapshotId);
 });
 

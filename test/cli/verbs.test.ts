@@ -85,7 +85,15 @@ test("every option of run takes effect", async () => {
   expect((await json("get", id))[0]).toMatchObject({
     labels: { team: "a=b" },
     resources: { vcpu: 1, mem_mib: 300, disk_mib: 200 },
+    command: ["sh", "-c", workload],
+    user: "app",
+    workdir: "/home/app",
+    network: { none: false, allow_host_ports: [port], allow_nets: [] },
+    failure: null,
   });
+  const shown = await barista("get", id);
+  expect(shown).toMatch(/^command +sh -c "sleep 1; .*\nuser +app$/m);
+  expect(shown).toMatch(new RegExp(`^network +default, allowing host port ${port}$`, "m"));
 });
 
 test("a command replaces CMD, and --entrypoint replaces both", async () => {
@@ -132,7 +140,7 @@ test("--json has the keys that scripts rely on", async () => {
   expect(operation).toMatchObject({
     instance_id: expect.stringMatching(ULID),
     op_id: expect.stringMatching(ULID),
-    kind: "start",
+    kind: "run",
     state: "OPERATION_STATE_DONE",
     reason: null,
     message: null,
@@ -171,7 +179,7 @@ test("node info shows the runtime and what it can do", async () => {
 
 test("events replays from a cursor, and then follows one instance", async () => {
   const id = await barista("create", "--name", "watched", image);
-  const follow = ["events", "--instance", "watched", "--from-cursor", "1"];
+  const follow = ["events", "--instance", "watched", "--from-cursor", "0"];
   const [asJson, asText] = [launch([...follow, "--json"], { env }), launch(follow, { env })];
   onTestFinished(() => void asText.child.kill());
   onTestFinished(() => void asJson.child.kill());
@@ -191,7 +199,7 @@ test("events replays from a cursor, and then follows one instance", async () => 
 });
 
 test.each([
-  [1, "UNSPECIFIED", "NotFound", ["pause", "nobody"]],
+  [1, "INSTANCE_NOT_FOUND", "NotFound", ["pause", "nobody"]],
   [1, "UNSPECIFIED", "NotFound", ["operation", ulid()]],
   [3, "CAPABILITY_MISSING", "FailedPrecondition", ["run", "--require-hardware-isolation", image]],
   [3, "CAPABILITY_MISSING", "FailedPrecondition", ["create", "--egress", "mediated", image]],
@@ -216,13 +224,17 @@ test("an operation that fails is printed, and gives its reason's exit code", asy
   });
 });
 
-test("a verb on a busy instance exits with 4, and Ctrl-C leaves the first to finish", async () => {
+test("a verb waits for a busy instance, or exits with 4 under --strict, and Ctrl-C ends only a wait", async () => {
   const id = await barista("run", "--pre-snapshot-cmd", "sleep 10", image);
   const pause = launch(["pause", id], { env });
   await node.untilState(id, InstanceState.PAUSING);
   pause.child.kill("SIGINT");
-  expect((await attempt("stop", id)).code).toBe(4);
-  await node.untilState(id, InstanceState.PAUSED);
+  const stops = [["--strict"], ["--grace-seconds", "0"]].map((flags) =>
+    attempt("stop", id, ...flags),
+  );
+  expect(await Promise.all(stops)).toMatchObject([{ code: 4 }, { code: 0 }]);
+  const events = await node.events(id, ({ state }) => state === InstanceState.STOPPED);
+  expect(events.map(({ state }) => state)).toContain(InstanceState.PAUSED);
 });
 
 test("serve fails and exits when its port is taken", async () => {

@@ -1,6 +1,8 @@
 import { once } from "node:events";
 import { get } from "node:http";
 import { afterEach, expect, test } from "vitest";
+import { InstanceState } from "../../src/sdk/index.js";
+import { eventually } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
 import { cliFor } from "./cli.js";
@@ -54,7 +56,8 @@ test("a use and a lease wake an instance, and get shows its alarm and its leases
   const id = await barista("run", ...flags, image);
   await node.pause(id);
   expect(await barista("exec", id, "echo", "awake")).toBe("awake");
-  expect(await attempt("resume", id)).toMatchObject({
+  expect(await attempt("resume", id)).toMatchObject({ code: 0, stderr: "resume: nothing to do\n" });
+  expect(await attempt("--strict", "resume", id)).toMatchObject({
     code: 6,
     stderr: expect.stringContaining("it is RUNNING"),
   });
@@ -76,6 +79,13 @@ test("a use and a lease wake an instance, and get shows its alarm and its leases
   const released = await json("keep-awake", id, "--release", "--lease", "build");
   expect(released).toMatchObject([{ leases: [], idle_action: "TTL_ACTION_STOP" }]);
   expect(await json("update", id, "--no-wake-on-use")).toMatchObject([{ wake_on_use: false }]);
+});
+
+test("polling ps neither keeps an instance awake nor wakes it", async () => {
+  const id = await barista("run", "--ttl", "3s", "--wake-on-use", "--mem-mib", "128", image);
+  await eventually(async () => (await attempt("ps", id)).code !== 0);
+  await node.untilState(id, InstanceState.PAUSED);
+  expect((await attempt("ps", id)).stderr).toContain("it is PAUSED");
 });
 
 test.each([

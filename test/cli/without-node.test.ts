@@ -79,6 +79,7 @@ test.each([
   [["python-stubs", ""], "Name a folder"],
   [["destroy", "-l", ""], "KEY=VALUE"],
   [["destroy", "box", "-l", "team=a"], "not both"],
+  [["rollback", "box", ""], "It is empty"],
   [["stats", ""], "It is empty"],
   [["resume", "box", "--snapshot", ""], "It is empty"],
   [["pause", "box", "--disk-only", "--require-memory"], "cannot be used with"],

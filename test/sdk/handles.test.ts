@@ -1,7 +1,14 @@
 import { text } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
 import { afterAll, afterEach, expect, test } from "vitest";
-import { Barista, BaristaError, Code, InstanceState, OperationState } from "../../src/sdk/index.js";
+import {
+  Barista,
+  BaristaError,
+  Code,
+  ErrorReason,
+  InstanceState,
+  OperationState,
+} from "../../src/sdk/index.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
 
@@ -40,7 +47,7 @@ test("every call takes a signal, and fails with a BaristaError", async () => {
     ...["info", "stats", "diskUsage", "drain", "images", "collectGarbage"].map(
       (name) => () => barista[name](stop),
     ),
-    ...["list", "snapshots", "events"].map((name) => () => barista[name](stop)),
+    ...["list", "snapshots", "templates", "events"].map((name) => () => barista[name](stop)),
     ...["pull", "removeImage", "create", "run", "runFrom", "connect", "deleteSnapshot"].map(
       (name) => () => barista[name]("app", stop),
     ),
@@ -55,7 +62,12 @@ test("every call takes a signal, and fails with a BaristaError", async () => {
     ...["stat", "readFile", "describe", "mkdir", "remove", "watch"].map(
       (name) => () => files[name]("/tmp", stop),
     ),
-    ...["writeFile", "symlink", "move"].map((name) => () => files[name]("/a", "/b", stop)),
+    ...["writeFile", "symlink", "move", "upload", "download"].map(
+      (name) => () => files[name]("/etc", "/b", stop),
+    ),
+    () => barista.createTemplate("a", "b", stop),
+    () => barista.deleteTemplate("a", stop),
+    () => box.rollback("a", stop),
     () => barista.forkSnapshot("warm", 2, stop),
     () => barista.operation(box.id, stop),
     () => box.wakeAt(null, stop),
@@ -107,18 +119,41 @@ test("a call does not fail because the instance has just gone to sleep, or woken
   const nothing = { opId: "", instanceId: box.id, state: OperationState.DONE };
   expect(await box.pause()).toMatchObject(nothing);
   await pausing;
-  const refusal = { code: Code.FailedPrecondition };
+  const refusal = { code: Code.FailedPrecondition, state: InstanceState.PAUSED };
   await expect(box.pause({ diskOnly: true })).rejects.toMatchObject(refusal);
 
   const { snapshotId } = await box.checkpoint({ idempotencyKey: "one" });
   const resumes = await Promise.all([box.resume(), box.resume()]);
   expect(resumes.filter(({ opId }) => opId)).toHaveLength(1);
   expect(await box.checkpoint({ idempotencyKey: "one" })).toMatchObject({ snapshotId });
-  await expect(box.resume({ snapshot: snapshotId })).rejects.toMatchObject(refusal);
+  await expect(box.resume({ snapshot: snapshotId })).rejects.toMatchObject({
+    state: InstanceState.RUNNING,
+  });
 
   await box.pause();
   await box.stop({ graceSeconds: 0 });
   expect(await box.get()).toMatchObject({ state: InstanceState.STOPPED });
   await expect(box.resume()).rejects.toThrow("Start it first");
   await Promise.all([box.destroy(), box[Symbol.asyncDispose]()]);
+});
+
+test("a run that never gets ready says why, and keeps the instance", async () => {
+  const options = { name: "slow", memMib: 128, readyCmd: "false", readyTimeoutMs: 50 };
+  const error = await barista.run(image, options).catch((caught) => caught);
+  expect(JSON.parse(JSON.stringify(error))).toMatchObject({
+    reason: "ERROR_REASON_READY_TIMEOUT",
+    code: "DeadlineExceeded",
+    message: expect.stringContaining("barista destroy"),
+  });
+  const box = await barista.connect("slow");
+  await expect(box.waitUntilReady(options)).rejects.toMatchObject({
+    reason: ErrorReason.READY_TIMEOUT,
+  });
+  expect(JSON.parse(JSON.stringify(await box.get()))).toMatchObject({
+    resources: { memMib: "128" },
+  });
+
+  const forks = await box.forkMany(2, { name: "try" });
+  const names = await Promise.all(forks.map(async (fork) => (await fork.get()).policy.name));
+  expect(names).toEqual(["try-1", "try-2"]);
 });

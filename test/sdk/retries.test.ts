@@ -13,7 +13,7 @@ afterEach(() => node.destroyAll());
 test("a call whose reply is lost has its effect once", async () => {
   const link = await lossyLink(node.socket);
   await using barista = new Barista({ node: link.socket });
-  link.toLose.push("create", "start");
+  link.toLose.push("pull", "wait-until-ready");
   const box = await barista.run(image, { memMib: 128 });
   expect(await barista.list()).toHaveLength(1);
 

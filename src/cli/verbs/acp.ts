@@ -22,10 +22,13 @@ export function addAcpVerb(program: Command, context: Context): void {
     .passThroughOptions()
     .option(
       "--await-answer <duration>",
-      "how long a question to the user keeps it awake; none is for ever (default: 10m)",
+      "how long the instance stays awake while the agent waits for the user, or none for no limit (default: 10m)",
       duration,
     )
-    .option("--verbatim", "change no path, and let the agent use the editor's files and terminals")
+    .option(
+      "--verbatim",
+      "do not translate paths, and let the agent use the editor's files and terminals",
+    )
     .action(async (idOrName: string, words: string[]) => {
       const command = trailingCommand(acp, words);
       if (command.length === 0) throw new UsageError("Give the agent after the instance and --.");

@@ -28,12 +28,15 @@ export function addCommandVerbs(program: Command, context: Context): void {
     .passThroughOptions()
     .option(
       "-i, --interactive",
-      "forward the keyboard even without a terminal; with -d, keep stdin open",
+      "forward keyboard input to a command that has no terminal; with -d, keep stdin open",
     )
     .option("-t", "run it on a terminal (default: when stdin and stdout are terminals)")
     .option("--tty <true|false>", "whether to run it on a terminal", trueOrFalse)
     .option("-d, --detach", "leave it running, and print its id")
-    .option("--keep-all-output", "while detached, have it wait rather than lose its oldest output")
+    .option(
+      "--keep-all-output",
+      "while detached, block it when its output buffer is full, instead of dropping the oldest",
+    )
     .action(async (idOrName: string, words: string[]) => {
       const command = trailingCommand(exec, words);
       if (command.length === 0) throw new UsageError("Give a command after the instance and --.");
@@ -51,7 +54,7 @@ export function addCommandVerbs(program: Command, context: Context): void {
     .argument("<command-id>", "as exec -d or ps prints it", word)
     .option(
       "-i, --interactive",
-      "forward the keyboard even without a terminal, and the end of stdin",
+      "forward stdin, including its end, to a command that has no terminal",
     )
     .option(
       "--offset <bytes>",
@@ -102,5 +105,8 @@ export function withCommandOptions(verb: Command): Command {
   return withEnvOptions(verb)
     .argument("<instance>", "an id or a name")
     .option("-w, --workdir <dir>", "the working folder (default: the workload's)")
-    .option("-u, --user <user[:group]>", "by name or number (default: the workload's)");
+    .option(
+      "-u, --user <user[:group]>",
+      "the user to run as, by name or number (default: the workload's)",
+    );
 }

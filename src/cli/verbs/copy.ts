@@ -6,9 +6,11 @@ import { UsageError } from "../failure.js";
 export function addCopyVerb(program: Command, context: Context): void {
   program
     .command("cp")
-    .description("copy a file or a folder into or out of an instance")
-    .argument("<source>", "a local path, or INSTANCE:/path; DIR/. is what DIR holds")
-    .argument("<destination>", "the other of the two; a folder gets the source's name")
+    .description(
+      "copy a file or a folder into a running instance, or out of a running or stopped one",
+    )
+    .argument("<source>", "a local path, or INSTANCE:/path; DIR/. copies the contents of DIR")
+    .argument("<destination>", "INSTANCE:/path, or a local path; an existing folder is copied into")
     .action(async (source: string, destination: string) => {
       const [from, to] = [placeOf(source), placeOf(destination)];
       const idOrName = from.instance ?? to.instance;
@@ -37,7 +39,7 @@ export function addCopyVerb(program: Command, context: Context): void {
     });
 }
 
-/** As for scp, a colon after a slash is part of a local path, and no path is the working folder. */
+/** As for scp, a colon after a slash is part of a local path, and an empty path is the working folder. */
 function placeOf(text: string): { instance?: string; path: string } {
   if (!text) throw new UsageError("A path is empty. Give . for the working folder.");
   const [, instance, path] = /^([^/:]+):(.*)$/s.exec(text) ?? [];

@@ -16,7 +16,7 @@ interface CreateFlags extends Omit<CreateOptions, "entrypoint" | "deadline">, Fo
 }
 
 const IMAGE = "a reference such as python:3.12, a name from pull --as, or oci:DIR:TAG";
-const COMMAND = "in place of the image's CMD";
+const COMMAND = "replaces the image's CMD";
 const egress = oneOf({
   mediated: EgressMode.ALL,
   "mediated:all": EgressMode.ALL,
@@ -28,10 +28,14 @@ export function addCreateVerbs(program: Command, context: Context): void {
     .description("pull, create and start an instance, wait until it is ready, and print its id")
     .argument("[image]", IMAGE)
     .argument("[command...]", COMMAND)
-    .option("--from <snapshot>", "in place of an image: go on from this snapshot's memory", word)
+    .option(
+      "--from <template|snapshot>",
+      "start from a template or a snapshot, with its memory, instead of an image",
+      word,
+    )
     .action(async (image: string | undefined, words: string[], { from }: { from?: string }) => {
       if (from !== undefined) return runFrom(run, from, context);
-      if (image === undefined) throw new UsageError("Name an image, or give --from SNAPSHOT.");
+      if (image === undefined) throw new UsageError("Name an image, or give --from TEMPLATE.");
       const spec = await createOptions(trailingCommand(run, words), run.opts());
       const barista = await context.client();
       await context.follow(
@@ -43,8 +47,8 @@ export function addCreateVerbs(program: Command, context: Context): void {
     .description("prepare an instance without starting it, and print its id")
     .argument("[image]", IMAGE)
     .argument("[command...]", COMMAND)
-    .option("--image <image>", "in place of the argument")
-    .option("--digest <digest>", "the image's sha256: digest, which saves the pull")
+    .option("--image <image>", "the image, as an option instead of an argument")
+    .option("--digest <digest>", "the image's sha256: digest, which pins it and skips the pull")
     .option("--instance-id <ulid>", "the id to give it")
     .action(async (first: string | undefined, _words, flags: CreateFlags) => {
       const image = flags.image ?? first;
@@ -65,7 +69,7 @@ async function runFrom(run: Command, snapshot: string, context: Context): Promis
   );
   if (fixed || run.args.length > 0) {
     const what = fixed?.long ?? "the image and the command";
-    throw new UsageError(`The snapshot that --from names decides ${what}. Leave that out.`);
+    throw new UsageError(`The template or snapshot of --from decides ${what}. Leave that out.`);
   }
   const settings = await forkOptions(run.opts());
   const barista = await context.client();
@@ -78,22 +82,29 @@ function withSpecOptions(verb: Command): Command {
   return withForkOptions(verb)
     .passThroughOptions()
     .option("-w, --workdir <dir>", "the working folder")
-    .option("-u, --user <user[:group]>", "by name or number")
-    .option("--entrypoint <program>", "in place of the image's ENTRYPOINT; empty for none")
-    .option("--vcpu <count>", "processors", wholeNumber(0))
-    .option("--mem-mib <mib>", "memory", wholeNumber(0))
-    .option("--disk-mib <mib>", "space for what it writes", wholeNumber(0))
-    .option("--runtime <name>", "the runtime (default: the first that can serve it)")
+    .option("-u, --user <user[:group]>", "the user to run as, by name or number")
+    .option("--entrypoint <program>", "replaces the image's ENTRYPOINT; empty for none")
+    .option("--vcpu <count>", "the number of CPUs", wholeNumber(0))
+    .option("--mem-mib <mib>", "the memory limit", wholeNumber(0))
+    .option("--disk-mib <mib>", "the size of its writable disk", wholeNumber(0))
+    .option("--runtime <name>", "the runtime (default: the first that meets the requirements)")
     .option("--require-hardware-isolation", "refuse a runtime that shares the host's kernel")
     .option("--ready-cmd <line>", "the instance is ready while this shell line exits 0")
     .option("--pre-snapshot-cmd <line>", "a shell line to run before its memory is saved")
-    .option("--post-restore-cmd <line>", "a shell line to run when it goes on after that")
+    .option(
+      "--post-restore-cmd <line>",
+      "a shell line to run after each resume, checkpoint and fork",
+    )
     .option(
       "--idle-action <action>",
       "pause, stop or destroy it when it declares itself idle",
       action,
     )
-    .option("--egress <policy>", "for a runtime that can mediate egress", egress);
+    .option(
+      "--egress <policy>",
+      "ask for mediated egress, which no Barista runtime offers",
+      egress,
+    );
 }
 
 async function createOptions(command: string[], flags: CreateFlags): Promise<CreateOptions> {

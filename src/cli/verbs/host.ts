@@ -19,7 +19,7 @@ export function addHostVerbs(program: Command, context: Context): void {
   program
     .command("setup")
     .description("install the programs that a node needs")
-    .option("--from-distribution", "ask only apt, and not gVisor's own download site")
+    .option("--from-distribution", "install gVisor from apt instead of its own download site")
     .option("--microvm", "also install QEMU and a guest kernel, for the microvm runtime")
     .option("--service", "also install the systemd unit, and start or restart it")
     .action(async (flags: Record<string, boolean>) => {
@@ -72,20 +72,26 @@ export function addHostVerbs(program: Command, context: Context): void {
       "--tls-cert <file>",
       "the PEM certificate for TCP beyond loopback, and for https:// addresses",
     )
-    .option("--tls-key <file>", "its key")
+    .option("--tls-key <file>", "the PEM key of that certificate")
     .option(
       "--gateway <address>",
       "a HOST:PORT that serves instances' published ports, and the E2B API",
       checkedAddress,
     )
-    .option("--gateway-domain <domain>", "what follows PORT-INSTANCE. (default: localhost)")
-    .option("--allow-anonymous", "ask no token of callers on loopback", false)
+    .option(
+      "--gateway-domain <domain>",
+      "the domain in the gateway's host names, PORT-INSTANCE.DOMAIN (default: localhost)",
+    )
+    .option("--allow-anonymous", "require no token from callers on loopback", false)
     .option(
       "--runtime <name>",
-      "offer only runsc, microvm, hypeman or fake; may be repeated, the default first (default: each that works, and fake only for an instance that names it)",
+      "offer only this runtime: runsc, microvm, hypeman or fake; if repeated, the first is the default (default: all that work; fake only on request)",
       each(String),
     )
-    .option("--guest-bundle <dir>", 'what "barista bundle" wrote (default: made from this host)')
+    .option(
+      "--guest-bundle <dir>",
+      'a folder that "barista bundle" wrote (default: made from this host)',
+    )
     .option("--runsc <path>", "the runsc program (default: $BARISTA_RUNSC, or the installed one)")
     .option("--no-kvm", "emulate microVMs, without trying KVM")
     .option(
@@ -96,13 +102,18 @@ export function addHostVerbs(program: Command, context: Context): void {
     .option("--dns <address>", "a name server for instances; may be repeated", each(String))
     .option(
       "--memory-mib <n>",
-      "the memory to give out (default: all of the host's)",
+      "the memory available to instances (default: all of the host's)",
       wholeNumber(16),
     )
-    .option("--overcommit <ratio>", "how many times over that memory may be promised", ratio, 2)
+    .option(
+      "--overcommit <ratio>",
+      "how far the instances' memory limits together may exceed that memory, as a ratio",
+      ratio,
+      2,
+    )
     .option(
       "--keep-automatic-snapshots <n>",
-      "how many are kept for each instance",
+      "how many automatic snapshots, such as those of rollbacks, each instance keeps",
       wholeNumber(1),
       5,
     )
@@ -114,7 +125,7 @@ export function addHostVerbs(program: Command, context: Context): void {
     .option("--event-retention <time>", "how long events are kept (default: 7d)", duration)
     .option("--metrics <address>", "a HOST:PORT that serves /metrics to anyone", checkedAddress)
     .addOption(
-      new Option("--log-level <level>", "the least that is logged")
+      new Option("--log-level <level>", "the lowest level that is logged")
         .choices(["debug", "info", "warn", "error", "silent"])
         .env("BARISTA_LOG_LEVEL")
         .default("info"),
@@ -147,7 +158,7 @@ function requireRoot(verb: string): void {
   throw new Error(`Sandboxes need root. Run "sudo barista ${verb}".`);
 }
 
-/** Lets `work` clean up after Ctrl-C, and then gives the exit code that the signal would have. */
+/** Lets `work` clean up after Ctrl-C, and then exits as the signal would have. */
 async function untilInterrupted(work: (signal: AbortSignal) => Promise<void>): Promise<void> {
   const interrupted = new AbortController();
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {

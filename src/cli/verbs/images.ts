@@ -1,8 +1,9 @@
 import type { Command } from "commander";
 import { printable } from "../../core/printable.js";
 import type { Image, Removed } from "../../gen/barista/node/v1alpha1/images_pb.js";
+import { ImageSchema } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import type { Context } from "../context.js";
-import { imageJson } from "../json.js";
+import { jsonOf } from "../json.js";
 import { sizeText, table } from "../text.js";
 
 export function addImageVerbs(program: Command, context: Context): void {
@@ -10,7 +11,7 @@ export function addImageVerbs(program: Command, context: Context): void {
     .command("pull")
     .description("fetch an image and print its digest")
     .argument("<image>", "a reference such as python:3.12, or a local form such as oci:DIR:TAG")
-    .option("--as <name>", "a further name for the image")
+    .option("--as <name>", "also give the image this name")
     .action(async (image: string, flags: { as?: string }) => {
       const barista = await context.client();
       await context.follow(async (options) => {
@@ -24,13 +25,16 @@ export function addImageVerbs(program: Command, context: Context): void {
     .description("list the images that the node has")
     .action(async () => {
       const images = await (await context.client()).images();
-      context.print(images.map(imageJson), imageTable(images));
+      context.print(
+        images.map((it) => jsonOf(ImageSchema, it)),
+        imageTable(images),
+      );
     });
 
   program
     .command("rmi")
     .description("remove an image that nothing needs, or one of its several names")
-    .argument("<image>", "a name, a reference or a digest, as the images verb lists them")
+    .argument("<image>", "a name, a reference or a digest, as 'barista images' lists them")
     .action(async (image: string) => {
       const barista = await context.client();
       await context.follow((options) => barista.removeImage(image, options).then(removedText));
@@ -41,7 +45,7 @@ export function addImageVerbs(program: Command, context: Context): void {
     .description(
       "compact the snapshots, and remove the pages and unnamed images that nothing needs",
     )
-    .option("-a, --all", "remove the unneeded images that have a name too")
+    .option("-a, --all", "also remove unused images that have a name")
     .action(async ({ all }: { all?: boolean }) => {
       const barista = await context.client();
       await context.follow((options) =>

@@ -1,15 +1,16 @@
 import type { Command } from "commander";
 import { exitCodeFor } from "../../core/exit-code.js";
+import { EventSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Context } from "../context.js";
-import { eventJson, instanceJson, operationJson } from "../json.js";
-import { type TargetFlags, withSelector } from "../targets.js";
+import { instanceJson, jsonOf, operationJson } from "../json.js";
+import { findTargets, forEach, type TargetFlags, withSelector, withTargets } from "../targets.js";
 import { eventText, instanceTable, instanceText, operationText } from "../text.js";
 import { wholeNumber, word } from "../values.js";
 
 export function addInspectVerbs(program: Command, context: Context): void {
   withSelector(program.command("ls"))
     .description("list the instances")
-    .option("-a, --all", "destroyed ones too")
+    .option("-a, --all", "include destroyed instances")
     .action(async (flags: TargetFlags & { all?: boolean }) => {
       const barista = await context.client();
       const instances = await barista.list({
@@ -19,13 +20,13 @@ export function addInspectVerbs(program: Command, context: Context): void {
       context.print(instances.map(instanceJson), instanceTable(instances));
     });
 
-  program
-    .command("get")
-    .description("show one instance")
-    .argument("<instance>", "an id or a name")
-    .action(async (idOrName: string) => {
-      const instance = await (await context.instance(idOrName)).get();
-      context.print([instanceJson(instance)], instanceText(instance));
+  withTargets(program.command("get"))
+    .description("show an instance's state, command and settings")
+    .action(async (names: string[], flags: TargetFlags) => {
+      const targets = await findTargets(context, names, flags);
+      const found = await forEach(context, targets, ({ instance }) => instance.get());
+      if (found.length > 0 || flags.label)
+        context.print(found.map(instanceJson), found.map(instanceText).join("\n\n"));
     });
 
   program
@@ -34,14 +35,15 @@ export function addInspectVerbs(program: Command, context: Context): void {
     .option("--instance <instance>", "only those of this instance", word)
     .option(
       "--from-cursor <cursor>",
-      "first replay those after this one",
+      "first replay the events after this cursor; 0 replays all that the node has",
       wholeNumber(0, Number.MAX_SAFE_INTEGER),
     )
-    .action(async ({ instance, fromCursor = 0 }: { instance?: string; fromCursor?: number }) => {
+    .action(async ({ instance, fromCursor }: { instance?: string; fromCursor?: number }) => {
       const barista = await context.client();
       process.stdout.once("error", () => process.exit(exitCodeFor("SIGPIPE")));
-      const events = await barista.events({ instance, fromCursor: BigInt(fromCursor) });
-      for await (const event of events) context.print(eventJson(event), eventText(event));
+      const cursor = fromCursor === undefined ? undefined : BigInt(fromCursor);
+      const events = await barista.events({ instance, fromCursor: cursor });
+      for await (const event of events) context.print(jsonOf(EventSchema, event), eventText(event));
     });
 
   program

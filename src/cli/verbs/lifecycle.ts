@@ -1,14 +1,20 @@
+import { createInterface } from "node:readline/promises";
+import { isatty } from "node:tty";
 import { type Command, Option } from "commander";
+import { BaristaError } from "../../core/errors.js";
 import { InstanceState } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Context } from "../context.js";
 import { UsageError } from "../failure.js";
 import { instanceJson } from "../json.js";
-import { type PolicyFlags, policyOptions, withPolicyOptions } from "../policy-options.js";
+import type { PolicyFlags } from "../policy-options.js";
+import { policyOptions, withPolicyOptions } from "../policy-options.js";
 import { withUnpublishOption } from "../port-options.js";
-import { actOnTargets, type TargetFlags, withTargets } from "../targets.js";
-import { wholeNumber, word } from "../values.js";
+import type { Target, TargetFlags } from "../targets.js";
+import { findTargets, forEach, withTargets } from "../targets.js";
+import { each, wholeNumber, word } from "../values.js";
 
-const WANTED = {
+/** The state that each verb leads to. */
+const GOALS = {
   start: InstanceState.RUNNING,
   stop: InstanceState.STOPPED,
   pause: InstanceState.PAUSED,
@@ -16,45 +22,90 @@ const WANTED = {
   destroy: InstanceState.DESTROYED,
 };
 
+interface Flags extends TargetFlags {
+  snapshot?: string;
+  keepSnapshots?: boolean;
+  yes?: boolean;
+  force?: boolean;
+}
+
 export function addLifecycleVerbs(program: Command, context: Context): void {
   /** A verb that calls the SDK's method of the same name, with its flags as the options. */
-  const verb = (name: keyof typeof WANTED, description: string) =>
-    withTargets(program.command(name))
+  const verb = (method: keyof typeof GOALS, description: string) =>
+    withTargets(program.command(method))
       .description(description)
-      .action((idOrName: string | undefined, flags: TargetFlags & { snapshot?: string }) =>
-        actOnTargets(context, idOrName, flags, {
-          // To be running is not to have been rolled back.
-          wanted: flags.snapshot ? undefined : WANTED[name],
-          act: (instance, options) => instance[name]({ ...flags, ...options }).then(() => ""),
-        }),
-      );
+      .action(async (names: string[], flags: Flags) => {
+        const targets = await findTargets(context, names, flags);
+        if (method === "destroy") await confirmDestroy(targets, flags);
+        await forEach(context, targets, async ({ instance, name }) => {
+          try {
+            await context.follow((options) => instance[method]({ ...flags, ...options }), name);
+          } catch (caught) {
+            // Even with --strict, a selector skips the instances that are there already.
+            const isThere = !flags.snapshot && BaristaError.from(caught).state === GOALS[method];
+            if (!flags.label || !isThere) throw caught;
+            context.note(`${name}: nothing to do`);
+          }
+        });
+      });
 
-  verb("start", "boot an instance afresh, on its disk as it was left");
-  verb("stop", "end an instance's workload; the disk stays and the memory does not").option(
+  verb("start", "cold boot an instance, on its disk as it was left");
+  verb("stop", "end an instance's workload, keeping its disk but not its memory").option(
     "--grace-seconds <seconds>",
-    "the time between its stop signal and the kill (default: 10)",
+    "how long to wait after the stop signal before killing it (default: 10)",
     wholeNumber(0),
   );
   verb("pause", "save an instance's memory to disk and release its sandbox")
-    .option("--require-memory", "refuse, rather than keep only the disk")
+    .option(
+      "--require-memory",
+      "fail if the memory cannot be saved, instead of keeping only the disk",
+    )
     .addOption(new Option("--disk-only", "discard its memory").conflicts("requireMemory"));
-  verb("resume", "go on from where an instance was paused, or from a snapshot")
-    .option("--snapshot <id|name>", "roll it back to this snapshot, disk included", word)
-    .option("--require-memory", "refuse, rather than boot afresh");
-  verb("destroy", "remove an instance with its memory, its disk and its snapshots").option(
-    "--keep-snapshots",
-    "leave its snapshots on the node",
-  );
+  verb("resume", "continue from where an instance was paused")
+    .option(
+      "--snapshot <id|name>",
+      "roll a paused or stopped instance back instead; see rollback",
+      word,
+    )
+    .option("--require-memory", "fail if the memory cannot be restored, instead of cold booting");
+  verb("destroy", "remove an instance with its memory, its disk and its snapshots")
+    .option("--keep-snapshots", "leave its snapshots on the node")
+    .option("-y, --yes", "do not ask before removing named snapshots")
+    .option("-f, --force", "the same as --yes");
 
   withUnpublishOption(withPolicyOptions(program.command("update")))
+    .argument("<instances...>", "ids or names", each(word))
     .description("change an instance's name, TTL, deadline, ports or waking")
-    .argument("<instance>", "an id or a name")
-    .action(async (idOrName: string, flags: PolicyFlags) => {
+    .action(async (names: string[], flags: PolicyFlags) => {
       const policy = policyOptions(flags);
       if (Object.values(policy).every((value) => value === undefined)) {
         throw new UsageError("Give something to change, such as --ttl 10m.");
       }
-      const handle = await context.instance(idOrName);
-      context.print([instanceJson(await handle.update(policy))], "");
+      const targets = await findTargets(context, names, {});
+      const updated = await forEach(context, targets, ({ instance }) => instance.update(policy));
+      if (updated.length > 0) context.print(updated.map(instanceJson), "");
     });
+}
+
+/** Asks a user at a terminal before named snapshots are lost, and throws unless they agree. */
+async function confirmDestroy(
+  targets: Target[],
+  { keepSnapshots, yes, force }: Flags,
+): Promise<void> {
+  if (keepSnapshots || yes || force || !isatty(0)) return;
+  const named: string[] = [];
+  for (const target of targets) {
+    const snapshots = (await target.instance.snapshots()).filter(({ name }) => name);
+    named.push(...snapshots.map(({ name }) => (target.name ? `${name} of ${target.name}` : name)));
+  }
+  if (named.length === 0) return;
+  process.stderr.write(
+    `This also removes the named snapshots: ${named.join(", ")}. Destroy? [y/N] `,
+  );
+  let answer = "";
+  const lines = createInterface({ input: process.stdin });
+  for await (answer of lines) break;
+  lines.close();
+  if (/^y(es)?$/i.test(answer.trim())) return;
+  throw new Error("Nothing was destroyed. To keep the snapshots, add --keep-snapshots.");
 }

@@ -1,39 +1,45 @@
 import type { Command } from "commander";
 import { BaristaError } from "../../core/errors.js";
 import { displayName } from "../../core/states.js";
+import { DiskUsageSchema, NodeInfoSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Context } from "../context.js";
 import { reportFailure } from "../failure.js";
-import { nodeJson, operationJson } from "../json.js";
+import { jsonOf, operationJson, statsJson } from "../json.js";
 import { Progress } from "../progress.js";
-import { refuseBoth, type TargetFlags, withTargets } from "../targets.js";
-import { nodeText } from "../text.js";
-import { diskUsageJson, diskUsageText, statsJson, statsTable } from "../usage.js";
+import type { Target } from "../targets.js";
+import { findTargets, forEach, type TargetFlags, withTargets } from "../targets.js";
+import { diskUsageText, nodeText, statsTable } from "../text.js";
 
 export function addNodeVerbs(program: Command, context: Context): void {
   program
     .command("node")
-    .description("ask about the node itself")
+    .description("show information about the node")
     .command("info")
     .description("show the node's identity, resources and runtimes")
     .action(async () => {
       const node = await (await context.client()).info();
-      context.print(nodeJson(node), nodeText(node));
+      context.print(jsonOf(NodeInfoSchema, node), nodeText(node));
     });
 
   withTargets(program.command("stats"))
-    .description("show the memory, processor time and disk that instances take")
-    .action(async (instance: string | undefined, flags: TargetFlags) => {
-      refuseBoth(instance, flags);
-      const stats = await (await context.client()).stats({ instance, labels: flags.label });
+    .description("show the memory, CPU time and disk that instances use")
+    .action(async (names: string[], flags: TargetFlags) => {
+      const barista = await context.client();
+      const statsOf = ({ instance }: Target) => barista.stats({ instance: instance.id });
+      const stats =
+        names.length > 0
+          ? (await forEach(context, await findTargets(context, names, flags), statsOf)).flat()
+          : await barista.stats({ labels: flags.label });
+      if (names.length > 0 && stats.length === 0) return;
       context.print(stats.map(statsJson), statsTable(stats));
     });
 
   program
     .command("df")
-    .description("show what the node's data directory holds")
+    .description("show the disk space that the node uses")
     .action(async () => {
       const usage = await (await context.client()).diskUsage();
-      context.print(diskUsageJson(usage), diskUsageText(usage));
+      context.print(jsonOf(DiskUsageSchema, usage), diskUsageText(usage));
     });
 
   program
@@ -51,11 +57,11 @@ async function drain(context: Context): Promise<void> {
   const instances = await barista.list().catch(() => []);
   const names = new Map(instances.map((it) => [it.spec?.instanceId, displayName(it)]));
   for (const pause of pauses) {
-    const { instanceId: id, error } = pause;
-    const name = names.get(id) ?? `instance ${id}`;
+    const { instanceId, error } = pause;
+    const name = names.get(instanceId) ?? `instance ${instanceId}`;
     new Progress(process.stderr, context.json, name).show(pause);
     if (!error) continue;
-    reportFailure(new BaristaError(error.reason, error.message), context.json, { id, name });
+    reportFailure(BaristaError.of(error), context.json, { instanceId, name });
     process.exitCode = 1;
   }
   const paused = pauses.filter(({ error }) => !error).length;

@@ -1,26 +1,25 @@
 import { pipeline } from "node:stream/promises";
-import { timestampDate } from "@bufbuild/protobuf/wkt";
 import type { Command } from "commander";
 import { hasErrno } from "../../core/errors.js";
 import { exitCodeFor } from "../../core/exit-code.js";
 import type { ProcessInfo } from "../../sdk/index.js";
 import type { Context } from "../context.js";
-import { sizeText, table } from "../text.js";
+import { sizeText, table, timeText } from "../text.js";
 import { word } from "../values.js";
 
 export function addProcessVerbs(program: Command, context: Context): void {
   const verb = (name: string, description: string) =>
     program.command(name).description(description).argument("<instance>", "an id or a name");
 
-  verb("ps", "list the commands that run, and those whose end no client has seen")
-    .option("-a, --all", "the others that ended lately too")
+  verb("ps", "list the running commands, and those whose exit no client has seen")
+    .option("-a, --all", "include all recently ended commands")
     .action(async (idOrName: string, { all }: { all?: boolean }) => {
       const known = await (await context.instance(idOrName)).processes();
       const shown = known.filter(({ collected }) => all || !collected);
       context.print(shown.map(processJson), processTable(shown));
     });
 
-  verb("kill", "signal a command and all that descends from it")
+  verb("kill", "send a signal to a command and its descendants")
     .argument("<command-id>", "as exec -d or ps prints it", word)
     .option("-s, --signal <signal>", "a name or a number", "TERM")
     .action(async (idOrName: string, id: string, { signal }: { signal: string }) => {
@@ -28,7 +27,7 @@ export function addProcessVerbs(program: Command, context: Context): void {
     });
 
   verb("logs", "print the workload's latest output, also while it is paused or stopped")
-    .option("-f, --follow", "go on until the instance stops")
+    .option("-f, --follow", "keep printing until the instance stops")
     .action(async (idOrName: string, { follow }: { follow?: boolean }) => {
       const logs = (await context.instance(idOrName)).logs({ follow });
       await pipeline(logs, process.stdout, { end: false }).catch((error) => {
@@ -59,7 +58,7 @@ function processTable(processes: ProcessInfo[]): string {
       String(pid),
       exit ? `exited ${exit.code}` : clients > 0 ? "attached" : "running",
       sizeText(outputBytes),
-      startedAt ? timestampDate(startedAt).toISOString() : "",
+      timeText(startedAt) ?? "",
       commandLine,
     ],
   );

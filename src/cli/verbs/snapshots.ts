@@ -1,25 +1,43 @@
 import type { Command } from "commander";
+import { SnapshotSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Context } from "../context.js";
-import { snapshotJson } from "../json.js";
-import { actOnTargets, type TargetFlags, withTargets } from "../targets.js";
+import { jsonOf } from "../json.js";
+import type { TargetFlags } from "../targets.js";
+import { findTargets, forEach, subjectsOf, withTargets } from "../targets.js";
 import { snapshotTable } from "../text.js";
-import { word } from "../values.js";
+import { each, word } from "../values.js";
 
 const NAME = "a name that is unique among the instance's snapshots";
 
 export function addSnapshotVerbs(program: Command, context: Context): void {
   const capture =
     (method: "checkpoint" | "createSnapshot") =>
-    (idOrName: string | undefined, flags: TargetFlags & { name?: string }) =>
-      actOnTargets(context, idOrName, flags, {
-        act: async (instance, options) =>
-          (await instance[method]({ ...options, name: flags.name })).snapshotId,
-      });
+    async (names: string[], flags: TargetFlags & { name?: string }) => {
+      await forEach(context, await findTargets(context, names, flags), ({ instance, name }) =>
+        context.follow(
+          async (options) => (await instance[method]({ ...options, name: flags.name })).snapshotId,
+          name,
+        ),
+      );
+    };
 
   withTargets(program.command("checkpoint"))
-    .description("take a snapshot while an instance runs on, and print its id")
+    .description("take a snapshot while an instance keeps running, and print its id")
     .option("--name <name>", NAME, word)
     .action(capture("checkpoint"));
+
+  program
+    .command("rollback")
+    .description(
+      "restore an instance's memory and disk from a snapshot, and keep the state that this replaces",
+    )
+    .argument("<instance>", "an id or a name", word)
+    .argument("<snapshot>", "the id or the name of one of its snapshots", word)
+    .option("--require-memory", "fail if the memory cannot be restored, instead of cold booting")
+    .action(async (idOrName: string, snapshot: string, flags: { requireMemory?: boolean }) => {
+      const instance = await context.instance(idOrName);
+      await context.follow((options) => instance.rollback(snapshot, { ...flags, ...options }));
+    });
 
   program
     .command("snapshots")
@@ -27,20 +45,26 @@ export function addSnapshotVerbs(program: Command, context: Context): void {
     .option("--instance <instance>", "only those of this instance", word)
     .action(async ({ instance }: { instance?: string }) => {
       const snapshots = await (await context.client()).snapshots({ instance });
-      context.print(snapshots.map(snapshotJson), snapshotTable(snapshots));
+      context.print(
+        snapshots.map((it) => jsonOf(SnapshotSchema, it)),
+        snapshotTable(snapshots),
+      );
     });
 
   const snapshot = program.command("snapshot").description("create or delete a snapshot");
   withTargets(snapshot.command("create"))
-    .description("take a snapshot of a running or a paused instance, and print its id")
+    .description("take a snapshot of a running, paused or stopped instance, and print its id")
     .option("--name <name>", NAME, word)
     .action(capture("createSnapshot"));
   snapshot
     .command("delete")
-    .description("remove a snapshot")
-    .argument("<snapshot-id>", "as the snapshots verb lists it", word)
-    .action(async (snapshotId: string) => {
+    .alias("rm")
+    .description("remove snapshots")
+    .argument("<snapshots...>", "ids, names, or INSTANCE/NAME", each(word))
+    .action(async (words: string[]) => {
       const barista = await context.client();
-      await context.follow((options) => barista.deleteSnapshot(snapshotId, options).then(() => ""));
+      await forEach(context, subjectsOf(words), ({ given, name }) =>
+        context.follow((options) => barista.deleteSnapshot(given, options), name),
+      );
     });
 }

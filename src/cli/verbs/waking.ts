@@ -18,7 +18,7 @@ export function addWakingVerbs(program: Command, context: Context): void {
 
   verb("url", "print the address at which the gateway serves a published port")
     .argument("<port>", "as given to --publish", port)
-    .option("--token", "print the token that opens it instead")
+    .option("--token", "print the port's access token instead")
     .action(async (idOrName: string, port: number, flags: { token?: boolean }) => {
       const { url, token } = await (await context.instance(idOrName)).endpoint(port);
       context.print({ url, token: flags.token ? token : undefined }, flags.token ? token : url);
@@ -34,10 +34,14 @@ export function addWakingVerbs(program: Command, context: Context): void {
       context.print([instanceJson(instance)], "");
     });
 
-  verb("keep-awake", "hold off an instance's TTL and its idle declarations for a time")
+  verb("keep-awake", "take a lease that stops the TTL and the idle action from pausing an instance")
     .argument("[duration]", "from now, such as 90s or 1h30m, and at most a day", duration)
     .option("--release", "end the lease")
-    .option("--lease <name>", "tells this lease from other holders' (default: client)", word)
+    .option(
+      "--lease <name>",
+      "the lease's name, so that each holder has its own (default: client)",
+      word,
+    )
     .option("--wake", "also resume the instance if it is paused")
     .action(async (idOrName: string, seconds: number | undefined, flags: LeaseFlags) => {
       const { release, lease, wake } = flags;

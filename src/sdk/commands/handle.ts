@@ -13,8 +13,8 @@ import type { CommandState, TerminalSize } from "./stream.js";
 const LAST_KILL_TIMEOUT_MS = 10_000;
 
 /**
- * A command in an instance. It goes on across a pause, a checkpoint or a restart of the node, with
- * no byte lost or repeated. As with a child process, output that nobody reads holds the command up,
+ * A command in an instance. It survives a pause, a checkpoint and a restart of the node, with
+ * no byte lost or repeated. As with a child process, output that nobody reads blocks the command,
  * and its streams simply end when it does: only `wait` tells whether it went well.
  */
 export class CommandHandle implements AsyncDisposable {
@@ -96,7 +96,7 @@ export class CommandHandle implements AsyncDisposable {
     this.#link.stream.wake();
   }
 
-  /** Signals the command and all that descends from it. The default is SIGTERM. */
+  /** Signals the command and its descendants. The default is SIGTERM. */
   kill(signal?: Signal, options: CallOptions = {}): Promise<void> {
     return signalCommand(this.connection, this.target, signal, options);
   }

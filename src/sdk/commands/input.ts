@@ -5,7 +5,7 @@ const MAX_FRAME_BYTES = 128 << 10;
 /** A command's input, kept until the command has taken it, since a stream may break at any byte. */
 export class CommandInput {
   ended = false;
-  /** Where the current stream has come to. */
+  /** How much the current stream has sent. */
   sentOffset = 0;
   #takenOffset = 0;
   #endOffset = 0;
@@ -47,7 +47,7 @@ export class CommandInput {
     this.#offerRoom();
   }
 
-  /** Goes on from what the guest has, and says whether that is a place in this input. */
+  /** Continues from the guest's offset. Returns false if that is outside the input that is still held. */
   resumeAt(offset: number): boolean {
     this.sentOffset = offset;
     return offset >= this.#takenOffset && offset <= this.#endOffset;

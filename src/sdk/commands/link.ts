@@ -9,14 +9,14 @@ import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { ExecStart, ExecStartSchema } from "../../gen/barista/node/v1alpha1/processes_pb.js";
 import { type CommandState, CommandStream, type Frame } from "./stream.js";
 
-const DEFAULT_PATIENCE_MS = 300_000;
+const DEFAULT_REATTACH_TIMEOUT_MS = 300_000;
 const MAX_RETRY_GAP_MS = 1000;
-/** No failed try counts for more. One that is cut after this long was waiting for a resume. */
+/** The most that one failed try counts towards the timeout. A longer one was waiting for a resume. */
 const LONGEST_FAILED_TRY_MS = 30_000;
 /** Input that is this recent when a stream is cut was on its way, and not held up by the command. */
 const IN_FLIGHT_MS = 1000;
 
-/** The statuses that are the node's verdict. Any other means that the way to the command broke. */
+/** The statuses with which the node refuses a command. Any other means that the connection broke. */
 const VERDICTS = [
   Code.InvalidArgument,
   Code.NotFound,
@@ -34,9 +34,9 @@ export interface CommandTarget {
   processId: string;
   /** For a command that is yet to be started. */
   start?: Exclude<MessageInitShape<typeof ExecStartSchema>, ExecStart>;
-  /** For one that has been: where its output is wanted from. */
+  /** For a command that has been started: the offset at which its output should begin. */
   offset?: number;
-  patienceMs?: number;
+  reattachTimeoutMs?: number;
   letsSleep?: boolean;
 }
 
@@ -47,7 +47,7 @@ export class CommandLink {
   /** Whether the user has asked for something since the last attach. Only that may end a pause. */
   #isUse = true;
   #lastInputMs = -Infinity;
-  /** How long the command has been out of reach. */
+  /** How long the command has been unreachable. */
   #failedForMs = 0;
   /** Whether a start was let through to the guest, and then not answered. */
   #mayHaveStarted = false;
@@ -112,14 +112,15 @@ export class CommandLink {
       // Until a node has been dialled, this is a call like any other.
       hasDialled ||= !couldNotDial(error);
       if (!hasDialled && this.#failedForMs >= connection.retryTimeoutMs) throw error;
-      if (this.#failedForMs > (target.patienceMs ?? DEFAULT_PATIENCE_MS)) throw this.#lost(error);
+      if (this.#failedForMs > (target.reattachTimeoutMs ?? DEFAULT_REATTACH_TIMEOUT_MS))
+        throw this.#lost(error);
       const gapMs = Math.min(1 + this.#failedForMs / 4, MAX_RETRY_GAP_MS);
       this.#failedForMs += gapMs;
       await setTimeout(gapMs, undefined, { signal }).catch(() => {});
     }
   }
 
-  /** Runs one stream to its end, and gives the reason for that. */
+  /** Runs one stream to its end, and returns why it ended. */
   async #try(start: CommandTarget["start"], signal: AbortSignal): Promise<BaristaError> {
     const { connection, state } = this;
     const begunMs = performance.now();
@@ -155,7 +156,7 @@ export class CommandLink {
 
   #lost({ reason, message, code }: BaristaError): BaristaError {
     const { instanceId, processId } = this.target;
-    const advice = `The command may still be running: "barista attach ${instanceId} ${processId}" goes on with it.`;
+    const advice = `The command may still be running: "barista attach ${instanceId} ${processId}" reattaches to it.`;
     return new BaristaError(reason, `${message} ${advice}`, { code });
   }
 }

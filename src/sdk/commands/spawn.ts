@@ -9,7 +9,7 @@ import { CommandLink, type CommandTarget } from "./link.js";
 import type { CommandState, TerminalSize } from "./stream.js";
 
 interface LinkOptions {
-  /** How long a node or a guest may be out of reach. A pause may last any time. The default is 300 s. */
+  /** How long a node or a guest may be unreachable. A pause does not count. The default is 300 s. */
   reattachTimeoutMs?: number;
   /**
    * Lets the instance fall idle although this client is attached, so that only a lease keeps it
@@ -19,7 +19,7 @@ interface LinkOptions {
 }
 
 export interface SpawnOptions extends LinkOptions {
-  /** Laid over the workload's environment. */
+  /** Added to the workload's environment. */
   env?: Record<string, string>;
   /** The default is the workload's folder. */
   workdir?: string;
@@ -28,8 +28,8 @@ export interface SpawnOptions extends LinkOptions {
   /** Runs the command on a terminal of this size, where stderr arrives as stdout. */
   terminal?: TerminalSize;
   /**
-   * After `detach`, the command waits once 4 MiB of its output are unread. The default is that it
-   * runs on and loses the oldest.
+   * After `detach`, the command waits once 4 MiB of its output are unread. By default it keeps
+   * running, and its oldest output is dropped.
    */
   keepAllOutput?: boolean;
   /** Kills the command. */
@@ -57,7 +57,7 @@ export function spawn(
   return CommandHandle.open(connection, newCommand(instanceId, command, options), options.signal);
 }
 
-/** Leaves as soon as the command has started, having taken none of its output. */
+/** Detaches as soon as the command has started, having taken none of its output. */
 export async function spawnDetached(
   connection: Connection,
   instanceId: string,
@@ -110,5 +110,5 @@ function newCommand(
 }
 
 function linkSettings({ reattachTimeoutMs, letsSleep }: LinkOptions) {
-  return { patienceMs: reattachTimeoutMs, letsSleep };
+  return { reattachTimeoutMs, letsSleep };
 }

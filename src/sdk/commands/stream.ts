@@ -22,7 +22,7 @@ export interface CommandState {
   readonly input: CommandInput;
   /** How much output the client has. Unset until it has first been attached. */
   outputOffset?: number;
-  /** That of the instance when the start was first confirmed. Until then nothing has been started. */
+  /** Identifies the boot in which the start was first confirmed. Until it is set, nothing has started. */
   incarnation?: string;
   size?: TerminalSize;
   exit?: ExitStatus;

@@ -37,7 +37,7 @@ export interface SymlinkOptions extends CallOptions {
 }
 
 export interface RemoveOptions extends CallOptions {
-  /** Also removes what a folder holds. */
+  /** Also removes a folder's contents. */
   recursive?: boolean;
 }
 
@@ -53,7 +53,7 @@ export class InstanceFiles {
     this.#connection = connection;
   }
 
-  /** Describes what a path leads to. For a missing one, `exists` is false. */
+  /** Describes a path, following symlinks. For a missing one, `exists` is false. */
   stat(path: string, { signal }: CallOptions = {}): Promise<StatPathResponse> {
     return this.#connection.rpc.statPath(
       { instanceId: this.id, path, allowStopped: true },
@@ -71,7 +71,7 @@ export class InstanceFiles {
     return readStream(this.#connection, { instanceId: this.id, path }, options);
   }
 
-  /** Creates or replaces a file, and gives its length. After a failure the old file is whole. */
+  /** Creates or replaces a file, and returns its length. A failure leaves the old file intact. */
   writeFile(path: string, content: FileContent, options: WriteOptions = {}): Promise<number> {
     return write(this.#connection, { instanceId: this.id, path }, content, options);
   }
@@ -94,12 +94,12 @@ export class InstanceFiles {
     return required(found, "the path's entry");
   }
 
-  /** Gives what a folder holds, only as fast as it is read. A folder comes before its content. */
+  /** Streams a folder's entries. A folder comes before its content. */
   list(path: string, options: ListFolderOptions = {}): AsyncGenerator<PathEntry> {
     return listEntries(this.#connection, { instanceId: this.id, path }, options);
   }
 
-  /** Makes a folder. Gives false if one was there already. */
+  /** Makes a folder. Returns false if one was there already. */
   async mkdir(path: string, { mode, parents, signal }: MkdirOptions = {}): Promise<boolean> {
     wholeNumber("mode", mode);
     const request = { instanceId: this.id, path, mode, parents };
@@ -122,7 +122,7 @@ export class InstanceFiles {
     await this.#connection.rpc.movePath(request, { signal });
   }
 
-  /** Removes a file, a symlink or a folder. Gives false if nothing was there. */
+  /** Removes a file, a symlink or a folder. Returns false if nothing was there. */
   async remove(path: string, { recursive, signal }: RemoveOptions = {}): Promise<boolean> {
     const request = { instanceId: this.id, path, recursive };
     return (await this.#connection.rpc.removePath(request, { signal })).removed;

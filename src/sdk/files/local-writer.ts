@@ -1,5 +1,5 @@
-// Puts on this host what an instance has sent. None of it follows a symlink at the path that it is
-// given, since an earlier copy may have left that there.
+// Writes an instance's files on this host. No method follows a symlink at the path that it is
+// given, because an earlier copy may have left that there.
 
 import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
