@@ -86,6 +86,15 @@ test.each(["listInstances", "listSnapshots"])(
   },
 );
 
+test("a damaged manifest hides its own template, and no other", async () => {
+  const source = await node.run();
+  const { snapshotId } = await node.done("createTemplate", { name: "bad", source });
+  await node.done("createTemplate", { name: "good", source });
+  node.simulation.db.prepare("UPDATE snapshots SET record = x'ff' WHERE id = ?").run(snapshotId);
+  expect((await node.call("listTemplates")).templates).toMatchObject([{ name: "good" }]);
+  expect(await node.refusal("listTemplates", { name: "bad" })).toContain("is damaged");
+});
+
 test("an instance shows the command that it runs, without variables, and why it FAILED", async () => {
   const instanceId = await node.create({ process: { env: { KEY: "secret" } } });
   await node.whileBroken(/^go /, () => node.attempt("startInstance", { instanceId }));

@@ -64,7 +64,11 @@ export function listSnapshots(read: Queries, request: ListSnapshotsRequest) {
 }
 
 export function listTemplates(read: Queries, name: string) {
-  const records = name ? [read.findTemplate(name.trim()) ?? []].flat() : read.templates();
+  // Like any listing, the whole one leaves out what is damaged.
+  const intact = name ? [] : read.templateManifests().map(({ snapshot }) => snapshot.snapshotId);
+  const records = name
+    ? [read.findTemplate(name.trim()) ?? []].flat()
+    : read.templates().filter(({ snapshotId }) => intact.includes(snapshotId));
   const templates = records.map(({ name, snapshotId, createdAt, labels }) => {
     const { snapshot, instance } = required(read.findSnapshot(snapshotId), "a template's snapshot");
     const { spec, runtime, resources } = instance;

@@ -100,7 +100,9 @@ describe("a stop from any state", () => {
   test("keeps the memory of one that cannot be resumed now", async () => {
     const id = await node.run();
     const { snapshotId } = await node.pause(id);
-    await expect(node.whileBroken(/^prepare /, () => node.stop(id, ANY_STATE))).rejects.toThrow();
+    await expect(node.whileBroken(/^prepare /, () => node.stop(id, ANY_STATE))).rejects.toThrow(
+      "The memory is kept",
+    );
     expect([node.stateOf(id), node.stored()]).toEqual(["PAUSED", [snapshotId]]);
   });
 });

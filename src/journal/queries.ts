@@ -210,6 +210,10 @@ export class Queries {
     return this.#list(decodeTemplate, `${TEMPLATES} ORDER BY name`);
   }
 
+  templateManifests(): Manifest[] {
+    return this.#list(decodeManifest, "snapshots WHERE id IN (SELECT snapshot_id FROM templates)");
+  }
+
   templateNamesOf(snapshotId: string): string[] {
     return this.#column("SELECT name FROM templates WHERE snapshot_id = ?", snapshotId);
   }
