@@ -31,6 +31,8 @@ export=1
 test.each([
   ["UTF-8", TEXT],
   ["a BOM and CRLF", `\ufeff${TEXT.replaceAll("\n", "\r\n")}`],
+  ["UTF-16LE", Buffer.from(`\ufeff${TEXT}`, "utf16le")],
+  ["UTF-16BE", Buffer.from(`\ufeff${TEXT}`, "utf16le").swap16()],
 ])("a file with %s is read", async (_, content) => {
   vi.stubEnv("PASSED", "from here");
   expect(await environmentOf({ envFile: [file(content)] })).toEqual({
@@ -45,15 +47,6 @@ test.each([
     PASSED: "from here",
     export: "1",
   });
-});
-
-test("a UTF-16 file, as PowerShell 5 writes it, is refused with the fix", async () => {
-  const little = Buffer.from(`\ufeff${TEXT}`, "utf16le");
-  for (const content of [little, Buffer.from(little).swap16()]) {
-    await expect(environmentOf({ envFile: [file(content)] })).rejects.toThrow(
-      ":1: The encoding is not UTF-8. Save the file as UTF-8.",
-    );
-  }
 });
 
 test("a later file wins over an earlier one, and -e over both", async () => {

@@ -1,5 +1,6 @@
 import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import type { Command } from "commander";
 import { messageOf } from "../core/errors.js";
 import { UsageError } from "./failure.js";
@@ -43,7 +44,8 @@ async function readText(path: string): Promise<string> {
     throw new UsageError(`--env-file ${path} cannot be read: ${messageOf(error)}`);
   });
   if (bytes.length > MAX_BYTES) throw new UsageError(`${path} is over 1 MiB. Give a smaller file.`);
-  return new TextDecoder().decode(bytes);
+  // This goes by the byte-order mark, as browsers do. Windows PowerShell writes UTF-16.
+  return legacyHookDecode(bytes);
 }
 
 /** No message quotes the file: even what looks like a name may be a piece of a secret. */
