@@ -8,6 +8,9 @@ import { BaristaError } from "./errors.js";
 
 export const REASON_TRAILER = "barista-reason";
 
+/** The contract gives these statuses no trailer, so their reason is in the details alone. */
+const DETAILS_ONLY = [ErrorReason.INSTANCE_NOT_FOUND, ErrorReason.SNAPSHOT_NOT_FOUND];
+
 /** The status that carries an error. Its reason goes in the message, a trailer and the details. */
 export function toConnectError(caught: unknown): ConnectError {
   if (caught instanceof ConnectError) return caught;
@@ -16,6 +19,7 @@ export function toConnectError(caught: unknown): ConnectError {
   if (reason === ErrorReason.UNSPECIFIED) return new ConnectError(message, code, {}, [], error);
   const { name } = ErrorReasonSchema.value[reason];
   const detail = { desc: ErrorDetailSchema, value: { reason, message, state } };
+  if (DETAILS_ONLY.includes(reason)) return new ConnectError(message, code, {}, [detail], error);
   return new ConnectError(`${name}: ${message}`, code, { [REASON_TRAILER]: name }, [detail], error);
 }
 

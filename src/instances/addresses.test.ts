@@ -56,6 +56,14 @@ test("nothing runs at a new address until the firewall has been changed, however
   expect(openings()).toEqual({});
 });
 
+test("a sleeper keeps an address that a sibling is allowed to reach", async () => {
+  await node.pause(first);
+  await node.run({ network: { allowNets: [address] } });
+  await node.pause(trusted);
+  await expect(node.resume(first)).rejects.toMatchObject(EXHAUSTED);
+  expect(addressOf(trusted)).toBe(address);
+});
+
 test("a wake at the old address leaves the firewall alone", async () => {
   await node.pause(trusted);
   await node.whileBroken(/^firewall/, () => node.resume(trusted));

@@ -4,12 +4,14 @@ import type { Queries } from "../journal/queries.js";
 import type { InstanceRecord } from "../journal/records.js";
 import { idOf } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
+import { INNER_ADDRESS } from "../network/inner-addresses.js";
 import type { Network } from "../network/network.js";
+import { Range } from "../network/range.js";
 import type { Sandboxes } from "./sandboxes.js";
 import type { Engine } from "./verb.js";
 
-/** More instances than this are never busy without an operation. */
-const CANDIDATES = 64;
+/** How many sleepers are considered. Few of them have a reason to keep their address. */
+const CANDIDATES = 256;
 
 /** Gives instances their addresses on the node's network, and the firewall their openings. */
 export class Addresses {
@@ -30,13 +32,22 @@ export class Addresses {
     if (!subnet || record.address || !this.sandboxes.runtimeOf(record).capabilities.nodeNetwork)
       return;
     record.addressIsNew = true;
+    record.guestAddress ||= INNER_ADDRESS;
     if (tx.read.countAddresses() < subnet.capacity) {
       record.address = subnet.allocate((address) => tx.read.addressIsTaken(address));
       return;
     }
-    const sleeper = tx.read
-      .restingWithAddress(CANDIDATES)
-      .find((it) => !this.engine.isBusy(idOf(it)) && !this.sandboxes.isUnreleased(idOf(it)));
+    // An opening to one sibling must not come to lead to another.
+    const allowed = tx.read
+      .instancesWithOpenings()
+      .flatMap(({ instance }) => instance.spec.network?.allowNets ?? [])
+      .map(Range.parse)
+      .filter((range) => !range.holds(subnet.range));
+    const canSpare = (other: InstanceRecord) =>
+      !this.engine.isBusy(idOf(other)) &&
+      !this.sandboxes.isUnreleased(idOf(other)) &&
+      !allowed.some((range) => range.holds(Range.parse(other.address)));
+    const sleeper = tx.read.restingWithAddress(CANDIDATES).find(canSpare);
     if (!sleeper) {
       const message = `All ${subnet.capacity} addresses of ${subnet.cidr} belong to instances that run or have FAILED. Pause or stop one.`;
       throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
@@ -51,7 +62,7 @@ export class Addresses {
       this.read
         .instancesWithOpenings()
         .flatMap(({ address, instance: { spec } }) =>
-          spec.network ? { address, policy: spec.network } : [],
+          address && spec.network ? { address, policy: spec.network } : [],
         ),
     );
   }

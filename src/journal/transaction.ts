@@ -170,7 +170,7 @@ export class Transaction {
         state,
         (alive && policy?.name) || null,
         record.address || null,
-        Number(state !== InstanceState.DESTROYING && !!record.address && hasOpenings),
+        Number(alive && state !== InstanceState.DESTROYING && hasOpenings),
         alive && policy?.deadline ? timestampMs(policy.deadline) : null,
         toBinary(InstanceRecordSchema, record),
         alive && wakeAt ? timestampMs(wakeAt) : null,

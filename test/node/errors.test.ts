@@ -38,6 +38,15 @@ const status =
     expect(error.rawMessage).toBe(`${name}: ${details[0].message}`);
   };
 
+/** The contract gives NOT_FOUND no trailer. */
+const missing =
+  (raise: () => Promise<unknown>): Case =>
+  async ({ number }) => {
+    const error = await errorOf(raise());
+    expect([error.code, error.metadata.has("barista-reason")]).toEqual([Code.NotFound, false]);
+    expect(error.findDetails(ErrorDetailSchema)).toMatchObject([{ reason: number }]);
+  };
+
 async function paused(request = {}) {
   const id = await runSession(node);
   return { id, snapshotId: (await node.pause(id, request)).snapshotId };
@@ -45,7 +54,7 @@ async function paused(request = {}) {
 
 const CASES: Record<string, Case> = {
   async UNSPECIFIED() {
-    const error = await errorOf(node.get("nobody"));
+    const error = await errorOf(node.api.getOperation({ opId: ulid() }));
     expect([error.code, error.metadata.has("barista-reason")]).toEqual([Code.NotFound, false]);
     expect(error.findDetails(ErrorDetailSchema)).toEqual([]);
   },
@@ -128,6 +137,27 @@ const CASES: Record<string, Case> = {
   FORK_MODE_UNAVAILABLE: status(Code.FailedPrecondition, async () =>
     node.fork("", { sourceInstanceId: await runSession(node), requireCow: true }),
   ),
+
+  INSTANCE_NOT_FOUND: missing(() => node.get("nobody")),
+
+  SNAPSHOT_NOT_FOUND: missing(() => node.deleteSnapshot("nothing")),
+
+  NODE_DRAINING: status(Code.ResourceExhausted, async () => {
+    const instanceId = await runSession(node);
+    await node.update(instanceId, { wakeOnUse: true });
+    await node.api.drainNode({});
+    await node.sh(instanceId, "true");
+  }),
+
+  NOT_READY: status(Code.FailedPrecondition, async () =>
+    node.api.waitUntilReady({ instanceId: await create() }),
+  ),
+
+  READY_TIMEOUT: status(Code.DeadlineExceeded, async () => {
+    const instanceId = await create({ process: { ...SESSION.process, readyCmd: ["false"] } });
+    await node.start(instanceId);
+    await node.api.waitUntilReady({ instanceId, timeoutMs: 1 });
+  }),
 };
 
 test.each(ErrorReasonSchema.values.map((reason) => [reason.localName, reason] as const))(
