@@ -63,9 +63,9 @@ onEachRuntime(({ node, can, runtime }) => {
     const id = await tight();
     await pauseAndResume(id);
     const refusalOf = async (line) => (await node.exec(id, ["sh", "-c", line])).stderr;
-    expect(await refusalOf(`${fill("/dev/shm/big", 65)}; rm /dev/shm/big`)).toContain(
-      "No space left",
-    );
+    // The stand-in's guests are no VMs, so their agent leaves /dev/shm to a substrate that has none.
+    const big = runtime === "hypeman" && !IS_REAL_HYPEMAN ? "/run/big" : "/dev/shm/big";
+    expect(await refusalOf(`${fill(big, 65)}; rm ${big}`)).toContain("No space left");
     await node.sh(id, "echo kept >/tmp/memory");
     if (can.diskQuota) {
       expect(await refusalOf(fill("/big", 32))).toContain("No space left");
