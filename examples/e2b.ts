@@ -1,4 +1,4 @@
-// E2B's own package, unmodified. Three variables aim it at a node; see docs/e2b.md.
+// E2B's own package, unmodified. Three variables aim it at a node; see docs/guides/e2b.md.
 // Run: npx tsx examples/e2b.ts
 import { Sandbox } from "e2b";
 

@@ -1,6 +1,6 @@
 """Runs an instance over gRPC, pauses it, and finds its memory again after the resume.
 
-It needs the stubs from "barista python-stubs" on its path. See docs/python.md.
+It needs the stubs from "barista python-stubs" on its path. See docs/guides/python.md.
 """
 
 import os

@@ -30,7 +30,7 @@ async function runAgent(instance, watcher) {
   return { calls, code: (await agent.wait()).code, stderr: await stderr };
 }
 
-/** Pauses and resumes. It gives false for the one refusal that docs/gvisor.md allows. */
+/** Pauses and resumes. It gives false for the one refusal that docs/reference/gvisor.md allows. */
 async function cycle(instanceId, whilePaused) {
   const request = { instanceId, requireMemory: true, ...key() };
   const { error } = await node.settle(node.api.pauseInstance(request));

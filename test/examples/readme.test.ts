@@ -1,5 +1,5 @@
-// Runs the README's snippets as they are written and in their order, on a host of its own: it has
-// the default socket and data directory, and a local registry in the place of Docker Hub.
+// Runs the snippets of the README and of the manual's first steps as they are written, on a host of
+// their own: it has the default socket and data directory, and a local registry for Docker Hub.
 import {
   existsSync,
   mkdirSync,
@@ -8,7 +8,7 @@ import {
   symlinkSync,
   writeFileSync,
 } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { remove } from "../../src/host/files.js";
 import { KERNEL_DIR } from "../../src/runtimes/microvm/installation.js";
@@ -36,14 +36,16 @@ request = json.loads(sys.stdin.readline())
 result = {"protocolVersion": 1, "agentInfo": {"name": " ".join(sys.argv[1:]), "version": "1"}}
 print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}))`;
 
-const README = readFileSync(join(CHECKOUT, "README.md"), "utf8");
-const unrun = [...README.matchAll(/^ *```.*\n([\s\S]*?)^ *```$/gm)].map(([, code]) => code);
+const read = (page: string) => readFileSync(join(CHECKOUT, page), "utf8");
+const snippetsOf = (page: string) =>
+  [...read(page).matchAll(/^ *```.*\n([\s\S]*?)^ *```$/gm)].map(([, code]) => code);
+const unrun = snippetsOf("README.md");
 
-/** Takes the first of the snippets that are left to have this text. */
-function snippetWith(text: string) {
-  const at = unrun.findIndex((code) => code.includes(text));
-  if (at < 0) throw new Error(`The README has no snippet with "${text}".`);
-  return unrun.splice(at, 1)[0];
+/** Takes the first of the snippets to have this text. The default is those left of the README. */
+function snippetWith(text: string, snippets = unrun) {
+  const at = snippets.findIndex((code) => code.includes(text));
+  if (at < 0) throw new Error(`The page has no snippet with "${text}".`);
+  return snippets.splice(at, 1)[0];
 }
 
 enterOwnNamespaces();
@@ -64,7 +66,8 @@ writeFileSync(
 );
 
 const barista = new Barista({ node: "/run/barista/node.sock" });
-const serve = new Launched(["bash", "-c", `exec ${snippetWith("barista serve")}`], { env });
+const serveCommand = snippetWith("barista serve");
+const serve = new Launched(["bash", "-c", `exec ${serveCommand}`], { env });
 afterAll(async () => {
   for (const { spec } of await barista.list().catch(() => [])) {
     await (await barista.connect(spec.instanceId)).destroy();
@@ -88,7 +91,7 @@ test("a server is run and paused, and a request wakes it", async () => {
 });
 
 test("the SDK's example fits in ten lines, compiles and runs", async () => {
-  const code = snippetWith('"barista/sdk"');
+  const code = snippetWith('"barista/sdk"', snippetsOf("docs/sdk.md"));
   expect(code.trim().split("\n").length).toBeLessThanOrEqual(10);
   mkdirSync(join(dir, "node_modules"));
   symlinkSync(CHECKOUT, join(dir, "node_modules/barista"));
@@ -99,8 +102,9 @@ test("the SDK's example fits in ten lines, compiles and runs", async () => {
 });
 
 test("an editor reaches an agent in the instance", async () => {
-  const command = snippetWith("barista acp");
+  const command = snippetWith("barista acp", snippetsOf("docs/guides/acp.md"));
   const { files } = await barista.connect("box");
+  await files.mkdir("/work");
   await files.writeFile("/usr/bin/my-agent", AGENT, { mode: 0o755 });
   const request = { jsonrpc: "2.0", id: 1, method: "initialize", params: { protocolVersion: 1 } };
   const editor = new Launched(["bash", "-ec", command], { env });
@@ -111,9 +115,24 @@ test("an editor reaches an agent in the instance", async () => {
 });
 
 test("three variables aim E2B's package at the node", async () => {
-  const code = snippetWith("E2B_API_URL");
+  const code = snippetWith("E2B_API_URL", snippetsOf("docs/guides/e2b.md"));
   expect(code.match(/E2B_\w+=/g)).toHaveLength(3);
   expect(await shell(code)).toContain("Hello from a sandbox that has slept");
+});
+
+test("each step of the getting-started walk prints what the page shows", async () => {
+  const step = /^```sh\n([\s\S]*?)^```\n(?:\n```text\n([\s\S]*?)^```$)?/gm;
+  const [[, first], ...steps] = read("docs/getting-started.md").matchAll(step);
+  expect(first).toBe(serveCommand);
+  const folder = join(dir, "walk");
+  mkdirSync(folder);
+  for (const [, code, shown = ""] of steps) {
+    const printed = await shell(`cd ${folder}\n${code}`);
+    expect(printed.replace(/^\w{26}\n/gm, ""), code).toBe(shown);
+  }
+  expect(readFileSync(join(folder, "result/main.py"), "utf8")).toBe("print(6 * 7)\n");
+  expect((await barista.list()).map(({ policy }) => policy.name)).toEqual(["box"]);
+  expect(await barista.templates()).toEqual([]);
 });
 
 test("every other line is covered elsewhere", () => {
@@ -122,10 +141,13 @@ test("every other line is covered elsewhere", () => {
 });
 
 test("every docs page and every example is linked, and nothing that is missing", () => {
-  const linked = [...README.matchAll(/\]\((?!https?:)([^)#]+)/g)].map(([, path]) => path);
+  const linksOf = (page: string) =>
+    [...read(page).matchAll(/\]\((?!https?:)([^)#]+)/g)].map(([, to]) => join(dirname(page), to));
   const inside = (folder: string) =>
-    readdirSync(join(CHECKOUT, folder)).map((it) => `${folder}/${it}`);
-  const wanted = [...inside("docs").filter((path) => path.endsWith(".md")), ...inside("examples")];
-  expect(wanted.filter((path) => !linked.includes(path))).toEqual([]);
+    readdirSync(join(CHECKOUT, folder), { recursive: true }).map((it) => `${folder}/${it}`);
+  const pages = inside("docs").filter((path) => path.endsWith(".md"));
+  const listed = ["README.md", "docs/README.md"].flatMap(linksOf);
+  expect([...pages, ...inside("examples")].filter((path) => !listed.includes(path))).toEqual([]);
+  const linked = ["README.md", ...pages].flatMap(linksOf);
   expect(linked.filter((path) => !existsSync(join(CHECKOUT, path)))).toEqual([]);
 });

@@ -143,7 +143,7 @@ export async function serveControl(adapter: Adapter, exchange: Exchange): Promis
 }
 
 function unserved(route: string): Error {
-  const [, what = route, advice = "docs/e2b.md lists what it serves."] =
+  const [, what = route, advice = "docs/guides/e2b.md lists what it serves."] =
     UNSERVED.find(([pattern]) => pattern.test(route)) ?? [];
   return notServed(what, advice);
 }
