@@ -8,6 +8,8 @@ import { stopSignalOf } from "./stop-signal.js";
 
 const REPLY_MARGIN_MS = 3000;
 const LOGS_TIMEOUT_MS = 2000;
+/** A guest that has just reported its workload's exit is alive, and may have megabytes left to send. */
+const LAST_LOGS_TIMEOUT_MS = 30_000;
 
 /** Brings a sandbox to an end, with all that it has written. */
 export class Teardown {
@@ -36,8 +38,9 @@ export class Teardown {
   }
 
   /** Fetches the output that the node does not have yet. No log is worth failing an operation for. */
-  async collectLogs({ target, signal }: Run): Promise<void> {
-    const options = { signal, timeoutMs: LOGS_TIMEOUT_MS };
+  async collectLogs({ target, signal, notes }: Run): Promise<void> {
+    const hasExited = notes.stopReason?.exitCode !== undefined;
+    const options = { signal, timeoutMs: hasExited ? LAST_LOGS_TIMEOUT_MS : LOGS_TIMEOUT_MS };
     await this.logs
       .record(target.id, (offset) =>
         target.guest.watchWorkload({ offset, untilNow: true }, options),

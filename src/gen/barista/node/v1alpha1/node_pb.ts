@@ -3427,7 +3427,8 @@ export const EventTypeSchema: GenEnum<EventType> = /*@__PURE__*/
 /**
  * A call that returns an Operation has been journaled and goes on in the background. Repeating it
  * with the same idempotency key returns that operation again. A refusal is a gRPC status with an
- * ErrorDetail among its details and the reason's name in the `barista-reason` trailer.
+ * ErrorDetail among its details. The reason's name is also in the `barista-reason` trailer, except
+ * for INSTANCE_NOT_FOUND and SNAPSHOT_NOT_FOUND.
  *
  * An instance has one operation at a time, and the node pauses and resumes it by itself. Two fields
  * let a request cope with that. With `queue_timeout_ms`, the call waits that long for its turn before
