@@ -51,9 +51,9 @@ export function reachGuests({ journal, sandboxes, waker, rescues }: ReachNeeds):
     const record = journal.read.instance(idOrName);
     const rescue = allowStopped && (await rescues.channelTo(idOf(record), signal));
     if (rescue) return rescue;
-    const wakesAs =
+    const wakeReason =
       wakes && record.instance.policy?.wakeOnUse ? "a command or a file call" : undefined;
-    const use = { action, wakesAs, waitsOutPause, isPassive, signal };
+    const use = { action, wakeReason, waitsOutPause, isPassive, signal };
     return waker.whenRunning(idOf(record), use, (running) => sandboxes.channelTo(running));
   };
 }

@@ -31,7 +31,7 @@ export function sleepCalls(needs: SleepNeeds): SleepCalls {
     async keepAwake({ instanceId, lease, seconds, wake }, { signal }) {
       const record = await settings.setLease(instanceId, lease || "client", seconds);
       if (!wake) return present(needs, record);
-      const use = { action: "wake", wakesAs: "a lease", signal };
+      const use = { action: "wake", wakeReason: "a lease", signal };
       return waker.whenRunning(idOf(record), use, (running) => present(needs, running));
     },
 

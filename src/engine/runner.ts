@@ -67,7 +67,8 @@ export class Runner<Target> implements LaneWork {
     const { failure, operation } = this.#run.stored;
     try {
       if (failure) throw BaristaError.of(failure);
-      if (how === "interrupted" && this.#isReversible()) throw interrupted(operation.kind);
+      if (how === "interrupted" && this.#isBeforePointOfNoReturn())
+        throw interrupted(operation.kind);
       while (!hasEnded(this.#run.operation)) {
         this.#run.signal.throwIfAborted();
         await this.#runStep(this.#run.operation.currentStep);
@@ -85,7 +86,7 @@ export class Runner<Target> implements LaneWork {
     const durationMs = performance.now() - started;
     milestone(`${name}: the rest of the step`);
 
-    await this.#commit(this.#isReversible() ? "once" : "until stored", (tx, record) => {
+    await this.#commit(this.#isBeforePointOfNoReturn() ? "once" : "until stored", (tx, record) => {
       const { steps } = record.operation;
       Object.assign(
         required(
@@ -156,7 +157,7 @@ export class Runner<Target> implements LaneWork {
     }
   }
 
-  #isReversible(): boolean {
+  #isBeforePointOfNoReturn(): boolean {
     const { pointOfNoReturn } = this.verb;
     return this.#run.operation.steps.some(({ name, done }) => name === pointOfNoReturn && !done);
   }

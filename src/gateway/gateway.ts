@@ -120,8 +120,8 @@ export class Gateway {
     const open = { isEndless: false, cut: () => cancel.abort(cutOff()) };
     closed.addEventListener("abort", () => call.response.writableFinished || cancel.abort());
 
-    const wakesAs = wakes ? `a request to port ${port}` : undefined;
-    const use = { action: "pass a request to", wakesAs, needsReady: true, signal: closed };
+    const wakeReason = wakes ? `a request to port ${port}` : undefined;
+    const use = { action: "pass a request to", wakeReason, needsReady: true, signal: closed };
     const connections = await this.needs.waker.whenRunning(idOf(record), use, (running) => {
       this.needs.requests.add(idOf(running), open, closed);
       return this.#connectionsTo(running);

@@ -108,7 +108,7 @@ export class Scheduler {
     if (kind !== "resume" && kind !== "start") return this.#end(record, action, kind);
 
     const trigger: Trigger = (admission) => {
-      this.#take(admission.tx, instanceId, action);
+      this.#claimIfDue(admission.tx, instanceId, action);
       noteWake(admission, capacity, instanceId, cause);
     };
     if (kind === "start") return engine.submit(verbs.start, { instanceId }, { trigger });
@@ -123,7 +123,7 @@ export class Scheduler {
    * Throws unless the action is still due in the transaction that acts on it, so a use or a change that
    * came in between wins. A deadline or an alarm is cleared there, and so fires once whatever crashes.
    */
-  #take(tx: Transaction, instanceId: string, { cause, kind }: Action): void {
+  #claimIfDue(tx: Transaction, instanceId: string, { cause, kind }: Action): void {
     const record = tx.edit(instanceId);
     const now = this.#next(record);
     if (now?.cause !== cause || now.kind !== kind || now.atMs > tx.nowMs) throw OVERTAKEN;
@@ -143,7 +143,7 @@ export class Scheduler {
 
   #clear(tx: Transaction, record: InstanceRecord, action: Action): void {
     const instanceId = idOf(record);
-    this.#take(tx, instanceId, action);
+    this.#claimIfDue(tx, instanceId, action);
     if (action.cause !== "the alarm") return;
     if (tx.edit(instanceId).instance.state === InstanceState.FAILED) {
       const message = "the alarm did not wake the instance, because it is FAILED";
@@ -162,7 +162,7 @@ export class Scheduler {
     const { cause } = action;
     const ending = this.#possible(record, asked);
     const trigger: Trigger = ({ tx, draft }) => {
-      this.#take(tx, instanceId, action);
+      this.#claimIfDue(tx, instanceId, action);
       draft.notes.trigger = cause;
       const about = { instanceId, opId: draft.operation.opId };
       tx.emit(

@@ -29,7 +29,7 @@ export interface Use {
   /** Completes "Cannot ... the instance". */
   action: string;
   /** What the event says woke the instance. Without it, the use wakes nothing. */
-  wakesAs?: string;
+  wakeReason?: string;
   /** Waits until somebody else resumes a paused instance. The default is to refuse. */
   waitsOutPause?: boolean;
   needsReady?: boolean;
@@ -50,8 +50,8 @@ export class Waker {
   /** Calls `begin` at a moment when the instance runs, and no operation has been admitted to end that. */
   async whenRunning<T>(id: string, use: Use, begin: (record: InstanceRecord) => T): Promise<T> {
     const { journal, uses } = this.parts;
-    const { signal, wakesAs } = use;
-    const waitedOut = wakesAs || use.waitsOutPause ? UNTIL_RESUMED : BRIEF;
+    const { signal, wakeReason } = use;
+    const waitedOut = wakeReason || use.waitsOutPause ? UNTIL_RESUMED : BRIEF;
     // The hold comes before the look at the state, and a timed pause looks for holds in the transaction
     // that admits it. So either this use holds that pause off, or it sees the pause and waits it out.
     if (!use.isPassive) uses.hold(id, signal);
@@ -60,7 +60,7 @@ export class Waker {
       signal.throwIfAborted();
       const record = journal.read.instance(id);
       const { state, ready } = record.instance;
-      if (state === InstanceState.PAUSED && wakesAs) await this.#resumeOnce(id, wakesAs);
+      if (state === InstanceState.PAUSED && wakeReason) await this.#resumeOnce(id, wakeReason);
       else if (waitedOut.includes(state)) await nextChange(this.parts.journal, id, signal);
       else if (state !== InstanceState.RUNNING) {
         throw wrongState(record.instance, use.action, ErrorReason.GUEST_UNREACHABLE);

@@ -4,7 +4,7 @@ import type { Journal } from "../journal/journal.js";
 import type { InstanceRecord } from "../journal/records.js";
 import { idOf } from "../journal/records.js";
 
-/** How long a restored guest is left to its workload's first clients. Its agent keeps all news. */
+/** After a restore, calls that are not urgent wait this long, so that waiting requests go first. */
 const QUIET_MS = 500;
 
 /** The time from when an instance becomes RUNNING until its next change of state. */

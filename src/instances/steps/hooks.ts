@@ -60,7 +60,7 @@ function hasHook({ tx, draft }: Admission, hook: "preSnapshot" | "postRestore"):
   return !!tx.edit(draft.operation.instanceId).bootstrap?.[hook]?.cmd.length;
 }
 
-/** The node takes a checkpoint unasked by a client only for the workload. */
+/** Whether the workload asked for this checkpoint. No other checkpoint has a trigger. */
 export function isWorkloadsOwn({ operation, notes }: Run): boolean {
   return operation.kind === "checkpoint" && notes.trigger !== "";
 }

@@ -4,7 +4,7 @@ import { ErrorReason, EventType, SnapshotOrigin } from "../../gen/barista/node/v
 import type { Manifest } from "../../journal/records.js";
 import type { Started } from "../../runtimes/runtime.js";
 import type { Addresses } from "../addresses.js";
-import { checkKeys, memoryRefused } from "../admission/snapshot-keys.js";
+import { checkRestorable, memoryRefused } from "../admission/restorable.js";
 import type { Host } from "../host.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import { amended, hasMemory } from "../snapshot-catalog.js";
@@ -98,7 +98,7 @@ export class Restorer {
     };
     // Memory that has run is not checked again: its sandbox is adopted, or it is lost.
     if (!(await this.hasMemoryRun(run))) {
-      checkKeys(this.host, runtime, record, target.pause);
+      checkRestorable(this.host, runtime, record, target.pause);
       await files.check(id, "memory", "quick");
       await this.copies.expandMemory(run, id);
       milestone("The snapshot is checked");

@@ -17,7 +17,7 @@ import type { LogStore } from "../../logs/log-store.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
 import { forkRecord } from "../admission/fork-spec.js";
-import { requireKeys } from "../admission/snapshot-keys.js";
+import { requireRestorable } from "../admission/restorable.js";
 import { checkCanFork, takeSource } from "../admission/source.js";
 import { enter } from "../admission/transitions.js";
 import type { Host } from "../host.js";
@@ -57,7 +57,7 @@ export function forkVerb(needs: Needs) {
       throw noCow(`The ${runtime.name} runtime gives each fork a full copy of the memory.`);
     }
     if (source.manifest && request.requireMemory)
-      requireKeys(host, runtime, source.content, source.manifest);
+      requireRestorable(host, runtime, source.content, source.manifest);
 
     const record = forkRecord(source, request, tx);
     capacity.admit(record);

@@ -20,7 +20,7 @@ import type { InstanceRecord } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
-import { requireKeys } from "../admission/snapshot-keys.js";
+import { requireRestorable } from "../admission/restorable.js";
 import { findListed, noSnapshot } from "../admission/snapshot-names.js";
 import { begin, claim, enter } from "../admission/transitions.js";
 import type { Host } from "../host.js";
@@ -69,7 +69,7 @@ export function resumeVerb(needs: Needs) {
     const { state, stopReason } = record.instance;
     const checkMemory = () => {
       const manifest = named ?? tx.read.findSnapshot(record.pauseSnapshotId);
-      if (requireMemory) requireKeys(host, sandboxes.runtimeOf(record), record, manifest);
+      if (requireMemory) requireRestorable(host, sandboxes.runtimeOf(record), record, manifest);
     };
 
     let transition: Transition = "resume";

@@ -7,7 +7,7 @@ import type { Runtime } from "../../runtimes/runtime.js";
 import type { Host } from "../host.js";
 
 /** Throws unless the snapshot has memory, and its keys fit this host and this instance. */
-export function checkKeys(
+export function checkRestorable(
   host: Host,
   runtime: Runtime,
   record: Pick<InstanceRecord, "instance">,
@@ -43,9 +43,9 @@ export function checkKeys(
 }
 
 /** For a request that requires memory. */
-export function requireKeys(...args: Parameters<typeof checkKeys>): void {
+export function requireRestorable(...args: Parameters<typeof checkRestorable>): void {
   try {
-    checkKeys(...args);
+    checkRestorable(...args);
   } catch (error) {
     throw memoryRefused(BaristaError.from(error));
   }
