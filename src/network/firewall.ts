@@ -2,7 +2,7 @@ import { GUEST_PORT } from "../core/guest-layout.js";
 import type { NetworkPolicy } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { NEVER_OPEN, ruleFor } from "./allowed-nets.js";
 import { RELAY_PORT } from "./helper/settings.js";
-import { INNER_GATEWAY, renderInnerAddresses } from "./inner-addresses.js";
+import { INNER_GATEWAY, renderInnerAddresses, SOURCE_PRIORITY } from "./inner-addresses.js";
 import { hasFlag, OFFLINE } from "./link-group.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
 
@@ -76,9 +76,9 @@ table inet ${table} {
   }
   ${withNets.map(({ chain, rules }) => `chain ${chain} {\n${rules.join("\n")}\n}`).join("\n")}
   ${renderInnerAddresses(linkPrefix, subnet)}
-  # This runs before connections are tracked, so a forged packet cannot disturb another's.
+  # This runs before fragments are joined and connections are tracked, so a forged packet cannot disturb another's.
   chain check_source {
-    type filter hook prerouting priority raw - 1
+    type filter hook prerouting priority ${SOURCE_PRIORITY + 1}
     iifname != ${links} accept
     meta nfproto ipv6 drop
     fib saddr . iif oif missing drop

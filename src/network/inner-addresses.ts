@@ -17,6 +17,12 @@ export const INNER_ADDRESS = "192.0.0.2";
 /** It is also the guest's resolver, and its way to the host's ports. */
 export const INNER_GATEWAY = "192.0.0.1";
 
+/**
+ * The priority at which a guest's source is translated. The kernel joins fragments at -400, by their
+ * addresses and whatever their link, and must not take two guests' fragments for those of one packet.
+ */
+export const SOURCE_PRIORITY = -402;
+
 /** The types of ICMP error. */
 const DESTINATION_UNREACHABLE = 3;
 const TIME_EXCEEDED = 11;
@@ -35,7 +41,7 @@ export function renderInnerAddresses(linkPrefix: string, subnet: Subnet): string
   });
   return `
   chain from_inner {
-    type filter hook prerouting priority raw - 2
+    type filter hook prerouting priority ${SOURCE_PRIORITY}
     ${isFromInner} ip saddr ${INNER_ADDRESS} goto set_outer_source
   }
   chain set_outer_source {

@@ -1,6 +1,7 @@
 // Memory that release 0.1.0 booted does not have the inner addresses. It knows the address that its
 // instance had then, and has sockets that are bound to it. When it runs at another one, as a fork does,
 // its link gets rules of its own that exchange the two. Every other rule sees only the instance's own.
+import { SOURCE_PRIORITY } from "./inner-addresses.js";
 import { numberOf } from "./range.js";
 
 export interface Link {
@@ -20,7 +21,7 @@ export function renderTranslations(table: string, links: Map<string, Link>): str
 table ip ${table} {
   ${each((name, link) => `chain ${name} {\n${rulesTowards(link)}\n}`, "\n")}
   chain from_forks {
-    type filter hook prerouting priority raw - 2
+    type filter hook prerouting priority ${SOURCE_PRIORITY}
     ip saddr set iifname map { ${each((name, { address }) => `"${name}" : ${address}`)} }
   }
   chain to_forks {

@@ -7,6 +7,7 @@ import { run } from "../../src/host/programs.js";
 import { INNER_ADDRESS, INNER_GATEWAY } from "../../src/network/inner-addresses.js";
 import { Network } from "../../src/network/network.js";
 import { Subnet } from "../../src/network/subnet.js";
+import { eventually } from "../support/driver.js";
 import { outsideHost } from "../support/outside-host.js";
 import { enterOwnNamespaces, host } from "./support.js";
 
@@ -78,6 +79,13 @@ test("the inner gateway leads to no port of the host that was not allowed", asyn
   await expect(dial()).rejects.toThrow("refused");
   await allow([], [server.address().port]);
   await dial();
+});
+
+test("a datagram that leaves a guest in fragments arrives whole", async () => {
+  const { inside } = await guestAt(ADDRESSES[0]);
+  const send = `dgram.createSocket("udp4").send("x".repeat(4000), 7, "${internet.address}", () => process.exit())`;
+  await inside(process.execPath, "-e", send);
+  await eventually(() => internet.heard.some((line) => line.endsWith(` ${"x".repeat(4000)}`)));
 });
 
 /** A command that sends one datagram, and prints the error that comes back. */
