@@ -66,3 +66,14 @@ test.each(["start", "fork"])(
     expect(sandbox()?.memory.hasWorkload).not.toBe(false);
   },
 );
+
+test("a start that could not end such a sandbox does not let the next start adopt it", async () => {
+  await read();
+  await node.whileBroken(/^(list|release)/, async () => {
+    await node.restart();
+    await node.start(id).catch(() => {});
+  });
+  expect([node.stateOf(id), sandbox().memory.hasWorkload]).toEqual(["FAILED", false]);
+  await node.start(id);
+  expect(sandbox().memory.hasWorkload).toBe(true);
+});

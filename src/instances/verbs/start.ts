@@ -3,6 +3,7 @@ import {
   StartInstanceRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { ImageStore } from "../../images/image-store.js";
+import type { OperationRecord } from "../../journal/records.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
 import { begin, claim, enter } from "../admission/transitions.js";
@@ -44,8 +45,7 @@ export function startVerb({ capacity, addresses, teardown, images }: Needs) {
       const { state, failedOpId } = claim(admission, instanceId).instance;
       if (fromAnyState && state === InstanceState.RUNNING) return admission.skip();
       const failed = admission.tx.read.findOperation(failedOpId);
-      admission.draft.notes.finishesRelease =
-        failed?.operation.currentStep === "release" || !!failed?.notes.finishesRelease;
+      admission.draft.notes.finishesRelease = !!failed && owesRelease(failed);
       const record = begin(admission, "start");
       capacity.admit(record);
       addresses.assign(admission.tx, record);
@@ -65,4 +65,10 @@ export function startVerb({ capacity, addresses, teardown, images }: Needs) {
       run.store((tx) => enter(tx, run.stored, InstanceState.FAILED));
     },
   });
+}
+
+/** Whether any sandbox that this failed operation has left is without its workload. */
+function owesRelease({ operation, fromState, notes }: OperationRecord): boolean {
+  const wasStopped = operation.kind === "start" && fromState === InstanceState.STOPPED;
+  return wasStopped || operation.currentStep === "release" || notes.finishesRelease;
 }
