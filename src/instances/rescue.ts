@@ -117,7 +117,8 @@ export class Rescues {
     if (target.record.addressIsNew) await addresses.updateFirewall();
     await target.release();
     const { sandbox } = target;
-    sandbox.bootstrap = { ...sandbox.bootstrap, startCmd: [], readyCmd: [], staysUp: true };
+    const withoutWorkload = { startCmd: [], readyCmd: [], staysUp: true, isRescue: true };
+    sandbox.bootstrap = { ...sandbox.bootstrap, ...withoutWorkload };
     await runtime.prepare(sandbox, {}, signal);
     await runtime.go(sandbox, {}, signal);
     await untilAgentAnswers(target.channel, signal);

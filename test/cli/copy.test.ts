@@ -175,11 +175,13 @@ test("files are rescued from a stopped instance, and a start meanwhile runs the 
     readyCmd: "test -s /boots",
   });
   await node.sh(stopped.id, "mkdir /work; echo saved >/work/file; truncate -s 8G /large");
+  await node.sh(stopped.id, "echo edited >/etc/hostname");
   await stopped.stop({ graceSeconds: 0 });
   const dir = await newFolder();
   await barista("cp", `${stopped.id}:/work`, dir);
   expect(await readFile(join(dir, "work/file"), "utf8")).toBe("saved\n");
   expect(String(await stopped.files.readFile("/boots"))).toBe("boot\n");
+  expect(String(await stopped.files.readFile("/etc/hostname"))).toBe("edited\n");
   await expect(stopped.files.upload(dir, "/work")).rejects.toMatchObject({
     state: InstanceState.STOPPED,
   });

@@ -24,6 +24,7 @@ const IGNORE_INODE_NUMBERS = `
 export function prepareRoot(instance: Bootstrap): void {
   const { files, workdir, kernel } = instance;
   if (kernel) prepareScratchFolders(instance);
+  if (instance.isRescue) return;
   for (const [path, content] of Object.entries(files)) {
     attempt(`create ${path}`, () => {
       mkdirSync(dirname(path), { recursive: true });

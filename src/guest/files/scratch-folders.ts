@@ -36,7 +36,7 @@ export function memoryFolders(kernel: Kernel): string[] {
   return kernel === Kernel.OLD_GVISOR ? ["/dev/shm", "/run", "/tmp"] : ["/dev/shm", "/run"];
 }
 
-export function prepareScratchFolders({ kernel, memoryMib }: Bootstrap): void {
+export function prepareScratchFolders({ kernel, memoryMib, isRescue }: Bootstrap): void {
   const size = `size=${memoryMib << 20n}`;
   for (const path of IMAGE_FOLDERS) {
     attempt(`create ${path}`, () => {
@@ -46,7 +46,7 @@ export function prepareScratchFolders({ kernel, memoryMib }: Bootstrap): void {
       if (isNew || isBare) chmodSync(path, SCRATCH_FOLDERS[path]);
     });
   }
-  if (isLinux(kernel)) attempt("empty /tmp and /run", removeLeftovers);
+  if (isLinux(kernel) && !isRescue) attempt("empty /tmp and /run", removeLeftovers);
   for (const path of IMAGE_FOLDERS.filter((it) => memoryFolders(kernel).includes(it))) {
     attempt(`mount ${path}`, () => {
       mount("tmpfs", PRIVATE_MOUNTS + path, size);
