@@ -46,10 +46,13 @@ export async function findTargets(
       }))
     : subjectsOf(names);
   if (subjects.length === 0) context.note(`No instance has the labels ${JSON.stringify(label)}.`);
-  return forEach(context, subjects, async ({ given, name }) => {
+  const targets = await forEach(context, subjects, async ({ given, name }) => {
     const instance = await barista.connect(given);
     return { instance, name, instanceId: name && instance.id };
   });
+  // An instance may have been given by both its name and its id.
+  const ids = new Set<string>();
+  return targets.filter(({ instance: { id } }) => !ids.has(id) && ids.add(id));
 }
 
 /** Messages name their subject only if there are several. */
