@@ -5,7 +5,6 @@ import { Code } from "@connectrpc/connect";
 import { perform } from "../../client/operations.js";
 import { newId } from "../../core/ids.js";
 import { isUp } from "../../core/states.js";
-import { fromConnectError } from "../../core/wire-errors.js";
 import {
   type Instance,
   PortAccess,
@@ -69,7 +68,9 @@ async function create(adapter: Adapter, body: CreateBody, request: string, signa
   const fork = { targetInstanceId: instanceId, labels, env, network, policy };
   const launching = template
     ? perform(connection, "forkInstance", { ...fork, ...takenFrom(template, body) })
-    : perform(connection, "runInstance", { source: { case: "create", value: { spec, policy } } });
+    : perform(connection, "createInstance", { spec, policy }).then(() =>
+        perform(connection, "startInstance", { instanceId }),
+      );
   return finishLaunch(adapter, instanceId, body.timeout, launching);
 }
 
@@ -155,8 +156,6 @@ async function finishLaunch(
     return await setTimeoutOf(adapter, await getSandbox(adapter, id), timeout);
   } catch (caught) {
     await kill(adapter, id).catch(() => {});
-    const { code, message } = fromConnectError(caught);
-    // The node ends the error of a run with a note that no longer holds.
-    throw refusal(code, message.replace(/\nThe instance is kept\..*/, ""));
+    throw caught;
   }
 }
