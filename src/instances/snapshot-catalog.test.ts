@@ -44,6 +44,16 @@ describe("a snapshot's name", () => {
   });
 });
 
+test("a rollback takes INSTANCE/NAME after the SDK's own instance, unless it is another's", async () => {
+  await node.snapshot(id, "good");
+  await node.snapshot(await node.run({}, { name: "other" }), "good");
+  await node.pause(id);
+  const refusal = await node.refusal("resumeInstance", rollingBack(`${id}/other/good`));
+  expect(refusal).toMatch(/^INVALID_SPEC.*belongs to instance/);
+  await node.done("resumeInstance", rollingBack(`${id}/box/good`));
+  expect(node.stateOf(id)).toBe("RUNNING");
+});
+
 describe("a template", () => {
   test.each(["running", "paused", "stopped"])(
     "is made of a %s instance, and outlives it",
@@ -67,6 +77,18 @@ describe("a template", () => {
     expect(await node.refusal("createTemplate", again)).toMatch(/^SNAPSHOT_NAME_CONFLICT/);
     expect([await template("base", id, { replace: true })]).toEqual(node.stored());
     expect([await template("base", "base", { replace: true })]).toEqual(node.stored());
+  });
+
+  test("is not taken for another snapshot that has its name", async () => {
+    const own = await node.snapshot(id, "base");
+    await template("base", own);
+    await node.fork("base");
+    const other = await template("base", id, { replace: true });
+    for (const source of [{ source: "base" }, { sourceSnapshotId: " Base" }]) {
+      const refusal = await node.refusal("forkInstance", { ...source, targetInstanceId: newId() });
+      expect(refusal).toMatch(new RegExp(`^INVALID_SPEC.*${other}.*${own}`));
+    }
+    for (const source of [other, "box/base"]) await node.fork(source);
   });
 
   test("has its name from the moment that it is asked for", async () => {

@@ -183,6 +183,14 @@ export class Queries {
     return this.#list(decodeManifest, rows, instanceId, after, limit);
   }
 
+  /** The listed snapshots that have this name. The search of the bytes saves decoding all others. */
+  snapshotsNamed(name: string): Manifest[] {
+    const rows = "snapshots WHERE instance_id != '' AND instr(record, CAST(? AS BLOB)) ORDER BY id";
+    const wanted = name.toLowerCase();
+    if (!wanted) return [];
+    return this.#list(decodeManifest, rows, wanted).filter((it) => it.snapshot.name === wanted);
+  }
+
   /** Every snapshot, listed or not, oldest first. */
   manifests(): Manifest[] {
     return this.#list(decodeManifest, "snapshots ORDER BY id");

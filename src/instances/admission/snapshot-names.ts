@@ -12,9 +12,10 @@ import { idOf } from "../../journal/records.js";
 export function findListed(read: Queries, given: string): Manifest | undefined {
   const text = given.trim();
   if (isUlid(text)) return read.isListed(text.toUpperCase()) ? read.findSnapshot(text) : undefined;
-  const [, instance, idOrName = text] = /^(.+)\/(.+)$/.exec(text) ?? [];
+  // A rollback puts its instance before what the user gave, which may have an instance already.
+  const [, instance, idOrName = text] = /^([^/]+)\/([^/]+(?:\/[^/]+)?)$/.exec(text) ?? [];
   const instanceId = instance && idOf(read.instance(instance));
-  if (isUlid(idOrName)) {
+  if (instance && (isUlid(idOrName) || idOrName.includes("/"))) {
     const found = findListed(read, idOrName);
     if (!found || found.snapshot.instanceId === instanceId) return found;
     const { snapshotId, instanceId: owner } = found.snapshot;
@@ -22,9 +23,9 @@ export function findListed(read: Queries, given: string): Manifest | undefined {
       `Snapshot ${snapshotId} belongs to instance ${owner}, and not to ${instanceId}. ${listing(given)}`,
     );
   }
-  const [found, other] = read
-    .snapshots(instanceId)
-    .filter(({ snapshot: { name } }) => name && name === idOrName.toLowerCase());
+  const [found, other] = instanceId
+    ? read.snapshots(instanceId).filter((it) => it.snapshot.name === idOrName.toLowerCase())
+    : read.snapshotsNamed(text);
   if (!found || !other) return found;
   throw invalid(
     `Several instances have a snapshot named "${text}". Give its id, or one such as ${found.snapshot.instanceId}/${found.snapshot.name}.`,
@@ -33,7 +34,7 @@ export function findListed(read: Queries, given: string): Manifest | undefined {
 
 /** The contract has SNAPSHOT_INVALIDATED for a request that would have run the snapshot. */
 export function noSnapshot(given: string, reason = ErrorReason.SNAPSHOT_INVALIDATED): BaristaError {
-  const [, instance, name] = /^(.+)\/(.+)$/.exec(given) ?? [];
+  const [, instance, name] = /([^/]+)\/([^/]+)$/.exec(given) ?? [];
   const what = instance
     ? `Instance ${instance} has no snapshot named "${name}"`
     : `There is no snapshot "${given}"`;
@@ -41,7 +42,7 @@ export function noSnapshot(given: string, reason = ErrorReason.SNAPSHOT_INVALIDA
 }
 
 function listing(given: string): string {
-  const [, instance] = /^(.+)\/.+$/.exec(given) ?? [];
+  const [, instance] = /([^/]+)\/[^/]+$/.exec(given) ?? [];
   return instance
     ? `"barista snapshots --instance ${instance}" lists its own.`
     : `"barista snapshots" lists them.`;

@@ -102,13 +102,19 @@ function findSource(read: Queries, request: SourceRequest): Manifest | InstanceR
   throw new BaristaError(ErrorReason.INSTANCE_NOT_FOUND, message);
 }
 
-/** A template's name is unique on the node, and so comes before a snapshot's. */
+/** A name that could mean two snapshots is refused, so that a new one never takes another's place. */
 function findSnapshotOrTemplate(read: Queries, given: string): Manifest | undefined {
   const text = given.trim();
   const byId = read.findSnapshot(text);
   if (byId && referencesTo(read, byId.snapshot.snapshotId).length > 0) return byId;
   const template = read.findTemplate(text);
-  return template ? read.findSnapshot(template.snapshotId) : findListed(read, text);
+  if (!template) return findListed(read, text);
+  const { snapshotId } = template;
+  const other = read.snapshotsNamed(text).find((it) => it.snapshot.snapshotId !== snapshotId);
+  if (!other) return read.findSnapshot(snapshotId);
+  throw invalid(
+    `"${text}" names both a template, whose snapshot is ${snapshotId}, and the snapshot ${other.snapshot.snapshotId}. Give one of those ids.`,
+  );
 }
 
 /** Files are deleted while their snapshot is still listed, and a new reference would come too late. */
