@@ -96,6 +96,12 @@ describe("a template", () => {
     await expect(template("base", id)).rejects.toThrow("already");
   });
 
+  test("cannot be replaced while it is being made, since the earlier request might end last", async () => {
+    const ready = await node.snapshot(id);
+    await node.call("createTemplate", { name: "base", source: id });
+    await expect(template("base", ready, { replace: true })).rejects.toThrow("being made");
+  });
+
   test("does not follow later changes to its instance", async () => {
     await node.update(id, { ttlSeconds: 100n });
     await template("base", await node.snapshot(id));

@@ -42,10 +42,7 @@ export function createTemplateVerb({ sandboxes, catalog, captureSource }: Needs)
       // E2B's API names one by an id when it is given no name.
       checkName(request.name, "a template", { mayBeId: true });
       checkLabels(request.labels);
-      if (!request.replace && isTaken(admission.tx.read, request.name)) {
-        const message = `There is a template "${request.name}" already. Replace it, or choose another name.`;
-        throw new BaristaError(ErrorReason.SNAPSHOT_NAME_CONFLICT, message);
-      }
+      checkNameIsFree(admission.tx.read, request.name, request.replace);
       checkCanFork(
         sandboxes.runtimeOf(takeSource(admission, request, "make a template of").content),
       );
@@ -105,10 +102,15 @@ export function deleteTemplateVerb({ catalog }: Pick<Needs, "catalog">) {
   });
 }
 
-/** Whether a template has the name, or is about to. */
-function isTaken(read: Queries, name: string): boolean {
+/** One that is being made cannot be replaced, because it would take the name back if it ended last. */
+function checkNameIsFree(read: Queries, name: string, mayReplace: boolean): void {
   const creates = ({ operation, request }: OperationRecord) =>
     operation.kind === "create_template" &&
     fromBinary(CreateTemplateRequestSchema, request).name === name;
-  return read.openOperations().some(creates) || !!read.findTemplate(name);
+  const isBeingMade = read.openOperations().some(creates);
+  if (!isBeingMade && (mayReplace || !read.findTemplate(name))) return;
+  const message = isBeingMade
+    ? `A template "${name}" is being made already. Try again when that has ended.`
+    : `There is a template "${name}" already. Replace it, or choose another name.`;
+  throw new BaristaError(ErrorReason.SNAPSHOT_NAME_CONFLICT, message);
 }
