@@ -5,7 +5,7 @@ import { setTimeout } from "node:timers/promises";
 import { getSignature } from "e2b";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { BaristaError } from "../core/errors.js";
-import { newId } from "../core/ids.js";
+import { isUlid, newId } from "../core/ids.js";
 import {
   ErrorReason,
   InstanceState,
@@ -202,6 +202,24 @@ test("a connect during a pause waits for it, and then requires the memory that i
     sandboxID: id.toLowerCase(),
   });
   expect(resumeInstance.mock.calls).toMatchObject([[{ requireMemory: true }, {}]]);
+});
+
+test("a snapshot cannot take the name of an operator's snapshot or instance", async () => {
+  const createTemplate = vi.fn(async () => ({ state: OperationState.DONE }));
+  const { id, post } = await serve({
+    async getInstance({ instanceId }) {
+      if (instanceId === "box" || isUlid(instanceId)) return sandbox(instanceId);
+      throw new BaristaError(ErrorReason.INSTANCE_NOT_FOUND, "There is none.");
+    },
+    listTemplates: async () => ({ templates: [] }),
+    listSnapshots: async () => ({ snapshots: [{ name: "warm" }] }),
+    createTemplate,
+  });
+  const snapshot = (name: string) => post(`/sandboxes/${id}/snapshots`, JSON.stringify({ name }));
+  for (const name of ["Warm", "box"]) expect(await snapshot(name)).toMatchObject({ code: 409 });
+  expect(createTemplate).not.toHaveBeenCalled();
+  for (const name of ["free", id]) await snapshot(name);
+  expect(createTemplate).toHaveBeenCalledTimes(2);
 });
 
 test("a body without a length is read, up to the limit", async () => {

@@ -2,6 +2,7 @@
 // any of the node's templates, or an image.
 
 import { Code } from "@connectrpc/connect";
+import { listSnapshots } from "../../client/lists.js";
 import { perform } from "../../client/operations.js";
 import { notFound } from "../../core/errors.js";
 import { isUlid, newId } from "../../core/ids.js";
@@ -13,7 +14,7 @@ import {
   type Template,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
-import { refusal } from "../errors.js";
+import { ignoring, refusal } from "../errors.js";
 
 /** What the SDKs ask for when they are given no template. */
 const DEFAULT_TEMPLATE = "base";
@@ -37,8 +38,8 @@ export function createSnapshot(
   const name = given.trim().toLowerCase();
   return adapter.turns.take(`snapshot ${name}`, async () => {
     const namesake = await findTemplate(adapter, name);
-    if (namesake && !isSnapshot(namesake)) {
-      const message = `"${name}" is a template of the node's, which this API cannot replace. Choose another name.`;
+    if (namesake ? !isSnapshot(namesake) : await isOtherSource(adapter, name)) {
+      const message = `"${name}" names a template, a snapshot or an instance of the node's, which this API cannot replace. Choose another name.`;
       throw refusal(Code.AlreadyExists, message);
     }
     const labels = { [SNAPSHOT_LABEL]: "true" };
@@ -46,6 +47,13 @@ export function createSnapshot(
     await perform(adapter.connection, "createTemplate", request);
     return name;
   });
+}
+
+/** Whether a template of this name would make the operator's "barista fork NAME" ambiguous. */
+async function isOtherSource({ connection, node }: Adapter, name: string): Promise<boolean> {
+  if (!name || isUlid(name)) return false;
+  if (await node.getInstance({ instanceId: name }).catch(ignoring(Code.NotFound))) return true;
+  return (await listSnapshots(connection, undefined)).some((it) => it.name === name);
 }
 
 export async function deleteSnapshot(adapter: Adapter, name: string): Promise<void> {
