@@ -5,6 +5,7 @@ import { findRunsc } from "../../src/runtimes/runsc/binary.js";
 import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { debianImage } from "../support/debian-image.js";
 import { eventually } from "../support/driver.js";
+import { IS_REAL_HYPEMAN } from "../support/extent.js";
 import { addBusybox, cachedImage } from "../support/images.js";
 import { onEachRuntime } from "../support/runtimes.js";
 
@@ -23,8 +24,8 @@ const ENTRYPOINT = `set -e; touch /var/log/error.log; echo by the link >>/var/lo
   echo $$ >/run/db/pid; exec sleep infinity`;
 
 onEachRuntime(({ node, runtime, can }) => {
-  // The stand-in for hypeman runs on gVisor too.
-  const isOld = hasOldGvisor && (runtime === "runsc" || runtime === "hypeman");
+  // The guests of hypeman's stand-in are set up as on the old gVisor.
+  const isOld = runtime === "hypeman" ? !IS_REAL_HYPEMAN : hasOldGvisor && runtime === "runsc";
   // A container can mount nothing, and its process 1 is root's.
   const user = runtime === "fake" ? "root" : "app";
   async function cycle(id) {

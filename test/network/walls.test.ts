@@ -250,7 +250,8 @@ test("connections that end while a pause forgets them neither fail it nor leave 
 test("an address's next owner inherits neither its policy nor its connections", async () => {
   const first = await node.run(image, { network: { none: true, allowNets: [lan.address] } });
   const address = await addressOf(first);
-  for (let n = [plain, wide, named, first].length; n < ADDRESSES; n++) await node.create(image);
+  for (let n = [plain, wide, named, first].length; n < ADDRESSES; n++)
+    await node.stop(await node.run(image), 0);
 
   await sendOnLink(first, { from: address, fromPort: 4000, to: lan.address, port: 4001 });
   host(`nft 'add table ip watch; add chain ip watch out { type filter hook postrouting priority 0; }

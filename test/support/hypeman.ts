@@ -5,8 +5,6 @@ import Hypeman from "@onkernel/hypeman";
 import { BOOTSTRAP_FILE } from "../../src/core/guest-layout.js";
 import { BootstrapSchema, Kernel } from "../../src/gen/barista/guest/v1alpha1/guest_pb.js";
 import { unlessMissing } from "../../src/host/files.js";
-import { findRunsc } from "../../src/runtimes/runsc/binary.js";
-import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { type StandInOptions, startStandIn } from "../hypeman/stand-in/index.js";
 
 /** The stand-in, for a node to run on. */
@@ -43,7 +41,8 @@ async function leaveClockToHost(volume: string) {
   const path = join(volume, BOOTSTRAP_FILE);
   const bytes = await unlessMissing(readFile(path));
   if (!bytes) return;
-  const kernel = needsGuards((await findRunsc()).release) ? Kernel.OLD_GVISOR : Kernel.GVISOR;
+  // On any release, this has the agent mount /tmp itself. A current gVisor would need the runsc runtime's mounts.
+  const kernel = Kernel.OLD_GVISOR;
   const bootstrap = { ...fromBinary(BootstrapSchema, bytes), hostEntropyAndClock: true, kernel };
   await writeFile(path, toBinary(BootstrapSchema, bootstrap));
 }
