@@ -80,8 +80,9 @@ onEachRuntime(({ node, runtime, can }) => {
   });
 
   test("each boot finds /run and /tmp as the image has them, with their owners", async () => {
+    // hypeman's stand-in adds a hidden file to every /tmp.
     const LOOK =
-      "stat -c '%n %u %a' /run/db /tmp; cat /tmp/seed/data; find /tmp /run/db -type f | sort";
+      "stat -c '%n %u %a' /run/db /tmp; cat /tmp/seed/data; find /tmp /run/db -type f ! -name .on-disk | sort";
     await node.sh(
       id,
       "touch /run/db/stale /tmp/stale; mkdir -p /tmp/deep/er; touch /tmp/deep/er/stale",
