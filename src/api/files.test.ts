@@ -1,5 +1,6 @@
 // A real guest tells no lies, and a real gap takes a minute. Here the guest and the time are played.
 
+import { Readable } from "node:stream";
 import { create } from "@bufbuild/protobuf";
 import {
   Code,
@@ -64,6 +65,10 @@ function nodeWith(guest: Guest) {
   return {
     read: (limit = 0n, gapSeconds = 0) => finish(download(limit, gapSeconds)),
     write: (...gapsSeconds: number[]) => finish(calls.writeFile(frames(gapsSeconds), context)),
+    send: (...sent: object[]) => {
+      const stream = Readable.from(sent.map((frame) => create(WriteFileRequestSchema, { frame })));
+      return finish(calls.writeFile(stream, context));
+    },
     stat: () => finish(calls.statPath(create(StatPathRequestSchema), context)),
   };
 }
@@ -89,6 +94,16 @@ test("an upload may take any time, but no gap may reach 60 s", async () => {
   await expect(nodeWith(counts()).write(1, 61)).rejects.toMatchObject({
     code: Code.DeadlineExceeded,
   });
+});
+
+test("an upload that announces a commit is not whole without one", async () => {
+  const open = { case: "open", value: { endsWithCommit: true } };
+  const chunk = { case: "chunk", value: Uint8Array.of(1) };
+  const node = nodeWith(counts());
+  expect(await node.send(open, chunk, { case: "commit", value: true })).toEqual({
+    bytesWritten: 1n,
+  });
+  await expect(node.send(open, chunk)).rejects.toMatchObject({ code: Code.Aborted });
 });
 
 test("a download waits for a client that is slow", async () => {

@@ -64,7 +64,7 @@ async function writeFile(
     (await transfer.fromClient(input.next())).value?.frame;
   const first = await nextFrame();
   if (first?.case !== "open") throw invalid("The first frame of an upload must be `open`.");
-  const { instanceId, path, mode, user, attributes } = first.value;
+  const { instanceId, path, mode, user, attributes, endsWithCommit } = first.value;
   // The instance may be busy with a capture, which is not the guest's silence.
   transfer.stopWaiting();
   const channel = await reach(instanceId, "write a file to", transfer.signal);
@@ -73,7 +73,8 @@ async function writeFile(
 
   async function* toGuest(): AsyncGenerator<MessageInitShape<typeof GuestFrameSchema>> {
     yield { frame: { case: "open", value: { path, mode, user, attributes } } };
-    for (let frame = await nextFrame(); frame; frame = await nextFrame()) {
+    let frame = await nextFrame();
+    for (; frame && frame.case !== "commit"; frame = await nextFrame()) {
       if (frame.case !== "chunk") {
         return transfer.giveUp(invalid("After its one `open` frame, an upload takes only chunks."));
       }
@@ -82,7 +83,8 @@ async function writeFile(
       }
       sentBytes += BigInt(frame.value.length);
     }
-    if (!(await transfer.fromClient(isWhole()))) transfer.giveUp(incompleteUpload());
+    const isComplete = frame || (!endsWithCommit && (await transfer.fromClient(isWhole())));
+    if (!isComplete) transfer.giveUp(incompleteUpload());
     committed = true;
     yield { frame: { case: "commit", value: {} } };
   }

@@ -113,7 +113,7 @@ export async function write(
   }
 
   async function* frames(open: GuestFile & { mode: number }) {
-    yield { frame: { case: "open", value: open } } as const;
+    yield { frame: { case: "open", value: { ...open, endsWithCommit: true } } } as const;
     for await (const bytes of pieces()) {
       for (let at = 0; at < bytes.length; at += MAX_CHUNK_BYTES) {
         yield {
@@ -121,6 +121,7 @@ export async function write(
         } as const;
       }
     }
+    yield { frame: { case: "commit", value: true } } as const;
   }
 
   try {
