@@ -63,7 +63,7 @@ onEachRuntime(({ node, can, runtime }) => {
     const id = await tight();
     await pauseAndResume(id);
     const refusalOf = async (line) => (await node.exec(id, ["sh", "-c", line])).stderr;
-    // The stand-in's guests are no VMs, so their agent leaves /dev/shm to a substrate that has none.
+    // The stand-in mounts /dev/shm itself, and knows no mem_mib to hold it to.
     const big = runtime === "hypeman" && !IS_REAL_HYPEMAN ? "/run/big" : "/dev/shm/big";
     expect(await refusalOf(`${fill(big, 65)}; rm ${big}`)).toContain("No space left");
     await node.sh(id, "echo kept >/tmp/memory");

@@ -35,6 +35,7 @@ export function guestConfig({ argv, env, workdir, volumes }: Guest): object {
     },
     mounts: [
       { destination: "/proc", type: "proc", source: "proc" },
+      { destination: "/dev/shm", type: "tmpfs", source: "shm", options: ["mode=1777"] },
       ...volumes.map(({ source, destination, readonly }) => ({
         destination,
         type: "bind",
