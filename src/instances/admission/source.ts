@@ -22,6 +22,7 @@ import type { InstanceRecord, Manifest } from "../../journal/records.js";
 import { deletesSnapshot, idOf } from "../../journal/records.js";
 import { hasOtherReferences, LIST, referencesTo } from "../../journal/snapshot-references.js";
 import type { Runtime } from "../../runtimes/runtime.js";
+import type { Sandboxes } from "../sandboxes.js";
 import { findListed, noSnapshot } from "./snapshot-names.js";
 
 /** The states of an instance that has something to capture, now or once its operation has ended. */
@@ -42,11 +43,13 @@ export interface Source {
 /** Finds the source, and has the operation refer to its snapshot, which may have yet to be taken. */
 export function takeSource(
   { tx, draft: { notes } }: Admission,
+  sandboxes: Sandboxes,
   request: SourceRequest,
   action: string,
 ): Source {
   const { read } = tx;
   const found = findSource(read, request);
+  checkCanFork(sandboxes.runtimeOf(found));
   const manifest = "snapshot" in found ? found : undefined;
   const parentId = manifest?.snapshot.instanceId ?? idOf(found);
   const snapshotId = manifest?.snapshot.snapshotId;
@@ -126,7 +129,7 @@ function checkNotBeingDeleted(read: Queries, snapshot: Snapshot): void {
   }
 }
 
-export function checkCanFork({ name, capabilities }: Runtime): void {
+function checkCanFork({ name, capabilities }: Runtime): void {
   if (capabilities.cowFork || capabilities.fullCopyFork) return;
   const message = `The ${name} runtime cannot fork. Use one that has cow_fork or full_copy_fork in "barista node info".`;
   throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);

@@ -9,6 +9,7 @@ import {
   ForkTargetSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { takeSource } from "../admission/source.js";
+import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import type { Engine, Run, Step, Verb } from "../verb.js";
 import { defineVerb } from "../verb.js";
@@ -18,13 +19,14 @@ const AT_ONCE = 8;
 
 interface Needs {
   engine: Engine;
+  sandboxes: Sandboxes;
   catalog: SnapshotCatalog;
   captureSource: Step;
   fork: Verb<typeof ForkInstanceRequestSchema>;
 }
 
 /** Makes several forks that all begin at the same moment of their source. */
-export function forkManyVerb({ engine, catalog, captureSource, fork }: Needs) {
+export function forkManyVerb({ engine, sandboxes, catalog, captureSource, fork }: Needs) {
   async function forkEach(run: Run<ForkInstanceRequest>): Promise<void> {
     const { count, targets } = run.request;
     const source = {
@@ -73,7 +75,7 @@ export function forkManyVerb({ engine, catalog, captureSource, fork }: Needs) {
         return { ...target, instanceId: target.instanceId || newId() };
       });
       admission.check(fork, nthRequest(request, 0));
-      takeSource(admission, request, "fork");
+      takeSource(admission, sandboxes, request, "fork");
     },
 
     steps: [captureSource, { name: "fork-each", run: forkEach }],

@@ -18,7 +18,7 @@ import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
 import { forkRecord } from "../admission/fork-spec.js";
 import { requireRestorable } from "../admission/restorable.js";
-import { checkCanFork, takeSource } from "../admission/source.js";
+import { takeSource } from "../admission/source.js";
 import { enter } from "../admission/transitions.js";
 import type { Host } from "../host.js";
 import type { Sandboxes } from "../sandboxes.js";
@@ -50,9 +50,8 @@ export function forkVerb(needs: Needs) {
 
   function admit(request: ForkInstanceRequest, admission: Admission): void {
     const { tx, draft } = admission;
-    const source = takeSource(admission, request, "fork");
+    const source = takeSource(admission, sandboxes, request, "fork");
     const runtime = sandboxes.runtimeOf(source.content);
-    checkCanFork(runtime);
     if (request.requireCow && !runtime.capabilities.cowFork) {
       throw noCow(`The ${runtime.name} runtime gives each fork a full copy of the memory.`);
     }

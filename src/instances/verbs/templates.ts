@@ -10,7 +10,7 @@ import {
 import type { Queries } from "../../journal/queries.js";
 import type { OperationRecord } from "../../journal/records.js";
 import { byTemplate, deleteIfLast } from "../../journal/snapshot-references.js";
-import { checkCanFork, takeSource } from "../admission/source.js";
+import { takeSource } from "../admission/source.js";
 import { checkLabels, checkName } from "../admission/spec-checks.js";
 import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
@@ -43,9 +43,7 @@ export function createTemplateVerb({ sandboxes, catalog, captureSource }: Needs)
       checkName(request.name, "a template", { mayBeId: true });
       checkLabels(request.labels);
       checkNameIsFree(admission.tx.read, request.name, request.replace);
-      checkCanFork(
-        sandboxes.runtimeOf(takeSource(admission, request, "make a template of").content),
-      );
+      takeSource(admission, sandboxes, request, "make a template of");
     },
 
     steps: [captureSource, { name: "check-files", run: checkFiles }],
