@@ -58,10 +58,26 @@ onEachRuntime(({ node, can, runtime, settings }) => {
   const stateOf = async (id: string) => (await node.get(id)).state;
   const NEW_LIFE = expect.any(String);
 
-  async function running() {
+  async function booted() {
     const instanceId = await node.run(await busyboxImage(), session);
     const [life] = await livesOf(node, instanceId);
     return { instanceId, life };
+  }
+
+  let lifeOfTemplate: string | undefined;
+
+  /** A fork costs a fraction of a boot. Only a save tells them apart, by memory that is shared. */
+  async function running() {
+    if (!can.cowFork && !can.fullCopyFork) return booted();
+    if (!lifeOfTemplate) {
+      const { instanceId: source, life } = await booted();
+      await node.done(node.api.createTemplate({ name: "session", source, ...key() }));
+      await node.destroy(source);
+      lifeOfTemplate = life;
+    }
+    const { instanceId } = await node.fork("session", { requireMemory: true });
+    await node.sh(instanceId, "rm /hooks");
+    return { instanceId, life: lifeOfTemplate };
   }
 
   /** An image that the node does not have yet. */
@@ -83,7 +99,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
   }
 
   const capturing = (method: "checkpointInstance" | "createSnapshot") => async () => {
-    const { instanceId, life } = await running();
+    const { instanceId, life } = await (method === "createSnapshot" ? running() : booted());
     if (!can.liveCheckpoint) await node.pause(instanceId);
     return {
       submit: (key) => node.api[method]({ instanceId, ...key }),
@@ -167,7 +183,8 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     expect(await node.sh(id, "hostname")).toBe(id.toLowerCase());
   }
 
-  const templates = async () => (await node.api.listTemplates({})).templates;
+  const templates = async () =>
+    (await node.api.listTemplates({})).templates.filter(({ name }) => name === "base");
 
   /** For each verb, a situation in which its plan has the step. */
   const scenarios: Record<string, (step: string) => Promise<Scenario>> = {
@@ -243,7 +260,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     },
 
     async pause() {
-      const { instanceId, life } = await running();
+      const { instanceId, life } = await booted();
       return {
         submit: (key) => node.api.pauseInstance({ instanceId, ...key }),
         async check(_, isDone) {
