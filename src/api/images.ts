@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import { EXISTING_STATES } from "../core/states.js";
 import {
   type ListImagesResponse,
   ListImagesResponseSchema,
@@ -13,10 +14,15 @@ export async function listImages(
 ): Promise<ListImagesResponse> {
   const stored = await images.list();
   const names = journal.read.imageNames();
-  const { instances, manifests } = journal.read.imageUsers();
   const users = [
-    ...instances.map((it) => ({ digest: imageDigestOf(it), id: idOf(it) })),
-    ...manifests.map((it) => ({ digest: imageDigestOf(it), id: it.snapshot.instanceId })),
+    ...Array.from(journal.read.scanInstances(EXISTING_STATES), (it) => ({
+      digest: imageDigestOf(it),
+      id: idOf(it),
+    })),
+    ...Array.from(journal.read.scanManifests(), (it) => ({
+      digest: imageDigestOf(it),
+      id: it.snapshot.instanceId,
+    })),
   ];
   return create(ListImagesResponseSchema, {
     images: stored.map(({ digest, sizeBytes }) => ({

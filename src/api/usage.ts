@@ -33,14 +33,13 @@ export interface UsageNeeds {
 
 export async function stats(needs: UsageNeeds, { instanceId, labelSelector }: GetStatsRequest) {
   const { read } = needs.journal;
-  const records = instanceId ? [read.instance(instanceId)] : read.instances(EXISTING_STATES);
-  const chosen = records.filter((record) => hasLabels(record, labelSelector));
-  return { instances: await measure(needs, chosen) };
+  const records = instanceId ? [read.instance(instanceId)] : read.scanInstances(EXISTING_STATES);
+  return { instances: await measure(needs, records, labelSelector) };
 }
 
 export async function diskUsage(needs: UsageNeeds) {
   const { journal, snapshots, images, capacity, file } = needs;
-  const instances = await measure(needs, journal.read.instances(EXISTING_STATES));
+  const instances = await measure(needs, journal.read.scanInstances(EXISTING_STATES));
   const imageBytes = BigInt((await images.list()).reduce((sum, it) => sum + it.sizeBytes, 0));
   const total = (field: keyof Omit<Size, `$${string}`>) =>
     instances.reduce((sum, { usage }) => sum + (usage?.disk?.[field] ?? 0n), 0n);
@@ -59,15 +58,16 @@ export async function diskUsage(needs: UsageNeeds) {
 }
 
 /** An instance whose substrate cannot be asked has no usage, and does not hide the others'. */
-function measure({ sandboxes }: UsageNeeds, records: InstanceRecord[]) {
-  const usageOf = async (record: InstanceRecord) => sandboxes.runtimeOf(record).usage(idOf(record));
+function measure({ sandboxes }: UsageNeeds, records: Iterable<InstanceRecord>, labels = {}) {
   const inTurn = pLimit(AT_ONCE);
-  return Promise.all(
-    records.map(async (record) => ({
-      instanceId: idOf(record),
-      name: record.instance.policy?.name,
-      state: record.instance.state,
-      usage: await inTurn(usageOf, record).catch(() => undefined),
-    })),
-  );
+  const measuring = [];
+  for (const record of records) {
+    if (!hasLabels(record, labels)) continue;
+    const { state, runtime, policy } = record.instance;
+    const row = { instanceId: idOf(record), name: policy?.name, state };
+    const usageOf = async () => sandboxes.runtimeNamed(runtime).usage(row.instanceId);
+    const usage = inTurn(usageOf).catch(() => undefined);
+    measuring.push(usage.then((usage) => ({ ...row, usage })));
+  }
+  return Promise.all(measuring);
 }

@@ -49,7 +49,7 @@ export async function collectPages(
   extent: "all" | "most",
   signal: AbortSignal,
 ): Promise<string[]> {
-  for (const { snapshot } of journal.read.manifests()) {
+  for (const { snapshot } of journal.read.scanManifests()) {
     const { snapshotId, compacted } = snapshot;
     if (!compacted || (await snapshots.recipesOf(snapshotId)).length > 0) continue;
     if (!isIdle(journal.read, snapshotId)) continue;

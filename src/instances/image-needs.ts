@@ -1,6 +1,6 @@
 // Who needs an image. Whoever is about to use one is in the journal first, and asks the store second.
 import { BaristaError } from "../core/errors.js";
-import { displayName } from "../core/states.js";
+import { displayName, EXISTING_STATES } from "../core/states.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { ImageStore } from "../images/image-store.js";
 import type { Journal } from "../journal/journal.js";
@@ -20,15 +20,15 @@ export interface ImageUsersNeeds {
 
 /** For each image that is needed now, who needs it, in words. It throws if the journal cannot tell. */
 export function imageNeeds(read: Queries): Map<string, string> {
-  const { instances, manifests, damagedIds } = read.imageUsers();
-  if (damagedIds.length > 0) throw cannotTell(`its record of ${some(damagedIds)} is damaged`);
-
   const needs = new Map<string, Set<string>>();
   const add = (digest: string, who: string) =>
     needs.set(digest, (needs.get(digest) ?? new Set<string>()).add(who));
-  for (const record of instances) add(imageDigestOf(record), displayName(record.instance));
-  const live = new Set(instances.map(idOf));
-  for (const manifest of manifests) {
+  const live = new Set<string>();
+  for (const record of read.scanInstances(EXISTING_STATES)) {
+    add(imageDigestOf(record), displayName(record.instance));
+    live.add(idOf(record));
+  }
+  for (const manifest of read.scanManifests()) {
     const { snapshotId, instanceId } = manifest.snapshot;
     const digest = imageDigestOf(manifest);
     const templates = read.templateNamesOf(snapshotId);
@@ -36,6 +36,8 @@ export function imageNeeds(read: Queries): Map<string, string> {
     if (templates.length === 0 && !live.has(instanceId))
       add(digest, `the snapshots of the destroyed instance ${instanceId}`);
   }
+  const damagedIds = read.damagedLiveIds();
+  if (damagedIds.length > 0) throw cannotTell(`its record of ${some(damagedIds)} is damaged`);
   for (const { operation } of read.openOperations()) {
     if (operation.image) add(operation.image.digest, `the pull ${operation.opId}`);
   }

@@ -17,11 +17,15 @@ export class Sandboxes {
   ) {}
 
   runtimeOf({ instance }: Pick<InstanceRecord, "instance">): Runtime {
-    const runtime = this.runtimes.find(({ name }) => name === instance.runtime);
+    return this.runtimeNamed(instance.runtime);
+  }
+
+  runtimeNamed(name: string): Runtime {
+    const runtime = this.runtimes.find((it) => it.name === name);
     if (runtime) return runtime;
     throw new BaristaError(
       ErrorReason.SUBSTRATE_UNAVAILABLE,
-      `This node was started without the ${instance.runtime} runtime. "barista doctor" says why.`,
+      `This node was started without the ${name} runtime. "barista doctor" says why.`,
     );
   }
 

@@ -137,7 +137,7 @@ describe("a snapshot's files", () => {
       expect(node.stored()).toEqual([snapshotId]);
       await ENDS[reference]();
     }
-    expect([node.stored(), node.read.manifests()]).toEqual([[], []]);
+    expect([node.stored(), [...node.read.scanManifests()]]).toEqual([[], []]);
   });
 
   test("stay for a fork that is in progress, and go after it", async () => {
@@ -154,7 +154,7 @@ describe("a snapshot's files", () => {
     await node.call("deleteTemplate", { name: "base" });
     await node.destroy(fork.instanceId);
     expect((await node.ended(fork)).error.message).toContain("Cancelled");
-    expect([node.stored(), node.read.manifests()]).toEqual([[], []]);
+    expect([node.stored(), [...node.read.scanManifests()]]).toEqual([[], []]);
   });
 
   test.each([

@@ -178,7 +178,7 @@ test("a damaged row is left as it is and reported, and stops no other", () => {
   old.exec("UPDATE instances SET record = x'ff' WHERE id = 'BAD'");
   old.exec("UPDATE snapshots SET record = x'ff' WHERE id = 'TORN'");
   const read = upgrade();
-  expect(read.manifests()).toMatchObject([{ snapshot: { snapshotId: "OF-GOOD" } }]);
+  expect([...read.scanManifests()]).toMatchObject([{ snapshot: { snapshotId: "OF-GOOD" } }]);
   expect(read.instances([RUNNING])).toHaveLength(1);
   expect([...read.damagedRows.keys()].sort()).toEqual(["BAD", "OF-BAD", "TORN"]);
   expect(read.withoutSnapshot(["OF-BAD", "TORN"])).toEqual([]);

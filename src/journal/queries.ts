@@ -18,7 +18,6 @@ import {
   decodeOperation,
   decodeTemplate,
   type InstanceRecord,
-  idOf,
   type OperationRecord,
 } from "./records.js";
 import { statementCache } from "./schema.js";
@@ -43,6 +42,10 @@ export interface Page {
 
 const WHOLE: Page = { after: "", limit: -1 };
 
+/** How many records a scan holds at once. */
+const SCAN_ROWS = 128;
+
+const IN_STATES = "instances WHERE state IN (SELECT value FROM json_each(?))";
 const TEMPLATES = "(SELECT name AS id, * FROM templates)";
 
 /**
@@ -81,9 +84,13 @@ export class Queries {
 
   /** The instances in any of these states, in the order of their ids. */
   instances(states: InstanceState[], { after, limit } = WHOLE): InstanceRecord[] {
-    const inStates = "state IN (SELECT value FROM json_each(?))";
-    const rows = `instances WHERE ${inStates} AND id > ? ORDER BY id LIMIT ?`;
+    const rows = `${IN_STATES} AND id > ? ORDER BY id LIMIT ?`;
     return this.#list(decodeInstance, rows, JSON.stringify(states), after, limit);
+  }
+
+  /** Likewise, for a node of any size: it reads a few at a time, and so sees commits made meanwhile. */
+  scanInstances(states: InstanceState[]): Iterable<InstanceRecord> {
+    return this.#scan(decodeInstance, IN_STATES, JSON.stringify(states));
   }
 
   countInstances(state: InstanceState): number {
@@ -98,19 +105,6 @@ export class Queries {
   /** The instances that have a deadline or an alarm. */
   instancesWithTimes(): InstanceRecord[] {
     return this.#list(decodeInstance, "instances WHERE deadline_ms NOTNULL OR wake_ms NOTNULL");
-  }
-
-  /** All that refers to an image: the instances that are not destroyed, and the snapshots. */
-  imageUsers(): { instances: InstanceRecord[]; manifests: Manifest[]; damagedIds: string[] } {
-    const live = `instances WHERE state != ${InstanceState.DESTROYED}`;
-    const instances = this.#list(decodeInstance, `${live} ORDER BY id`);
-    const manifests = this.manifests();
-    const intact = new Set([
-      ...instances.map(idOf),
-      ...manifests.map((it) => it.snapshot.snapshotId),
-    ]);
-    const ids = this.#column<string>(`SELECT id FROM ${live} UNION ALL SELECT id FROM snapshots`);
-    return { instances, manifests, damagedIds: ids.filter((id) => !intact.has(id)) };
   }
 
   /** Those of the ids that belong to no instance, or to a destroyed one. It decodes no record. */
@@ -191,9 +185,16 @@ export class Queries {
     return this.#list(decodeManifest, rows, wanted).filter((it) => it.snapshot.name === wanted);
   }
 
-  /** Every snapshot, listed or not, oldest first. */
-  manifests(): Manifest[] {
-    return this.#list(decodeManifest, "snapshots ORDER BY id");
+  /** Every snapshot, listed or not, oldest first. It reads like `scanInstances`. */
+  scanManifests(): Iterable<Manifest> {
+    return this.#scan(decodeManifest, "snapshots WHERE TRUE");
+  }
+
+  /** The instances that are not destroyed, and the snapshots, whose records a scan has found damaged. */
+  damagedLiveIds(): string[] {
+    const ids = [...this.damagedRows.keys()];
+    const [noInstance, noSnapshot] = [this.withoutLiveInstance(ids), this.withoutSnapshot(ids)];
+    return ids.filter((id) => !noInstance.includes(id) || !noSnapshot.includes(id));
   }
 
   isListed(snapshotId: string): boolean {
@@ -278,7 +279,23 @@ export class Queries {
   }
 
   #list<T>(decode: Decoder<T>, rows: string, ...values: Value[]): T[] {
-    return this.#rows(rows, values).flatMap((row) => {
+    return this.#intact(decode, this.#rows(rows, values));
+  }
+
+  *#scan<T>(decode: Decoder<T>, rows: string, ...values: Value[]): Iterable<T> {
+    for (let after: string | undefined = ""; after !== undefined; ) {
+      const some = this.#rows(`${rows} AND id > ? ORDER BY id LIMIT ?`, [
+        ...values,
+        after,
+        SCAN_ROWS,
+      ]);
+      yield* this.#intact(decode, some);
+      after = some.at(SCAN_ROWS - 1)?.id;
+    }
+  }
+
+  #intact<T>(decode: Decoder<T>, rows: Row[]): T[] {
+    return rows.flatMap((row) => {
       try {
         return [decodeRow(decode, row)];
       } catch (error) {

@@ -134,8 +134,9 @@ async function checkJournalIsThere(dataDir: DataDir): Promise<void> {
 /** An upgrade leaves the bundles that instances and snapshots still depend on. */
 async function removeUnusedBundles(bundles: BundleStore, { read }: Journal, runtimes: Runtime[]) {
   const needed = new Set([
-    ...[...runtimes, ...read.instances(EXISTING_STATES)].map(({ bundleRef }) => bundleRef),
-    ...read.manifests().map(({ snapshot }) => snapshot.runtimeBundleRef),
+    ...runtimes.map(({ bundleRef }) => bundleRef),
+    ...Array.from(read.scanInstances(EXISTING_STATES), ({ bundleRef }) => bundleRef),
+    ...Array.from(read.scanManifests(), ({ snapshot }) => snapshot.runtimeBundleRef),
   ]);
   if (read.damagedRows.size > 0) return;
   for (const ref of await bundles.list()) if (!needed.has(ref)) await bundles.remove(ref);

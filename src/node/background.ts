@@ -1,4 +1,5 @@
 import { Background, SECOND_MS } from "../core/background.js";
+import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { resumeDrained, watchForEndOfDrain } from "../sleep/drain.js";
 import { Scheduler } from "../sleep/scheduler.js";
 import { stopTheDead, supervise } from "../supervisor/supervisor.js";
@@ -13,6 +14,7 @@ import type { NodeParts } from "./wiring.js";
 
 const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
+const SWEPT_A_MINUTE = 1000;
 
 export interface BackgroundOptions {
   /** How long events, ended operations and destroyed instances stay in the journal. */
@@ -46,7 +48,13 @@ export async function startBackground(
   void followWithChecksums(parts, signal);
   if (compactAfterMs > 0) void compactUnused(parts, background, compactAfterMs);
 
-  void background.repeat("sweep", MINUTE_MS, () => sweep(parts));
+  void background.repeat("sweep", MINUTE_MS, async () => {
+    await sweep(parts);
+    // A sweep lists every folder, so a large node does it less often.
+    return (
+      MINUTE_MS * Math.max(1, journal.read.countInstances(InstanceState.PAUSED) / SWEPT_A_MINUTE)
+    );
+  });
   void background.repeat("journal", MINUTE_MS, async () => {
     for (const [id, error] of journal.read.damagedRows) log.error({ id, error }, "damaged record");
   });

@@ -6,8 +6,8 @@ import {
   readGuestFolder,
 } from "../bundles/index.js";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
-import { ALL_STATES } from "../core/states.js";
-import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { EXISTING_STATES } from "../core/states.js";
+import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Room } from "../host/room.js";
 import type { ImageStore } from "../images/image-store.js";
 import type { Journal } from "../journal/journal.js";
@@ -144,7 +144,8 @@ function openerOf(name: string): Opener {
 }
 
 function hasInstances(journal: Journal, runtime: string): boolean {
-  return journal.read
-    .instances(ALL_STATES.filter((state) => state !== InstanceState.DESTROYED))
-    .some(({ instance }) => instance.runtime === runtime);
+  for (const { instance } of journal.read.scanInstances(EXISTING_STATES)) {
+    if (instance.runtime === runtime) return true;
+  }
+  return false;
 }

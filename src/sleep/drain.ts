@@ -98,10 +98,10 @@ export async function resumeDrained(parts: Parts, signal: AbortSignal): Promise<
     await engine.idle(instanceId);
   }
 
-  const ids = journal.read
-    .instances([InstanceState.PAUSING, InstanceState.PAUSED])
-    .filter(({ resumeAtStart }) => resumeAtStart)
-    .map(idOf);
+  const ids: string[] = [];
+  for (const record of journal.read.scanInstances([InstanceState.PAUSING, InstanceState.PAUSED])) {
+    if (record.resumeAtStart) ids.push(idOf(record));
+  }
   const inTurn = pLimit(AT_ONCE);
   const outcomes = await Promise.allSettled(ids.map((id) => inTurn(resumeOne, id)));
   const lackRoom: string[] = [];

@@ -24,7 +24,7 @@ export async function scrub(
 ): Promise<void> {
   for (const finding of await compactor.scrub(signal))
     await journal.degrade("", inPageStore(finding));
-  for (const manifest of journal.read.manifests()) {
+  for (const manifest of journal.read.scanManifests()) {
     const { snapshotId, instanceId } = manifest.snapshot;
     if (signal.aborted || reported.has(snapshotId) || !hasMemory(manifest)) continue;
     const error = await snapshots.check(snapshotId, "memory", "thorough").catch(BaristaError.from);

@@ -25,7 +25,7 @@ test("a thousand images are verified one at a time, the latest pause first, with
     return done.push(id) > 0;
   }
   const needs = {
-    journal: { read: { manifests: () => records, findSnapshot: (id: string) => records[+id] } },
+    journal: { read: { scanManifests: () => records, findSnapshot: (id: string) => records[+id] } },
     clock: { now: () => nowMs, sleep: async (ms: number) => (restedMs += ms) },
     verifier: { verify },
   };

@@ -25,13 +25,12 @@ interface Needs {
 export async function verifyStored(needs: Needs, background: Background): Promise<void> {
   const { journal } = needs;
   const { clock, signal } = background;
-  const images = journal.read
-    .manifests()
-    .filter(hasMemory)
-    .map(({ snapshot }) => snapshot)
-    .reverse();
-  const rank = ({ origin }: { origin: SnapshotOrigin }) => Number(origin !== SnapshotOrigin.PAUSE);
-  let due = images.sort((a, b) => rank(a) - rank(b)).map(({ snapshotId }) => snapshotId);
+  const [pauses, others]: [string[], string[]] = [[], []];
+  for (const manifest of journal.read.scanManifests()) {
+    const { snapshotId, origin } = manifest.snapshot;
+    if (hasMemory(manifest)) (origin === SnapshotOrigin.PAUSE ? pauses : others).push(snapshotId);
+  }
+  let due = [...others, ...pauses].reverse();
   while (due.length > 0 && !signal.aborted) {
     const putOff: string[] = [];
     for (const id of due) {

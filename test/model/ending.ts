@@ -48,7 +48,7 @@ function checkJournalAgainstWorld(simulation: Simulation): void {
   const { world, read, witness } = simulation;
   world.demand(read.openOperations().length === 0, "An operation is open, and never announced.");
   for (const record of read.instances(ALL_STATES)) checkInstance(simulation, record);
-  for (const { snapshot } of read.manifests()) witness.checkFiles(snapshot);
+  for (const { snapshot } of read.scanManifests()) witness.checkFiles(snapshot);
   world.demand(read.unnamedSnapshotIds().length === 0, "A manifest outlives its last reference.");
   for (const snapshotId of snapshotIdsIn(world)) {
     world.demand(read.findSnapshot(snapshotId), `The files of ${snapshotId} are orphaned.`);

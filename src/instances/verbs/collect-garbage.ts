@@ -53,17 +53,17 @@ export function collectGarbageVerb(needs: ImageUsersNeeds & CompactionNeeds) {
   /** One that fails does not hold up the others. */
   async function compactSnapshots(run: Run): Promise<void> {
     const removed = required(run.operation.removed, "what was removed");
-    const all = journal.read.manifests();
+    const all = Array.from(journal.read.scanManifests(), (it) => it.snapshot.snapshotId);
     let failures = 0;
-    for (const [done, { snapshot }] of all.entries()) {
+    for (const [done, snapshotId] of all.entries()) {
       run.showProgress(`${done} of ${all.length}`);
       try {
-        if (await compactSnapshot(needs, snapshot.snapshotId, run.signal)) {
+        if (await compactSnapshot(needs, snapshotId, run.signal)) {
           removed.compactedSnapshots++;
         }
       } catch (error) {
         if (++failures > MAX_NAMED_FAILURES) continue;
-        run.degrade(`snapshot ${snapshot.snapshotId} was not compacted: ${messageOf(error)}`);
+        run.degrade(`snapshot ${snapshotId} was not compacted: ${messageOf(error)}`);
       }
     }
     const unnamed = failures - MAX_NAMED_FAILURES;

@@ -27,7 +27,7 @@ test("several forks share one capture, which then goes, and have names and label
     { team: "a", role: "first" },
     { team: "a" },
   ]);
-  expect([node.stored(), node.read.manifests()]).toEqual([[], []]);
+  expect([node.stored(), [...node.read.scanManifests()]]).toEqual([[], []]);
 });
 
 test("forks of a stopped instance boot on its disk and say so, and it stays stopped", async () => {
