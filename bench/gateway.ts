@@ -13,8 +13,7 @@ const STREAM_MIB = 32;
 type Site = ReturnType<typeof siteAt>;
 
 export async function measureGateway(rig: Rig): Promise<undefined> {
-  await rig.node.restart("SIGTERM", { ...rig.node.settings, gateway: true });
-  for (const heapMib of rig.heapsMib.filter((mib) => mib <= 256)) await measureWakes(rig, heapMib);
+  await measureWakes(rig, 16);
   await measureWakes(rig, 16, serverProcess().readyCmd);
   await measureRunning(rig);
 }
@@ -22,15 +21,13 @@ export async function measureGateway(rig: Rig): Promise<undefined> {
 async function measureWakes(rig: Rig, heapMib: number, readyCmd: string[] = []) {
   const { node, image, samples } = rig;
   const subject = await ThroughNode.create(node, image, heapMib, {}, readyCmd);
-  await node.update(subject.id, { ports: [{ port: 8000 }] });
-  const site = siteAt(node.gateway, `8000-${subject.id}.localhost`);
   const secret = await subject.start();
 
   const name = `Request to a paused instance, ${heapMib} MiB`;
   const row = samples.aim(readyCmd.length ? `${name}, with a ready command` : name, WAKE_TARGET);
   const ways: [string, () => Promise<string>][] = [
-    [OURS, async () => (await site.json("/state")).secret],
-    [BASELINE, () => subject.resume()],
+    [OURS, () => subject.resume()],
+    [BASELINE, () => subject.resumeByApi()],
   ];
   // The first round warms what a long-lived node has warm already.
   for (let round = -1; round < rig.rounds; round++) {

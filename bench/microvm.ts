@@ -25,6 +25,7 @@ export async function measureMicrovm({ rounds, heapsMib }: Settings, lines: Line
   const node = await startNode({
     runtimes: ["microvm"],
     triesKvm: true,
+    gateway: true,
     execArgv: WITH_MILESTONES,
   });
   const subjects: Subject[] = [];
@@ -58,7 +59,7 @@ export async function measureMicrovm({ rounds, heapsMib }: Settings, lines: Line
       if (isUsual) template = await node.snapshot(ours.id);
     }
 
-    samples.aim(resumeRow(USUAL_MIB, "warm"), { times: 1.5 });
+    samples.aim(resumeRow(USUAL_MIB, "warm"), { times: 1.4 });
     for (let round = 0; round < rounds; round++) {
       // A cold resume leaves most of the memory unread, which the dirtying then makes up for.
       for (const cache of round % 3 === 0 ? (["warm", "cold"] as const) : (["warm"] as const)) {

@@ -30,6 +30,7 @@ export type Part = (rig: Rig) => Promise<string | undefined>;
 export async function onNewNode(part: Part, given: Settings & Pick<Rig, "runsc" | "samples">) {
   const node = await startNode({
     env: { BARISTA_RUNSC: given.runsc.path },
+    gateway: true,
     execArgv: WITH_MILESTONES,
   });
   const barista = new Barista({ node: node.socket });

@@ -12,8 +12,9 @@ import { repairImage } from "../src/runtimes/runsc/legacy/repair.js";
 import { SERVER_SOURCE } from "../test/support/workload.js";
 import { firstReply, SETTLE_MS, type Subject } from "./subject.js";
 
-const [HOST, GUEST] = ["192.0.2.1", "192.0.2.2"];
-const NAMESPACE = `barista-bench-${process.pid}`;
+/** Each subject has a /30 of 192.0.2.0/25, and they are used in turn. */
+const NETWORKS = 32;
+let subjectsMade = 0;
 /** The old gVisor does not start on a new kernel without this, which takes about 3 ms. */
 const HIDE_SETTINGS = [
   "unshare",
@@ -29,7 +30,10 @@ const HIDE_SETTINGS = [
  * network namespace is made off the clock, so all that is timed is runsc and the reply.
  */
 export class RunscByHand implements Subject {
-  readonly address = GUEST;
+  readonly #number = subjectsMade++ % NETWORKS;
+  readonly #namespace = `barista-bench-${process.pid}-${this.#number}`;
+  readonly #link = `testhand${this.#number}`;
+  readonly address = `192.0.2.${4 * this.#number + 2}`;
   /** A command that runsc is started by, such as one that joins a cgroup. */
   wrapper: string[] = [];
   #lives = 0;
@@ -42,6 +46,7 @@ export class RunscByHand implements Subject {
 
   static async create(binary: RunscBinary, dir: string, rootfs: string, heapMib: number) {
     await mkdir(dir, { recursive: true });
+    const subject = new RunscByHand(binary, dir);
     const config = {
       ociVersion: "1.0.2",
       root: { path: rootfs, readonly: true },
@@ -55,12 +60,11 @@ export class RunscByHand implements Subject {
       linux: {
         namespaces: [
           ...["pid", "mount", "ipc", "uts"].map((type) => ({ type })),
-          { type: "network", path: `/run/netns/${NAMESPACE}` },
+          { type: "network", path: `/run/netns/${subject.#namespace}` },
         ],
       },
     };
     await writeFile(join(dir, "config.json"), JSON.stringify(config));
-    const subject = new RunscByHand(binary, dir);
     await subject.#makeNetwork();
     return subject;
   }
@@ -71,7 +75,7 @@ export class RunscByHand implements Subject {
 
   async start() {
     await this.runsc("run", "-detach");
-    return firstReply(GUEST);
+    return firstReply(this.address);
   }
 
   async pause() {
@@ -110,7 +114,7 @@ export class RunscByHand implements Subject {
       "-image-path",
       image,
     );
-    return firstReply(GUEST);
+    return firstReply(this.address);
   }
 
   async close() {
@@ -157,20 +161,20 @@ export class RunscByHand implements Subject {
 
   async #makeNetwork() {
     const host = [
-      `netns add ${NAMESPACE}`,
+      `netns add ${this.#namespace}`,
       // A restored guest may remember both of these addresses.
-      `link add testhand address ${HOST_MAC} type veth peer name eth0 address ${GUEST_MAC} netns ${NAMESPACE}`,
-      `address add ${HOST}/30 dev testhand`,
-      "link set testhand up",
+      `link add ${this.#link} address ${HOST_MAC} type veth peer name eth0 address ${GUEST_MAC} netns ${this.#namespace}`,
+      `address add 192.0.2.${4 * this.#number + 1}/30 dev ${this.#link}`,
+      `link set ${this.#link} up`,
     ];
-    const guest = ["link set lo up", `address add ${GUEST}/30 dev eth0`, "link set eth0 up"];
+    const guest = ["link set lo up", `address add ${this.address}/30 dev eth0`, "link set eth0 up"];
     await run("ip", ["-batch", "-"], { input: `${host.join("\n")}\n` });
-    await run("ip", ["-n", NAMESPACE, "-batch", "-"], { input: `${guest.join("\n")}\n` });
+    await run("ip", ["-n", this.#namespace, "-batch", "-"], { input: `${guest.join("\n")}\n` });
   }
 
   async #removeNetwork() {
     await run("ip", ["-batch", "-"], {
-      input: `link delete testhand\nnetns delete ${NAMESPACE}\n`,
+      input: `link delete ${this.#link}\nnetns delete ${this.#namespace}\n`,
     });
   }
 }

@@ -1,5 +1,5 @@
-// A node with 1,000 paused instances, beside one with 100.
-import { readdirSync, readFileSync } from "node:fs";
+// A node with 10,000 paused instances, beside one with 100.
+import { linkSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { systemClock } from "../src/core/clock.js";
@@ -17,8 +17,8 @@ import { BASELINE, OURS } from "./samples.js";
 import { ThroughNode } from "./subject.js";
 
 const SIDES = [
-  { side: OURS, count: 1000, subnet: "100.96.0.0/20" },
-  { side: BASELINE, count: 100, subnet: "100.97.0.0/20" },
+  { side: OURS, count: 10_000, subnet: "100.96.0.0/18" },
+  { side: BASELINE, count: 100, subnet: "100.97.0.0/18" },
 ];
 const PAGE_SIZE = 50;
 const PAGES_PER_ROUND = 5;
@@ -26,11 +26,12 @@ const PAGES_PER_ROUND = 5;
 const IDLE_MS = 60_000;
 
 export async function measureSleepers({ image, runsc, samples, rounds }: Rig) {
-  const row = (what: string, times: number) => samples.aim(`1,000 paused: ${what}`, { times });
+  const row = (what: string, times: number) => samples.aim(`10,000 paused: ${what}`, { times });
   const entries: { side: string; node: TestNode; subject: ThroughNode }[] = [];
   try {
     for (const { side, count, subnet } of SIDES) {
       const node = await startNode({
+        gateway: true,
         args: ["--subnet", subnet],
         env: { BARISTA_RUNSC: runsc.path },
       });
@@ -42,28 +43,31 @@ export async function measureSleepers({ image, runsc, samples, rounds }: Rig) {
       await multiply(node, subject.id, count - 1, new Subnet(subnet));
     }
     await syncFileSystem(entries[0]?.node.dir ?? "");
-    for (let round = 0; round < rounds; round++) {
-      for (const { side, node, subject } of entries) {
-        await node.kill();
-        await samples.time(row("node start-up", 10), side, () => node.launch());
+    for (const { side, node } of entries) {
+      await samples.time("10,000 paused: node start-up", side, () => node.launch());
+    }
+    // The first round is each node's first wake, while it still verifies the images that it found.
+    for (let round = -1; round < rounds; round++) {
+      for (const { side, subject } of entries) {
         await subject.settle();
-        await samples.time(row("one resume, 16 MiB", 1.5), side, () => subject.resume());
+        const name = round < 0 ? "10,000 paused: the first wake" : row("one wake, 16 MiB", 1.3);
+        await samples.time(name, side, () => subject.resume());
         await subject.pause();
       }
     }
-    // V8 tidies its heap for half a minute after the last work.
-    await setTimeout(40_000);
+    // The verifying ends, and V8 tidies its heap for half a minute after the last work.
+    await setTimeout(60_000);
     const before = entries.map(({ node }) => cpuMsOf(node));
     await setTimeout(IDLE_MS);
     for (const [n, { side, node }] of entries.entries()) {
-      samples.add(row("idle CPU, ms a minute", 1.5), side, cpuMsOf(node) - (before[n] ?? 0));
+      samples.add(row("idle CPU, ms a minute", 1.3), side, cpuMsOf(node) - (before[n] ?? 0));
       const status = readFileSync(`/proc/${node.process.pid}/status`, "utf8");
-      const peak = samples.aim("1,000 paused: the node's peak memory, MiB", { most: 200 });
+      const peak = samples.aim("10,000 paused: the node's peak memory, MiB", { most: 300 });
       samples.add(peak, side, Number(/^VmHWM:\s*(\d+)/m.exec(status)?.[1]) / 1024);
     }
     for (let n = 0; n < rounds * PAGES_PER_ROUND; n++) {
       for (const { side, node } of entries) {
-        await samples.time(row(`a page of ${PAGE_SIZE} of \`ls\``, 1.5), side, () =>
+        await samples.time(row(`a page of ${PAGE_SIZE} of \`ls\``, 1.3), side, () =>
           node.api.listInstances({ pageSize: PAGE_SIZE }),
         );
       }
@@ -85,24 +89,35 @@ async function multiply(node: TestNode, id: string, count: number, subnet: Subne
   const journal = new Journal(db, directWriter(db), systemClock);
   const original = journal.read.instance(id);
   const paused = required(journal.read.findSnapshot(original.pauseSnapshotId), "its pause");
-  for (let n = 0; n < count; n++) {
-    const [instanceId, snapshotId] = [newId(), newId()];
-    await journal.commit((tx) => {
-      const address = subnet.allocate((it) => tx.read.addressIsTaken(it));
+  const copies = Array.from({ length: count }, () => ({
+    instanceId: newId(),
+    snapshotId: newId(),
+  }));
+  await journal.commit((tx) => {
+    const taken = new Set([original.address]);
+    for (const { instanceId, snapshotId } of copies) {
+      const address = subnet.allocate((it) => taken.has(it));
+      taken.add(address);
       const instance = { ...original.instance, spec: { ...original.instance.spec, instanceId } };
-      const guestAddress = original.address;
-      tx.addInstance({ ...original, instance, address, guestAddress, pauseSnapshotId: snapshotId });
+      tx.addInstance({ ...original, instance, address, pauseSnapshotId: snapshotId });
       tx.putSnapshot({ ...paused, snapshot: { ...paused.snapshot, instanceId, snapshotId } });
-    });
-    // None of the copies is ever resumed, so they may share their files.
-    await link(join(node.dataDir, "instances"), id, instanceId);
-    await link(join(node.dataDir, "snapshots"), original.pauseSnapshotId, snapshotId);
-  }
+    }
+  });
   db.close();
+  // None of the copies is ever resumed, so they may share their files.
+  for (const { instanceId, snapshotId } of copies) {
+    linkAll(join(node.dataDir, "instances", id), `../${instanceId}`);
+    linkAll(
+      join(node.dataDir, "snapshots", original.pauseSnapshotId, "memory"),
+      `../../${snapshotId}/memory`,
+    );
+  }
 }
 
-async function link(dir: string, from: string, to: string): Promise<void> {
-  await run("cp", ["--archive", "--link", join(dir, from), join(dir, to)]);
+function linkAll(folder: string, relativeCopy: string): void {
+  const copy = join(folder, relativeCopy);
+  mkdirSync(copy, { recursive: true });
+  for (const name of readdirSync(folder)) linkSync(join(folder, name), join(copy, name));
 }
 
 function cpuMsOf({ process: { pid } }: TestNode): number {

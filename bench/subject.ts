@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { namesIn } from "../src/host/files.js";
 import { run } from "../src/host/programs.js";
+import { siteAt } from "../test/gateway/web.js";
 import type { TestNode } from "../test/support/node.js";
 import { ask, serverProcess } from "../test/support/workload.js";
 
@@ -19,6 +20,7 @@ export interface Subject {
 }
 
 export const SETTLE_MS = 500;
+const PORT = 8000;
 
 /** The secret in the server's memory, as soon as it answers. */
 export async function firstReply(address: string): Promise<string> {
@@ -47,6 +49,7 @@ export async function evict(folder: string): Promise<void> {
   }
 }
 
+/** It is woken by a request to the gateway, which its node must have. */
 export class ThroughNode implements Subject {
   address = "";
   savedIn = "";
@@ -64,10 +67,9 @@ export class ThroughNode implements Subject {
     readyCmd: string[] = [],
   ) {
     const process = { ...serverProcess({ HEAP_MIB: String(heapMib), ...env }), readyCmd };
-    return new ThroughNode(
-      node,
-      await node.create(image, { process, resources: { memMib: BigInt(heapMib + 512) } }),
-    );
+    const spec = { process, resources: { memMib: BigInt(heapMib + 512) } };
+    const policy = { ports: [{ port: PORT }] };
+    return new ThroughNode(node, await node.create(image, spec, { policy }));
   }
 
   async start() {
@@ -81,7 +83,12 @@ export class ThroughNode implements Subject {
     this.savedIn = join(this.node.dataDir, "snapshots", snapshotId, "memory");
   }
 
-  async resume() {
+  async resume(): Promise<string> {
+    const site = siteAt(this.node.gateway, `${PORT}-${this.id}.localhost`);
+    return (await site.json("/state")).secret;
+  }
+
+  async resumeByApi() {
     await this.node.resume(this.id, { requireMemory: true });
     return firstReply(this.address);
   }

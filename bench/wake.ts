@@ -8,8 +8,17 @@ import { evict, fetchMemory, type Subject, ThroughNode } from "./subject.js";
 import { Timeline } from "./timeline.js";
 
 const OPEN_CONNECTIONS = 5;
-const USUAL_MIB = 256;
-const RESUME_TARGETS: Record<number, Target> = { 16: { times: 1.5 }, [USUAL_MIB]: { times: 1.25 } };
+const [SMALL_MIB, USUAL_MIB, LARGE_MIB] = [16, 256, 1024];
+const RESUME_TARGETS: Record<number, Target> = {
+  [SMALL_MIB]: { times: 1 },
+  [USUAL_MIB]: { times: 1.25 },
+  [LARGE_MIB]: { times: 0.3 },
+};
+const PAUSE_TARGETS: Record<number, Target> = {
+  [SMALL_MIB]: { times: 1.5 },
+  [USUAL_MIB]: { times: 1.25 },
+  [LARGE_MIB]: { times: 1.15 },
+};
 
 export const resumeRow = (heapMib: number, cache: "warm" | "cold") =>
   `Resume, ${heapMib} MiB, ${cache} cache`;
@@ -17,43 +26,52 @@ export const pauseRow = (heapMib: number) => `Durable pause, ${heapMib} MiB`;
 
 export async function measureWake(rig: Rig): Promise<string> {
   const { node, samples, image, rootfs } = rig;
-  const timelines: string[] = [];
-  for (const heapMib of rig.heapsMib) {
-    const ours = await ThroughNode.create(node, image, heapMib);
-    const byHand = await RunscByHand.create(rig.runsc, `${node.dir}/by-hand`, rootfs, heapMib);
-    const resumes = new Timeline(node, "The reply to the client, and the workload's first reply");
-    const pauses = new Timeline(node, "The reply to the client");
-    samples.aim(resumeRow(heapMib, "warm"), RESUME_TARGETS[heapMib]);
-    samples.aim(pauseRow(heapMib), heapMib === USUAL_MIB ? { times: 1.25 } : undefined);
-    const fromStore = samples.aim(`Resume from the page store, ${heapMib} MiB`, { times: 3 });
-    try {
-      const cycles = [
-        await Cycle.begin(ours, OURS, heapMib, { resumes, pauses }),
-        await Cycle.begin(byHand, BASELINE, heapMib),
-      ] as const;
-      for (let round = 0; round < rig.rounds; round++) {
-        const [rawMs] = [
-          await cycles[0].run(samples, "warm"),
-          await cycles[1].run(samples, "warm"),
-        ];
-        if (round % 2 === 0) for (const cycle of cycles) await cycle.run(samples, "cold");
-        if (heapMib !== USUAL_MIB) continue;
-        samples.add(fromStore, BASELINE, rawMs);
-        await ours.pause();
-        await node.gc();
-        await ours.settle();
-        await cycles[0].prepare();
-        await samples.time(fromStore, OURS, () => cycles[0].resume());
-        await ours.settle();
-      }
-    } finally {
-      await Promise.all([ours.close(), byHand.close()]);
+  const resumes = new Timeline(node, "The workload's first reply");
+  const pauses = new Timeline(node, "The reply to the client");
+  const subjects: Subject[] = [];
+  try {
+    const sizes = [];
+    for (const heapMib of rig.heapsMib) {
+      const subject = await ThroughNode.create(node, image, heapMib);
+      const dir = `${node.dir}/by-hand-${heapMib}`;
+      const bare = await RunscByHand.create(rig.runsc, dir, rootfs, heapMib);
+      subjects.push(subject, bare);
+      const timelines = heapMib === SMALL_MIB ? { resumes, pauses } : undefined;
+      const ours = await Cycle.begin(subject, OURS, heapMib, timelines);
+      sizes.push({ heapMib, subject, ours, byHand: await Cycle.begin(bare, BASELINE, heapMib) });
+      samples.aim(resumeRow(heapMib, "warm"), RESUME_TARGETS[heapMib]);
+      samples.aim(pauseRow(heapMib), PAUSE_TARGETS[heapMib]);
     }
-    if (heapMib > USUAL_MIB) continue;
-    timelines.push(await resumes.table(`Resume, ${heapMib} MiB`));
-    timelines.push(await pauses.table(`Pause, ${heapMib} MiB`));
+    samples.aim(resumeRow(LARGE_MIB, "cold"), RESUME_TARGETS[LARGE_MIB]);
+    const bySize = samples.aim(`Resume, ${LARGE_MIB} MiB against ${SMALL_MIB} MiB`, { times: 1.5 });
+
+    for (let round = 0; round < rig.rounds; round++) {
+      for (const { heapMib, subject, ours, byHand } of sizes) {
+        const warmMs = await ours.run(samples, "warm");
+        await byHand.run(samples, "warm");
+        if (heapMib !== USUAL_MIB)
+          samples.add(bySize, heapMib === LARGE_MIB ? OURS : BASELINE, warmMs);
+        if (round % 2 === 1) continue;
+        for (const cycle of [ours, byHand]) await cycle.run(samples, "cold");
+        if (heapMib !== USUAL_MIB) continue;
+        const fromStore = samples.aim(`Resume from the page store, ${heapMib} MiB`, { times: 3 });
+        samples.add(fromStore, BASELINE, warmMs);
+        await subject.pause();
+        await node.gc();
+        await subject.settle();
+        await ours.prepare();
+        await samples.time(fromStore, OURS, () => ours.resume());
+        await subject.settle();
+      }
+    }
+  } finally {
+    await Promise.all(subjects.map((subject) => subject.close()));
   }
-  return timelines.join("\n\n");
+  const tables = [
+    resumes.table(`Resume, ${SMALL_MIB} MiB`),
+    pauses.table(`Pause, ${SMALL_MIB} MiB`),
+  ];
+  return (await Promise.all(tables)).join("\n\n");
 }
 
 /** Times one subject's pauses and resumes, and checks that its memory comes back. */
