@@ -72,6 +72,7 @@ export function operationJson(operation: Operation) {
     reason: operation.error ? enumName(ErrorReasonSchema, operation.error.reason) : null,
     message: operation.error?.message ?? null,
     actual_fork_mode: operation.actualForkMode ? actual_fork_mode : null,
+    wake_kind: operation.wakeKind ? same.wake_kind : null,
     digest: operation.image?.digest ?? null,
     removed: removed ?? undefined,
   };

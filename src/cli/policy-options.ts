@@ -8,6 +8,7 @@ import { oneOf, wholeNumber } from "./values.js";
 
 export interface PolicyFlags extends Omit<PolicyOptions, "deadline" | "ports">, PortFlags {
   ttl?: number;
+  standby?: number;
   deadline?: Date | "none";
 }
 
@@ -27,6 +28,11 @@ export function withPolicyOptions(verb: Command): Command {
       "--ttl-action <action>",
       "what to do when the TTL ends: pause (default), stop or destroy",
       action,
+    )
+    .option(
+      "--standby <duration>",
+      "how long a pause keeps its frozen sandbox, for a faster wake, or none (default)",
+      duration,
     )
     .option(
       "--deadline <when>",
@@ -51,6 +57,7 @@ export function policyOptions(flags: PolicyFlags): PolicyOptions & PortChangeOpt
     name,
     ttlSeconds,
     ttlAction,
+    standbySeconds: flags.standby,
     deadline,
     deadlineAction,
     wakeOnUse,

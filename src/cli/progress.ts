@@ -1,7 +1,12 @@
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { printable } from "../core/printable.js";
 import { hasEnded } from "../core/states.js";
-import { ForkMode, type Operation, OperationState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ForkMode,
+  type Operation,
+  OperationState,
+  WakeKind,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 import { durationText } from "./text.js";
 
 const ERASE_LINE = "\r\x1b[K";
@@ -70,6 +75,8 @@ export class Progress {
     if (frozenMs > 0) say(`the workload stood still for ${durationText(frozenMs)}`);
     if (operation.actualForkMode === ForkMode.COW) say("the memory is shared, copy-on-write");
     if (operation.actualForkMode === ForkMode.FULL_COPY) say("the fork has a full copy");
+    if (operation.wakeKind === WakeKind.STANDBY) say("woke from standby");
+    if (operation.wakeKind === WakeKind.DISK) say("woke from disk");
     if (kind === "resume" && snapshotId)
       say(`the previous state is kept as snapshot ${snapshotId}`);
     const { createdAt, finishedAt } = operation;

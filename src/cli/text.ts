@@ -29,6 +29,7 @@ import {
   type StopReason,
   SubstrateHealth,
   TtlAction,
+  WakeKind,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { jsonOf, workloadOf } from "./json.js";
 
@@ -56,6 +57,7 @@ export function instanceText(instance: Instance): string {
     ["id", spec?.instanceId],
     ["name", instance.policy?.name],
     ["state", InstanceState[instance.state]],
+    ["in standby", instance.standbyUntil && `until ${timeText(instance.standbyUntil)}`],
     ["ready", instance.ready ? "yes" : "no"],
     ["stopped", stopReasonText(instance.stopReason)],
     ["last limit", lastLimit && `at ${timeText(lastLimit.at)}, ${lastLimit.detail}`],
@@ -83,6 +85,7 @@ export function instanceText(instance: Instance): string {
       policy?.deadline && `${action(policy.deadlineAction)} at ${timeText(policy.deadline)}`,
     ],
     ["when idle", spec?.idleAction === undefined ? "" : action(spec.idleAction)],
+    ["standby", policy?.standbySeconds ? `${policy.standbySeconds} s after a pause` : ""],
     ["wakes on use", policy?.wakeOnUse ? "yes" : ""],
     ["wakes at", timeText(instance.wakeAt)],
     ...instance.leases.map(
@@ -130,6 +133,7 @@ export function operationText(operation: Operation): string {
     ["snapshot", operation.snapshotId],
     ["frozen for", operation.frozenMs ? durationText(operation.frozenMs) : ""],
     ["fork mode", operation.actualForkMode ? ForkMode[operation.actualForkMode] : ""],
+    ["wake kind", operation.wakeKind ? WakeKind[operation.wakeKind] : ""],
     ["state", OperationState[operation.state]],
     ["error", operation.error?.message],
     ["degraded", operation.degraded],

@@ -11,7 +11,7 @@ import {
   updateMask,
 } from "./policy.js";
 
-/** A fork has its parent's spec, TTL, ports and `wakeOnUse`, apart from what is given here. */
+/** A fork has its parent's spec, TTL, standby, ports and `wakeOnUse`, unless they are given here. */
 export interface ForkOptions
   extends OperationOptions,
     PolicyOptions,

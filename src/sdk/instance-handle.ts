@@ -115,9 +115,11 @@ export class InstanceHandle implements AsyncDisposable {
     return perform(this.#connection, "stopInstance", request, options).then(markIfSkipped);
   }
 
-  /** Saves the memory to disk and releases the sandbox. */
-  pause({ requireMemory, diskOnly, ...options }: PauseOptions = {}): Promise<Operation> {
-    const request = { instanceId: this.id, requireMemory, keepMemory: !diskOnly };
+  /** Saves the memory to disk, and ends the sandbox or keeps it in standby. */
+  async pause(given: PauseOptions = {}): Promise<Operation> {
+    const { requireMemory, diskOnly, standbySeconds, ...options } = given;
+    wholeNumber("standbySeconds", standbySeconds);
+    const request = { instanceId: this.id, requireMemory, keepMemory: !diskOnly, standbySeconds };
     return perform(this.#connection, "pauseInstance", request, options).then(markIfSkipped);
   }
 

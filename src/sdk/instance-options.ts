@@ -15,6 +15,8 @@ export interface PauseOptions extends OperationOptions {
   requireMemory?: boolean;
   /** Discards the memory, so that the resume is a cold boot. The default is false. */
   diskOnly?: boolean;
+  /** How long to keep the frozen sandbox, for a faster wake. The default is the instance's setting. */
+  standbySeconds?: number;
 }
 
 export interface RollbackOptions extends OperationOptions {

@@ -5,7 +5,7 @@ import {
   type PortAccess,
   type TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { wholeBigInt } from "./whole-number.js";
+import { wholeBigInt, wholeNumber } from "./whole-number.js";
 
 const MAX_PORT = 65535;
 
@@ -26,6 +26,8 @@ export interface PolicyOptions {
   ttlSeconds?: number;
   /** What happens when the TTL ends. The default is PAUSE. */
   ttlAction?: TtlAction;
+  /** How long a pause keeps the frozen sandbox, for a faster wake. The default is 0, which keeps none. */
+  standbySeconds?: number;
   /** A fixed time, which activity does not move. `null` means none. */
   deadline?: Date | null;
   /** What happens at the deadline. The default is PAUSE. */
@@ -55,6 +57,7 @@ export function instancePolicy(options: PolicyOptions) {
     name,
     ttlSeconds: wholeBigInt("ttlSeconds", options.ttlSeconds),
     ttlAction,
+    standbySeconds: wholeNumber("standbySeconds", options.standbySeconds),
     deadline: timestampOf("The deadline", options.deadline),
     deadlineAction,
     ports: options.ports?.map(publishedPort),

@@ -11,6 +11,7 @@ import { policyOptions, withPolicyOptions } from "../policy-options.js";
 import { withUnpublishOption } from "../port-options.js";
 import type { Target, TargetFlags } from "../targets.js";
 import { findTargets, forEach, withTargets } from "../targets.js";
+import { duration } from "../times.js";
 import { each, wholeNumber, word } from "../values.js";
 
 /** The state that each verb leads to. */
@@ -24,6 +25,7 @@ const GOALS = {
 
 interface Flags extends TargetFlags {
   snapshot?: string;
+  standby?: number;
   keepSnapshots?: boolean;
   yes?: boolean;
   force?: boolean;
@@ -37,9 +39,10 @@ export function addLifecycleVerbs(program: Command, context: Context): void {
       .action(async (names: string[], flags: Flags) => {
         const targets = await findTargets(context, names, flags);
         if (method === "destroy") await confirmDestroy(targets, flags);
+        const asked = { ...flags, standbySeconds: flags.standby };
         await forEach(context, targets, async ({ instance, name }) => {
           try {
-            await context.follow((options) => instance[method]({ ...flags, ...options }), name);
+            await context.follow((options) => instance[method]({ ...asked, ...options }), name);
           } catch (caught) {
             // Even with --strict, a selector skips the instances that are there already.
             const isThere = !flags.snapshot && BaristaError.from(caught).state === GOALS[method];
@@ -60,6 +63,11 @@ export function addLifecycleVerbs(program: Command, context: Context): void {
       "--require-memory",
       "fail if the memory cannot be saved, instead of keeping only the disk",
     )
+    .option(
+      "--standby <duration>",
+      "keep its frozen sandbox that long, for a faster wake, or none (default: its own setting)",
+      duration,
+    )
     .addOption(new Option("--disk-only", "discard its memory").conflicts("requireMemory"));
   verb("resume", "continue from where an instance was paused")
     .option(
@@ -75,7 +83,7 @@ export function addLifecycleVerbs(program: Command, context: Context): void {
 
   withUnpublishOption(withPolicyOptions(program.command("update")))
     .argument("<instances...>", "ids or names", each(word))
-    .description("change an instance's name, TTL, deadline, ports or waking")
+    .description("change an instance's name, TTL, standby, deadline, ports or waking")
     .action(async (names: string[], flags: PolicyFlags) => {
       const policy = policyOptions(flags);
       if (Object.values(policy).every((value) => value === undefined)) {

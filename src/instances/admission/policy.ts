@@ -66,7 +66,8 @@ export function policyForFork(
 ): InstancePolicy {
   const setFields = InstancePolicySchema.fields.filter((field) => isFieldSet(policy, field));
   const names = policyMask?.paths ?? setFields.map(({ name }) => name);
-  const inherited = parent && pick(parent, ["ttlSeconds", "ttlAction", "ports", "wakeOnUse"]);
+  const inherited =
+    parent && pick(parent, ["ttlSeconds", "ttlAction", "standbySeconds", "ports", "wakeOnUse"]);
   const own = create(InstancePolicySchema, {
     ...inherited,
     ...pick(policy, names.map(fieldNamed)),
