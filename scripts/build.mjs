@@ -2,11 +2,12 @@
 import { execFileSync } from "node:child_process";
 import { chmodSync, rmSync } from "node:fs";
 import { build } from "esbuild";
+import { parsedDescriptors } from "./parsed-descriptors.mjs";
 
 rmSync("dist", { recursive: true, force: true });
 execFileSync("node_modules/.bin/tsc", { stdio: "inherit" });
 
-const common = { bundle: true, platform: "node", target: "node20" };
+const common = { bundle: true, platform: "node", target: "node20", plugins: [parsedDescriptors] };
 
 // Loading hundreds of modules would be most of the time that a verb takes. Each verb loads only the
 // chunks that it needs, and the threads lie beside the chunks that start them.
@@ -37,12 +38,17 @@ chmodSync("dist/cli/main.js", 0o755);
 await build({
   ...common,
   entryPoints: {
+    start: "src/guest/start.ts",
     agent: "src/guest/main.ts",
     "workload-cli": "src/guest/workload-cli.ts",
     "demo-agent": "src/demo/agent/main.ts",
   },
   outdir: "dist/bundled",
   outExtension: { ".js": ".cjs" },
+  // V8 caches the code of a plain script, whose top-level names would otherwise be global.
+  format: "iife",
+  // Such a script has no `import()`.
+  supported: { "dynamic-import": false },
   // The source text of the agent is part of every memory image.
   minify: true,
 });

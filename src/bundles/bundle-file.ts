@@ -4,6 +4,7 @@ import { chmod, copyFile, mkdir, readFile, stat, writeFile } from "node:fs/promi
 import { dirname, join } from "node:path";
 import { remove, syncPath } from "../host/files.js";
 import { run } from "../host/programs.js";
+import { COMPILER_ARGS, codeCacheOf } from "./code-cache.js";
 
 const PACK_TIMEOUT_MS = 600_000;
 
@@ -20,8 +21,13 @@ export interface PackedFile {
   packer: [string, ...string[]];
 }
 
-/** The path of a host file to copy, the content itself, a copy with changes, or a pack. */
-export type BundleFile = string | Uint8Array | PatchedFile | PackedFile;
+/** V8's code cache for the script at this path. */
+export interface CodeCache {
+  script: string;
+}
+
+/** The path of a host file to copy, the content itself, a copy with changes, a pack, or a cache. */
+export type BundleFile = string | Uint8Array | PatchedFile | PackedFile | CodeCache;
 
 /** The files of a bundle, by relative path. */
 export type BundleFiles = Record<string, BundleFile>;
@@ -32,6 +38,10 @@ export async function fingerprintOf(file: BundleFile): Promise<string> {
   if (typeof file === "object" && "packer" in file) {
     const parts = await Promise.all(Object.values(file.files).map(fingerprintOf));
     return sha256(JSON.stringify([file.packer, Object.keys(file.files), parts]));
+  }
+  if (typeof file === "object" && "script" in file) {
+    const parts = await Promise.all([file.script, process.execPath].map(fingerprintOf));
+    return sha256(JSON.stringify([COMPILER_ARGS, process.versions.v8, parts]));
   }
   const { source, replace } = typeof file === "string" ? { source: file, replace: {} } : file;
   const { dev, ino, size, mtimeNs, ctimeNs } = await stat(source, { bigint: true });
@@ -48,8 +58,7 @@ export async function writeBundleFile(file: BundleFile, path: string): Promise<s
 /** The hash that the file would have, unless only writing it can tell. */
 export async function hashInPlace(file: BundleFile): Promise<string | undefined> {
   if (typeof file === "string") return hashOfPath(file);
-  if (file instanceof Uint8Array) return sha256(file);
-  return "packer" in file ? undefined : sha256(await patched(file));
+  return "packer" in file ? undefined : sha256(await contentOf(file));
 }
 
 async function hashOfPath(path: string): Promise<string> {
@@ -72,10 +81,14 @@ export async function writeFolder(files: BundleFiles, dir: string): Promise<void
 
 async function put(file: BundleFile, path: string): Promise<void> {
   if (typeof file === "string") await copyFile(file, path);
-  else if (file instanceof Uint8Array) await writeFile(path, file);
   else if ("packer" in file) await pack(file, path);
-  else await writeFile(path, await patched(file));
+  else await writeFile(path, await contentOf(file));
   await chmod(path, 0o555);
+}
+
+async function contentOf(file: Uint8Array | PatchedFile | CodeCache): Promise<Uint8Array> {
+  if (file instanceof Uint8Array) return file;
+  return "script" in file ? codeCacheOf(file.script) : patched(file);
 }
 
 async function pack({ files, packer: [program, ...options] }: PackedFile, path: string) {

@@ -12,10 +12,10 @@ const COMMAND_FILE = "command.json";
 const LOADER_PRELOAD_LIST = "/etc/ld.so.preload";
 
 /**
- * A small young generation and one V8 thread keep the agent's share of a memory image down.
- * `--jitless` would save 1 MiB more while idle, but it slows output and saves nothing after use.
+ * One V8 thread keeps the agent's share of a memory image down. No flag of V8's own belongs here: V8
+ * would then refuse the code cache, both the agent's and that of Node's own modules.
  */
-const NODE_FLAGS = ["--max-semi-space-size=1", "--v8-pool-size=1"];
+const NODE_FLAGS = ["--v8-pool-size=1"];
 
 /** What a sandbox runs as PID 1. This is its whole environment: the image's has no part in it. */
 export interface GuestCommand {
@@ -49,7 +49,9 @@ export async function guestFiles(): Promise<BundleFiles> {
   );
   const command = commandFor(Object.keys(libraries));
   const files: BundleFiles = {
+    "start.cjs": built("start.cjs"),
     "agent.cjs": built("agent.cjs"),
+    "agent.cache": { script: built("agent.cjs") },
     "workload-cli.cjs": built("workload-cli.cjs"),
     barista: Buffer.from(workloadCliScript(command)),
     "koffi.node": koffi,
@@ -84,7 +86,8 @@ export async function guestCommand(bundlePath: string): Promise<GuestCommand> {
 
 /** The part of the agent's command that runs the bundle's Node.js, for another script to follow. */
 export function nodeCommand({ argv }: GuestCommand): string[] {
-  return argv.slice(argv.indexOf(inBundle("bin/loader")), argv.indexOf(inBundle("agent.cjs")));
+  const script = argv.findIndex((word) => word.endsWith(".cjs"));
+  return argv.slice(argv.indexOf(inBundle("bin/loader")), script);
 }
 
 function built(name: string): string {
@@ -117,7 +120,7 @@ function commandFor(libraries: string[]): GuestCommand {
       ...[inBundle("bin/loader"), "--inhibit-cache", "--library-path", inBundle("lib")],
       ...noSearchPaths,
       ...[inBundle("bin/node"), ...NODE_FLAGS],
-      ...[inBundle("agent.cjs"), `${GUEST_BOOT_DIR}/${BOOTSTRAP_FILE}`],
+      ...[inBundle("start.cjs"), `${GUEST_BOOT_DIR}/${BOOTSTRAP_FILE}`],
     ],
     env: { OPENSSL_CONF: inBundle("openssl.cnf"), TZ: "UTC", UV_USE_IO_URING: "0" },
   };

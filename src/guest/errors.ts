@@ -12,11 +12,12 @@ export function statusError(code: Code, message: string): BaristaError {
  * Does work whose failure is logged and must not end the session. For example, an instance whose
  * disk is full must still boot, so that it can be cleaned up.
  */
-export function attempt(what: string, work: () => void): void {
+export function attempt<T>(what: string, work: () => T): T | undefined {
   try {
-    work();
+    return work();
   } catch (error) {
     console.error(`Cannot ${what}: ${messageOf(error)}`);
+    return undefined;
   }
 }
 

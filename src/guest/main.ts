@@ -1,17 +1,17 @@
 // The agent inside a sandbox. Its one argument is the path of a Bootstrap message.
+//
+// The workload waits for all that this file imports. So that must not include the larger modules of
+// Node.js, such as `node:net` and `node:crypto`.
 
 import { access, readFileSync } from "node:fs";
 import { fromBinary } from "@bufbuild/protobuf";
-import { BootstrapSchema, Kernel } from "../gen/barista/guest/v1alpha1/guest_pb.js";
-import { sweepAside } from "./files/held-files.js";
+import { BootstrapSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { prepareRoot } from "./files/prepare-root.js";
-import { Watchdog } from "./guards/watchdog.js";
 import { dropAdminForChildren } from "./kernel/identity.js";
 import { isLinux } from "./kernel/kind.js";
 import { lowerOwnOomScore } from "./kernel/oom-scores.js";
 import { startWorkload } from "./process/workload.js";
-import { Questions } from "./rpc/questions.js";
-import { listenForWorkload } from "./rpc/workload-socket.js";
+import { openWorkloadSocket } from "./rpc/workload-socket.js";
 
 const instance = fromBinary(BootstrapSchema, readFileSync(process.argv[2] ?? ""));
 
@@ -33,25 +33,17 @@ if (isLinux(instance.kernel)) {
   access("/", () => {});
 }
 prepareRoot(instance);
-if (instance.kernel === Kernel.OLD_GVISOR) sweepAside();
-const questions = new Questions();
-listenForWorkload(async () =>
-  (await import("./rpc/workload-service.js")).workloadHandler(questions),
-);
+const workloadSocket = openWorkloadSocket();
 const workload = startWorkload(instance);
-const watchdog = new Watchdog(instance, () =>
-  workload.child.exit ? undefined : workload.child.pid,
-);
 
 // An agent that cannot listen crashes. Later errors are only logged, since a crash ends the sandbox.
-void listen().then(() => {
+void startTheRest().then(() => {
   process.stderr.on("error", () => {});
   process.on("uncaughtException", (error) => console.error(error));
 });
 
 /** These modules load while the workload starts, and not before. */
-async function listen(): Promise<void> {
-  const { serve } = await import("./rpc/server.js");
-  const { guestService } = await import("./rpc/service.js");
-  await serve(instance, guestService(instance, workload, questions, watchdog));
+async function startTheRest(): Promise<void> {
+  const { listen } = await import("./rpc/listen.js");
+  await listen(instance, workload, workloadSocket);
 }

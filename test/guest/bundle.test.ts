@@ -1,14 +1,31 @@
-import { copyFile, mkdir, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, mkdtemp, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { expect, test } from "vitest";
-import { BundleStore, guestCommand, guestFiles } from "../../src/bundles/index.js";
+import { afterAll, expect, test } from "vitest";
+import { codeCacheOf } from "../../src/bundles/code-cache.js";
+import { BundleStore, guestCommand, guestFiles, nodeCommand } from "../../src/bundles/index.js";
 import { BOOTSTRAP_FILE, GUEST_BOOT_DIR, GUEST_BUNDLE_DIR } from "../../src/core/guest-layout.js";
-import { findProgram } from "../../src/host/programs.js";
+import { remove } from "../../src/host/files.js";
+import { findProgram, run as runOnHost } from "../../src/host/programs.js";
 import { launch, run, sh, tempDir, writeBootstrap } from "./agent.js";
 
+const storeDir = await mkdtemp("/var/tmp/barista-bundles-");
+afterAll(() => remove(storeDir));
+const store = new BundleStore(storeDir);
+const bundle = store.path(await store.add(await guestFiles()));
+
+test("the agent's code cache is the same each time, and V8 accepts it under the agent's flags", async () => {
+  const [script, cache] = [`${bundle}/guest/agent.cjs`, `${bundle}/guest/agent.cache`];
+  expect((await codeCacheOf(script)).equals(await readFile(cache))).toBe(true);
+
+  const node = nodeCommand(await guestCommand(bundle));
+  const flags = node.slice(node.indexOf(`${GUEST_BUNDLE_DIR}/bin/node`) + 1);
+  const check = `const [source, cachedData] = process.argv.slice(1).map((it) => fs.readFileSync(it));
+    new vm.Script(String(source), { cachedData }).cachedDataRejected`;
+  const args = [...flags, "--print", check, script, cache];
+  expect(await runOnHost(process.execPath, args, { env: { NODE_OPTIONS: "" } })).toBe("false\n");
+});
+
 test("the bundle's command needs nothing from the image, and heeds nothing in it", async () => {
-  const store = new BundleStore(await tempDir());
-  const bundle = store.path(await store.add(await guestFiles()));
   const root = await tempDir();
   for (const dir of [GUEST_BUNDLE_DIR, GUEST_BOOT_DIR, "dev", "proc", "etc/ssl"]) {
     await mkdir(join(root, dir), { recursive: true });

@@ -12,6 +12,8 @@ export async function changedBundle(change: (agent: string) => string) {
   await run(process.execPath, [CLI, "bundle", dir]);
   const agent = join(dir, "guest/agent.cjs");
   await writeFile(agent, change(await readFile(agent, "utf8")));
+  // V8 tells sources apart only by their length, and might run the old code.
+  await writeFile(join(dir, "guest/agent.cache"), "no cache");
   return dir;
 }
 

@@ -10,6 +10,8 @@ process.dlopen(addon, join(dirname(process.argv[1] ?? ""), "koffi.node"));
 const koffi = addon.exports as typeof Koffi;
 const c = new CLibrary(koffi);
 
+export const O_CLOEXEC = 0x80000;
+
 /** The calls that Node.js lacks. Variadic ones take only integers here, so fixed types are safe. */
 export const libc = {
   pipe2: c.settingErrno<[Int32Array, number]>("int pipe2(void *, int)"),
@@ -43,6 +45,10 @@ export const libc = {
   getAttribute: c.settingErrno<[Bytes, string, Bytes, number]>(
     "long lgetxattr(void *, const char *, void *, size_t)",
   ),
+
+  socket: c.settingErrno<[number, number, 0]>("int socket(int, int, int)"),
+  bind: c.settingErrno<[number, Bytes, number]>("int bind(int, void *, unsigned int)"),
+  listen: c.settingErrno<[number, number]>("int listen(int, int)"),
 
   inotifyInit: c.settingErrno<[number]>("int inotify_init1(int)"),
   inotifyAdd: c.settingErrno<[number, Bytes, number]>(

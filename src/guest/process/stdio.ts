@@ -4,12 +4,11 @@ import { PRIVATE_MOUNTS } from "../../core/guest-layout.js";
 import type { Kernel, TermSize } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { succeeds } from "../errors.js";
 import { isGvisor } from "../kernel/kind.js";
-import { libc } from "../kernel/libc.js";
+import { libc, O_CLOEXEC } from "../kernel/libc.js";
 import type { User } from "../kernel/users.js";
 import type { Channel } from "./output-buffer.js";
 import type { ChildEnds } from "./spawn.js";
 
-const O_CLOEXEC = 0x80000;
 const F_DUPFD_CLOEXEC = 1030;
 const TIOCGPGRP = 0x540f;
 const TIOCSWINSZ = 0x5414;

@@ -1,27 +1,27 @@
-import { mkdirSync, rmSync } from "node:fs";
-import { createServer, type Socket } from "node:net";
+import { chmodSync, mkdirSync, rmSync } from "node:fs";
 import { dirname } from "node:path";
-import { messageOf } from "../../core/errors.js";
 import { WORKLOAD_SOCKET } from "../../core/guest-layout.js";
+import { attempt } from "../errors.js";
+import { libc, O_CLOEXEC } from "../kernel/libc.js";
+
+const AF_UNIX = 1;
+const SOCK_STREAM = 1;
+const BACKLOG = 511;
 
 /**
- * Listens at once, so that the socket is there for the workload's first instruction. Most workloads
- * never call, so what serves them is loaded only when one does.
+ * Makes the socket, which must be there for the workload's first instruction, and gives its
+ * descriptor. Callers wait in its backlog, so `node:net` need not be loaded before the workload starts.
  */
-export function listenForWorkload(load: () => Promise<(socket: Socket) => void>): void {
-  const report = (error: unknown) =>
-    console.error(`Cannot serve ${WORKLOAD_SOCKET}: ${messageOf(error)}`);
-  let loaded: ReturnType<typeof load> | undefined;
-  const server = createServer((socket) => {
-    socket.on("error", () => {});
-    loaded ??= load();
-    loaded.then((accept) => accept(socket), report);
-  });
-  try {
+export function openWorkloadSocket(): number | undefined {
+  return attempt(`create ${WORKLOAD_SOCKET}`, () => {
     mkdirSync(dirname(WORKLOAD_SOCKET), { recursive: true });
     rmSync(WORKLOAD_SOCKET, { force: true });
-    server.on("error", report).listen({ path: WORKLOAD_SOCKET, writableAll: true });
-  } catch (error) {
-    report(error);
-  }
+    const address = Buffer.from(`\0\0${WORKLOAD_SOCKET}\0`);
+    address.writeUInt16LE(AF_UNIX);
+    const fd = libc.socket(AF_UNIX, SOCK_STREAM | O_CLOEXEC, 0);
+    libc.bind(fd, address, address.length);
+    chmodSync(WORKLOAD_SOCKET, 0o777);
+    libc.listen(fd, BACKLOG);
+    return fd;
+  });
 }
