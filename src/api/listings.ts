@@ -10,7 +10,8 @@ import type {
   ListInstancesRequest,
   ListSnapshotsRequest,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { ProcessSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { InstanceState, ProcessSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Standbys } from "../instances/standbys.js";
 import type { Journal } from "../journal/journal.js";
 import type { Page, Queries } from "../journal/queries.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
@@ -21,16 +22,20 @@ import type { Uses } from "../sleep/uses.js";
 export interface PresentNeeds {
   journal: Journal;
   uses: Uses;
+  standbys: Standbys;
   clock: Clock;
 }
 
 /** The instance as clients see it, with the fields that are worked out and not stored. */
-export function present({ journal, uses, clock }: PresentNeeds, record: InstanceRecord): Instance {
+export function present(needs: PresentNeeds, record: InstanceRecord): Instance {
+  const { journal, uses, standbys, clock } = needs;
   const { instance, bootstrap } = record;
   const endMs = ttlEndMs(record, uses.of(idOf(record)), clock.now());
   const { startCmd, readyCmd, workdir, user, staysUp } = bootstrap ?? {};
+  const standby = instance.state === InstanceState.PAUSED ? standbys.of(idOf(record)) : undefined;
   return {
     ...instance,
+    standbyUntil: standby && timestampFromMs(standby.untilMs),
     process: bootstrap && create(ProcessSchema, { startCmd, readyCmd, workdir, user, staysUp }),
     ttlDeadline: endMs === undefined ? undefined : timestampFromMs(endMs),
     leases: liveLeases(record, clock.now()),

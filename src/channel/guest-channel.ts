@@ -27,6 +27,8 @@ export interface GuestChannel {
   readonly closed: AbortSignal;
   /** Resolves once there is a connection. A call makes one by itself. */
   connected(timeoutMs?: number): Promise<unknown>;
+  /** Runs work during which the guest stands still, and so is not held to its pings. */
+  whileFrozen(work: () => Promise<void>): Promise<void>;
   /** Breaks every stream on the channel, and refuses further calls. */
   close(): void;
 }
@@ -41,11 +43,12 @@ export interface GuestEndpoint {
 export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
   const closing = new AbortController();
   let current: Promise<ClientHttp2Session> | undefined;
+  let isFrozen = false;
 
   async function session(timeoutMs = CONNECT_TIMEOUT_MS): Promise<ClientHttp2Session> {
     closing.signal.throwIfAborted();
     current ??= withDeadline(timeoutMs, closing.signal, (signal) => dial(endpoint, signal)).then(
-      (socket) => startSession(socket).once("close", forget),
+      (socket) => startSession(socket, () => isFrozen).once("close", forget),
       (error) => {
         forget();
         throw error;
@@ -84,6 +87,12 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
     client: createClient(GuestAgent, transport),
     closed: closing.signal,
     connected: session,
+    async whileFrozen(work) {
+      isFrozen = true;
+      await work().finally(() => {
+        isFrozen = false;
+      });
+    },
     close() {
       closing.abort(unreachable("The channel to the guest was closed."));
       current?.then((open) => open.destroy(closing.signal.reason), forget);
@@ -91,7 +100,7 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
   };
 }
 
-function startSession(socket: Duplex): ClientHttp2Session {
+function startSession(socket: Duplex, isFrozen: () => boolean): ClientHttp2Session {
   const session = connect("http://guest", {
     createConnection: () => socket,
     settings: { initialWindowSize: STREAM_WINDOW_BYTES, enablePush: false },
@@ -100,7 +109,7 @@ function startSession(socket: Duplex): ClientHttp2Session {
   session.once("connect", () => session.setLocalWindowSize(CONNECTION_WINDOW_BYTES));
   let missed = 0;
   const pinging = setInterval(() => {
-    if (session.destroyed) return;
+    if (session.destroyed || isFrozen()) return;
     if (missed++ === MAX_MISSED_PINGS) return session.destroy(unreachable(SILENT));
     session.ping((error) => {
       if (!error) missed = 0;

@@ -76,7 +76,7 @@ export class Progress {
     if (operation.actualForkMode === ForkMode.COW) say("the memory is shared, copy-on-write");
     if (operation.actualForkMode === ForkMode.FULL_COPY) say("the fork has a full copy");
     if (operation.wakeKind === WakeKind.STANDBY) say("woke from standby");
-    if (operation.wakeKind === WakeKind.DISK) say("woke from disk");
+    if (operation.wakeKind === WakeKind.DISK && kind === "resume") say("woke from disk");
     if (kind === "resume" && snapshotId)
       say(`the previous state is kept as snapshot ${snapshotId}`);
     const { createdAt, finishedAt } = operation;

@@ -12,6 +12,7 @@ import { admit, Busy, NeedsFirst } from "./admission.js";
 import type { LaneWork } from "./lanes.js";
 import { Lanes } from "./lanes.js";
 import { endOf, watchOperation } from "./progress.js";
+import { withRemedies } from "./remedy.js";
 import type { Run } from "./run.js";
 import type { EngineParts } from "./runner.js";
 import { Runner } from "./runner.js";
@@ -129,7 +130,15 @@ export class Engine<Target> {
     return doing;
   }
 
-  async #tryNow<Desc extends DescMessage>(
+  #tryNow<Desc extends DescMessage>(
+    verb: Verb<Desc, Target>,
+    request: MessageInitShape<Desc>,
+    options: AdmitOptions,
+  ): Promise<Operation> {
+    return withRemedies(() => this.#accept(verb, request, options));
+  }
+
+  async #accept<Desc extends DescMessage>(
     verb: Verb<Desc, Target>,
     request: MessageInitShape<Desc>,
     options: AdmitOptions,

@@ -20,6 +20,8 @@ export class Run<Request, Target> {
   events: MessageInitShape<typeof EventSchema>[] = [];
   /** Tidying that need not hold up the result. A sweep makes up for it after a crash. */
   readonly afterwards: (() => Promise<void>)[] = [];
+  /** Likewise, for what must be over before the target's next operation begins. */
+  readonly beforeNext: (() => Promise<void>)[] = [];
 
   constructor(
     private readonly journal: Journal,

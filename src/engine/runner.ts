@@ -50,7 +50,10 @@ export class Runner<Target> implements LaneWork {
       this.#cancelled.signal,
     );
     previous?.cancel();
-    this.settled = Promise.resolve(previous?.settled).then(() => this.#drive(how));
+    this.settled = Promise.resolve(previous?.settled).then(async () => {
+      await this.#drive(how);
+      for (const tidy of this.#run.beforeNext) await this.#attempt(tidy);
+    });
     this.ended = this.settled.then(async () => {
       await Promise.all([
         previous?.ended,

@@ -1,5 +1,5 @@
 import { Agent, type ClientRequest, type ClientRequestArgs } from "node:http";
-import { connect } from "node:net";
+import { connect, type Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { GuestChannel } from "../channel/guest-channel.js";
@@ -14,18 +14,19 @@ const LISTEN_TIMEOUT_MS = 5000;
 const RETRY_INTERVAL_MS = 50;
 /** Below any common server's own limit, so that none closes a connection just as it is used again. */
 const IDLE_MS = 1000;
-/** A checkpoint may drop a connection without a reset. TCP keepalive then detects that. */
+/** The old gVisor's checkpoint may drop a connection without a reset. TCP keepalive then detects that. */
 const KEEPALIVE_DELAY_MS = 2000;
 
 /** The connections to one instance's ports, from one start or resume until its next pause or stop. */
 export class Connections extends Agent {
   readonly #idle = new Map<Duplex, NodeJS.Timeout>();
+  readonly #directSockets = new Set<Socket>();
   #isRetired = false;
 
   constructor(
     /** Empty if the instance is not on the node's network. */
     private readonly address: string,
-    private readonly channel: GuestChannel,
+    private readonly channel: () => GuestChannel,
   ) {
     super({ keepAlive: true });
   }
@@ -33,7 +34,13 @@ export class Connections extends Agent {
   /** Closes the idle connections, and from now on each other one when its request ends. */
   retire(): void {
     this.#isRetired = true;
-    for (const socket of this.#idle.keys()) socket.destroy();
+    this.#closeIdle();
+  }
+
+  /** A guest answers nothing during a checkpoint, however long that takes, so keepalive waits for its end. */
+  setFrozen(isFrozen: boolean): void {
+    this.#closeIdle();
+    for (const socket of this.#directSockets) socket.setKeepAlive(!isFrozen, KEEPALIVE_DELAY_MS);
   }
 
   override createConnection(
@@ -63,6 +70,10 @@ export class Connections extends Agent {
     super.reuseSocket(socket, request);
   }
 
+  #closeIdle(): void {
+    for (const socket of this.#idle.keys()) socket.destroy();
+  }
+
   #endIdling(socket: Duplex): void {
     clearTimeout(this.#idle.get(socket));
     this.#idle.delete(socket);
@@ -72,7 +83,7 @@ export class Connections extends Agent {
   async #open(port: number, signal: AbortSignal): Promise<Duplex> {
     for (const began = performance.now(); ; await sleep(RETRY_INTERVAL_MS, undefined, { signal })) {
       const socket =
-        (await this.#direct(port, signal)) ?? (await openTunnel(this.channel, port, signal));
+        (await this.#direct(port, signal)) ?? (await openTunnel(this.channel(), port, signal));
       if (socket) return socket;
       if (performance.now() - began > LISTEN_TIMEOUT_MS) throw new Error("nothing listens there");
     }
@@ -82,6 +93,7 @@ export class Connections extends Agent {
     if (!this.address) return undefined;
     const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEPALIVE_DELAY_MS };
     const socket = connect({ host: this.address, port, ...options });
+    this.#directSockets.add(socket.once("close", () => this.#directSockets.delete(socket)));
     return opened(socket, "connect", signal).catch((error) =>
       hasErrno(error, "ECONNREFUSED") ? undefined : Promise.reject(error),
     );

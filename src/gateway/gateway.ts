@@ -2,8 +2,8 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { Code } from "@connectrpc/connect";
 import { BaristaError, messageOf } from "../core/errors.js";
 import { sendText } from "../core/send-text.js";
-import { displayName, HOLDING_STATES } from "../core/states.js";
-import { EventType, PortAccess } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { displayName, HOLDING_STATES, isUp } from "../core/states.js";
+import { EventType, InstanceState, PortAccess } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { OpenRequests } from "../instances/open-requests.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Journal } from "../journal/journal.js";
@@ -52,7 +52,9 @@ export class Gateway {
   ) {
     needs.journal.on("event", ({ type, instanceId, state }) => {
       if (type !== EventType.STATE_CHANGED) return;
-      this.#connections.get(instanceId)?.retire();
+      const connections = this.#connections.get(instanceId);
+      if (isUp(state)) return connections?.setFrozen(state === InstanceState.CHECKPOINTING);
+      connections?.retire();
       this.#connections.delete(instanceId);
       // A sandbox that has ended closes none of its connections.
       if (!HOLDING_STATES.includes(state)) needs.requests.cutAll(instanceId);
@@ -143,7 +145,7 @@ export class Gateway {
     const address = record.instance.network?.address ?? "";
     const connections =
       this.#connections.get(idOf(record)) ??
-      new Connections(address, this.needs.sandboxes.channelTo(record));
+      new Connections(address, () => this.needs.sandboxes.channelTo(record));
     this.#connections.set(idOf(record), connections);
     return connections;
   }

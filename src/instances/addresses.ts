@@ -1,5 +1,6 @@
 import { BaristaError } from "../core/errors.js";
-import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { Remediable } from "../engine/remedy.js";
+import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Queries } from "../journal/queries.js";
 import type { InstanceRecord } from "../journal/records.js";
 import { idOf } from "../journal/records.js";
@@ -8,6 +9,7 @@ import { INNER_ADDRESS } from "../network/inner-addresses.js";
 import type { Network } from "../network/network.js";
 import { Range } from "../network/range.js";
 import type { Sandboxes } from "./sandboxes.js";
+import type { Standbys } from "./standbys.js";
 import type { Engine } from "./verb.js";
 
 /** How many sleepers are considered. Few of them have a reason to keep their address. */
@@ -21,6 +23,7 @@ export class Addresses {
     private readonly network: Pick<Network, "subnet" | "allow"> | undefined,
     private readonly sandboxes: Sandboxes,
     private readonly engine: Pick<Engine, "isBusy">,
+    private readonly standbys: Standbys,
   ) {}
 
   /**
@@ -43,17 +46,28 @@ export class Addresses {
       .flatMap(({ instance }) => instance.spec.network?.allowNets ?? [])
       .map(Range.parse)
       .filter((range) => !range.holds(subnet.range));
-    const canSpare = (other: InstanceRecord) =>
-      !this.engine.isBusy(idOf(other)) &&
-      !this.sandboxes.isUnreleased(idOf(other)) &&
-      !allowed.some((range) => range.holds(Range.parse(other.address)));
-    const sleeper = tx.read.restingWithAddress(CANDIDATES).find(canSpare);
+    const candidates = tx.read
+      .restingWithAddress(CANDIDATES)
+      .filter(({ address }) => !allowed.some((range) => range.holds(Range.parse(address))));
+    const sleeper = candidates.find(
+      (it) => !this.#isInUse(it) && !this.sandboxes.isUnreleased(idOf(it)),
+    );
     if (!sleeper) {
       const message = `All ${subnet.capacity} addresses of ${subnet.cidr} belong to instances that run or have FAILED. Pause or stop one.`;
-      throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
+      const reason = ErrorReason.RESOURCES_EXHAUSTED;
+      // A pause that has just ended, or has kept its sandbox, still has the link of its address.
+      const paused = candidates.find(
+        (it) => it.instance.state === InstanceState.PAUSED && this.#isInUse(it),
+      );
+      if (!paused) throw new BaristaError(reason, message);
+      throw new Remediable(reason, message, () => this.standbys.dropAll([idOf(paused)]));
     }
     record.address = sleeper.address;
     tx.edit(idOf(sleeper)).address = "";
+  }
+
+  #isInUse(record: InstanceRecord): boolean {
+    return this.engine.isBusy(idOf(record)) || !!this.standbys.of(idOf(record));
   }
 
   /** Makes the firewall's openings those of the instances that have an address. */

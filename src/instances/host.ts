@@ -7,4 +7,6 @@ export interface Host {
   cpus: number;
   /** The memory that the node may give out, before overcommit. */
   memMib: number;
+  /** Whether little memory is available now, whatever has been promised. */
+  isShortOfMemory(): boolean;
 }

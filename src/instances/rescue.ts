@@ -3,6 +3,7 @@ import type { Clock } from "../core/clock.js";
 import { BaristaError } from "../core/errors.js";
 import { wrongState } from "../core/states.js";
 import { Wakeup } from "../core/wakeup.js";
+import { withRemedies } from "../engine/remedy.js";
 import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../journal/journal.js";
 import type { Addresses } from "./addresses.js";
@@ -109,11 +110,13 @@ export class Rescues {
     }
     if (!target.record.bootstrap)
       throw wrongState(target.record.instance, "read the files of", ErrorReason.GUEST_UNREACHABLE);
-    await journal.commit((tx) => {
-      const record = tx.edit(target.id);
-      addresses.assign(tx, record);
-      chooseForBoot(record, runtime);
-    });
+    await withRemedies(() =>
+      journal.commit((tx) => {
+        const record = tx.edit(target.id);
+        addresses.assign(tx, record);
+        chooseForBoot(record, runtime);
+      }),
+    );
     if (target.record.addressIsNew) await addresses.updateFirewall();
     await target.release();
     const { sandbox } = target;

@@ -1,3 +1,4 @@
+import { EventEmitter } from "node:events";
 import type { GuestChannel, GuestEndpoint } from "../channel/guest-channel.js";
 import { BaristaError } from "../core/errors.js";
 import { required } from "../core/required.js";
@@ -5,8 +6,8 @@ import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../journal/records.js";
 import type { Runtime, Sandbox } from "../runtimes/runtime.js";
 
-/** Leads from an instance's record to its runtime and to its guest. */
-export class Sandboxes {
+/** Leads from an instance's record to its runtime and to its guest. It emits `end` before it ends a sandbox. */
+export class Sandboxes extends EventEmitter<{ end: [instanceId: string] }> {
   readonly #channels = new Map<string, GuestChannel>();
   readonly #unreleased = new Set<string>();
 
@@ -14,7 +15,9 @@ export class Sandboxes {
     /** The default runtime comes first. */
     readonly runtimes: Runtime[],
     private readonly openChannel: (endpoint: GuestEndpoint) => GuestChannel,
-  ) {}
+  ) {
+    super();
+  }
 
   runtimeOf({ instance }: Pick<InstanceRecord, "instance">): Runtime {
     return this.runtimeNamed(instance.runtime);
@@ -51,6 +54,7 @@ export class Sandboxes {
 
   /** Ends the instance's sandbox. A destroy also deletes its disk. */
   async end(runtime: Runtime, instanceId: string, how: "release" | "destroy"): Promise<void> {
+    this.emit("end", instanceId);
     this.closeChannel(instanceId);
     this.#unreleased.add(instanceId);
     await runtime[how](instanceId);

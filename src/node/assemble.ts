@@ -1,6 +1,6 @@
 import { statSync } from "node:fs";
 import { isIP } from "node:net";
-import { availableParallelism, totalmem } from "node:os";
+import { availableParallelism, freemem, totalmem } from "node:os";
 import type { Logger } from "pino";
 import { BundleStore } from "../bundles/index.js";
 import { openGuestChannel } from "../channel/guest-channel.js";
@@ -30,6 +30,8 @@ import { logJournal } from "./journal-log.js";
 import { openRuntimes, type RuntimeOptions } from "./runtimes.js";
 import type { NodeParts, WiringOptions } from "./wiring.js";
 import { wire } from "./wiring.js";
+
+const SHORT_OF_MEMORY_SHARE = 0.1;
 
 export interface NodeOptions extends RuntimeOptions, WiringOptions {
   /** The memory that the node may give out. The default is all of the host's. */
@@ -100,6 +102,7 @@ export async function assemble(
     cpuFeatures: features,
     cpus: availableParallelism(),
     memMib: options.memoryMib ?? Math.floor(totalmem() / 2 ** 20),
+    isShortOfMemory: () => freemem() < SHORT_OF_MEMORY_SHARE * totalmem(),
   };
   const logs = new LogStore(dataDir.file("logs"));
   const sandboxes = new Sandboxes(runtimes, openGuestChannel);

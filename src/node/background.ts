@@ -8,6 +8,7 @@ import { watchDiskSpace } from "../upkeep/disk-space.js";
 import { repairFirewall } from "../upkeep/firewall.js";
 import { prune } from "../upkeep/retention.js";
 import { reportPageDamage, scrub } from "../upkeep/scrub.js";
+import { watchStandbys } from "../upkeep/standby.js";
 import { sweep } from "../upkeep/sweep.js";
 import { followWithChecksums, verifyStored } from "../upkeep/verification.js";
 import type { NodeParts } from "./wiring.js";
@@ -37,7 +38,7 @@ export async function startBackground(
   const background = new Background(clock, log, signal);
   reportPageDamage(parts, log);
   engine.recover(Object.values(parts.verbs));
-  await stopTheDead(parts, signal);
+  await Promise.all([stopTheDead(parts, signal), watchStandbys(parts, background)]);
 
   new Scheduler(parts, background).start();
   supervise(parts, background);
@@ -58,7 +59,7 @@ export async function startBackground(
   void background.repeat("journal", MINUTE_MS, async () => {
     for (const [id, error] of journal.read.damagedRows) log.error({ id, error }, "damaged record");
   });
-  void background.repeat("firewall", 2 * SECOND_MS, () => repairFirewall(journal, parts.network));
+  void background.repeat("firewall", 2 * SECOND_MS, () => repairFirewall(parts));
   void background.repeat("retention", Math.min(HOUR_MS, eventRetentionMs), () =>
     prune(journal, clock, eventRetentionMs),
   );

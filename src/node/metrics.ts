@@ -5,15 +5,22 @@ import {
   EventType,
   InstanceState,
   InstanceStateSchema,
+  WakeKind,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Standbys } from "../instances/standbys.js";
 import type { Journal } from "../journal/journal.js";
 import { outcomeOf } from "./outcome.js";
 
 /** From a quick step to a long pull, in seconds. */
 const buckets = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300];
 
+interface Needs {
+  journal: Journal;
+  standbys: Standbys;
+}
+
 /** The node's metrics. Every label's values come from the code, and none from a client or guest. */
-export function collectMetrics(journal: Journal, droppedLines: () => number): Registry {
+export function collectMetrics({ journal, standbys }: Needs, droppedLines: () => number): Registry {
   const registry = new Registry();
   const registers = [registry];
   collectProcessMetrics(registry);
@@ -27,6 +34,14 @@ export function collectMetrics(journal: Journal, droppedLines: () => number): Re
       for (const { number } of InstanceStateSchema.values.slice(1)) {
         this.set({ state: String(InstanceState[number]) }, journal.read.countInstances(number));
       }
+    },
+  });
+  new Gauge({
+    name: "barista_standby_instances",
+    help: "Paused instances whose frozen sandbox is kept.",
+    registers,
+    collect() {
+      this.set(standbys.ids().length);
     },
   });
   new Counter({
@@ -53,6 +68,13 @@ export function collectMetrics(journal: Journal, droppedLines: () => number): Re
     buckets,
     registers,
   });
+  const wakes = new Histogram({
+    name: "barista_wake_duration_seconds",
+    help: "The time that each finished resume took, by where it found the memory.",
+    labelNames: ["kind"],
+    buckets,
+    registers,
+  });
   const failures = new Counter({
     name: "barista_operation_failures_total",
     help: "Operations that failed.",
@@ -65,6 +87,9 @@ export function collectMetrics(journal: Journal, droppedLines: () => number): Re
     const { kind, error } = operation;
     const { result, durationMs } = outcomeOf(operation);
     operations.observe({ kind, result }, durationMs / 1000);
+    if (kind === "resume" && operation.wakeKind) {
+      wakes.observe({ kind: WakeKind[operation.wakeKind].toLowerCase() }, durationMs / 1000);
+    }
     if (error) failures.inc({ kind, reason: ErrorReason[error.reason] });
     for (const step of operation.steps.filter(({ done }) => done)) {
       steps.observe({ kind, step: step.name }, step.durationMs / 1000);

@@ -62,7 +62,7 @@ export async function serve(options: ServeOptions): Promise<void> {
     file: (name: string) => dataDir.file(name),
   };
   const shutdown = new Shutdown();
-  const metrics = collectMetrics(node.journal, droppedLines);
+  const metrics = collectMetrics(node, droppedLines);
 
   const listeners: Listener[] = [];
   let scrapePort: Listener | undefined;
@@ -99,7 +99,8 @@ export async function serve(options: ServeOptions): Promise<void> {
     gateway?.server.close();
     for (const { server } of listeners) server.close();
     supervision.abort();
-    await Promise.race([node.engine.stop(), setTimeout(SHUTDOWN_GRACE_MS)]);
+    const atRest = node.engine.stop().then(() => node.standbys.dropAll());
+    await Promise.race([atRest, setTimeout(SHUTDOWN_GRACE_MS)]);
     await shutdown.end();
     await takeOwedChecksums(node, AbortSignal.timeout(CHECKSUMS_GRACE_MS));
     await close();

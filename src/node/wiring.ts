@@ -10,6 +10,7 @@ import { OpenRequests } from "../instances/open-requests.js";
 import { Rescues } from "../instances/rescue.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
 import type { SnapshotFiles } from "../instances/snapshot-catalog.js";
+import { Standbys } from "../instances/standbys.js";
 import { instanceTargets } from "../instances/target.js";
 import { defineVerbs } from "../instances/verbs/index.js";
 import type { Journal } from "../journal/journal.js";
@@ -53,12 +54,14 @@ export function wire(foundations: Foundations, options: WiringOptions) {
   const { read } = journal;
   const engine = new Engine({ journal, clock, log, targets: instanceTargets(read, sandboxes) });
   const uses = new Uses(clock);
+  const standbys = new Standbys(journal, sandboxes, engine);
   const parts = {
     ...foundations,
     engine,
     uses,
-    capacity: new Capacity(host, options.overcommit, read, sandboxes.runtimes, room),
-    addresses: new Addresses(read, network, sandboxes, engine),
+    standbys,
+    capacity: new Capacity(host, options.overcommit, read, sandboxes.runtimes, room, standbys),
+    addresses: new Addresses(read, network, sandboxes, engine, standbys),
     requests: new OpenRequests(clock),
     settings: new Settings(journal, uses),
   };

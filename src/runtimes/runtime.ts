@@ -75,6 +75,8 @@ export interface Runtime {
   readonly bundleRef: string;
   /** Present exactly if the runtime claims `memorySnapshot`. */
   readonly snapshots?: RuntimeSnapshots;
+  /** Present exactly if the runtime claims `standby`. */
+  readonly standby?: RuntimeStandby;
 
   /** Says what an operator should know about the substrate. It throws if that cannot be used. */
   probe(): Promise<string>;
@@ -117,6 +119,9 @@ export interface Runtime {
     signal: AbortSignal,
   ): Promise<string | undefined>;
 
+  /** Kills a sandbox that has been saved, and leaves all that takes time to `release`. */
+  kill?(instanceId: string): Promise<void>;
+
   /** Ends the sandbox at once. When this returns the disk is durable and nothing else is held. */
   release(instanceId: string): Promise<void>;
 
@@ -153,13 +158,8 @@ export interface Holding {
   hasSandbox: boolean;
 }
 
-/** After a save for a `pause` the sandbox is released. After one for a `copy` it runs on. */
+/** After a save for a `pause` the sandbox is released or kept in standby. After a `copy` it runs on. */
 export type SavePurpose = "pause" | "copy";
-
-export interface Saved {
-  /** A file that the save did not have to write. Reading it for a checksum can wait until after the pause. */
-  checksumLater?: string;
-}
 
 export interface Thawed {
   /** Whether the guest's clock stood still, or `flush` holds its workload. */
@@ -189,14 +189,18 @@ export interface RuntimeSnapshots {
    * Freezes the sandbox, writes its memory into the empty folder, checks that this can be restored,
    * and makes the disk durable. The sandbox is left frozen, also on failure.
    */
-  save(sandbox: Sandbox, folder: string, purpose: SavePurpose, signal: AbortSignal): Promise<Saved>;
+  save(sandbox: Sandbox, folder: string, purpose: SavePurpose, signal: AbortSignal): Promise<void>;
+
+  /** Whether the sandbox's connections live through a save and a thaw. */
+  keepsConnections(sandbox: Sandbox): Promise<boolean>;
 
   /** Lets a sandbox go on, if it is frozen. */
   thaw(sandbox: Sandbox): Promise<Thawed>;
 
   /**
-   * Whether it is certain that the guest of the latest restore has not run, and will not without a new
-   * `go`. The node then takes its mark away, so that a crash or a failure around `go` costs no memory.
+   * Whether it is certain that the guest of the latest restore or standby has not run, and will not
+   * without a new `go` or `wake`. The node then takes its mark away, so that a crash or a failure around
+   * those calls costs no memory.
    * After `release` the runtime may no longer know.
    */
   neverRan(instanceId: string): Promise<boolean>;
@@ -206,4 +210,22 @@ export interface RuntimeSnapshots {
 
   /** Moves the disk in the folder into the place of any that the instance has, atomically and durably. */
   takeDisk(instanceId: string, folder: string): Promise<void>;
+}
+
+/**
+ * What a runtime adds that can keep the frozen sandbox of a pause. `folder` has the pause's memory.
+ * Meanwhile `copyDisk` works, and `prepare` and `release` end the sandbox and leave that memory usable.
+ */
+export interface RuntimeStandby {
+  /** Follows the `save`. It cuts the guest's connections as any pause does, and throws if there is no sandbox. */
+  keep(sandbox: Sandbox, folder: string): Promise<void>;
+
+  /** Whether the sandbox could still be woken. */
+  isIntact(sandbox: Sandbox, folder: string): Promise<boolean>;
+
+  /**
+   * Lets the sandbox go on, or throws. This uses the saved memory up, so the node marks that durably
+   * first. After a failure or a crash, `neverRan` and `thaw` apply.
+   */
+  wake(sandbox: Sandbox, folder: string, signal: AbortSignal): Promise<Thawed>;
 }

@@ -12,6 +12,7 @@ import {
   OperationState,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Capacity } from "../instances/admission/capacity.js";
+import type { Standbys } from "../instances/standbys.js";
 import type { Lifecycle } from "../instances/verbs/index.js";
 import type { Journal } from "../journal/journal.js";
 import { idOf } from "../journal/records.js";
@@ -27,7 +28,7 @@ interface Parts extends Lifecycle {
 const AT_REST = new Error("The instance has no sandbox.");
 
 /** Pauses every instance that runs or is about to, and marks it to be resumed at the next start. */
-export async function drain(parts: Parts): Promise<Operation[]> {
+export async function drain(parts: Parts & { standbys: Standbys }): Promise<Operation[]> {
   const { journal, capacity } = parts;
   const inTurn = pLimit(AT_ONCE);
   capacity.drains++;
@@ -35,6 +36,7 @@ export async function drain(parts: Parts): Promise<Operation[]> {
     // A start that was admitted just before is in the journal once this commit's turn has come.
     const records = await journal.commit((tx) => tx.read.instances(HOLDING_STATES));
     const pauses = await Promise.all(records.map((it) => inTurn(drainOne, parts, idOf(it))));
+    await parts.standbys.dropAll();
     return pauses.filter((operation) => operation !== undefined);
   } finally {
     capacity.drains--;

@@ -65,16 +65,17 @@ export class SnapshotStore {
     ]);
   }
 
-  /**
-   * Gives sealed memory its checksums, and leaves that of the file `later` to the verifier. A disk
-   * gets none, being mostly holes.
-   */
-  async addChecksums(snapshotId: string, later?: string): Promise<void> {
+  /** Leaves the checksums of sealed memory to the verifier. */
+  oweChecksums(snapshotId: string): void {
+    this.activity.pendingChecksums.add(snapshotId);
+  }
+
+  /** Gives sealed memory its checksums. A disk gets none, being mostly holes. */
+  async addChecksums(snapshotId: string): Promise<void> {
     const folder = this.folder(snapshotId, "memory");
-    if (later) this.activity.pendingChecksums.add(snapshotId);
     const sums = new Map<string, number>();
     for (const { name, crc32 } of await filesIn(folder)) {
-      if (name === later || crc32 !== undefined) continue;
+      if (crc32 !== undefined) continue;
       sums.set(name, await this.checksums.take(join(folder, name)));
     }
     await storeChecksums(folder, sums);

@@ -119,7 +119,7 @@ export class Questions {
   }
 
   /**
-   * A checkpoint cuts the channel, so its answer is given when the question comes again. It also comes
+   * A checkpoint ends the watch, so its answer is given when the question comes again. It also comes
    * again from each copy of that snapshot, where it must not lead to another checkpoint.
    */
   async #checkpoint(

@@ -61,8 +61,10 @@ export class Watch {
     void background
       .sleep(LIMITS_GAP_MS)
       .then(() => background.repeat("limits", LIMITS_GAP_MS, () => this.#checkLimits()));
-    if (record.bootstrap?.readyCmd.length)
-      void background.repeat("readiness", SECOND_MS, () => this.#probe(begunMs));
+    if (!record.bootstrap?.readyCmd.length) return;
+    const probe = () => background.repeat("readiness", SECOND_MS, () => this.#probe(begunMs));
+    // No request waits for the probe of a workload that has stayed ready.
+    void (record.instance.ready ? settled.then(probe) : probe());
   }
 
   async #awaitExit(): Promise<void> {

@@ -3,6 +3,7 @@ import { messageOf } from "../core/errors.js";
 import { hasEnded } from "../core/states.js";
 import type { CompactionNeeds } from "../instances/compaction.js";
 import { collectPages, compactSnapshot, inPageStore } from "../instances/compaction.js";
+import type { Standbys } from "../instances/standbys.js";
 
 const MAX_GAP_MS = 60_000;
 const WAKES = ["resume", "fork"];
@@ -20,11 +21,11 @@ export function giveWayToWakes({ journal, compactor }: CompactionNeeds): void {
 
 /** Compacts each snapshot that has not been used for that long, and collects the page store as often. */
 export async function compactUnused(
-  needs: CompactionNeeds,
+  needs: CompactionNeeds & { standbys: Standbys },
   background: Background,
   afterMs: number,
 ): Promise<void> {
-  const { journal, compactor } = needs;
+  const { journal, compactor, standbys } = needs;
   const { clock, signal } = background;
   /** A failure is tried again and again, and reported once. */
   const reported = new Set<string>();
@@ -45,6 +46,8 @@ export async function compactUnused(
   await background.repeat("compaction", Math.min(afterMs, MAX_GAP_MS), async () => {
     for (const id of compactor.unusedSince(clock.now() - afterMs)) {
       if (signal.aborted) return;
+      // A pause in standby is expected to wake soon.
+      if (standbys.ids().some((it) => standbys.of(it)?.snapshotId === id)) continue;
       await compactSnapshot(needs, id, signal).catch((error) =>
         report(id, `snapshot ${id} was not compacted: ${messageOf(error)}`),
       );

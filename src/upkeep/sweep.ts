@@ -4,6 +4,7 @@ import { isUlid } from "../core/ids.js";
 import { RESTING_STATES } from "../core/states.js";
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
+import type { Standbys } from "../instances/standbys.js";
 import type { Engine } from "../instances/verb.js";
 import type { Journal } from "../journal/journal.js";
 import { deleteIfLast } from "../journal/snapshot-references.js";
@@ -16,6 +17,7 @@ interface Needs {
   journal: Journal;
   engine: Engine;
   sandboxes: Sandboxes;
+  standbys: Standbys;
   snapshots: Pick<SnapshotStore, "list" | "remove">;
   log: Logger;
 }
@@ -47,7 +49,7 @@ export async function sweep(needs: Needs): Promise<void> {
 }
 
 async function sweepHolding(
-  { journal, engine, sandboxes, log }: Needs,
+  { journal, engine, sandboxes, standbys, log }: Needs,
   runtime: Runtime,
   holding: Holding,
 ) {
@@ -61,6 +63,7 @@ async function sweepHolding(
   await engine.unlessBusy(instanceId, async () => {
     // The instance may have moved on while the stray was noted.
     if (journal.read.findInstance(instanceId)?.instance.state !== state) return;
+    if (standbys.of(instanceId)) return;
     await sandboxes.end(runtime, instanceId, isGone ? "destroy" : "release");
     log.info({ instanceId, runtime: runtime.name }, "removed an orphan");
   });

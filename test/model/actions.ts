@@ -38,9 +38,9 @@ function replay(simulation: Simulation): void {
   client.send(node, world.random.chance(0.7) ? known.first : randomRequest(simulation), key);
 }
 
-/** Sets an instance's TTL and deadline. An empty policy lifts both. */
+/** Sets an instance's TTL, deadline and standby. An empty policy lifts them. */
 export function setPolicy({ node, world }: Simulation, instanceId: string, policy: object): void {
-  const paths = ["ttl_seconds", "ttl_action", "deadline", "deadline_action"];
+  const paths = ["ttl_seconds", "ttl_action", "deadline", "deadline_action", "standby_seconds"];
   const update = create(UpdateInstanceRequestSchema, { instanceId, policy, updateMask: { paths } });
   world.note(`UPDATE ${instanceId}`);
   const check = (error: unknown) =>

@@ -36,10 +36,13 @@ async function rest(simulation: Simulation): Promise<void> {
     return state !== State.RUNNING || (sandbox && sandbox.memory.exitCode === undefined);
   };
   const isQuiet = () =>
-    isAnswered(simulation) && witness.open.size === 0 && [...witness.states].every(isTrue);
+    isAnswered(simulation) &&
+    witness.open.size === 0 &&
+    simulation.node.standbys.ids().length === 0 &&
+    [...witness.states].every(isTrue);
   // What the node had already decided to do shows within a few calls.
   do {
-    await simulation.until("operations to end, and dead instances to stop", isQuiet);
+    await simulation.until("operations and standbys to end, and dead instances to stop", isQuiet);
     await world.clock.advance(50);
   } while (!isQuiet() && !world.violation);
 }

@@ -1,18 +1,21 @@
 import type { Action } from "./actions.js";
 import type { Simulation } from "./simulation.js";
 
+const pauseOf = ({ world, read }: Simulation, instanceId: string) =>
+  world.folders.get(`${read.instance(instanceId).pauseSnapshotId}/memory`);
+
 /** Ends a sandbox. That may cost the memory, unless the journal lists an image of it. */
-function endSandbox({ world, read }: Simulation, instanceId: string, cause: string): void {
-  const machine = world.machines.get(instanceId);
+function endSandbox(simulation: Simulation, instanceId: string, cause: string): void {
+  const machine = simulation.world.machines.get(instanceId);
   if (!machine?.sandbox && !machine?.prepared) return;
-  const listed = world.folders.get(`${read.instance(instanceId).pauseSnapshotId}/memory`);
-  const isSafe = listed && !listed.isUsed;
+  const listed = pauseOf(simulation, instanceId);
+  const isSafe = listed && (!listed.isUsed || machine.isInStandby);
   if (!isSafe) machine.lossCause ??= cause;
   machine.sandbox = undefined;
   machine.prepared = undefined;
 }
 
-function killSandbox(simulation: Simulation): void {
+export function killSandbox(simulation: Simulation): void {
   const { world } = simulation;
   const [instanceId] = world.random.pick([...world.machines].filter(([, it]) => it.sandbox)) ?? [];
   if (!instanceId) return;
@@ -38,7 +41,7 @@ function damageImage({ world }: Simulation): void {
 }
 
 function beginOutage({ world }: Simulation): void {
-  const outage = world.random.pick(["substrate", "disk", "journal"] as const);
+  const outage = world.random.pick(["substrate", "disk", "journal", "memory"] as const);
   world.note(`OUTAGE of the ${outage}`);
   world.outages.add(outage);
 }
@@ -58,6 +61,10 @@ function cutPower(simulation: Simulation): Promise<void> {
       endSandbox(simulation, instanceId, "a power cut");
       if (!machine.isSynced) machine.diskContent = world.next();
       machine.isSynced = true;
+      // The proof that a standby has not run is gone, so a mark that was made for its wake stands.
+      if (machine.isInStandby && pauseOf(simulation, instanceId)?.isUsed)
+        machine.lossCause ??= "a power cut";
+      machine.isInStandby = false;
     }
     for (const [path, folder] of world.removedFolders) {
       if (!world.folders.has(path) && world.random.chance(0.3)) world.folders.set(path, folder);

@@ -106,6 +106,7 @@ export function simulatedChannel(world: World, witness: Witness, instanceId: str
     client: client as GuestClient,
     closed: closing.signal,
     async connected() {},
+    whileFrozen: (work) => work(),
     close() {
       closing.abort("closed");
       world.wake();

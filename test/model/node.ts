@@ -51,6 +51,7 @@ export function startNode(
     cpuFeatures: "",
     cpus: 2,
     memMib: MEMORY_MIB,
+    isShortOfMemory: () => world.outages.has("memory"),
   };
   const runtimes = [true, false].map((keepsMemory) =>
     simulatedRuntime(world, witness, keepsMemory),

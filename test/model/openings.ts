@@ -1,7 +1,9 @@
 // Chance alone seldom brings a history to some steps. So each history opens with a fixed way to one
-// step of one verb, where the node dies or the world fails. The seeds take the openings in turn.
+// step of one verb, where the node dies, the world fails or the sandbox is killed. The seeds take the
+// openings in turn.
 import { allVerbs } from "../support/verbs.js";
 import { type Request, request } from "./client.js";
+import { killSandbox } from "./faults.js";
 import { HOOKS, instanceIdOf } from "./requests.js";
 import type { Simulation } from "./simulation.js";
 import { DIGESTS } from "./stores.js";
@@ -9,13 +11,27 @@ import { DIGESTS } from "./stores.js";
 interface Opening {
   kind: string;
   step: string;
-  mishap: "crash" | "failure";
+  mishap: "crash" | "failure" | "kill";
+  /** Each pause keeps its sandbox. */
+  hasStandby?: boolean;
 }
 
-export const OPENINGS = allVerbs.flatMap(({ kind, steps }): Opening[] => [
-  ...steps.map(({ name: step }) => ({ kind, step, mishap: "crash" as const })),
-  { kind, step: steps[0].name, mishap: "failure" },
-]);
+const WITH_STANDBY: Opening[] = [
+  { kind: "pause", step: "release", mishap: "crash" },
+  { kind: "resume", step: "restore", mishap: "crash" },
+  { kind: "resume", step: "restore", mishap: "failure" },
+  { kind: "resume", step: "restore", mishap: "kill" },
+  { kind: "resume", step: "stage", mishap: "crash" },
+  { kind: "destroy", step: "keep-paused-state", mishap: "crash" },
+];
+
+export const OPENINGS = [
+  ...allVerbs.flatMap(({ kind, steps }): Opening[] => [
+    ...steps.map(({ name: step }) => ({ kind, step, mishap: "crash" as const })),
+    { kind, step: steps[0].name, mishap: "failure" },
+  ]),
+  ...WITH_STANDBY.map((opening) => ({ ...opening, hasStandby: true })),
+];
 
 const [instanceId, second, third] = [1, 2, 3].map(instanceIdOf);
 const template = { oci: { image: "app", digest: DIGESTS[1] } };
@@ -26,6 +42,7 @@ const create = request("create", { spec });
 const run = request("run", { source: { case: "create", value: { spec } } });
 const pull = request("pull", { image: "app" });
 const pause = request("pause", { instanceId });
+const standBy = request("pause", { instanceId, standbySeconds: 5 });
 const stop = request("stop", { instanceId });
 const snapshot = request("createSnapshot", { instanceId, name: "a" });
 const createTemplate = request("createTemplate", { name: "t", source: instanceId });
@@ -70,8 +87,9 @@ const WAYS: Record<string, Request[]> = {
 
 export async function playOpening(simulation: Simulation, seed: number): Promise<void> {
   const { world, witness, client } = simulation;
-  const { kind, step, mishap } = OPENINGS[seed % OPENINGS.length];
-  const way = WAYS[`${kind} ${step}`] ?? WAYS[kind];
+  const { kind, step, mishap, hasStandby } = OPENINGS[seed % OPENINGS.length];
+  const usual = WAYS[`${kind} ${step}`] ?? WAYS[kind];
+  const way = usual?.map((sent) => (hasStandby && sent === pause ? standBy : sent));
   if (!way) throw new Error(`The verb ${kind} needs an entry in WAYS.`);
   const isQuiet = () => simulation.node.openCalls === 0 && witness.open.size === 0;
 
@@ -94,6 +112,7 @@ export async function playOpening(simulation: Simulation, seed: number): Promise
   let timersLeft = Math.floor(seed / OPENINGS.length) % 2 ? world.random.below(12) : 0;
   await world.clock.advance(100, () => timersLeft-- === 0);
   if (mishap === "crash") return simulation.restart();
+  if (mishap === "kill") return killSandbox(simulation);
   world.broken = /^(?!commit)/;
   await simulation.until(`the ${kind} to fail`, isQuiet);
   world.broken = undefined;

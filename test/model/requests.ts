@@ -18,6 +18,7 @@ export function randomPolicy({ random, clock }: World) {
   return {
     ttlSeconds: random.pick([0n, 1n, 2n]),
     ttlAction: action(),
+    standbySeconds: random.pick([0, 3]),
     deadline: random.chance(0.4) ? timestampFromMs(deadlineMs) : undefined,
     deadlineAction: action(),
   };
@@ -65,6 +66,7 @@ const pause: Maker = (instanceId, { world: { random } }) =>
     instanceId,
     keepMemory: random.chance(0.1) ? false : undefined,
     requireMemory: random.chance(0.2),
+    standbySeconds: random.pick([undefined, undefined, 1, 5]),
   });
 
 const resume: Maker = (value, { world }) =>

@@ -1,19 +1,30 @@
 import { create } from "@bufbuild/protobuf";
 import {
+  InstanceState,
   RuntimeCapabilitiesSchema,
   UsageSchema,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { bytesToWriteOut } from "../../src/runtimes/limits.js";
-import type { Runtime, RuntimeSnapshots, Sandbox } from "../../src/runtimes/runtime.js";
+import type {
+  Runtime,
+  RuntimeSnapshots,
+  RuntimeStandby,
+  Sandbox,
+} from "../../src/runtimes/runtime.js";
 import type { Witness } from "./witness.js";
-import type { Machine, Memory, Outage, World } from "./world.js";
+import type { CallOptions, Machine, Memory, World } from "./world.js";
 
 /** Contract B on the world's machines. It tells the witness of all that could cost a session. */
 export function simulatedRuntime(world: World, witness: Witness, keepsMemory: boolean): Runtime {
   const name = keepsMemory ? "memory" : "plain";
   const { machines, folders } = world;
 
-  function call<T>(what: string, effect: () => T, signal?: AbortSignal, ...needs: Outage[]) {
+  function call<T>(
+    what: string,
+    effect: () => T,
+    signal?: AbortSignal,
+    ...needs: NonNullable<CallOptions["needs"]>
+  ) {
     return world.call(what, effect, { signal, needs: ["substrate", ...needs] });
   }
 
@@ -54,6 +65,7 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     Object.assign(machine, {
       sandbox: undefined,
       prepared: undefined,
+      isInStandby: false,
       needsRelease: false,
       isSynced: true,
     });
@@ -127,21 +139,30 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     bytesToPause: bytesToWriteOut,
     bytesFreedByRestore: (savedBytes) => savedBytes,
     bytesToCopy: ({ instanceId }) => call(`bytesToCopy ${instanceId}`, () => 0),
-    async save({ instanceId }, path, _, signal) {
-      await call(`save ${instanceId} to ${path}`, () => save(instanceId, path), signal);
-      return {};
-    },
+    save: ({ instanceId }, path, _, signal) =>
+      call(`save ${instanceId} to ${path}`, () => save(instanceId, path), signal),
+    keepsConnections: async () => true,
     thaw: ({ instanceId }) =>
       call(`thaw ${instanceId}`, () => {
         const machine = machines.get(instanceId);
+        world.demand(!machine?.isInStandby, `The standby of ${instanceId} is thawed unmarked.`);
         if (machine?.sandbox?.isFrozen) run(machine, machine.sandbox.memory);
         return { needsRestoreDuties: false };
       }),
     neverRan: (instanceId) =>
-      call(`neverRan ${instanceId}`, () => !!machines.get(instanceId)?.prepared?.path),
+      call(`neverRan ${instanceId}`, () => {
+        const machine = machines.get(instanceId);
+        return !!(machine?.prepared?.path || machine?.isInStandby);
+      }),
     copyDisk(instanceId, path, signal) {
       const copy = () => {
-        const { sandbox, diskContent } = machineOf(instanceId);
+        const { sandbox, diskContent, needsRelease } = machineOf(instanceId);
+        const isEnding = needsRelease && !sandbox && !machineOf(instanceId).isInStandby;
+        const isAtRest = witness.states.get(instanceId) === InstanceState.PAUSED;
+        world.demand(
+          !(isEnding && isAtRest),
+          `The disk of ${instanceId} is copied while it closes.`,
+        );
         world.demand(!sandbox || sandbox.isFrozen, `The disk of ${instanceId} is copied in use.`);
         folderAt(path).diskContent = diskContent;
         witness.copiedDisks.set(path, diskContent);
@@ -152,14 +173,58 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
       call(`takeDisk ${instanceId} from ${path}`, () => takeDisk(instanceId, path)),
   };
 
+  const isIntact = (instanceId: string) => {
+    const machine = machines.get(instanceId);
+    return !!(machine?.sandbox && machine.isInStandby);
+  };
+
+  const standby: RuntimeStandby = {
+    keep: ({ instanceId }) =>
+      call(`keep ${instanceId}`, () => {
+        const machine = machineOf(instanceId);
+        if (!machine.sandbox) throw new Error("The frozen sandbox has ended.");
+        world.demand(machine.sandbox.isFrozen, `${instanceId} is kept in standby while it runs.`);
+        machine.isInStandby = true;
+      }),
+    isIntact: ({ instanceId }) => call(`isIntact ${instanceId}`, () => isIntact(instanceId)),
+    // It takes two calls, so that the node can die between giving up the proof and the thaw.
+    async wake(sandbox, path, signal) {
+      const { instanceId, bundleRef } = sandbox;
+      const begin = () => {
+        if (!isIntact(instanceId)) {
+          world.reach("a wake finds its standby dead");
+          throw new Error("The frozen sandbox can no longer run.");
+        }
+        const machine = machineOf(instanceId);
+        const { image, isUsed } = folderAt(path);
+        world.demand(image && isUsed, `The standby of ${instanceId} wakes without a mark.`);
+        witness.beforeSandboxRuns(sandbox);
+        if (image) witness.beforeRestore(instanceId, machine, image, bundleRef);
+        Object.assign(machine, { isInStandby: false, wasBooted: false });
+        world.reach("a wake from standby");
+      };
+      await call(`wake ${instanceId}`, begin, signal);
+      return snapshots.thaw(sandbox);
+    },
+  };
+
+  function kill(instanceId: string): void {
+    const machine = machineOf(instanceId);
+    world.demand(machine.sandbox?.isFrozen !== false, `${instanceId} is killed while it runs.`);
+    machine.sandbox = undefined;
+    world.wake();
+  }
+
   return {
     name,
     bundleRef: world.bundleRef,
     snapshots: keepsMemory ? snapshots : undefined,
+    standby: keepsMemory ? standby : undefined,
     capabilities: create(RuntimeCapabilitiesSchema, {
       memorySnapshot: keepsMemory,
       liveCheckpoint: keepsMemory,
       fullCopyFork: keepsMemory,
+      standby: keepsMemory,
       nodeNetwork: true,
       diskQuota: true,
     }),
@@ -177,6 +242,7 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     limitsReached: async () => [],
     isAlive: (instanceId) =>
       call(`isAlive ${instanceId}`, () => !!machines.get(instanceId)?.sandbox),
+    kill: (instanceId) => call(`kill ${instanceId}`, () => kill(instanceId)),
     release: (instanceId) => call(`release ${instanceId}`, () => release(instanceId)),
     destroy: (instanceId) =>
       call(`destroy ${instanceId}`, () => {

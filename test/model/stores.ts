@@ -32,6 +32,7 @@ export function simulatedSnapshots(world: World, witness: Witness): Foundations[
         if (!folder) throw new Error("There is no folder to seal.");
         folder.isSealed = true;
       }),
+    oweChecksums() {},
     addChecksums: (id) => write(`sum ${id}`, () => {}),
     allowChanges: (id) => write(`allow changes to ${id}`, () => {}),
     copy(fromId, toId, part, signal) {

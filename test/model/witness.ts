@@ -14,6 +14,7 @@ import {
   SnapshotKind,
   SnapshotOrigin,
   InstanceState as State,
+  WakeKind,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import type { Queries } from "../../src/journal/queries.js";
 import type { OperationRecord } from "../../src/journal/records.js";
@@ -58,6 +59,8 @@ export class Witness {
   readonly #forks = new Map<string, OperationRecord>();
   readonly #addressOwners = new Map<string, string>();
   readonly #hasHadDisk = new Set<string>();
+  /** The instances whose policy has asked for a standby at some time. */
+  readonly #hasHadStandby = new Set<string>();
   readonly #ended = new Set<string>();
   readonly #degraded = new Set<string>();
 
@@ -83,6 +86,12 @@ export class Witness {
       }
     }
     const open = [...this.open.values()];
+    for (const { instanceId } of open
+      .map((it) => it.operation)
+      .filter((it) => it.kind === "pause")) {
+      const { policy } = this.read.instance(instanceId).instance;
+      if (policy?.standbySeconds) this.#hasHadStandby.add(instanceId);
+    }
     const busy = open.flatMap((it) => (!it.isComposite && it.operation.instanceId) || []);
     world.demand(new Set(busy).size === busy.length, "An instance has two open operations.");
     const lost = this.read.withoutSnapshot(this.#neededSnapshotIds());
@@ -346,8 +355,16 @@ export class Witness {
     if (operation.image) demand(world.images.has(operation.image.digest), "leaves no image");
     if (degraded.includes("it is now needed")) world.reach("a removal spares a newly needed image");
     if (kind === "destroy") demand(!machine, "is done, and the disk is there");
-    if (kind === "pause" || kind === "stop") {
-      demand(!machine?.needsRelease, "is done, and the sandbox is there");
+    if (kind === "stop") demand(!machine?.needsRelease, "is done, and the sandbox is there");
+    if (kind === "pause") {
+      const { standbySeconds } = fromBinary(PauseInstanceRequestSchema, admitted.request);
+      const mayStay = standbySeconds ?? this.#hasHadStandby.has(instanceId);
+      const isKept = mayStay && machine?.sandbox?.isFrozen;
+      demand(!machine?.sandbox || isKept, "is done, and the sandbox is there");
+    }
+    if (kind === "resume") {
+      const isCold = operation.wakeKind === WakeKind.COLD_BOOT;
+      demand(operation.wakeKind && isCold === degraded.includes("cold boot"), "misnames its wake");
     }
   }
 }

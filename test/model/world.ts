@@ -4,7 +4,8 @@
 // - Every call to a runtime, a guest, a store or the journal takes a random time, now and then
 //   seconds. Its effect is atomic, and falls anywhere in that time.
 // - A call fails, before its effect or after it. A journal write fails only before.
-// - For a while the substrate is down, the disk is full, or the journal takes no writes.
+// - For a while the substrate is down, the disk is full, the journal takes no writes, or the host
+//   is short of memory.
 // - The node dies between any two effects. Sandboxes run on.
 // - The power is cut. The node and all sandboxes die, a disk that was not synced changes, a folder
 //   that was not sealed loses its files, and one that was removed may be back. The host may return
@@ -47,6 +48,8 @@ export interface Machine {
   diskContent: number;
   isSynced: boolean;
   sandbox?: { memory: Memory; isFrozen: boolean };
+  /** The sandbox was kept by a pause, and has not been told to wake. It may have died. */
+  isInStandby?: boolean;
   /** A sandbox that waits for `go`, with the folder of its memory unless it is to boot. */
   prepared?: { path?: string };
   /** A sandbox has been made, and not released since. It may have died. */
@@ -71,12 +74,12 @@ export interface Folder {
   isDoubted?: boolean;
 }
 
-export type Outage = "substrate" | "disk" | "journal";
+export type Outage = "substrate" | "disk" | "journal" | "memory";
 
 export interface CallOptions {
   signal?: AbortSignal;
   /** The outages that make the call fail. */
-  needs?: Outage[];
+  needs?: (keyof typeof OUTAGE_ERRORS)[];
   /** The call cannot fail once it has had its effect. */
   isExact?: boolean;
 }

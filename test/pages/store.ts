@@ -76,7 +76,7 @@ export class TestStore {
   }
 
   /** Makes a snapshot with this content as both its memory and its sparse disk. */
-  async add(content: Buffer, checksumLater?: string) {
+  async add(content: Buffer, hasChecksum = true) {
     const snapshot = create(SnapshotSchema, { snapshotId: newId() });
     for (const part of ["memory", "disk"] as const) {
       const file = await open(
@@ -92,8 +92,9 @@ export class TestStore {
       await file.write(content, start, content.length - start, start);
       await file.close();
       await this.snapshots.seal(snapshot, part);
-      if (part === "memory") await this.snapshots.addChecksums(snapshot.snapshotId, checksumLater);
     }
+    if (hasChecksum) await this.snapshots.addChecksums(snapshot.snapshotId);
+    else this.snapshots.oweChecksums(snapshot.snapshotId);
     return snapshot.snapshotId;
   }
 

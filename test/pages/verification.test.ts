@@ -18,7 +18,7 @@ const checksumOf = async (store: TestStore, id: string) =>
 /** A snapshot whose checksum is left for later, as a microVM's pause does. */
 async function withoutChecksum() {
   const { store } = await storeWith();
-  return { store, id: await store.add(CONTENT, "img") };
+  return { store, id: await store.add(CONTENT, false) };
 }
 
 test("after a restart, memory that has rotted is refused, and so is every copy of it", async () => {

@@ -8,6 +8,7 @@ const LOCAL = {
   liveCheckpoint: true,
   nodeNetwork: true,
   diskQuota: true,
+  standby: true,
   hardwareIsolation: false,
   cowFork: false,
   fullCopyFork: false,
@@ -17,13 +18,20 @@ const LOCAL = {
 export const CAPABILITIES = {
   runsc: { ...LOCAL, fullCopyFork: true },
   microvm: { ...LOCAL, cowFork: true },
-  hypeman: { ...LOCAL, liveCheckpoint: false, nodeNetwork: false, hardwareIsolation: true },
+  hypeman: {
+    ...LOCAL,
+    liveCheckpoint: false,
+    nodeNetwork: false,
+    standby: false,
+    hardwareIsolation: true,
+  },
   fake: {
     ...LOCAL,
     memorySnapshot: false,
     liveCheckpoint: false,
     nodeNetwork: false,
     diskQuota: false,
+    standby: false,
   },
 };
 

@@ -1,6 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { BaristaError } from "../../core/errors.js";
 import { displayName, HOLDING_STATES } from "../../core/states.js";
+import { Remediable } from "../../engine/remedy.js";
 import type { Resources } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
   ErrorReason,
@@ -10,9 +11,10 @@ import {
 import { MARGIN_BYTES } from "../../host/disk-reserve.js";
 import type { Needs, Reserve, Room } from "../../host/room.js";
 import type { Queries } from "../../journal/queries.js";
-import type { InstanceRecord } from "../../journal/records.js";
+import { type InstanceRecord, idOf } from "../../journal/records.js";
 import type { Runtime, RuntimeSnapshots } from "../../runtimes/runtime.js";
 import type { Host } from "../host.js";
+import type { Standbys } from "../standbys.js";
 
 const MIB = 1 << 20;
 /** Held while any instance runs, for the journal. */
@@ -34,6 +36,7 @@ export class Capacity {
     private readonly read: Queries,
     private readonly runtimes: Runtime[],
     readonly room: Room,
+    private readonly standbys: Standbys,
   ) {
     room.needs = () => this.#needs(read.instances(HOLDING_STATES));
   }
@@ -73,11 +76,23 @@ export class Capacity {
       this.#snapshotsOf(record)?.bytesFreedByRestore(Number(image?.sizeBytes ?? 0)) ?? 0;
     const shortBytes = -this.#diskLeftBytes([...running, record]) - freedBytes;
     if (shortBytes > 0 && this.#snapshotsOf(record)) {
-      throw new BaristaError(
-        ErrorReason.RESOURCES_EXHAUSTED,
-        `There is no room for ${name}: the disk must be able to take a pause of every running instance, and is ${Math.ceil(shortBytes / MIB)} MiB short. Free some space; "barista df" shows what takes it.`,
-      );
+      const reason = ErrorReason.RESOURCES_EXHAUSTED;
+      const message = `There is no room for ${name}: the disk must be able to take a pause of every running instance, and is ${Math.ceil(shortBytes / MIB)} MiB short. Free some space; "barista df" shows what takes it.`;
+      // A frozen sandbox keeps its guest's deleted files, and its /tmp, on the disk.
+      const others = this.standbys.ids().filter((id) => id !== idOf(record));
+      if (others.length === 0) throw new BaristaError(reason, message);
+      throw new Remediable(reason, message, () => this.standbys.dropAll(others));
     }
+  }
+
+  /** Admission does not count frozen sandboxes. They have only the memory and the disk that are left. */
+  wantsStandbyDropped(): boolean {
+    const running = this.read.instances(HOLDING_STATES);
+    return (
+      this.standbys.memMib(running) > this.#memoryLeftMib(running) ||
+      this.host.isShortOfMemory() ||
+      this.#diskLeftBytes(running) < MARGIN_BYTES
+    );
   }
 
   /** Brings the reserve in line with what runs. An instance that is pausing or stopping gets its share. */

@@ -3,13 +3,13 @@ import { milestone } from "../../core/milestones.js";
 import type { SnapshotOrigin } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { InstanceState, SnapshotKind } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Manifest } from "../../journal/records.js";
-import type { Saved, SavePurpose } from "../../runtimes/runtime.js";
+import type { SavePurpose } from "../../runtimes/runtime.js";
 import { enter } from "../admission/transitions.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import { amended, hasMemory } from "../snapshot-catalog.js";
 import type { Run } from "../verb.js";
 import type { Copies } from "./copies.js";
-import { flushGuest, thawSandbox } from "./guest-kernel.js";
+import { closeChannelUnlessKept, flushGuest, thawSandbox } from "./guest-kernel.js";
 import type { Cause } from "./hooks.js";
 import { thaw } from "./hooks.js";
 
@@ -21,25 +21,27 @@ export class Capturer {
   ) {}
 
   /** Freezes the workload and writes its memory for the operation's snapshot. It stays frozen. */
-  async saveMemory(run: Run, purpose: SavePurpose): Promise<Saved> {
+  async saveMemory(run: Run, purpose: SavePurpose): Promise<void> {
     const { target } = run;
     const folder = await this.catalog.files.begin(run.notes.snapshotId, "memory");
-    target.closeChannel();
+    if (purpose === "pause") target.closeChannel();
+    else await closeChannelUnlessKept(run);
     run.operation.frozeWorkload = true;
     milestone("Logs are fetched and room is made");
-    const saved = await target.snapshots.save(target.sandbox, folder, purpose, run.signal);
+    await target.snapshots.save(target.sandbox, folder, purpose, run.signal);
     milestone("The disk is synced");
-    return saved;
   }
 
   /** Copies the memory and the disk of a running instance. The workload stands still only for this. */
   copyRunning(run: Run): Promise<void> {
     return this.copies.withRoom(run, async () => {
       const frozenAt = performance.now();
-      await flushGuest(run, "save");
-      await this.saveMemory(run, "copy");
-      await this.#copyDisk(run, run.notes.snapshotId);
-      await thawSandbox(run);
+      await run.target.channel.whileFrozen(async () => {
+        await flushGuest(run, "save");
+        await this.saveMemory(run, "copy");
+        await this.#copyDisk(run, run.notes.snapshotId);
+        await thawSandbox(run);
+      });
       run.operation.frozenMs = performance.now() - frozenAt;
     });
   }

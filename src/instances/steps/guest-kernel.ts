@@ -33,8 +33,13 @@ export async function flushGuest(run: Run, before: "save" | "release"): Promise<
 /** Lets a frozen sandbox go on. */
 export async function thawSandbox(run: Run): Promise<void> {
   const thawed = await run.target.runtime.snapshots?.thaw(run.target.sandbox);
-  run.target.closeChannel();
+  await closeChannelUnlessKept(run);
   if (thawed?.needsRestoreDuties) await runRestoreDuties(run);
+}
+
+/** Closing the channel first tells its clients that they may attach again, which a reset would not. */
+export async function closeChannelUnlessKept({ target }: Run): Promise<void> {
+  if (!(await target.runtime.snapshots?.keepsConnections(target.sandbox))) target.closeChannel();
 }
 
 /**

@@ -1,6 +1,11 @@
 import { BaristaError } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
-import { ErrorReason, EventType, SnapshotOrigin } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ErrorReason,
+  EventType,
+  SnapshotOrigin,
+  WakeKind,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Manifest } from "../../journal/records.js";
 import type { Started } from "../../runtimes/runtime.js";
 import type { Addresses } from "../addresses.js";
@@ -8,6 +13,7 @@ import { checkRestorable, memoryRefused } from "../admission/restorable.js";
 import type { Host } from "../host.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import { amended, hasMemory } from "../snapshot-catalog.js";
+import type { Standbys } from "../standbys.js";
 import type { Run, Step } from "../verb.js";
 import { checkIsolation, coldBoot, planBoot } from "./boot.js";
 import type { Capturer } from "./capture.js";
@@ -32,6 +38,7 @@ export class Restorer {
     private readonly copies: Copies,
     private readonly capturer: Capturer,
     private readonly addresses: Addresses,
+    private readonly standbys: Standbys,
   ) {}
 
   /** Restores the memory. If that is refused, it plans a cold boot instead and returns nothing. */
@@ -48,6 +55,7 @@ export class Restorer {
     const where = kept ? ` It is kept in snapshot ${kept}.` : "";
     run.degrade(`${ErrorReason[outcome.reason]}: ${result}. ${outcome.message}${where}`);
     planBoot(run);
+    run.operation.wakeKind = WakeKind.COLD_BOOT;
     run.replan(coldBootStep.name);
     run.store((tx) => {
       tx.edit(run.target.id).wokeWithoutMemory = true;
@@ -88,8 +96,9 @@ export class Restorer {
   }
 
   async #runMemory(run: Run): Promise<Started> {
+    if (await this.#wakeStandby(run)) return {};
     const { files } = this.catalog;
-    const { target, signal } = run;
+    const { target, signal, operation } = run;
     const { record, runtime, sandbox } = target;
     const id = record.pauseSnapshotId;
     const memory = {
@@ -97,7 +106,8 @@ export class Restorer {
       allowChanges: (file: string) => files.allowChanges(id, file),
     };
     // Memory that has run is not checked again: its sandbox is adopted, or it is lost.
-    if (!(await this.hasMemoryRun(run))) {
+    const hasRun = await this.hasMemoryRun(run);
+    if (!hasRun) {
       checkRestorable(this.host, runtime, record, target.pause);
       await files.check(id, "memory", "quick");
       await this.copies.expandMemory(run, id);
@@ -106,10 +116,31 @@ export class Restorer {
       await files.markUsed(id);
     }
     const started = await runtime.go(sandbox, { memory }, signal);
+    // The node may have died, or the runtime failed, in the very act of waking a standby.
+    if (hasRun && runtime.standby) await target.snapshots.thaw(sandbox);
+    if (!hasRun || !operation.wakeKind) operation.wakeKind = WakeKind.DISK;
     milestone("The runtime loads the memory");
     const report = await runRestoreDuties(run);
-    if (report) run.emit(EventType.RESTORED, report);
+    if (report) announce(run, report);
     return started;
+  }
+
+  /** Thaws the sandbox that the pause has kept, and says whether it could. Nothing is lost if not. */
+  async #wakeStandby(run: Run): Promise<boolean> {
+    const { files } = this.catalog;
+    const { record, runtime, sandbox } = run.target;
+    const standby = this.standbys.take(record);
+    if (!standby) return false;
+    await files.markUsed(standby.snapshotId);
+    milestone("The memory is marked as used");
+    const folder = files.folder(standby.snapshotId, "memory");
+    const thawed = await runtime.standby?.wake(sandbox, folder, run.signal).catch(() => undefined);
+    if (!thawed) return false;
+    milestone("The sandbox is thawed");
+    const report = thawed.needsRestoreDuties ? await runRestoreDuties(run) : "";
+    if (report !== undefined) announce(run, report);
+    run.notes.staysReady = standby.staysReady;
+    return true;
   }
 
   /** Says why the memory can never run, if it is to blame for the failure. Any other failure is thrown. */
@@ -147,4 +178,9 @@ export class Restorer {
     run.store((tx) => catalog.pruneAutomatic(run, tx, snapshotId));
     return snapshotId;
   }
+}
+
+function announce(run: Run, report: string): void {
+  const from = WakeKind[run.operation.wakeKind].toLowerCase();
+  run.emit(EventType.RESTORED, `from=${from} ${report}`.trimEnd());
 }

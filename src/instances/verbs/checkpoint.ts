@@ -22,6 +22,7 @@ import type { OpenRequests } from "../open-requests.js";
 import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import { amended, hasMemory } from "../snapshot-catalog.js";
+import type { Standbys } from "../standbys.js";
 import type { Capturer } from "../steps/capture.js";
 import { isWorkloadsOwn, postRestoreStep, quiesceStep, wasRunning } from "../steps/hooks.js";
 import type { Teardown } from "../steps/teardown.js";
@@ -41,13 +42,16 @@ const isLive = (run: Run) => run.stored.fromState === RUNNING;
 
 interface Needs {
   sandboxes: Sandboxes;
+  standbys: Standbys;
   catalog: SnapshotCatalog;
   capturer: Capturer;
   teardown: Teardown;
   requests: OpenRequests;
 }
 
-export function snapshotVerbs({ sandboxes, catalog, capturer, teardown, requests }: Needs) {
+export function snapshotVerbs(needs: Needs) {
+  const { sandboxes, standbys, catalog, capturer, teardown, requests } = needs;
+
   /** `restingStates` are those besides RUNNING in which the request takes the instance. */
   function admit(
     admission: Admission,
@@ -78,11 +82,21 @@ export function snapshotVerbs({ sandboxes, catalog, capturer, teardown, requests
 
   async function copyAtRest(run: Run): Promise<Manifest> {
     const { pause } = run.target;
-    // A node may have died while it read the stopped instance's files, and left the disk mounted.
-    if (run.stored.fromState === STOPPED) await run.target.release();
+    // A node may have died while it tidied up or read the instance's files, and left the disk mounted.
+    if (!standbys.of(run.target.id)) await run.target.release();
     if (hasMemory(pause)) await catalog.files.check(pause.snapshot.snapshotId, "memory", "quick");
     else run.degrade("the instance is at rest without its memory, so only the disk was kept");
-    return capturer.copyAtRest(run, SnapshotOrigin.REQUESTED);
+    const manifest = await capturer.copyAtRest(run, SnapshotOrigin.REQUESTED);
+    await dropSpoiledStandby(run);
+    return manifest;
+  }
+
+  /** A sandbox that runs in its pause's very file cannot go on once a copy shares that. */
+  async function dropSpoiledStandby({ target }: Run): Promise<void> {
+    const standby = standbys.of(target.id);
+    if (!standby) return;
+    const folder = catalog.files.folder(standby.snapshotId, "memory");
+    if (!(await target.runtime.standby?.isIntact(target.sandbox, folder))) await target.release();
   }
 
   async function seal(run: Run<Request>): Promise<void> {

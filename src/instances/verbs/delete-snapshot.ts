@@ -5,9 +5,21 @@ import {
 import { findListed, noSnapshot } from "../admission/snapshot-names.js";
 import { claim } from "../admission/transitions.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
-import { defineVerb } from "../verb.js";
+import type { Standbys } from "../standbys.js";
+import { defineVerb, type Run } from "../verb.js";
 
-export function deleteSnapshotVerb({ catalog }: { catalog: SnapshotCatalog }) {
+interface Needs {
+  catalog: SnapshotCatalog;
+  standbys: Standbys;
+}
+
+export function deleteSnapshotVerb({ catalog, standbys }: Needs) {
+  async function deleteFiles(run: Run): Promise<void> {
+    const { snapshotId } = run.notes;
+    if (standbys.of(run.target.id)?.snapshotId === snapshotId) await run.target.release();
+    await catalog.delete(run, snapshotId);
+  }
+
   return defineVerb({
     kind: "delete_snapshot",
     request: DeleteSnapshotRequestSchema,
@@ -19,7 +31,7 @@ export function deleteSnapshotVerb({ catalog }: { catalog: SnapshotCatalog }) {
       admission.draft.notes.snapshotId = found.snapshot.snapshotId;
     },
 
-    steps: [{ name: "delete-files", run: (run) => catalog.delete(run, run.notes.snapshotId) }],
+    steps: [{ name: "delete-files", run: deleteFiles }],
 
     finish(run, tx) {
       const record = tx.edit(run.target.id);

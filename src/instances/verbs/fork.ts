@@ -10,6 +10,7 @@ import {
   ForkInstanceRequestSchema,
   ForkMode,
   InstanceState,
+  WakeKind,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { idOf, wipeSecrets } from "../../journal/records.js";
 import type { Transaction } from "../../journal/transaction.js";
@@ -125,6 +126,7 @@ export function forkVerb(needs: Needs) {
     /** The source has all that the fork had, so nothing of a failed one is worth keeping. */
     async undo(run) {
       run.operation.actualForkMode = ForkMode.UNSPECIFIED;
+      run.operation.wakeKind = WakeKind.UNSPECIFIED;
       await run.target.destroy();
       run.afterwards.push(
         () => addresses.updateFirewall(),

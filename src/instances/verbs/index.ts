@@ -11,6 +11,7 @@ import type { OpenRequests } from "../open-requests.js";
 import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotFiles } from "../snapshot-catalog.js";
 import { SnapshotCatalog } from "../snapshot-catalog.js";
+import type { Standbys } from "../standbys.js";
 import { Capturer } from "../steps/capture.js";
 import { Copies } from "../steps/copies.js";
 import { Restorer } from "../steps/restore.js";
@@ -37,6 +38,7 @@ interface Parts {
   journal: Journal;
   engine: Engine;
   sandboxes: Sandboxes;
+  standbys: Standbys;
   capacity: Capacity;
   addresses: Addresses;
   requests: OpenRequests;
@@ -53,7 +55,7 @@ export function defineVerbs(given: Parts, keptAutomaticSnapshots: number) {
   const catalog = new SnapshotCatalog(journal, snapshots, host, keptAutomaticSnapshots);
   const copies = new Copies(snapshots, room);
   const capturer = new Capturer(catalog, copies);
-  const restorer = new Restorer(host, catalog, copies, capturer, addresses);
+  const restorer = new Restorer(host, catalog, copies, capturer, addresses, given.standbys);
   const parts = {
     ...given,
     catalog,

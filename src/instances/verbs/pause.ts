@@ -1,5 +1,4 @@
-import { allEnded } from "../../core/all-ended.js";
-import { BaristaError, invalid, messageOf } from "../../core/errors.js";
+import { BaristaError, invalid } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
 import { milestone } from "../../core/milestones.js";
 import { wrongState } from "../../core/states.js";
@@ -13,13 +12,14 @@ import {
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord, Manifest } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
-import type { Saved } from "../../runtimes/runtime.js";
+import type { RuntimeStandby } from "../../runtimes/runtime.js";
 import type { Capacity } from "../admission/capacity.js";
 import { begin, claim, enter } from "../admission/transitions.js";
 import type { OpenRequests } from "../open-requests.js";
 import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import { hasMemory } from "../snapshot-catalog.js";
+import type { Standbys } from "../standbys.js";
 import type { Capturer } from "../steps/capture.js";
 import { flushGuest } from "../steps/guest-kernel.js";
 import { quiesceStep } from "../steps/hooks.js";
@@ -33,6 +33,7 @@ type PauseRun = Run<PauseInstanceRequest>;
 
 interface Needs {
   sandboxes: Sandboxes;
+  standbys: Standbys;
   capacity: Capacity;
   catalog: SnapshotCatalog;
   capturer: Capturer;
@@ -40,9 +41,8 @@ interface Needs {
   requests: OpenRequests;
 }
 
-export function pauseVerb({ sandboxes, capacity, catalog, capturer, teardown, requests }: Needs) {
-  /** From the save to the release. A node that restarts in between takes every checksum at once. */
-  const saves = new WeakMap<PauseRun, Saved>();
+export function pauseVerb(needs: Needs) {
+  const { sandboxes, standbys, capacity, catalog, capturer, teardown, requests } = needs;
 
   async function save(run: PauseRun): Promise<void> {
     const kind = keepsMemory(run) ? SnapshotKind.MEMORY_AND_DISK : SnapshotKind.DISK_ONLY;
@@ -54,7 +54,7 @@ export function pauseVerb({ sandboxes, capacity, catalog, capturer, teardown, re
         teardown.collectLogs(run),
         flushGuest(run, "save"),
       ]);
-      saves.set(run, await capturer.saveMemory(run, "pause"));
+      await capturer.saveMemory(run, "pause");
       await catalog.files.seal(manifest.snapshot, "memory");
       milestone("The memory is synced");
     } else if (run.request.keepMemory !== false) {
@@ -74,11 +74,31 @@ export function pauseVerb({ sandboxes, capacity, catalog, capturer, teardown, re
       await teardown.endWorkload(run, DISK_ONLY_GRACE_MS);
       return teardown.release(run);
     }
-    // Ending a sandbox is mostly waiting, which leaves time to read its memory.
-    const summing = catalog.files
-      .addChecksums(run.notes.snapshotId, saves.get(run)?.checksumLater)
-      .catch((error) => run.degrade(`the memory is kept without a checksum: ${messageOf(error)}`));
-    await allEnded([run.target.release(), summing]);
+    const { target } = run;
+    const { runtime } = target;
+    catalog.files.oweChecksums(run.notes.snapshotId);
+    if (wantsStandby(run)) {
+      if (runtime.standby) return standBy(run, runtime.standby);
+      run.degrade(`the ${runtime.name} runtime has no standby, so the next wake is from disk`);
+    }
+    if (!runtime.kill) return target.release();
+    await runtime.kill(target.id);
+    run.beforeNext.push(() => target.release());
+  }
+
+  function standBy(run: PauseRun, runtimeStandby: RuntimeStandby): void {
+    const { target, request, clock } = run;
+    const { snapshotId, staysReady } = run.notes;
+    const askedSeconds = request.standbySeconds;
+    standbys.add(target.record, { snapshotId, staysReady, askedSeconds, sinceMs: clock.now() });
+    run.beforeNext.push(async () => {
+      try {
+        await runtimeStandby.keep(target.sandbox, catalog.files.folder(snapshotId, "memory"));
+      } catch (error) {
+        await target.release();
+        throw error;
+      }
+    });
   }
 
   return defineVerb({
@@ -90,6 +110,9 @@ export function pauseVerb({ sandboxes, capacity, catalog, capturer, teardown, re
       const { tx, draft } = admission;
       if (requireMemory && keepMemory === false) {
         throw invalid("A pause cannot both require memory and keep only the disk. Choose one.");
+      }
+      if (request.standbySeconds && keepMemory === false) {
+        throw invalid("A pause cannot both keep a standby and keep only the disk. Choose one.");
       }
       const record = claim(admission, instanceId);
       if (fromAnyState && record.instance.state === InstanceState.PAUSED) {
@@ -105,6 +128,9 @@ export function pauseVerb({ sandboxes, capacity, catalog, capturer, teardown, re
         throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
       }
       draft.notes.snapshotId = newId();
+      const { preSnapshot, postRestore } = record.bootstrap ?? {};
+      const hasHooks = !!(preSnapshot?.cmd.length || postRestore?.cmd.length);
+      draft.notes.staysReady = record.instance.ready && !hasHooks;
     },
 
     steps: [quiesceStep(requests), { name: "save", run: save }, { name: "release", run: release }],
@@ -139,6 +165,12 @@ function checkSameKind(
     ? "It was paused without its memory."
     : `It was paused with its memory, which "barista snapshot delete ${pauseSnapshotId}" drops.`;
   throw wrongState(instance, "pause", ErrorReason.INVALID_SPEC, advice);
+}
+
+/** A drain and a full disk pause an instance in order to be rid of its sandbox. */
+function wantsStandby({ request, target: { record } }: PauseRun): boolean {
+  const seconds = request.standbySeconds ?? record.instance.policy?.standbySeconds;
+  return !!seconds && !record.resumeAtStart;
 }
 
 function keepsMemory({ request, target }: PauseRun): boolean {

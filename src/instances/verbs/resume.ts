@@ -15,6 +15,7 @@ import {
   InstanceState,
   ResumeInstanceRequestSchema,
   SnapshotOrigin,
+  WakeKind,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
@@ -22,11 +23,12 @@ import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
 import { requireRestorable } from "../admission/restorable.js";
 import { findListed, noSnapshot } from "../admission/snapshot-names.js";
-import { begin, claim, enter } from "../admission/transitions.js";
+import { begin, claim, enter, setReady } from "../admission/transitions.js";
 import type { Host } from "../host.js";
 import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import { hasMemory } from "../snapshot-catalog.js";
+import type { Standbys } from "../standbys.js";
 import type { Capturer } from "../steps/capture.js";
 import type { Copies } from "../steps/copies.js";
 import { postRestoreStep, thaw } from "../steps/hooks.js";
@@ -40,6 +42,7 @@ type ResumeRun = Run<ResumeInstanceRequest>;
 interface Needs {
   host: Host;
   sandboxes: Sandboxes;
+  standbys: Standbys;
   capacity: Capacity;
   addresses: Addresses;
   catalog: SnapshotCatalog;
@@ -90,6 +93,9 @@ export function resumeVerb(needs: Needs) {
     const waking = begin(admission, transition);
     capacity.admit(waking);
     addresses.assign(tx, waking);
+    // The restore step corrects this if the standby fails.
+    if (transition === "resume" && needs.standbys.of(idOf(record)))
+      draft.operation.wakeKind = WakeKind.STANDBY;
     checkMemory();
   }
 
@@ -97,7 +103,7 @@ export function resumeVerb(needs: Needs) {
   function bringToRest(admission: Admission, record: InstanceRecord): void {
     const instanceId = idOf(record);
     if (record.instance.state === InstanceState.RUNNING)
-      admission.runFirst(needs.pause, { instanceId });
+      admission.runFirst(needs.pause, { instanceId, standbySeconds: 0 });
     if (record.instance.state !== InstanceState.FAILED) return;
     // Its pause may have run already, or may be all that it has. Only a resume can tell.
     if (record.pauseSnapshotId)
@@ -133,6 +139,7 @@ export function resumeVerb(needs: Needs) {
   async function undo(run: ResumeRun, error: BaristaError): Promise<void> {
     const { operation, notes, stored } = run;
     const isUnchanged = operation.currentStep === "stage";
+    operation.wakeKind = WakeKind.UNSPECIFIED;
     // This comes first, so that it is said even if the cleaning up fails.
     if (isUnchanged) operation.snapshotId = "";
     else if (notes.workingCopyId)
@@ -178,6 +185,7 @@ export function resumeVerb(needs: Needs) {
     finish(run, tx) {
       catalog.dropPause(run, tx);
       enter(tx, run.stored, InstanceState.RUNNING);
+      if (run.notes.staysReady) setReady(tx, run.target.id, true, run.operation.opId);
     },
     undo,
   });

@@ -6,7 +6,7 @@ import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { readIfPresent, remove, syncPath } from "../../host/files.js";
 import { snapshotIdOf } from "../../snapshots/snapshot-store.js";
 import { bytesToWriteOut } from "../limits.js";
-import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
+import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import type { Components } from "./components.js";
 import { AS_RUNNING } from "./records.js";
 import { factsOf } from "./server.js";
@@ -46,7 +46,7 @@ export class HypemanSnapshots implements RuntimeSnapshots {
     folder: string,
     _: SavePurpose,
     signal: AbortSignal,
-  ): Promise<Saved> {
+  ): Promise<void> {
     const { records, vms } = this.components;
     const standby: z.infer<typeof standbySchema> = {
       format: 1,
@@ -57,7 +57,10 @@ export class HypemanSnapshots implements RuntimeSnapshots {
     await vms.request(await vms.existing(instanceId, signal), "standby");
     const vm = await vms.existing(instanceId, signal);
     if (!isInStandby(vm)) throw new Error(`hypeman saved no memory, and the VM is ${vm.state}.`);
-    return {};
+  }
+
+  async keepsConnections(): Promise<boolean> {
+    return false;
   }
 
   async thaw({ instanceId }: Sandbox): Promise<Thawed> {

@@ -1,5 +1,6 @@
 // What runsc and microvm have in common: sandboxes that are processes of this host, on the node's network.
 import type { BundleStore } from "../../bundles/index.js";
+import { kill } from "../../host/processes.js";
 import type { Room } from "../../host/room.js";
 import type { Network } from "../../network/network.js";
 import type { BootInputs } from "../boot-inputs.js";
@@ -21,6 +22,7 @@ export const LOCAL_CAPABILITIES = {
   guestAgent: true,
   nodeNetwork: true,
   diskQuota: true,
+  standby: true,
 };
 
 export abstract class LocalRuntime {
@@ -35,6 +37,15 @@ export abstract class LocalRuntime {
 
   isAlive(instanceId: string) {
     return this.paths.isAlive(instanceId);
+  }
+
+  async kill(instanceId: string): Promise<void> {
+    const { paths } = this;
+    const [pid, members] = await Promise.all([
+      paths.runDir(instanceId).pid("sandbox"),
+      paths.cgroup(instanceId).pids(),
+    ]);
+    if (pid && members.includes(pid)) kill(pid);
   }
 
   list() {

@@ -21,6 +21,7 @@ import type { Installation } from "./installation.js";
 import { Machines, PACKED_IMAGE } from "./machines.js";
 import { MEMORY_FILE } from "./memory.js";
 import { MicrovmSnapshots } from "./snapshots.js";
+import { MicrovmStandby } from "./standby.js";
 
 const PACK_TIMEOUT_MS = 60 * 60_000;
 
@@ -35,6 +36,7 @@ export class MicrovmRuntime extends LocalRuntime implements Runtime {
   readonly name = "microvm";
   readonly capabilities;
   readonly snapshots;
+  readonly standby;
   readonly #machines: Machines;
 
   private constructor(
@@ -46,6 +48,7 @@ export class MicrovmRuntime extends LocalRuntime implements Runtime {
     super(paths);
     this.#machines = new Machines(paths, options);
     this.snapshots = new MicrovmSnapshots(this.#machines, options.bundles);
+    this.standby = new MicrovmStandby(this.#machines);
     this.capabilities = create(RuntimeCapabilitiesSchema, {
       ...LOCAL_CAPABILITIES,
       lazyRestore: true,

@@ -3,7 +3,8 @@ import { join } from "node:path";
 import type { BundleStore } from "../../bundles/index.js";
 import { vmMemoryMib } from "../limits.js";
 import { LocalSnapshots } from "../local/local-runtime.js";
-import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
+import { isInStandby } from "../local/standby.js";
+import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import { gatherMemory } from "./copy-on-write.js";
 import { DEVICES_FILE, MAX_DEVICES_BYTES, saveDevices } from "./devices.js";
 import type { Machines } from "./machines.js";
@@ -47,7 +48,7 @@ export class MicrovmSnapshots extends LocalSnapshots implements RuntimeSnapshots
     folder: string,
     purpose: SavePurpose,
     signal: AbortSignal,
-  ): Promise<Saved> {
+  ): Promise<void> {
     const { machines } = this;
     const { instanceId } = sandbox;
     const jail = machines.jail(sandbox);
@@ -69,9 +70,11 @@ export class MicrovmSnapshots extends LocalSnapshots implements RuntimeSnapshots
       machines.paths.disk(instanceId).sync(),
       machines.connections.save(sandbox, folder),
     ]);
-    if (purpose === "pause") return { checksumLater: MEMORY_FILE };
-    await detachMemory(join(folder, MEMORY_FILE), signal);
-    return {};
+    if (purpose === "copy") await detachMemory(join(folder, MEMORY_FILE), signal);
+  }
+
+  async keepsConnections(): Promise<boolean> {
+    return true;
   }
 
   async thaw(sandbox: Sandbox): Promise<Thawed> {
@@ -80,8 +83,8 @@ export class MicrovmSnapshots extends LocalSnapshots implements RuntimeSnapshots
     return { needsRestoreDuties: true };
   }
 
-  /** There is no need to know: a prepared machine outlives its node, and the next `go` runs it. */
-  async neverRan(): Promise<boolean> {
-    return false;
+  /** Of a restore there is no need to know: its machine outlives its node, and the next `go` runs it. */
+  async neverRan(instanceId: string): Promise<boolean> {
+    return isInStandby(this.paths.runDir(instanceId));
   }
 }

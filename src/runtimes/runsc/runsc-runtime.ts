@@ -14,6 +14,7 @@ import { limitsReached } from "./limits.js";
 import { reviewLoan } from "./memory-loan.js";
 import { RunscSandboxes } from "./sandboxes.js";
 import { RunscSnapshots } from "./snapshots.js";
+import { RunscStandby } from "./standby.js";
 
 interface RunscOptions extends LocalBootInputs {
   binary: RunscBinary;
@@ -24,6 +25,7 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
   readonly name = "runsc";
   readonly capabilities;
   readonly snapshots;
+  readonly standby;
   readonly #sandboxes: RunscSandboxes;
   readonly #guards: Guards;
 
@@ -35,6 +37,7 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
     this.#sandboxes = new RunscSandboxes(this.paths, options);
     this.#guards = new Guards(options.network);
     this.snapshots = new RunscSnapshots(this.#sandboxes, options.bundles, this.#guards);
+    this.standby = new RunscStandby(this.paths, this.#sandboxes.connections);
     this.capabilities = create(RuntimeCapabilitiesSchema, {
       ...LOCAL_CAPABILITIES,
       fullCopyFork: true,

@@ -1,33 +1,20 @@
 import { mkdir, statfs } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import { remove } from "../../host/files.js";
-import { run } from "../../host/programs.js";
 import { writeBackDuring } from "../../host/write-back.js";
 import type { RunDir } from "../local/run-dir.js";
-import { CONTAINER_ID, runscFlags } from "./config.js";
+import { runsc } from "./command.js";
+import { freeze, thaw } from "./freezer.js";
 
-const SAVE_TIMEOUT_MS = 15 * 60_000;
 export const PAGES_FILE = "pages.img";
 const NEARLY_FULL_BYTES = 32 << 20;
-
-/** Runs a runsc command on an instance's sandbox, with the binary that started it. */
-async function runsc(dir: RunDir, command: string[], signal?: AbortSignal): Promise<void> {
-  const args = [...runscFlags(dir), ...command, CONTAINER_ID];
-  await run(dir.file("bundle/runsc/runsc"), args, { signal, timeoutMs: SAVE_TIMEOUT_MS });
-}
-
-export async function thaw(dir: RunDir): Promise<void> {
-  await runsc(dir, ["resume"]).catch((error) => {
-    if (!/cannot resume container .* in state running/.test(messageOf(error))) throw error;
-  });
-}
 
 /** The parts of one save of one sandbox. */
 export class Saver {
   constructor(
     private readonly dir: RunDir,
+    private readonly bundleRef: string,
     readonly folder: string,
     private readonly signal: AbortSignal,
     /** Waits for the freeze, and gives the sandbox the memory for it and for the save. */
@@ -35,8 +22,8 @@ export class Saver {
   ) {}
 
   async freeze(): Promise<void> {
-    await this.provideFor(runsc(this.dir, ["pause"], this.signal));
-    milestone("`runsc pause`");
+    await this.provideFor(freeze(this.dir, this.bundleRef, this.signal));
+    milestone("The sandbox is frozen");
   }
 
   thaw(): Promise<void> {

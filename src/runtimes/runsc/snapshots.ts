@@ -7,16 +7,20 @@ import { required } from "../../core/required.js";
 import { unlessMissing } from "../../host/files.js";
 import { bytesToWriteOut } from "../limits.js";
 import { LocalSnapshots } from "../local/local-runtime.js";
-import type { RuntimeSnapshots, Sandbox, Saved, SavePurpose, Thawed } from "../runtime.js";
+import type { Paths } from "../local/paths.js";
+import type { RunDir } from "../local/run-dir.js";
+import { isInStandby } from "../local/standby.js";
+import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
 import { syncDisk, unwrittenBytes } from "./disk.js";
+import { thaw } from "./freezer.js";
 import type { Launch } from "./launcher.js";
 import { type Guards, needsGuards } from "./legacy/guards.js";
 import { hostLimits } from "./limits.js";
 import { grant, grantedBytes, lendDuring, loanToLoad, SPARE_BYTES } from "./memory-loan.js";
 import type { RunscSandboxes } from "./sandboxes.js";
-import { PAGES_FILE, Saver, thaw } from "./saver.js";
+import { PAGES_FILE, Saver } from "./saver.js";
 
 /** Saves the memory of gVisor sandboxes. */
 export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
@@ -49,7 +53,7 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     folder: string,
     purpose: SavePurpose,
     signal: AbortSignal,
-  ): Promise<Saved> {
+  ): Promise<void> {
     const isPause = purpose === "pause";
     const { paths, connections } = this.sandboxes;
     const dir = paths.runDir(sandbox.instanceId);
@@ -62,7 +66,7 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     let owedBytes = 0;
     const lend = (bytes: number) =>
       paths.cgroup(sandbox.instanceId).limitMemory(hostLimits(sandbox, owedBytes + bytes));
-    const saver = new Saver(dir, folder, signal, async (freezing) => {
+    const saver = new Saver(dir, sandbox.bundleRef, folder, signal, async (freezing) => {
       // The freeze waits for every system call, and one of those may yet run out of memory.
       owedBytes = await lendDuring(freezing, sandbox, paths);
       // A guest that still ran would fill this loan with cached writes, which the reserve has no room for.
@@ -81,25 +85,22 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
       await allEnded([connections.note(sandbox), saver.write().catch(explainDeletedPipe)]);
       await connections.save(sandbox, folder);
     }
-    // To write its kernel's state, gVisor builds the same objects as to read it.
-    const forState = isPause ? 0 : await bytesToLoad(folder);
-    if (forState > SPARE_BYTES) await grant(dir, forState);
+    if (!isPause) await grantForState(dir, folder);
     milestone("Its state is checked, and on the old gVisor repaired");
     const holder = required(await dir.pid("holder"), "the sandbox's holder");
     await disk.unlessStuck(syncDisk(dir, holder));
     await disk.checkNotLost();
-    return {};
+  }
+
+  async keepsConnections({ bundleRef }: Sandbox): Promise<boolean> {
+    return !needsGuards((await traitsOf(this.bundles, bundleRef)).release);
   }
 
   async thaw(sandbox: Sandbox): Promise<Thawed> {
     const { paths } = this;
     try {
-      // The memory that was lent for the save is taken back before the guest can use it. If the sandbox
-      // does not fit its limit yet, a later review of the loan does that.
-      const limits = hostLimits(sandbox, await grantedBytes(paths.runDir(sandbox.instanceId)));
-      await paths.cgroup(sandbox.instanceId).tryToLimitMemory(limits);
+      await endSave(sandbox, paths);
     } finally {
-      await paths.servedDisk(sandbox.instanceId).onShortage("wait");
       await thaw(paths.runDir(sandbox.instanceId));
     }
     await this.sandboxes.connections.afterThaw(sandbox);
@@ -117,7 +118,23 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     return { folder, flags, loadBytes, lentBytes: loanToLoad(sandbox, pages?.size ?? 0) };
   }
 
-  neverRan(instanceId: string): Promise<boolean> {
-    return this.sandboxes.neverRan(instanceId);
+  async neverRan(instanceId: string): Promise<boolean> {
+    return isInStandby(this.paths.runDir(instanceId)) || this.sandboxes.neverRan(instanceId);
   }
+}
+
+/** For a sandbox that outlives its save. To write its kernel's state, gVisor builds the same objects as to read it. */
+export async function grantForState(dir: RunDir, folder: string): Promise<void> {
+  const bytes = await bytesToLoad(folder);
+  if (bytes > SPARE_BYTES) await grant(dir, bytes);
+}
+
+/**
+ * Takes back what a save was allowed, before the guest can use it. If the sandbox does not fit its limit
+ * yet, a later review of the loan sees to that.
+ */
+export async function endSave(sandbox: Sandbox, paths: Paths): Promise<void> {
+  await paths.servedDisk(sandbox.instanceId).onShortage("wait");
+  const limits = hostLimits(sandbox, await grantedBytes(paths.runDir(sandbox.instanceId)));
+  await paths.cgroup(sandbox.instanceId).tryToLimitMemory(limits);
 }
