@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
+import { pollUntil } from "../host/processes.js";
 import type { Barista, Operation } from "../sdk/index.js";
 import type { Say } from "../setup/report.js";
 import { ask } from "./acp-client.js";
@@ -7,6 +8,9 @@ import { agentOptions, makeAgentImage } from "./agent-image.js";
 import { footprintOf } from "./footprint.js";
 import { type Provider, QUESTION, startProvider, telling } from "./provider.js";
 import { withTemporaryNode } from "./temporary-node.js";
+
+/** A pause kills its sandbox, and does not wait for the processes to be gone. */
+const END_TIMEOUT_MS = 60_000;
 
 /** The story that `barista demo` tells. It throws if any claim in it turns out false. */
 export async function conversation(say: Say, signal: AbortSignal): Promise<void> {
@@ -59,7 +63,9 @@ async function converse(
   const pause = await instance.pause({ requireMemory: true });
   say(`\nPaused in ${sincePause()}, with its memory safely on disk.`);
   warn(pause);
-  if ((await look(instance.id)) > 0) throw new Error("The paused instance still has processes.");
+  const hasNoProcess = async () => (await footprintOf(instance.id)).processes === 0;
+  await pollUntil("the paused instance's processes to end", END_TIMEOUT_MS, hasNoProcess);
+  await look(instance.id);
 
   const sinceResume = stopwatch();
   const resume = await instance.resume({ requireMemory: true });

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { InstanceState, SnapshotKind } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { eventually } from "../support/driver.js";
-import { heldFor } from "../support/host.js";
+import { heldFor, untilTidied } from "../support/host.js";
 import { busyboxImage } from "../support/images.js";
 import { runtimesThat } from "../support/matrix.js";
 import { onEachRuntime } from "../support/runtimes.js";
@@ -26,7 +26,7 @@ onEachRuntime(({ node }) => {
     expect(heldFor(id, network?.address)).not.toEqual([]);
 
     await node.pause(id, { requireMemory: true });
-    expect(heldFor(id, network?.address)).toEqual([]);
+    await untilTidied(id, network?.address);
     const { snapshots } = await node.api.listSnapshots({ instanceId: id });
     expect(snapshots).toMatchObject([{ kind: SnapshotKind.MEMORY_AND_DISK }]);
     expect(await node.get(id)).toMatchObject({

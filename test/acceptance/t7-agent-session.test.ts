@@ -9,7 +9,7 @@ import { run } from "../../src/host/programs.js";
 import { makeImage } from "../../src/images/make-image.js";
 import { Barista, type CreateOptions } from "../../src/sdk/index.js";
 import { nodeForFile } from "../support/fixtures.js";
-import { heldFor } from "../support/host.js";
+import { untilTidied } from "../support/host.js";
 import { addBusybox } from "../support/images.js";
 import { runtimesThat } from "../support/matrix.js";
 import { provide } from "../support/runtimes.js";
@@ -56,7 +56,7 @@ describe.concurrent.each(runtimesThat("memorySnapshot"))("on %s", async (runtime
     expect(provider.connections.map(({ readyState }) => readyState)).toEqual(["open"]);
 
     expect((await instance.pause({ requireMemory: true })).degraded).toBe("");
-    expect(heldFor(instance.id)).toEqual([]);
+    await untilTidied(instance.id);
     if (!settings.daemon) {
       const disk = join(node.dataDir, "instances", instance.id, "disk.img");
       const onDisk = await run("grep", ["-aoF", "-e", fact, "-e", decoy, disk]);

@@ -6,7 +6,7 @@ import {
   SnapshotOrigin,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { refusal } from "../support/driver.js";
-import { heldFor } from "../support/host.js";
+import { untilTidied } from "../support/host.js";
 import { rekey } from "../support/journal.js";
 import { runtimesThat } from "../support/matrix.js";
 import { onEachRuntime } from "../support/runtimes.js";
@@ -31,7 +31,7 @@ onEachRuntime(({ node }) => {
         reason,
       });
       expect((await node.get(id)).state).toBe(InstanceState.PAUSED);
-      expect(heldFor(id)).toEqual([]);
+      await untilTidied(id);
 
       const resume = await node.resume(id);
       expect(resume.degraded).toMatch(new RegExp(`^${reason}: .*cold boot`));

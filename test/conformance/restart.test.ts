@@ -1,7 +1,7 @@
 import { afterEach, expect, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { markedBundle } from "../support/guest-bundle.js";
-import { heldFor, pidsOf } from "../support/host.js";
+import { pidsOf, untilTidied } from "../support/host.js";
 import { busyboxImage } from "../support/images.js";
 import { heldElsewhere, onEachRuntime } from "../support/runtimes.js";
 
@@ -37,7 +37,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
       await node.resume(paused);
       // The new node has adopted the old sandbox, and can do all with it that the old one could.
       await node.pause(running);
-      expect(heldFor(running)).toEqual([]);
+      await untilTidied(running);
       await node.resume(running);
       expect([await look(running), await look(paused)]).toEqual([afterPause, afterPause]);
     },

@@ -5,6 +5,7 @@ import { afterEach, expect, onTestFinished, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { eventually } from "../support/driver.js";
 import { outsideHost } from "../support/outside-host.js";
+import { hasChecksums } from "../support/rot.js";
 import { allPages, e2bNode, failure, serveHello, sh, untilState } from "./support.js";
 
 const { node, visit } = await e2bNode();
@@ -124,6 +125,7 @@ test("each way to drop the memory keeps the files and ends the commands", async 
       await sandbox.pause();
       const [{ snapshotId }] = await node.snapshots(sandbox.sandboxId);
       const image = join(node.dataDir, "snapshots", snapshotId, "memory", "manifest.json");
+      await eventually(() => hasChecksums(node, snapshotId));
       await truncate(image);
       expect(await failure(sandbox.connect())).toMatch(/400: .*onResume: "reboot"/);
       await sandbox.connect({ onResume: "reboot" });

@@ -13,10 +13,11 @@ import {
   InstanceState,
   SnapshotOrigin,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
-import { key, refusal } from "../support/driver.js";
+import { eventually, key, refusal } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { heldFor } from "../support/host.js";
 import { editJournal } from "../support/journal.js";
+import { hasChecksums } from "../support/rot.js";
 import { livesOf, runSession } from "../support/session.js";
 
 const node = await nodeForFile();
@@ -34,6 +35,7 @@ async function pausedSession() {
   const id = await runSession(node);
   const [life] = await livesOf(node, id);
   const { snapshotId } = await node.pause(id);
+  await eventually(() => hasChecksums(node, snapshotId));
   return { id, life, snapshotId, folder: join(node.dataDir, "snapshots", snapshotId, "memory") };
 }
 

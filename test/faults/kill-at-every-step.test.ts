@@ -7,6 +7,7 @@ import {
   type Operation,
   OperationState,
   InstanceState as State,
+  WakeKind,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { makeImage } from "../../src/images/make-image.js";
 import { armKillSwitch, crashAt, expectNoOrphans } from "../support/crash.js";
@@ -41,6 +42,28 @@ const PAGE_STORE_MOMENTS = [
   ["placing recipe", "compact-snapshots"],
   ["placing expansion", "restore"],
 ].flatMap((rest) => ["before", "after"].map((when) => [when, ...rest]));
+
+/** The moments of a pause that keeps its sandbox, and of the wake, with where the memory then comes from. */
+const STANDBY_MOMENTS = [
+  { moment: "after announcing a call", kind: "pause", isGvisors: true, isUsual: true },
+  { moment: "before noting the freeze", kind: "pause", isGvisors: true, isUsual: true },
+  { moment: "after pause save", kind: "pause" },
+  { moment: "before pause release", kind: "pause", from: WakeKind.STANDBY },
+  { moment: "after pause release", kind: "pause", from: WakeKind.STANDBY, isUsual: true },
+  { moment: "before resume restore", kind: "resume", from: WakeKind.DISK },
+  { moment: "before marking memory", kind: "resume", from: WakeKind.DISK },
+  { moment: "after marking memory", kind: "resume", from: WakeKind.DISK, isUsual: true },
+  { moment: "after leaving standby", kind: "resume", from: WakeKind.STANDBY, isUsual: true },
+  { moment: "after announcing a call", kind: "resume", from: WakeKind.STANDBY, isGvisors: true },
+  {
+    moment: "before noting the thaw",
+    kind: "resume",
+    from: WakeKind.STANDBY,
+    isGvisors: true,
+    isUsual: true,
+  },
+  { moment: "after resume restore", kind: "resume", from: WakeKind.STANDBY },
+];
 
 interface Scenario {
   submit(key: { idempotencyKey: string }): Promise<Operation>;
@@ -432,6 +455,29 @@ onEachRuntime(({ node, can, runtime, settings }) => {
       expect(operation).toMatchObject({ state: OperationState.DONE, degraded: "" });
       await expectNoOrphans(node, settings);
       await check(operation, true);
+    },
+  );
+
+  const inStandby = STANDBY_MOMENTS.filter(({ isGvisors, isUsual }) =>
+    runtime === "runsc" ? IS_FULL || isUsual : IS_FULL && can.standby && !isGvisors,
+  );
+  test.each(inStandby)(
+    "the node is killed $moment in a $kind with standby",
+    async ({ moment, kind, from }) => {
+      const { instanceId, life } = await running();
+      await node.update(instanceId, { standbySeconds: 3600 });
+      if (kind === "resume") await node.pause(instanceId);
+      const target = { case: "instanceId", value: instanceId } as const;
+      const request = { instanceId, target, requireMemory: true, ...key() };
+      const operation = await crashAt(node, moment, () => node.api[`${kind}Instance`](request));
+      expect(operation.error?.message ?? "").toMatch(from ? /^$/ : /undone. Try again/);
+      await expectNoOrphans(node, settings);
+      if (from) {
+        const wake = kind === "resume" ? operation : await node.resume(instanceId);
+        expect(wake).toMatchObject({ wakeKind: from, degraded: "" });
+      }
+      await expectRunningOn(instanceId, life);
+      expect(await node.sh(instanceId, "grep -c post /hooks")).toBe("1");
     },
   );
 

@@ -46,7 +46,7 @@ test.each(LOCAL)(
     const written = await node.sh(paused, "head -c 8000000 /dev/urandom | tee /work | md5sum");
 
     await node.pause(paused);
-    await cutPower(node, disk, [running]);
+    await cutPower(node, disk, [paused, running]);
 
     expect((await node.resume(paused, { requireMemory: true })).degraded).toBe("");
     expect(await livesOf(node, paused)).toEqual(lives);

@@ -3,12 +3,16 @@ import { once } from "node:events";
 import { Agent } from "node:http";
 import { buffer, text } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
+import { findRunsc } from "../../src/runtimes/runsc/binary.js";
+import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { eventually } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { echoOf, runWeb, siteAt } from "./web.js";
 
 const node = await nodeForFile({ gateway: true });
 const { id, ...sites } = await runWeb(node, { name: "shop", ports: [{ port: 0 }] });
+
+const isOldGvisor = needsGuards((await findRunsc()).release);
 
 const rawAnswer = (status: string, ...lines: string[]) =>
   `/raw?${Buffer.from([`HTTP/1.1 ${status}`, ...lines].join("\r\n")).toString("hex")}`;
@@ -71,12 +75,13 @@ describe.each([
     await expect(site.socket("/elsewhere")).rejects.toThrow("400");
   });
 
-  test("has a WebSocket kept or closed by a checkpoint, and never left hanging", async () => {
+  test("keeps a WebSocket through a checkpoint, which the old gVisor closes instead", async () => {
     const socket = await site.socket();
     const closed = once(socket, "close");
     await echoOf(socket, "before");
     await node.checkpoint(id);
-    await Promise.race([echoOf(socket, "after"), closed]);
+    const outcome = await Promise.race([echoOf(socket, "after"), closed.then(() => "closed")]);
+    expect(String(outcome)).toBe(isOldGvisor ? "closed" : "after");
     socket.terminate();
     expect(await site.fetch("/who", { method: "POST" })).toMatchObject({ status: 200 });
   });

@@ -1,6 +1,8 @@
 // A connection that does not live through a save ends in an error, and never in a clean end of file.
+import { PassThrough } from "node:stream";
 import { afterAll, expect, test } from "vitest";
 import { systemClock } from "../../src/core/clock.js";
+import { WakeKind } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { Journal } from "../../src/journal/journal.js";
 import { openDatabase } from "../../src/journal/schema.js";
 import { directWriter } from "../../src/journal/writer.js";
@@ -62,6 +64,45 @@ onEachRuntime(({ node, runtime }) => {
     // What had arrived in full and was not read yet is either whole or an error.
     const read = "cd /tmp; touch go; until [ -s code ]; do sleep 0.05; done; cat code all";
     expect([`0\n${outside.gateway}`, "1"]).toContain(await node.sh(id, read));
+  });
+
+  test("so does a pause that is woken from standby", async () => {
+    const { id, upload } = await runReaders();
+    await node.pause(id, { standbySeconds: 3600 });
+    expect((await node.resume(id)).wakeKind).toBe(WakeKind.STANDBY);
+    expect(await endsOf(node, id)).toEqual(ALL_FAILED);
+    upload.write("x");
+    await eventually(() => upload.errored);
+  });
+
+  test("a terminal's own stream goes on through a checkpoint, and is not left attached in a fork", async () => {
+    const instanceId = await node.run(await busyboxImage());
+    const input = new PassThrough({ objectMode: true });
+    const type = (line: string) =>
+      input.write({ frame: { case: "stdin", value: Buffer.from(line) } });
+    input.write({ frame: { case: "start", value: { instanceId, cmd: ["sh"], pty: true } } });
+    const frames = node.api.exec(input)[Symbol.asyncIterator]();
+    let screen = "";
+    async function untilShown(text: string) {
+      while (!screen.includes(text)) {
+        const { frame } = (await frames.next()).value;
+        if (frame.case === "stdout") screen += Buffer.from(frame.value);
+      }
+    }
+    type("n=6; echo before $((n * 7))\n");
+    await untilShown("before 42");
+
+    const snapshotId = await node.snapshot(instanceId);
+    type("echo after $((n * 9))\n");
+    if (cutsAtEverySave) await expect(untilShown("after 54")).rejects.toThrow("The stream was cut");
+    else await untilShown("after 54");
+
+    const fork = { instanceId: (await node.fork(snapshotId, WITH_MEMORY)).instanceId };
+    await eventually(async () => {
+      const { processes } = await node.api.listProcesses(fork);
+      return processes.length > 0 && processes.every(({ clients }) => clients === 0);
+    });
+    await node.destroy(instanceId);
   });
 
   test("pauses in quick succession, and a restart between, leave no reader waiting", async () => {

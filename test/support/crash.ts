@@ -10,7 +10,7 @@ import {
   SnapshotOrigin,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
-import { heldFor, pidsOf } from "./host.js";
+import { heldFor, pidsOf, untilTidied } from "./host.js";
 import type { TestNode } from "./node.js";
 import type { Provided } from "./runtimes.js";
 
@@ -48,14 +48,17 @@ export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes
   }
   const idsOf = (some: typeof instances) => some.map(({ spec }) => spec?.instanceId ?? "");
   const existing = instances.filter(({ state }) => state !== InstanceState.DESTROYED);
-  const running = instances.filter(({ state }) => state === InstanceState.RUNNING);
+  // One that is in standby holds all that it did while it ran.
+  const running = instances.filter((it) => it.state === InstanceState.RUNNING || it.standbyUntil);
   const namesIn = (folder: string) => {
     const path = join(node.dataDir, folder);
     return existsSync(path) ? readdirSync(path).sort() : [];
   };
 
+  const paused = instances.filter(({ state }) => state === InstanceState.PAUSED);
   for (const id of idsOf(instances.slice(-3))) {
     if (idsOf(running).includes(id)) expect(pidsOf(id)).not.toEqual([]);
+    else if (idsOf(paused).includes(id)) await untilTidied(id);
     else expect(heldFor(id)).toEqual([]);
   }
   // Used-up memory is removed just after the operation is DONE.

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { PROCESS_TITLE } from "../../src/disks/control-files.js";
 import { engines } from "./docker.js";
+import { eventually } from "./driver.js";
 import { dataDirs } from "./node.js";
 
 function read(path: string) {
@@ -77,6 +78,13 @@ export function heldFor(instanceId: string, address = "") {
     ),
     ...(routes ? [`route ${routes}`] : []),
   ];
+}
+
+/** A pause ends once its sandbox is killed, and the tidying follows. */
+export async function untilTidied(instanceId: string, address = "") {
+  await eventually(() => heldFor(instanceId, address).length === 0).catch(() => {
+    throw new Error(`The host still holds ${heldFor(instanceId, address)}.`);
+  });
 }
 
 /** The folder from which an instance's sandbox was launched. */

@@ -1,7 +1,7 @@
 // Loaded into a real node with --import. If the file that KILL_SWITCH names holds a moment, such as
 // "after pause save", the node kills itself then. "After" comes before the step is journaled. Within
-// a step, the moments are the changes to the page store, such as "before placing pack", and
-// "marking memory" as used.
+// a step, the moments are the changes to the page store, such as "before placing pack",
+// "marking memory" as used, and the notes that a runtime makes around a freeze or a thaw.
 import fs, { existsSync, readFileSync, unlinkSync } from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
 import { wrapSteps } from "./wrap-steps.mjs";
@@ -31,6 +31,10 @@ surround(fs, "rmSync", "removing pack", PACK);
 surround(fs.promises, "rename", "placing recipe", /\.recipe$/);
 surround(fs.promises, "rename", "placing expansion", /\/memory\/pages\.img$/);
 surround(fs.promises, "writeFile", "marking memory", /\/memory\/used$/);
+surround(fs, "rmSync", "leaving standby", /\/standby-1$/);
+surround(fs, "writeFileSync", "announcing a call", /\/frozen-1$/);
+surround(fs, "writeFileSync", "noting the freeze", /^frozen$/);
+surround(fs, "rmSync", "noting the thaw", /\/frozen-1$/);
 syncBuiltinESMExports();
 
 await wrapSteps(async (name, _, original) => {
