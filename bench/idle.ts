@@ -2,6 +2,7 @@
 import { readFile } from "node:fs/promises";
 import { setTimeout } from "node:timers/promises";
 import { Cgroup } from "../src/host/cgroup.js";
+import { Paths } from "../src/runtimes/local/paths.js";
 import type { Rig } from "./rig.js";
 import { RunscByHand } from "./runsc-by-hand.js";
 import { BASELINE, OURS } from "./samples.js";
@@ -50,7 +51,7 @@ export async function measureIdleMemory(rig: Rig) {
       byHand.wrapper = ["sh", "-c", join, bare.joinFiles().join(" ")];
       await Promise.all([ours.start(), byHand.start()]);
       await setTimeout(IDLE_MS);
-      samples.add(row, OURS, await heldMib(new Cgroup("barista", `${nodeId}.${ours.id}`)));
+      samples.add(row, OURS, await heldMib(new Paths(nodeId, "").cgroup(ours.id)));
       samples.add(row, BASELINE, await heldMib(bare));
     });
     await bare.remove();

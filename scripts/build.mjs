@@ -18,6 +18,7 @@ await build({
     "chunks/writer-thread": "src/journal/writer-thread.ts",
     "chunks/page-thread": "src/snapshots/pages/page-thread.ts",
     "chunks/repair-thread": "src/runtimes/runsc/legacy/repair-thread.ts",
+    "chunks/mount-thread": "src/host/mount-thread.ts",
     "chunks/network-helper": "src/network/helper/main.ts",
     "chunks/disk-server": "src/disks/disk-server.ts",
     // The crash tests reach the running node's steps through this one.

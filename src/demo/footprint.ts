@@ -1,4 +1,7 @@
+import { realpath } from "node:fs/promises";
+import { basename, join } from "node:path";
 import { namesIn, readIfPresent } from "../host/files.js";
+import { RUN_ROOT } from "../runtimes/local/paths.js";
 
 export interface Footprint {
   processes: number;
@@ -6,11 +9,18 @@ export interface Footprint {
   memoryBytes: number;
 }
 
+/** Each of the instance's sandboxes has a cgroup of another name. Those of earlier ones are looked at too. */
+const cgroups = new Set<string>();
+
 /** What the host's kernel, and not the node, says is running for an instance. */
 export async function footprintOf(instanceId: string): Promise<Footprint> {
   const footprint = { processes: 0, memoryBytes: 0 };
+  for (const link of (await namesIn(RUN_ROOT)).filter((name) => name.endsWith(instanceId))) {
+    cgroups.add(basename(await realpath(join(RUN_ROOT, link))));
+  }
   for (const pid of (await namesIn("/proc")).filter((name) => /^\d+$/.test(name))) {
-    if (!(await readIfPresent(`/proc/${pid}/cgroup`))?.includes(instanceId)) continue;
+    const memberships = await readIfPresent(`/proc/${pid}/cgroup`);
+    if (![...cgroups].some((name) => memberships?.includes(name))) continue;
     // A process that has ended and awaits its parent runs nothing and has no memory map.
     const kib = /^Pss:\s+(\d+)/m.exec((await readIfPresent(`/proc/${pid}/smaps_rollup`)) ?? "");
     if (!kib) continue;

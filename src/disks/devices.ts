@@ -3,11 +3,7 @@ import { closeSync, fstat, open, openSync } from "node:fs";
 import { promisify } from "node:util";
 import { hasErrno } from "../core/errors.js";
 import { libc } from "../host/libc.js";
-
-/** These have the same numbers on every architecture. */
-const SYSCALL = { fsopen: 430, fsconfig: 431, fsmount: 432 };
-const FSCONFIG = { setFlag: 0, setString: 1, create: 6 };
-const CLOEXEC = 1;
+import { CLOEXEC, FSCONFIG, SYSCALL } from "../host/mounts.js";
 
 const LOOP_CTL_GET_FREE = 0x4c82;
 const LOOP_CONFIGURE = 0x4c0a;

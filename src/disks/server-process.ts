@@ -12,6 +12,12 @@ import { start } from "../host/programs.js";
 const SPARE_DELAY_MS = 300;
 const NODE_FLAGS = ["--max-semi-space-size=1", "--v8-pool-size=1"];
 
+/**
+ * In the node's own cgroup, a service manager might end a server with the node. In the sandbox's, it
+ * would wait for memory that only its own writes can free.
+ */
+export const SERVERS_CGROUP = new Cgroup("barista", "disk-servers");
+
 /** A disk server that has no disk yet. */
 export interface ServerProcess {
   /** Our copy of its connection to the kernel. */
@@ -50,9 +56,7 @@ export function openFuse(): number {
 
 function startServer(): ServerProcess {
   const script = fileURLToPath(new URL("./disk-server.js", import.meta.url));
-  // In the node's own cgroup, a service manager might end it with the node. In the sandbox's, it would
-  // wait for memory that only its own writes can free.
-  const cgroupFiles = new Cgroup("barista", "disk-servers").joinFiles();
+  const cgroupFiles = SERVERS_CGROUP.joinFiles();
   const fuseFd = openFuse();
   try {
     const { pipes, ended } = start(process.execPath, [...NODE_FLAGS, script, ...cgroupFiles], {

@@ -33,21 +33,32 @@ export class Cgroup {
 
   /** The names of the groups under a parent, also of those that a crash left half made. */
   static async namesUnder(parent: string): Promise<string[]> {
-    const listings = await Promise.all(new Cgroup(parent, "").#dirs().map(namesIn));
+    const listings = await Promise.all(new Cgroup(parent, "").dirs().map(namesIn));
     return [...new Set(listings.flat())];
   }
 
   async create(limits: Limits): Promise<void> {
-    const { cpus, tasks } = limits;
-    await Promise.all(this.#dirs().map((dir) => mkdir(dir, { recursive: true })));
+    await this.make();
+    await this.setLimits(limits);
+  }
+
+  /** Makes the group, with no limits but the one that all groups under its parent share. */
+  async make(): Promise<void> {
+    await Promise.all(this.dirs().map((dir) => mkdir(dir, { recursive: true })));
     if (isV2) for (const dir of [ROOT, join(ROOT, this.parent)]) await enableControllers(dir);
-    const quotaUs = cpus * CPU_PERIOD_US;
     await Promise.all([
-      this.#setMemory(limits),
       // The file of v2 is missing where the kernel has no swap.
       unlessMissing(this.#write(isV2 ? "memory.swap.max" : "memory.swappiness", 0)),
-      this.#write("pids.max", tasks),
       shareOfHostTasks().then((share) => new Cgroup(this.parent, "").#write("pids.max", share)),
+    ]);
+  }
+
+  /** For a group that holds less than these allow. */
+  async setLimits(limits: Limits): Promise<void> {
+    const quotaUs = limits.cpus * CPU_PERIOD_US;
+    await Promise.all([
+      this.#setMemory(limits),
+      this.#write("pids.max", limits.tasks),
       isV2 ? this.#write("cpu.max", quotaUs) : this.#write("cpu.cfs_quota_us", quotaUs),
     ]);
   }
@@ -102,7 +113,7 @@ export class Cgroup {
    * avoids a lock that costs tens of milliseconds when a whole process moves.
    */
   joinFiles(): string[] {
-    return this.#dirs().map((dir) => join(dir, isV2 ? "cgroup.procs" : "tasks"));
+    return this.dirs().map((dir) => join(dir, isV2 ? "cgroup.procs" : "tasks"));
   }
 
   async pids(): Promise<number[]> {
@@ -133,7 +144,7 @@ export class Cgroup {
 
   /** Fails with EBUSY until the last of its processes has gone. */
   async remove(): Promise<void> {
-    await Promise.all(this.#dirs().map((dir) => unlessMissing(rmdir(dir))));
+    await Promise.all(this.dirs().map((dir) => unlessMissing(rmdir(dir))));
   }
 
   async #setMemory({ memoryBytes: bytes, waitsForMemory }: MemoryLimit): Promise<void> {
@@ -162,7 +173,8 @@ export class Cgroup {
     return join(this.#dir(name.split(".")[0] ?? ""), name);
   }
 
-  #dirs(): string[] {
+  /** Its folder in each hierarchy. */
+  dirs(): string[] {
     return [...new Set(HIERARCHIES.map((controller) => this.#dir(controller)))];
   }
 

@@ -19,6 +19,9 @@ function bind() {
     setAffinity: c.settingErrno<[number, number, Bytes]>(
       "int sched_setaffinity(int, size_t, void *)",
     ),
+    getAffinity: c.settingErrno<[number, number, Bytes]>(
+      "int sched_getaffinity(int, size_t, void *)",
+    ),
     /** It runs on another thread, and gives -1 for a failure. */
     syncFileRange: promisify(c.func("int sync_file_range(int, int64_t, int64_t, int)").async) as (
       ...args: [fd: number, offset: number, bytes: number, flags: number]
@@ -33,12 +36,26 @@ function bind() {
     ),
     poll: c.settingErrno<[Bytes, number, number]>("int poll(void *, unsigned long, int)"),
     prctl: c.settingErrno<[number, number, 0, 0, 0]>("int prctl(int, long, long, long, long)"),
-    /** The C library of many hosts lacks these three, so each takes its system call's number first. */
+    /** The C library of many hosts lacks the next five, so each takes its system call's number first. */
     fsopen: c.settingErrno<[number, string, number]>("long syscall(long, const char *, long)"),
     fsconfig: c.settingErrno<[number, number, number, string | null, string | null, 0]>(
       "long syscall(long, long, long, const char *, const char *, long)",
     ),
-    fsmount: c.settingErrno<[number, number, number, 0]>("long syscall(long, long, long, long)"),
+    fsconfigInThread: c.settingErrnoInThread<[number, number, number, null, null, 0]>(
+      "long syscall(long, long, long, const char *, const char *, long)",
+    ),
+    fsmount: c.settingErrno<[number, number, number, number]>(
+      "long syscall(long, long, long, long)",
+    ),
+    moveMount: c.settingErrno<[number, number, string, number, string, number]>(
+      "long syscall(long, long, const char *, long, const char *, long)",
+    ),
+    mount: c.settingErrno<[string, string, string | null, number, string | null]>(
+      "int mount(const char *, const char *, const char *, unsigned long, const char *)",
+    ),
+    unshare: c.settingErrno<[number]>("int unshare(int)"),
+    setns: c.settingErrno<[number, number]>("int setns(int, int)"),
+    mkfifo: c.settingErrno<[string, number]>("int mkfifo(const char *, unsigned int)"),
     socket: c.settingErrno<[number, number, number]>("int socket(int, int, int)"),
     socketpair: c.settingErrno<[number, number, 0, Int32Array]>(
       "int socketpair(int, int, int, void *)",

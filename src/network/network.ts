@@ -1,8 +1,10 @@
 import { createHash } from "node:crypto";
+import { writeFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import pLimit from "p-limit";
-import { invalid, messageOf } from "../core/errors.js";
+import { hasErrno, invalid, messageOf } from "../core/errors.js";
 import { HOST_NAME } from "../core/guest-layout.js";
+import { Netlink, type Request } from "../host/netlink.js";
 import { findProgram, missingProgram, run } from "../host/programs.js";
 import { type Connection, forgetConnections, renderConnectionLimits } from "./connections.js";
 import { type Grant, renderFirewall } from "./firewall.js";
@@ -12,6 +14,7 @@ import { IptablesExceptions } from "./iptables.js";
 import { linkGroup } from "./link-group.js";
 import { probe } from "./probes.js";
 import { numberOf } from "./range.js";
+import * as requests from "./requests.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
 import { type Link, renderTranslations } from "./translation.js";
 
@@ -19,13 +22,7 @@ import { type Link, renderTranslations } from "./translation.js";
 export const HOST_MAC = "02:ba:00:00:00:01";
 export const GUEST_MAC = "02:ba:00:00:00:02";
 
-/** Scripts for `ip -batch` that join a sandbox's network namespace to the host's. */
-export interface LinkPlan {
-  /** Runs first, in the host's namespace, with the sandbox's namespace open as descriptor 4. */
-  host: string;
-  /** Runs in the sandbox's namespace. */
-  guest: string;
-}
+const GUEST_LINK = "eth0";
 
 /** This comes before any change to the host, so that one that cannot have a network keeps no part of it. */
 export async function checkNetworkPrograms(): Promise<void> {
@@ -139,10 +136,9 @@ export class Network {
   repair(): Promise<string[]> {
     return this.#inTurn(async () => {
       if (this.#scripts.size === 0) return [];
-      const present = (await run("nft", ["list", "tables"])).split("\n");
-      const missing = [...this.#scripts].filter(([name]) => !present.includes(`table ${name}`));
-      for (const [, script] of missing) await nft(script);
-      return missing.map(([name]) => name);
+      const missing = await missingTables([...this.#scripts.keys()]);
+      for (const [name, script] of this.#scripts) if (missing.includes(name)) await nft(script);
+      return missing;
     });
   }
 
@@ -156,37 +152,31 @@ export class Network {
     return guestAddress === INNER_ADDRESS ? INNER_GATEWAY : this.subnet.gateway;
   }
 
-  planLink({ address, guestAddress }: Link): LinkPlan {
-    const link = this.linkName(address);
-    const gateway = this.gatewayOf(guestAddress);
-    const peer = `peer name eth0 address ${GUEST_MAC} netns /proc/self/fd/4`;
+  /** Joins a sandbox's network namespace, which has this descriptor, to the host's. */
+  async connectNamespace(link: Link, namespaceFd: number): Promise<void> {
+    const gateway = this.gatewayOf(link.guestAddress);
     // udev would replace an address that the link was not made with.
-    const add = `link add ${link} address ${HOST_MAC} type veth ${peer}`;
-    return {
-      host: lines([add, ...this.#hostEnd(address, guestAddress)]),
-      guest: lines([
-        "link set lo up",
-        "link set eth0 addrgenmode none",
-        `address add ${guestAddress}/32 dev eth0`,
-        "link set eth0 up",
-        `route add ${gateway} dev eth0`,
-        `route add default via ${gateway}`,
-        `neighbour replace ${gateway} lladdr ${HOST_MAC} dev eth0`,
-      ]),
-    };
+    const hostEnd = { name: this.linkName(link.address), mac: HOST_MAC };
+    const guestEnd = { name: GUEST_LINK, mac: GUEST_MAC };
+    await this.#connectHostEnd(link, requests.addVeth(hostEnd, guestEnd, namespaceFd));
+    await Netlink.with("route", namespaceFd, async (guest) => {
+      const index = guest.indexOf(GUEST_LINK);
+      await guest.ask(
+        requests.raise("lo"),
+        requests.forgoIpv6(GUEST_LINK),
+        requests.addAddress(index, link.guestAddress),
+        requests.raise(GUEST_LINK),
+        requests.routeTo(index, gateway),
+        requests.routeAllVia(index, gateway),
+        requests.fixNeighbour(index, gateway, HOST_MAC),
+      );
+    });
   }
 
   /** Makes the host's end of a link out of the tap device that has the link's name. */
-  async connectTap({ address, guestAddress }: Link): Promise<void> {
+  connectTap(link: Link): Promise<void> {
     // If udev looked in the instant before the tap had its address, it has put its own there since.
-    const setAddress = `link set ${this.linkName(address)} address ${HOST_MAC}`;
-    await ip([setAddress, ...this.#hostEnd(address, guestAddress)]);
-    await this.finishLink(address);
-  }
-
-  /** Lets the firewall redirect a link's packets to the host's loopback. */
-  finishLink(address: string): Promise<void> {
-    return writeFile(`/proc/sys/net/ipv4/conf/${this.linkName(address)}/route_localnet`, "1");
+    return this.#connectHostEnd(link, requests.setMac(this.linkName(link.address), HOST_MAC));
   }
 
   /** A link also goes with its namespace, but only some time later, when a resume may need its name. */
@@ -243,22 +233,43 @@ export class Network {
     this.#scripts.set(table, script);
   }
 
-  #hostEnd(address: string, guestAddress: string): string[] {
-    const link = this.linkName(address);
-    const index = numberOf(address) % this.subnet.range.size;
-    const group = linkGroup(index, !this.isOnline(address), guestAddress === INNER_ADDRESS);
-    return [
-      `link set ${link} group ${group} addrgenmode none`,
-      `link set ${link} up`,
-      `route replace ${address} dev ${link} src ${this.subnet.gateway}`,
-      // Fixed neighbours spare the first packet after a resume an ARP exchange.
-      `neighbour replace ${guestAddress} lladdr ${GUEST_MAC} dev ${link}`,
-    ];
+  /** After `first`, the link is there and has its hardware address. */
+  async #connectHostEnd({ address, guestAddress }: Link, first: Request): Promise<void> {
+    const name = this.linkName(address);
+    const position = numberOf(address) % this.subnet.range.size;
+    const group = linkGroup(position, !this.isOnline(address), guestAddress === INNER_ADDRESS);
+    await Netlink.with("route", undefined, async (host) => {
+      await host.ask(first);
+      const index = host.indexOf(name);
+      await host.ask(
+        requests.setGroup(name, group),
+        requests.forgoIpv6(name),
+        requests.raise(name),
+        requests.routeTo(index, address, this.subnet.gateway),
+        // Fixed neighbours spare the first packet after a resume an ARP exchange.
+        requests.fixNeighbour(index, guestAddress, GUEST_MAC),
+      );
+    });
+    // This lets the firewall redirect the link's packets to the host's loopback.
+    writeFileSync(`/proc/sys/net/ipv4/conf/${name}/route_localnet`, "1");
   }
 
   #nodeAddresses(): string[] {
     return Array.from({ length: NODE_ADDRESSES }, (_, n) => this.subnet.address(n + 1));
   }
+}
+
+function missingTables(tables: string[]): Promise<string[]> {
+  return Netlink.with("netfilter", undefined, async (netfilter) => {
+    const missing: string[] = [];
+    for (const table of tables) {
+      await netfilter.ask(requests.findTable(table)).catch((error) => {
+        if (!hasErrno(error, "ENOENT")) throw error;
+        missing.push(table);
+      });
+    }
+    return missing;
+  });
 }
 
 const lines = (list: string[]) => list.map((line) => `${line}\n`).join("");

@@ -1,6 +1,7 @@
 // The rules that translate the inner addresses. A network namespace stands in for each guest.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { open } from "node:fs/promises";
 import { createServer } from "node:net";
 import { afterAll, expect, onTestFinished, test } from "vitest";
 import { run } from "../../src/host/programs.js";
@@ -30,10 +31,9 @@ async function guestAt(address: string) {
   guest.stdin.write("\n");
   await once(guest.stdout, "data");
   const enter = [`--target=${guest.pid}`, "--net"];
-  const plan = network.planLink(link);
   await network.guard(link);
-  await run("sh", ["-c", `ip -batch - 4</proc/${guest.pid}/ns/net`], { input: plan.host });
-  await run("nsenter", [...enter, "ip", "-batch", "-"], { input: plan.guest });
+  const namespace = await open(`/proc/${guest.pid}/ns/net`);
+  await network.connectNamespace(link, namespace.fd).finally(() => namespace.close());
   onTestFinished(async () => {
     guest.kill();
     await network.removeLink(network.linkName(address));

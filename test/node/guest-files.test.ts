@@ -1,11 +1,11 @@
-import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { readFileSync, realpathSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Code } from "@connectrpc/connect";
 import { expect, test } from "vitest";
 import { refusal } from "../support/driver.js";
 import { readFile, writeFile } from "../support/files.js";
 import { nodeForFile } from "../support/fixtures.js";
-import { pidsOf } from "../support/host.js";
+import { pidsOf, runDirOf } from "../support/host.js";
 import { busyboxImage } from "../support/images.js";
 
 const node = await nodeForFile();
@@ -33,7 +33,9 @@ test("a guest's symlinks, setuid files and devices take no effect on the host", 
   const mounts = pidsOf(id)
     .flatMap((pid) => readFileSync(`/proc/${pid}/mountinfo`, "utf8").split("\n"))
     .map((line) => line.split(" "))
-    .filter((fields) => new RegExp(`${id}/(disk|rootfs)$`).test(fields[4]));
+    .filter((fields) =>
+      new RegExp(`^${realpathSync(runDirOf(id))}/(disk|rootfs)$`).test(fields[4]),
+    );
   expect(mounts.length).toBeGreaterThanOrEqual(2);
   for (const fields of mounts) expect(fields[5]).toContain("nosuid,nodev");
   expect(statSync(node.dataDir).mode & 0o777).toBe(0o700);

@@ -10,7 +10,8 @@ import {
   SnapshotOrigin,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
-import { heldFor, pidsOf, untilTidied } from "./host.js";
+import { MOST_SPARES } from "../../src/runtimes/runsc/spare-launchers.js";
+import { heldFor, launchedBy, pidsOf, read, sparesOf, untilTidied } from "./host.js";
 import type { TestNode } from "./node.js";
 import type { Provided } from "./runtimes.js";
 
@@ -92,6 +93,20 @@ export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes
     const names = namesIn(`instances/${id}`).filter((name) => !hasMemory || name !== "base.img");
     expect(names).toEqual(hasMemory ? ["disk.img", "memory.img"] : ["disk.img"]);
   }
+  await expect
+    .poll(() => launchedBy(nodeId).sort(), { timeout: 30_000 })
+    .toEqual(isVm ? [] : idsOf(running).sort());
+  // A spare is this process's own, and so neither left by an earlier one nor half removed.
+  const isOwn = (name: string) => {
+    const parent = /^PPid:\s*(\d+)/m.exec(
+      read(`/proc/${read(`/run/barista/${name}/reaper.pid`).trim()}/status`),
+    );
+    return Number(parent?.[1]) === node.process.pid;
+  };
+  await expect
+    .poll(() => sparesOf(nodeId).filter((name) => !isOwn(name)), { timeout: 30_000 })
+    .toEqual([]);
+  expect(sparesOf(nodeId).length).toBeLessThanOrEqual(MOST_SPARES);
   const routes = await run("ip", ["route", "show", "root", node.subnet]);
   expect(routes.match(/ dev bar/g) ?? []).toHaveLength(running.length);
   const openings = await run("nft", ["list", "set", "inet", `barista_${nodeId}`, "host_ports"]);

@@ -5,7 +5,7 @@ import { engines } from "./docker.js";
 import { eventually } from "./driver.js";
 import { dataDirs } from "./node.js";
 
-function read(path: string) {
+export function read(path: string) {
   try {
     return readFileSync(path, "utf8");
   } catch {
@@ -35,13 +35,45 @@ function vmPidsOf(instanceId: string) {
   return vmId ? allPids().filter((pid) => read(`/proc/${pid}/cmdline`).includes(`/${vmId}/`)) : [];
 }
 
-/** The host processes in an instance's cgroup, or those of its VM under hypeman. */
-export function pidsOf(instanceId: string) {
-  const names = [instanceId, ...containersOf(instanceId)];
+/** It outlasts a release, so that what a release leaves behind is still traced to its instance. */
+const launchersSeen = new Map<string, string>();
+
+/** The names that an instance's run folders and cgroups have, or have had. */
+function placesOf(instanceId: string) {
+  for (const name of list("/run/barista").filter((it) => it.includes(".launcher-"))) {
+    const owner = read(`/run/barista/${name}/instance`);
+    if (owner) launchersSeen.set(name, owner);
+  }
+  const own = [...launchersSeen].filter(([, owner]) => owner === instanceId);
+  return [instanceId, ...own.map(([name]) => name)];
+}
+
+const PLACE_ROOTS = ["/run/barista", "/sys/fs/cgroup/barista", "/sys/fs/cgroup/memory/barista"];
+
+/** The names of the run folders and cgroups of a node's launchers that no instance has. */
+export function sparesOf(nodeId: string) {
+  const names = new Set(PLACE_ROOTS.flatMap(list));
+  const isSpare = (name: string) => !existsSync(`/run/barista/${name}/instance`);
+  return [...names].filter((name) => name.startsWith(`${nodeId}.launcher-`) && isSpare(name));
+}
+
+/** The instances that have one of a node's launchers. */
+export function launchedBy(nodeId: string) {
+  const names = list("/run/barista").filter((name) => name.startsWith(`${nodeId}.launcher-`));
+  return names.flatMap((name) => read(`/run/barista/${name}/instance`) || []);
+}
+
+/** The host processes in the cgroups that have one of these in their names. */
+export function pidsIn(...names: string[]) {
   return allPids()
     .filter((pid) => names.some((name) => read(`/proc/${pid}/cgroup`).includes(name)))
-    .concat(vmPidsOf(instanceId))
     .map(Number);
+}
+
+/** The host processes in an instance's cgroup, or those of its VM under hypeman. */
+export function pidsOf(instanceId: string) {
+  const inCgroups = pidsIn(...placesOf(instanceId), ...containersOf(instanceId));
+  return [...inCgroups, ...vmPidsOf(instanceId).map(Number)];
 }
 
 /** The processes that serve an instance's disk to a sandbox. */
@@ -61,7 +93,8 @@ export function diskServersOf(instanceId: string) {
 
 /** All that the host holds for an instance, other than its disk and its snapshots. */
 export function heldFor(instanceId: string, address = "") {
-  const mentions = (text: string) => text.includes(instanceId);
+  const places = placesOf(instanceId);
+  const mentions = (text: string) => places.some((name) => text.includes(name));
   const routes = address ? execFileSync("ip", ["route", "show", address]).toString().trim() : "";
   return [
     ...pidsOf(instanceId).map((pid) => `process ${pid}`),
@@ -71,7 +104,7 @@ export function heldFor(instanceId: string, address = "") {
       .filter((pid) => mentions(read(`/proc/${pid}/mountinfo`)))
       .map((pid) => `mounts of ${pid}`),
     ...diskServersOf(instanceId).map((pid) => `disk server ${pid}`),
-    ...["/run/barista", "/sys/fs/cgroup/barista", "/sys/fs/cgroup/memory/barista"].flatMap((dir) =>
+    ...PLACE_ROOTS.flatMap((dir) =>
       list(dir)
         .filter(mentions)
         .map((name) => `${dir}/${name}`),

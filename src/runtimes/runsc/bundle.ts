@@ -26,6 +26,12 @@ export async function addBundle(
   });
 }
 
+/** A bundle never changes, and a node has few. */
+const known = new Map<string, Traits>();
+
 export async function traitsOf(bundles: BundleStore, bundleRef: string): Promise<Traits> {
-  return JSON.parse(await readFile(join(bundles.path(bundleRef), TRAITS_FILE), "utf8"));
+  const path = join(bundles.path(bundleRef), TRAITS_FILE);
+  const traits: Traits = known.get(path) ?? JSON.parse(await readFile(path, "utf8"));
+  known.set(path, traits);
+  return traits;
 }

@@ -67,6 +67,11 @@ export function startFlags(traits: Traits): string[] {
   ];
 }
 
+/** The flags of `runsc restore`. */
+export function restoreFlags({ backgroundRestore }: Traits): string[] {
+  return backgroundRestore ? ["-background"] : [];
+}
+
 function usesCurrentFeatures({ config, release }: Traits): boolean {
   return config === 2 && release >= CURRENT_RUNSC_RELEASE;
 }

@@ -2,22 +2,33 @@ import { statfs } from "node:fs/promises";
 import { join } from "node:path";
 import { isFull } from "../../core/full-disk.js";
 import { unlessMissing } from "../../host/files.js";
+import { MOUNT_ATTR_NOATIME, type Mount, MS, openFileSystem } from "../../host/mounts.js";
 import { run } from "../../host/programs.js";
 import { sizeOf } from "../../host/space.js";
 import type { RunDir } from "../local/run-dir.js";
 
-/** The launcher inherits the disk's loop device under this number, and closes it once that is mounted. */
-export const DEVICE_FD = 6;
+/** Gives a descriptor of the file system on the disk's loop device. */
+export function openDisk(deviceFd: number): Promise<number> {
+  // With discard, what the guest deletes is given back to the host.
+  const options = ["discard", "noinit_itable"];
+  return openFileSystem("ext4", deviceFd, options, MS.noDev | MS.noSuid | MOUNT_ATTR_NOATIME);
+}
 
-/** The fstab lines that put the instance's disk over its image. */
-export function rootMounts(dir: RunDir): string[] {
+/** The mounts that put the instance's disk, from `openDisk`, over its image. */
+export function rootMounts(dir: RunDir, instanceId: string, diskFd: number): Mount[] {
   const disk = dir.file("disk");
   const layers = `lowerdir=${dir.file("image")},upperdir=${disk}/upper,workdir=${disk}/work`;
   return [
-    // With discard, what the guest deletes is given back to the host.
-    `/proc/self/fd/${DEVICE_FD} ${disk} ext4 noatime,nodev,nosuid,discard,noinit_itable 0 0`,
-    // Without redirect_dir, renaming one of the image's folders fails with EXDEV.
-    `overlay ${dir.file("rootfs")} overlay ${layers},redirect_dir=on,index=off,nodev,nosuid 0 0`,
+    { fd: diskFd, target: disk },
+    {
+      // The source is only a label, which tells whose mounts these are.
+      source: instanceId,
+      target: dir.file("rootfs"),
+      type: "overlay",
+      flags: MS.noDev | MS.noSuid,
+      // Without redirect_dir, renaming one of the image's folders fails with EXDEV.
+      options: `${layers},redirect_dir=on,index=off`,
+    },
   ];
 }
 

@@ -1,19 +1,21 @@
-import { once } from "node:events";
-import { closeSync, openSync } from "node:fs";
+import { closeSync, openSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import type { Socket } from "node:net";
+import { resolve } from "node:path";
 import { withDeadline } from "../../core/deadline.js";
-import { hasErrno } from "../../core/errors.js";
-import { milestone } from "../../core/milestones.js";
 import { required } from "../../core/required.js";
+import { SERVERS_CGROUP } from "../../disks/server-process.js";
 import type { Cgroup } from "../../host/cgroup.js";
 import { NOTHING, PIPE } from "../../host/child.js";
 import { readIfPresent } from "../../host/files.js";
+import { libc } from "../../host/libc.js";
 import { isRunning, kill, pollUntil } from "../../host/processes.js";
 import { SEARCH_PATH, start } from "../../host/programs.js";
+import type { Place } from "../local/paths.js";
 import type { RunDir } from "../local/run-dir.js";
 import { CONTAINER_ID, runscFlags, TMPFS_FILE } from "./config.js";
 import { someCpus, unpin } from "./cpus.js";
-import { DEVICE_FD } from "./disk.js";
+import { LAUNCHER_SCRIPT } from "./launcher-script.js";
+import { CONFIG_DRAFT, makeRunFolder } from "./run-files.js";
 
 const LAUNCH_TIMEOUT_MS = 10 * 60_000;
 const KILL_TIMEOUT_MS = 60_000;
@@ -23,96 +25,82 @@ const KILL_TIMEOUT_MS = 60_000;
  */
 const HIGH_DESCRIPTOR = 1000;
 
-/**
- * The launcher runs in mount and network namespaces of its own, and stays to hold them. The kernel
- * therefore takes the mounts, the loop device and the link away when the sandbox's processes end.
- *
- * It reports to the node on descriptor 3, and waits there for "go" once it has prepared. If the node
- * dies before that, the launcher ends and the guest never runs. Afterwards it needs the node no more.
- * The file "unused" names the memory image for as long as it is certain that the image has not run.
- */
-const SCRIPT = `
-set -e
-for file in $CGROUP_FILES; do echo 0 >"$file"; done
-echo $$ >holder.pid
-echo $PPID >reaper.pid
+/** In the run folder, a link of this name leads to the saved memory. */
+const IMAGE_LINK = "memory";
 
-exec 4</proc/self/ns/net
-{ nsenter --net=/proc/self/fd/5 ip -batch host.ip && ip -batch guest.ip; } &
-mount --no-mtab --all --fstab fstab
-wait $!
-exec 4<&- 5<&- ${DEVICE_FD}<&-
-printf %s "$IMAGE" >unused
-echo prepared >&3
-read -r go <&3
-trap '' PIPE
-
-read -r BUNDLE_FLAGS <flags
-# The guest can write to what runsc is given as output, so errors come by way of a log.
-runsc() { $PIN bundle/runsc/runsc $RUNSC_FLAGS $BUNDLE_FLAGS --log="$PWD/runsc.log" "$@" -detach -pid-file sandbox.pid ${CONTAINER_ID} >/dev/null 2>&1 3>&-; }
-if [ -z "$IMAGE" ]; then
-  runsc run
-else
-  : >unused
-  runsc restore $RESTORE_FLAGS -image-path "$IMAGE" || {
-    # runsc reports its own failures with 128. After a signal, the guest may have run.
-    [ $? -gt 128 ] || printf %s "$IMAGE" >unused
-    exit 1
-  }
-fi
-: >running
-echo running >&3 || true
-# The memory image will have what this file holds, so the disk need not keep it.
-rm -f disk/${TMPFS_FILE} || true
-exec sleep infinity 3>&-
-`;
-
-export interface Launch {
-  dir: RunDir;
-  cgroup: Cgroup;
-  /** The disk's loop device. */
-  deviceFd: number;
+/** All that a launcher must know when it is started. It fits every sandbox that agrees in these. */
+export interface LauncherKind {
+  /** The bundle's folder. */
+  bundle: string;
   /** How many CPUs the guest sees. */
   cpus: number;
-  /** Unset for a cold boot. */
-  image?: { folder: string; flags: string[]; loadBytes: number; lentBytes: number };
+  /** runsc's own flags, which come before its command. */
+  flags: string[];
+  /** The flags of `runsc restore`. Unset for a cold boot. */
+  restoreFlags?: string[];
 }
 
-/** A detached launcher, until its guest runs. */
+/** Saved memory, and how it is to be loaded. */
+export interface Image {
+  folder: string;
+  flags: string[];
+  loadBytes: number;
+  lentBytes: number;
+}
+
+/** A detached launcher (launcher-script.ts), until its guest runs. */
 export class Launcher {
+  /** Settles once the launcher has ended, or has been let go. */
+  readonly ended: Promise<undefined>;
   readonly #line: Socket;
-  readonly #ended: Promise<undefined>;
+  /** Its first report is its process id. */
+  readonly #holder: Promise<string>;
 
   private constructor(
-    private readonly plan: Launch,
+    readonly name: string,
+    readonly place: Place,
+    readonly kind: LauncherKind,
     private readonly pinnedCpus: string | undefined,
   ) {
-    this.#line = startLauncher(plan, pinnedCpus).on("error", () => {});
-    this.#ended = new Promise((resolve) => {
+    this.#line = startLauncher(place, kind, pinnedCpus).unref();
+    this.ended = new Promise((resolve) => {
       for (const event of ["end", "close"]) this.#line.once(event, () => resolve(undefined));
     });
+    this.#holder = this.#nextReport();
   }
 
-  /** Starts one in a prepared run folder, and waits until it has made the link and the mounts. */
-  static async prepare(plan: Launch, signal: AbortSignal): Promise<Launcher> {
-    const pinnedCpus = await someCpus(plan.cpus);
-    signal.throwIfAborted();
-    const launcher = new Launcher(plan, pinnedCpus);
-    milestone("The launcher is started");
-    await launcher.#nextReport(signal);
-    return launcher;
+  /** Makes the place, and starts a launcher there. */
+  static async start(name: string, place: Place, kind: LauncherKind): Promise<Launcher> {
+    makeRunFolder(place, kind.bundle);
+    libc().mkfifo(place.dir.file("runsc.log"), 0o600);
+    await place.cgroup.make();
+    return new Launcher(name, place, kind, someCpus(kind.cpus));
   }
 
-  /** Has it start runsc, and waits until the guest runs. */
+  /** Waits until the launcher has its namespaces, and gives the folder from which they can be opened. */
+  async namespaces(signal: AbortSignal): Promise<string> {
+    return `/proc/${await this.#await(signal, this.#holder)}/ns`;
+  }
+
+  /** Names the memory that `go` is to run. */
+  offer({ folder }: Image): void {
+    const { dir } = this.place;
+    symlinkSync(resolve(folder), dir.file(IMAGE_LINK));
+    writeFileSync(dir.file("unused"), IMAGE_LINK);
+  }
+
+  /** Lets runsc go on, and waits until the guest runs. */
   async go(signal: AbortSignal): Promise<void> {
+    const { dir, cgroup } = this.place;
     try {
       signal.throwIfAborted();
+      renameSync(dir.file(CONFIG_DRAFT), dir.file("config.json"));
       this.#line.write("go\n");
-      await this.#nextReport(signal);
+      await this.#await(signal, this.#nextReport());
     } finally {
       this.close();
     }
-    if (this.pinnedCpus) await unpin(this.plan.cgroup);
+    if (this.pinnedCpus) await unpin(cgroup);
   }
 
   /** A launcher that has not been told to go ends at this. */
@@ -120,52 +108,57 @@ export class Launcher {
     this.#line.destroy();
   }
 
-  async #nextReport(signal: AbortSignal): Promise<void> {
-    const report = await withDeadline(LAUNCH_TIMEOUT_MS, signal, (deadline) =>
-      Promise.race([once(this.#line, "data", { signal: deadline }), this.#ended]).catch((error) => {
-        this.close();
-        deadline.throwIfAborted();
-        // A launcher that ends without having read "go" resets the line.
-        if (!hasErrno(error, "ECONNRESET", "EPIPE")) throw error;
-      }),
-    );
-    if (report) return;
-    this.close();
-    throw new Error(`The sandbox did not start: ${await lastErrors(this.plan.dir)}`);
+  #nextReport(): Promise<string> {
+    return new Promise((resolve) => this.#line.once("data", (data) => resolve(`${data}`.trim())));
+  }
+
+  /** Throws if the launcher has ended, even after the report. */
+  async #await(signal: AbortSignal, report: Promise<string>): Promise<string> {
+    this.#line.ref();
+    const reported = await withDeadline(LAUNCH_TIMEOUT_MS, signal, async (deadline) => {
+      deadline.throwIfAborted();
+      const close = () => this.close();
+      deadline.addEventListener("abort", close);
+      const first = await Promise.race([this.ended, report]);
+      deadline.removeEventListener("abort", close);
+      deadline.throwIfAborted();
+      return first;
+    });
+    if (reported) return reported;
+    throw new Error(`The sandbox did not start: ${await lastErrors(this.place.dir)}`);
   }
 }
 
-function startLauncher({ dir, cgroup, image, deviceFd }: Launch, pinned: string | undefined) {
-  const log = openSync(dir.file("launcher.log"), "w");
-  const hostNetwork = openSync("/proc/self/ns/net", "r");
+function startLauncher({ dir, cgroup }: Place, kind: LauncherKind, pinned: string | undefined) {
+  const { flags, restoreFlags } = kind;
+  const runsc = [
+    ...(pinned ? ["taskset", "--cpu-list", pinned] : []),
+    ...["bundle/runsc/runsc", ...runscFlags(dir), ...flags, `--log=${dir.file("runsc.log")}`],
+    ...(restoreFlags ? ["restore", ...restoreFlags, "-image-path", dir.file(IMAGE_LINK)] : ["run"]),
+    ...["-detach", "-pid-file", "sandbox.pid", CONTAINER_ID],
+  ];
   // tini reaps the sandbox's processes at once, however slow the host's init is.
-  const reaped = ["bundle/guest/bin/tini", "-s", "--", "sh", "-c", SCRIPT];
+  const reaped = ["bundle/guest/bin/tini", "-s", "--", "sh", "-c", LAUNCHER_SCRIPT, "launcher"];
+  const args = ["--net", "--mount", "--propagation=slave", ...reaped, ...runsc];
+  const log = openSync(dir.file("launcher.log"), "w");
   try {
-    const { pipes } = start("unshare", ["--net", "--mount", "--propagation=slave", ...reaped], {
+    const { pipes } = start("unshare", args, {
       cwd: dir.path,
       isSessionLeader: true,
-      descriptors: {
-        0: NOTHING,
-        1: log,
-        2: log,
-        3: PIPE,
-        5: hostNetwork,
-        [DEVICE_FD]: deviceFd,
-        [HIGH_DESCRIPTOR]: NOTHING,
-      },
+      descriptors: { 0: NOTHING, 1: log, 2: log, 3: PIPE, [HIGH_DESCRIPTOR]: NOTHING },
       env: {
         PATH: SEARCH_PATH,
+        FOLDER: dir.path,
+        CGROUP_FOLDERS: cgroup.dirs().join(" "),
         CGROUP_FILES: cgroup.joinFiles().join(" "),
-        PIN: pinned && `taskset --cpu-list ${pinned}`,
-        RUNSC_FLAGS: runscFlags(dir).join(" "),
-        RESTORE_FLAGS: image?.flags.join(" "),
-        IMAGE: image?.folder,
+        OTHER_CGROUP_FILES: SERVERS_CGROUP.joinFiles().join(" "),
+        TMPFS_FILE: `disk/${TMPFS_FILE}`,
+        IMAGE: restoreFlags && IMAGE_LINK,
       },
     });
     return required(pipes[0], "the launcher's line");
   } finally {
     closeSync(log);
-    closeSync(hostNetwork);
   }
 }
 
@@ -210,8 +203,6 @@ export async function killAll(dir: RunDir, cgroup: Cgroup): Promise<void> {
 }
 
 async function lastErrors(dir: RunDir): Promise<string> {
-  const logs = await Promise.all(
-    ["launcher.log", "runsc.log"].map((name) => readIfPresent(dir.file(name))),
-  );
-  return logs.join("\n").trim().slice(-2000) || "its launcher was killed.";
+  const log = await readIfPresent(dir.file("launcher.log"));
+  return log?.trim().slice(-2000) || "its launcher was killed.";
 }

@@ -52,6 +52,8 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
     );
     // Whatever the current runsc is, an instance may have been booted by an older one.
     await runtime.#guards.handshakes.watch();
+    // A later sweep tries again, and reports a failure.
+    await runtime.tidy().catch(() => {});
     prepareSpareServer();
     return runtime;
   }
@@ -80,6 +82,14 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
   async destroy(instanceId: string): Promise<void> {
     await this.#sandboxes.release(instanceId, "fail");
     await remove(this.paths.folder(instanceId));
+  }
+
+  tidy(): Promise<void> {
+    return this.#sandboxes.spares.tidy();
+  }
+
+  override close(): Promise<void> {
+    return this.#sandboxes.spares.close();
   }
 
   limitsReached(sandbox: Sandbox): Promise<Limit[]> {

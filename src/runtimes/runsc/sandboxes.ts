@@ -1,19 +1,31 @@
-import { closeSync, existsSync } from "node:fs";
-import { mkdir } from "node:fs/promises";
+import { closeSync, openSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import pLimit from "p-limit";
 import { allEnded } from "../../core/all-ended.js";
+import { messageOf } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import type { Shortage } from "../../disks/control-files.js";
 import { readIfPresent } from "../../host/files.js";
+import { letGo, mountIn } from "../../host/mounts.js";
 import type { LocalBootInputs } from "../local/local-runtime.js";
 import type { Paths } from "../local/paths.js";
 import { SavedConnections } from "../local/saved-connections.js";
 import type { Sandbox } from "../runtime.js";
-import { awaitEarlierLaunch, isImageUnused, killAll, type Launch, Launcher } from "./launcher.js";
+import { type Traits, traitsOf } from "./bundle.js";
+import { restoreFlags, startFlags } from "./config.js";
+import { openDisk, rootMounts } from "./disk.js";
+import {
+  awaitEarlierLaunch,
+  type Image,
+  isImageUnused,
+  killAll,
+  type Launcher,
+  type LauncherKind,
+} from "./launcher.js";
 import { hostLimits } from "./limits.js";
 import { grant } from "./memory-loan.js";
-import { writeRunFiles } from "./run-files.js";
+import { hostViewMounts, writeRunFiles } from "./run-files.js";
+import { SpareLaunchers } from "./spare-launchers.js";
 
 /** Makes, finds and ends the sandboxes of one node. */
 export class RunscSandboxes {
@@ -23,12 +35,14 @@ export class RunscSandboxes {
   /** The launchers that wait for "go", by instance. */
   readonly #prepared = new Map<string, Launcher>();
   readonly connections: SavedConnections;
+  readonly spares: SpareLaunchers;
 
   constructor(
     readonly paths: Paths,
     private readonly inputs: LocalBootInputs,
   ) {
     this.connections = new SavedConnections(paths, inputs.network);
+    this.spares = new SpareLaunchers(paths);
   }
 
   /** Whether an earlier launch has left a sandbox running. It waits for one that is under way. */
@@ -44,23 +58,29 @@ export class RunscSandboxes {
   }
 
   /** Makes a new sandbox in place of any that the instance has. A failure leaves none. */
-  prepare(sandbox: Sandbox, image: Launch["image"], signal: AbortSignal): Promise<void> {
+  prepare(sandbox: Sandbox, image: Image | undefined, signal: AbortSignal): Promise<void> {
     const { instanceId } = sandbox;
-    const dir = this.paths.runDir(instanceId);
     return this.#prepareSlot(async () => {
-      if (existsSync(dir.path)) await this.release(instanceId);
+      if (this.paths.hasPlace(instanceId)) await this.release(instanceId);
       try {
-        await mkdir(dir.path, { recursive: true, mode: 0o700 });
-        const { claimedPath } = this.inputs.room.reserve;
-        const device = this.paths.servedDisk(instanceId).openDevice(claimedPath);
-        await this.#startLauncher(sandbox, image, device, signal).finally(() =>
-          device.then(closeSync, () => {}),
-        );
+        const traits = await traitsOf(this.inputs.bundles, sandbox.bundleRef);
+        const kind = this.#kindFor(sandbox, traits, image?.flags);
+        const launcher = await this.spares.take(kind, instanceId);
+        this.#prepared.set(instanceId, launcher);
+        milestone("It has a launcher");
+        await this.#furnish(launcher, sandbox, traits, image, signal);
+        if (image) launcher.offer(image);
+        milestone("Its link and its mounts are made");
       } catch (error) {
         await this.release(instanceId);
         throw error;
       }
     });
+  }
+
+  /** Has a launcher wait for memory like this sandbox's, which is being saved. */
+  expectRestore(sandbox: Sandbox, traits: Traits): void {
+    this.spares.want(this.#kindFor(sandbox, traits, restoreFlags(traits)));
   }
 
   /** A failure ends the processes, and leaves the run folder for `neverRan` to read. */
@@ -75,6 +95,7 @@ export class RunscSandboxes {
       await this.#kill(instanceId, "take");
       throw error;
     });
+    this.spares.want(launcher.kind);
   }
 
   /** Unless the disk is about to be deleted, its cache is written out, with any room that there is. */
@@ -94,30 +115,59 @@ export class RunscSandboxes {
     await killAll(this.paths.runDir(instanceId), this.paths.cgroup(instanceId));
   }
 
-  async #startLauncher(
+  #kindFor(sandbox: Sandbox, traits: Traits, restoreFlags: string[] | undefined): LauncherKind {
+    const bundle = this.inputs.bundles.path(sandbox.bundleRef);
+    return { bundle, cpus: sandbox.resources.vcpu, flags: startFlags(traits), restoreFlags };
+  }
+
+  /** Gives a launcher all that is the instance's own. The disk takes longest, so the rest is done meanwhile. */
+  async #furnish(
+    launcher: Launcher,
     sandbox: Sandbox,
-    image: Launch["image"],
-    device: Promise<number>,
+    traits: Traits,
+    image: Image | undefined,
     signal: AbortSignal,
   ): Promise<void> {
-    const { instanceId, address, resources } = sandbox;
-    const { network } = this.inputs;
-    const dir = this.paths.runDir(instanceId);
-    const cgroup = this.paths.cgroup(instanceId);
+    const { instanceId } = sandbox;
+    const { network, room } = this.inputs;
+    const { dir, cgroup } = launcher.place;
+    writeFileSync(dir.file("link"), network.linkName(sandbox.address));
+    const disk = this.paths.servedDisk(instanceId);
+    const device = disk.openDevice(room.reserve.claimedPath);
+    const files = writeRunFiles(dir, sandbox, traits, this.inputs);
+    const inNamespace = async (type: "net" | "mnt", work: (fd: number) => Promise<void>) => {
+      const fd = openSync(`${await launcher.namespaces(signal)}/${type}`, "r");
+      await work(fd)
+        .catch(didNotStart)
+        .finally(() => letGo(fd));
+    };
+    const mount = async () => {
+      const deviceFd = await device;
+      milestone("Its disk is served");
+      const diskFd = await openDisk(deviceFd)
+        .catch(diskIsUnreadable)
+        .finally(() => closeSync(deviceFd));
+      milestone("Its file system is read");
+      const mounts = [...rootMounts(dir, instanceId, diskFd), ...hostViewMounts(dir, traits)];
+      await files
+        .then(() => inNamespace("mnt", (fd) => mountIn(fd, mounts)))
+        .finally(() => letGo(diskFd));
+    };
     await allEnded([
-      device,
-      writeRunFiles(sandbox, this.paths, this.inputs),
-      cgroup.create(hostLimits(sandbox, image && image.loadBytes + image.lentBytes)),
+      files,
+      disk.unlessStuck(mount()),
+      inNamespace("net", (fd) => network.connectNamespace(sandbox, fd)),
+      network.guard(sandbox),
+      cgroup.setLimits(hostLimits(sandbox, image && image.loadBytes + image.lentBytes)),
       grant(dir, image?.loadBytes ?? 0),
     ]);
-    milestone("Its folder and its cgroup are made");
-    // The firewall is checked while the launcher prepares.
-    const guarded = network.guard(sandbox);
-    guarded.catch(() => {});
-    const plan = { dir, cgroup, image, deviceFd: await device, cpus: resources.vcpu };
-    this.#prepared.set(instanceId, await Launcher.prepare(plan, signal));
-    await guarded;
-    await network.finishLink(address);
-    milestone("It makes the namespaces, the link and the mounts");
   }
+}
+
+function didNotStart(cause: unknown): never {
+  throw new Error(`The sandbox did not start: ${messageOf(cause)}`, { cause });
+}
+
+function diskIsUnreadable(error: unknown): never {
+  return didNotStart(`its disk cannot be mounted, and "dmesg" may say why (${messageOf(error)}).`);
 }

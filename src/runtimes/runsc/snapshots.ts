@@ -12,10 +12,11 @@ import type { RunDir } from "../local/run-dir.js";
 import { isInStandby } from "../local/standby.js";
 import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
+import { restoreFlags } from "./config.js";
 import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
 import { syncDisk, unwrittenBytes } from "./disk.js";
 import { thaw } from "./freezer.js";
-import type { Launch } from "./launcher.js";
+import type { Image } from "./launcher.js";
 import { type Guards, needsGuards } from "./legacy/guards.js";
 import { hostLimits } from "./limits.js";
 import { grant, grantedBytes, lendDuring, loanToLoad, SPARE_BYTES } from "./memory-loan.js";
@@ -90,6 +91,7 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     const holder = required(await dir.pid("holder"), "the sandbox's holder");
     await disk.unlessStuck(syncDisk(dir, holder));
     await disk.checkNotLost();
+    this.sandboxes.expectRestore(sandbox, await traitsOf(this.bundles, sandbox.bundleRef));
   }
 
   async keepsConnections({ bundleRef }: Sandbox): Promise<boolean> {
@@ -108,9 +110,8 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
   }
 
   /** How the memory in the folder is to be loaded. */
-  async planLoad(sandbox: Sandbox, folder: string): Promise<Launch["image"]> {
-    const { backgroundRestore } = await traitsOf(this.bundles, sandbox.bundleRef);
-    const flags = backgroundRestore ? ["-background"] : [];
+  async planLoad(sandbox: Sandbox, folder: string): Promise<Image> {
+    const flags = restoreFlags(await traitsOf(this.bundles, sandbox.bundleRef));
     const [loadBytes, pages] = await Promise.all([
       bytesToLoad(folder),
       unlessMissing(stat(join(folder, PAGES_FILE))),

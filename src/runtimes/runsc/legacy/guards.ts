@@ -7,6 +7,7 @@ import { Worker } from "node:worker_threads";
 import pLimit from "p-limit";
 import { BaristaError, messageOf } from "../../../core/errors.js";
 import { ErrorReason } from "../../../gen/barista/node/v1alpha1/node_pb.js";
+import { MS } from "../../../host/mounts.js";
 import type { Network } from "../../../network/network.js";
 import { CURRENT_RUNSC_RELEASE } from "../binary.js";
 import type { Saver } from "../saver.js";
@@ -28,10 +29,15 @@ export function needsGuards(release: number): boolean {
 
 export class Guards {
   /**
-   * An fstab line for the sandbox's mount namespace. runsc takes a file under /proc/sys/net as proof
+   * A mount for the sandbox's mount namespace. runsc takes a file under /proc/sys/net as proof
    * of the host's own network namespace, but since Linux 6.11 every namespace has that file.
    */
-  static readonly mount = "none /proc/sys/net tmpfs ro 0 0";
+  static readonly mount = {
+    source: "none",
+    target: "/proc/sys/net",
+    type: "tmpfs",
+    flags: MS.readOnly,
+  };
 
   readonly handshakes: Handshakes;
   readonly #inTurn = pLimit(1);
