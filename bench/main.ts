@@ -13,12 +13,14 @@ import { type Line, plot } from "./plot.js";
 import { onNewNode, type Part } from "./rig.js";
 import { BASELINE, OURS, Samples } from "./samples.js";
 import { measureSleepers } from "./sleepers.js";
+import { measureStandby } from "./standby.js";
 import { measureColdStart, measureTemplate } from "./start.js";
 import { measureStreams } from "./streams.js";
 import { measureWake, resumeRow } from "./wake.js";
 
 const ON_GVISOR: Record<string, Part> = {
   wake: measureWake,
+  standby: measureStandby,
   gateway: measureGateway,
   start: measureColdStart,
   template: measureTemplate,

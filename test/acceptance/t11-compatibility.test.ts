@@ -1,7 +1,11 @@
 import { text } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { ErrorReason, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ErrorReason,
+  InstanceState,
+  WakeKind,
+} from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { findRunsc } from "../../src/runtimes/runsc/binary.js";
 import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { Random } from "../model/random.js";
@@ -12,7 +16,8 @@ import { nodeForFile } from "../support/fixtures.js";
 import { TASKS } from "../workloads/coding-agent/model.js";
 
 const SEED = Number(process.env.SEED ?? 1);
-const MOST_PAUSES_IN_A_CALL = IS_FULL ? 2 : 1;
+const PAUSES = Number(process.env.PAUSES ?? 0);
+const PAUSES_IN_A_LONG_SESSION = 250;
 const TITLES = Object.values(TASKS).flatMap((calls) => calls.map(({ title }) => title));
 
 const node = await nodeForFile();
@@ -31,8 +36,8 @@ async function runAgent(instance, watcher) {
 }
 
 /** Pauses and resumes. It gives false for the one refusal that docs/reference/gvisor.md allows. */
-async function cycle(instanceId, whilePaused) {
-  const request = { instanceId, requireMemory: true, ...key() };
+async function cycle(instanceId, standbySeconds, whilePaused) {
+  const request = { instanceId, standbySeconds, requireMemory: true, ...key() };
   const { error } = await node.settle(node.api.pauseInstance(request));
   if (error && isOld) {
     expect(error.message).toMatch(/A process holds ".+", which was deleted.*barista setup/);
@@ -42,7 +47,9 @@ async function cycle(instanceId, whilePaused) {
   }
   expect(error).toBeUndefined();
   whilePaused();
-  expect((await node.resume(instanceId, { requireMemory: true })).degraded).toBe("");
+  const wakeKind = standbySeconds ? WakeKind.STANDBY : WakeKind.DISK;
+  const woken = await node.resume(instanceId, { requireMemory: true });
+  expect(woken).toMatchObject({ degraded: "", wakeKind });
   return true;
 }
 
@@ -89,21 +96,29 @@ test("T11: an ACP agent installs, builds, commits and serves on Debian", async (
   });
 });
 
-test(`T11: paused at random moments, it gets the same results (SEED=${SEED})`, async () => {
-  expect(undisturbed, "the results of the test above").toBeDefined();
+/** A long run spreads its pauses over the calls by their length. */
+function mostPausesIn(title) {
+  if (!PAUSES) return IS_FULL ? 2 : 1;
+  const totalMs = TITLES.reduce((sum, each) => sum + tookMs[each], 0);
+  return Math.ceil((PAUSES_IN_A_LONG_SESSION * tookMs[title]) / totalMs);
+}
+
+async function runDisturbed(random: Random, count) {
   const instance = await agentInstance(node);
-  const random = new Random(SEED);
   const finished = new Set();
-  const count = { pauses: 0, duringACall: 0 };
 
   // The moments are fractions of the call's undisturbed time, so they fall within the work on a
   // machine of any speed.
   async function disturb(title) {
-    const fractions = Array.from({ length: MOST_PAUSES_IN_A_CALL }, () => random.below(600) / 1000);
-    for (const fraction of fractions) {
+    const most = mostPausesIn(title);
+    const plans = Array.from({ length: most }, () => ({
+      fraction: random.below(1200) / 1000 / Math.max(2, most),
+      standbySeconds: random.below(2) * 60,
+    }));
+    for (const { fraction, standbySeconds } of plans) {
       await setTimeout(fraction * tookMs[title]);
       const whilePaused = () => finished.has(title) || count.duringACall++;
-      if (await cycle(instance.id, whilePaused)) count.pauses++;
+      if (await cycle(instance.id, standbySeconds, whilePaused)) count.pauses++;
       if (finished.has(title)) return;
     }
   }
@@ -121,8 +136,21 @@ test(`T11: paused at random moments, it gets the same results (SEED=${SEED})`, a
     }).then(resolve, reject);
   });
   await disturbing;
+  await instance.destroy();
+  return session;
+}
 
-  expect(session).toEqual(undisturbed);
+test(`T11: paused at random moments, it gets the same results (SEED=${SEED})`, {
+  timeout: 300_000 + 5000 * PAUSES,
+}, async () => {
+  expect(undisturbed, "the results of the test above").toBeDefined();
+  const random = new Random(SEED);
+  const count = { pauses: 0, duringACall: 0 };
+  do {
+    expect(await runDisturbed(random, count)).toEqual(undisturbed);
+    if (PAUSES) console.log(`${count.pauses} pauses, ${count.duringACall} of them during a call`);
+  } while (count.pauses < PAUSES);
+
   expect(count.pauses).toBeGreaterThanOrEqual(TITLES.length - 3);
   // A short call is over before the sandbox is frozen.
   expect(count.duringACall).toBeGreaterThanOrEqual(3);
