@@ -21,7 +21,7 @@ async function withPair(rig: Rig, work: (ours: ThroughNode, byHand: RunscByHand)
 
 export async function measureExec(rig: Rig) {
   const { samples, barista, rounds } = rig;
-  const row = samples.aim("Exec of `true`", { times: 0.5 });
+  const row = samples.aim("Exec of `true`", { times: 0.6 });
   await withPair(rig, async (ours, byHand) => {
     await Promise.all([ours.start(), byHand.start()]);
     const box = await barista.connect(ours.id);

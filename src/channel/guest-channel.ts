@@ -13,6 +13,7 @@ import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 /** The guest is untrusted, so this is all that one reply can make the node hold. */
 const MAX_REPLY_BYTES = 1 << 20;
 const CONNECT_TIMEOUT_MS = 20_000;
+const ATTEMPTS_PER_LOOK = 10;
 /** A stream may be silent for ever, so pings are what tells a quiet guest from a stuck one. */
 const PING_GAP_MS = 5000;
 const MAX_MISSED_PINGS = 4;
@@ -122,15 +123,16 @@ function startSession(socket: Duplex, isFrozen: () => boolean): ClientHttp2Sessi
 
 /** A guest that has just booted refuses connections until its agent listens. */
 async function dial(endpoint: GuestEndpoint, signal: AbortSignal): Promise<Duplex> {
-  for (let attempt = 1; ; attempt++) {
+  for (let attempt = 0; ; attempt++) {
     try {
       return await endpoint.connect(signal);
     } catch (error) {
-      if (!(await endpoint.isAlive())) throw unreachable("The sandbox has ended.");
-      if (signal.aborted || !hasErrno(error, "ECONNREFUSED")) {
-        throw unreachable(`The guest agent does not answer (${messageOf(error)}).`);
-      }
-      await setTimeout(Math.min(3 + attempt / 10, 100));
+      const isFinal = signal.aborted || !hasErrno(error, "ECONNREFUSED");
+      // A look at the sandbox costs more than an attempt, and the boot needs the processor.
+      const looks = isFinal || attempt % ATTEMPTS_PER_LOOK === 0;
+      if (looks && !(await endpoint.isAlive())) throw unreachable("The sandbox has ended.");
+      if (isFinal) throw unreachable(`The guest agent does not answer (${messageOf(error)}).`);
+      await setTimeout(Math.min(4 + attempt / 10, 100));
     }
   }
 }

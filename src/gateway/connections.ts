@@ -11,7 +11,8 @@ import { opened } from "../runtimes/connect.js";
 const CONNECT_TIMEOUT_MS = 30_000;
 /** A workload without a ready command may still be starting. */
 const LISTEN_TIMEOUT_MS = 5000;
-const RETRY_INTERVAL_MS = 50;
+const SHORTEST_RETRY_GAP_MS = 4;
+const LONGEST_RETRY_GAP_MS = 50;
 /** Below any common server's own limit, so that none closes a connection just as it is used again. */
 const IDLE_MS = 1000;
 /** The old gVisor's checkpoint may drop a connection without a reset. TCP keepalive then detects that. */
@@ -81,11 +82,19 @@ export class Connections extends Agent {
 
   /** Connects directly, which is faster, or else through the agent, which can reach the loopback. */
   async #open(port: number, signal: AbortSignal): Promise<Duplex> {
-    for (const began = performance.now(); ; await sleep(RETRY_INTERVAL_MS, undefined, { signal })) {
-      const socket =
-        (await this.#direct(port, signal)) ?? (await openTunnel(this.channel(), port, signal));
+    const beganMs = performance.now();
+    for (let nextTunnelMs = 0; ; ) {
+      const waitedMs = performance.now() - beganMs;
+      let socket = await this.#direct(port, signal);
+      // A refused tunnel takes processor time from the workload that is starting, so it is tried seldom.
+      if (!socket && waitedMs >= nextTunnelMs) {
+        socket = await openTunnel(this.channel(), port, signal);
+        nextTunnelMs = performance.now() - beganMs + LONGEST_RETRY_GAP_MS;
+        if (!socket && nextTunnelMs > LISTEN_TIMEOUT_MS) throw new Error("nothing listens there");
+      }
       if (socket) return socket;
-      if (performance.now() - began > LISTEN_TIMEOUT_MS) throw new Error("nothing listens there");
+      const gapMs = Math.min(SHORTEST_RETRY_GAP_MS + waitedMs / 50, LONGEST_RETRY_GAP_MS);
+      await sleep(gapMs, undefined, { signal });
     }
   }
 

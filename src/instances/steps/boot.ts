@@ -1,6 +1,7 @@
 import type { GuestChannel } from "../../channel/guest-channel.js";
 import { guestUnreachable, quoteGuest } from "../../channel/guest-errors.js";
 import { BaristaError, invalid } from "../../core/errors.js";
+import { milestone } from "../../core/milestones.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../../journal/records.js";
 import { INNER_ADDRESS } from "../../network/inner-addresses.js";
@@ -37,7 +38,9 @@ export async function coldBoot(run: Run): Promise<void> {
   await runtime.prepare(sandbox, {}, signal);
   const { shortfall } = await runtime.go(sandbox, {}, signal);
   if (shortfall) run.degrade(shortfall);
+  milestone("The runtime starts the guest");
   await untilAgentAnswers(target.channel, signal);
+  milestone("The agent boots, starts the workload and answers");
   run.store((tx) => {
     const record = tx.edit(target.id);
     record.incarnation = run.operation.opId;
