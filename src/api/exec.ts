@@ -16,6 +16,7 @@ import { guestFailure, type Reach } from "./guest-access.js";
 import { fieldsOf } from "./guest-replies.js";
 
 const SIGNAL_TIMEOUT_MS = 10_000;
+const CLOSE_TIMEOUT_MS = 30_000;
 const MAX_CLIENT_ID_LENGTH = 64;
 
 type GuestFrame = MessageInitShape<typeof guest.ExecFrameSchema>["frame"];
@@ -68,6 +69,10 @@ export async function* exec(
   }
   opened.abort();
   const refusal = new AbortController();
+  let onAllSent = () => {};
+  const allSent = new Promise<void>((resolve) => {
+    onAllSent = resolve;
+  });
 
   async function* toGuest(): AsyncGenerator<{ frame: GuestFrame }> {
     yield { frame: opening };
@@ -79,6 +84,7 @@ export async function* exec(
       const copy = forGuest(frame);
       if (copy) yield { frame: copy };
     }
+    onAllSent();
   }
 
   // A plain command ends with its client. A pause closes the channel instead, and ends no process.
@@ -91,15 +97,27 @@ export async function* exec(
     channel.client.signalProcess(request, { timeoutMs: SIGNAL_TIMEOUT_MS }).catch(() => {});
   }
   if (isPlain) signal.addEventListener("abort", kill);
+  const call = new AbortController();
+  const hangUp = () => call.abort(signal.reason);
+  if (signal.aborted) hangUp();
+  signal.addEventListener("abort", hangUp);
   try {
-    for await (const { frame } of channel.client.exec(toGuest(), { signal })) {
+    const replies = channel.client.exec(toGuest(), call)[Symbol.asyncIterator]();
+    for await (const { frame } of { [Symbol.asyncIterator]: () => replies }) {
       if (frame.case === "exit") signal.removeEventListener("abort", kill);
       const limit = frame.case === "exit" && limitOfKill(frame.value.killedFor);
       // A client that has seen the exit finds it on the instance too.
       if (limit) await noteLimit(journal, instanceId, limit, clock.now());
       const copy = forClient(frame, record);
       if (copy) yield { frame: copy };
-      if (frame.case === "exit" && isPlain) return;
+      if (frame.case !== "exit") continue;
+      if (isPlain) return;
+      // The client need not wait for the guest's end of the stream. Its last confirmation is on
+      // the channel, ahead of any later call.
+      const ended = replies.next();
+      if (await Promise.race([allSent, ended])) return;
+      signal.removeEventListener("abort", hangUp);
+      return hangUpAfter(ended, hangUp);
     }
     if (isPlain) throw new Error("its stream ended without an exit status");
   } catch (error) {
@@ -109,6 +127,16 @@ export async function* exec(
     const wasCut = !isPlain && channel.closed.aborted;
     throw new BaristaError(reason, message, { code: wasCut ? Code.Aborted : code });
   }
+}
+
+/** A guest that never ends a stream must not make the node hold it. */
+function hangUpAfter(ended: Promise<unknown>, hangUp: () => void): void {
+  const timer = setTimeout(hangUp, CLOSE_TIMEOUT_MS).unref();
+  const finish = () => {
+    clearTimeout(timer);
+    hangUp();
+  };
+  ended.then(finish, finish);
 }
 
 function startIsUnknown(): BaristaError {

@@ -29,3 +29,17 @@ test("a reply loses the fields that the contract does not have", async () => {
   });
   expect([...toBinary(Reply, await channel.client.makeDirectory({}))]).toEqual(created);
 });
+
+test("a guest that refuses connections is tried until its sandbox ends", async () => {
+  let attempts = 0;
+  const channel = openGuestChannel({
+    token: "token",
+    async connect() {
+      attempts++;
+      throw Object.assign(new Error("refused"), { code: "ECONNREFUSED" });
+    },
+    isAlive: async () => attempts < 15,
+  });
+  await expect(channel.connected()).rejects.toThrow("The sandbox has ended.");
+  expect(attempts).toBeGreaterThanOrEqual(15);
+});

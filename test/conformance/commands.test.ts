@@ -20,6 +20,14 @@ onEachRuntime(({ node, can }) => {
   const hasExited = async (box, id: string) =>
     (await box.processes()).find(({ processId }) => processId === id).exit;
 
+  test("a command is collected by the time that its client has its result", async () => {
+    const box = await barista.run(image);
+    for (let round = 0; round < 5; round++) {
+      await box.exec(["echo", "hello"]);
+      expect((await box.processes()).filter(({ collected }) => !collected)).toEqual([]);
+    }
+  });
+
   test("a command's streams lose and repeat no byte, whatever cuts them", async () => {
     const box = await barista.run(image);
     const command = await box.spawn("tee /dev/stderr; exit 3");

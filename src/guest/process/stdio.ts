@@ -1,5 +1,4 @@
-import { closeSync, constants, fchownSync, mkdirSync, openSync, rmSync } from "node:fs";
-import { dirname } from "node:path";
+import { closeSync, constants, fchownSync, openSync, unlinkSync } from "node:fs";
 import { PRIVATE_MOUNTS } from "../../core/guest-layout.js";
 import type { Kernel, TermSize } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { succeeds } from "../errors.js";
@@ -100,8 +99,8 @@ export function plainPipe(track: Track): Pipe {
   return { read, write };
 }
 
+/** Its folder must exist. Under gVisor, the boot makes PRIVATE_MOUNTS. */
 export function namedPipe(path: string, track: Track): Pipe {
-  mkdirSync(dirname(path), { recursive: true });
   libc.mkfifo(path, 0o600);
   const read = track(openSync(path, constants.O_RDONLY | constants.O_NONBLOCK));
   return { read, write: track(openSync(path, constants.O_WRONLY)) };
@@ -113,7 +112,7 @@ function touchablePipe(track: Track): Pipe {
   try {
     return namedPipe(path, track);
   } finally {
-    rmSync(path, { force: true });
+    succeeds(() => unlinkSync(path));
   }
 }
 

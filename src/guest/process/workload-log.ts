@@ -23,6 +23,7 @@ const LOG_PIPE = `${PRIVATE_MOUNTS}/log`;
 
 /** Stdout and stderr share one pipe, which keeps them in order. */
 export const openLog: OpenStdio = (user, kernel, track) => {
+  if (kernel) mkdirSync(PRIVATE_MOUNTS, { recursive: true });
   const { read, write } = ownedBy(user, kernel ? namedPipe(LOG_PIPE, track) : plainPipe(track));
   if (kernel) {
     // Any user may write to it, since a workload may start as root and go on as another.
