@@ -20,7 +20,9 @@ export class Run<Request, Target> {
   events: MessageInitShape<typeof EventSchema>[] = [];
   /** Tidying that need not hold up the result. A sweep makes up for it after a crash. */
   readonly afterwards: (() => Promise<void>)[] = [];
-  /** Likewise, for what must be over before the target's next operation begins. */
+  /** How long that waits, so as to leave the processors to those who have waited for the result. */
+  quietMs = 0;
+  /** Tidying that must be over before the target's next operation begins. */
   readonly beforeNext: (() => Promise<void>)[] = [];
 
   constructor(

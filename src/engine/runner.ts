@@ -55,6 +55,7 @@ export class Runner<Target> implements LaneWork {
       for (const tidy of this.#run.beforeNext) await this.#attempt(tidy);
     });
     this.ended = this.settled.then(async () => {
+      if (this.#run.quietMs > 0) await parts.clock.sleep(this.#run.quietMs);
       await Promise.all([
         previous?.ended,
         ...this.#run.afterwards.map((tidy) => this.#attempt(tidy)),

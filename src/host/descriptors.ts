@@ -1,4 +1,4 @@
-// Descriptors for a child to inherit, which Node.js has no calls to make.
+// Descriptors for another process to have, which Node.js has no calls to make or to send.
 import { closeSync, openSync } from "node:fs";
 import { libc } from "./libc.js";
 
@@ -12,7 +12,10 @@ const IFREQ_BYTES = 40;
 
 const AF_UNIX = 1;
 const SOCK_STREAM_CLOEXEC = 0x80001;
+const SOCK_NONBLOCK = 0x800;
 const BACKLOG = 8;
+const [SOL_SOCKET, SCM_RIGHTS, MSG_NOSIGNAL] = [1, 1, 0x4000];
+const CMSGHDR_BYTES = 16;
 
 /**
  * Makes a tap device. It lasts for as long as some process has the descriptor, and that process need
@@ -38,10 +41,33 @@ export function openTap(name: string, mac: string): number {
 /** Makes a unix socket that listens, so that clients can connect before its server starts. */
 export function listenAt(path: string): number {
   const { socket, bind, listen } = libc();
-  const address = Buffer.concat([Buffer.of(AF_UNIX, 0), Buffer.from(`${path}\0`)]);
+  const address = unixAddress(path);
   return setUp(socket(AF_UNIX, SOCK_STREAM_CLOEXEC, 0), (fd) => {
     bind(fd, address, address.length);
     listen(fd, BACKLOG);
+  });
+}
+
+/** Connects to a unix socket, and sends a short message with copies of the descriptors. It never waits. */
+export function connectAndSend(path: string, data: Buffer, descriptors: number[]): number {
+  const { socket, connect, sendmsg } = libc();
+  const address = unixAddress(path);
+  const controlBytes = descriptors.length && CMSGHDR_BYTES + 4 * descriptors.length;
+  const control = Int32Array.of(controlBytes, 0, SOL_SOCKET, SCM_RIGHTS, ...descriptors);
+  const parts = { data, bytes: data.length };
+  const message = {
+    name: null,
+    nameBytes: 0,
+    parts,
+    partCount: 1,
+    control,
+    controlBytes,
+    flags: 0,
+  };
+  return setUp(socket(AF_UNIX, SOCK_STREAM_CLOEXEC | SOCK_NONBLOCK, 0), (fd) => {
+    connect(fd, address, address.length);
+    if (sendmsg(fd, message, MSG_NOSIGNAL) < data.length)
+      throw new Error("The message is too long.");
   });
 }
 
@@ -50,6 +76,10 @@ export function socketPair(): [number, number] {
   const ends = new Int32Array(2);
   libc().socketpair(AF_UNIX, SOCK_STREAM_CLOEXEC, 0, ends);
   return [ends[0] ?? 0, ends[1] ?? 0];
+}
+
+function unixAddress(path: string): Buffer {
+  return Buffer.concat([Buffer.of(AF_UNIX, 0), Buffer.from(`${path}\0`)]);
 }
 
 function setUp(fd: number, work: (fd: number) => void): number {

@@ -1,5 +1,6 @@
 import { createRequire } from "node:module";
 import { promisify } from "node:util";
+import type * as Koffi from "koffi";
 import { type Bytes, CLibrary } from "../core/c-library.js";
 import { bindSpawn } from "../core/posix-spawn.js";
 
@@ -12,7 +13,17 @@ export function libc() {
 }
 
 function bind() {
-  const c = new CLibrary(createRequire(import.meta.url)("koffi"));
+  const koffi: typeof Koffi = createRequire(import.meta.url)("koffi");
+  const c = new CLibrary(koffi);
+  koffi.struct("Message", {
+    name: "void *",
+    nameBytes: "uint32_t",
+    parts: koffi.pointer(koffi.struct({ data: "void *", bytes: "size_t" })),
+    partCount: "size_t",
+    control: "void *",
+    controlBytes: "size_t",
+    flags: "int",
+  });
   return {
     spawn: bindSpawn(c),
     waitpid: c.settingErrno<[number, Int32Array, number]>("int waitpid(int, void *, int)"),
@@ -61,6 +72,8 @@ function bind() {
       "int socketpair(int, int, int, void *)",
     ),
     bind: c.settingErrno<[number, Bytes, number]>("int bind(int, void *, unsigned int)"),
+    connect: c.settingErrno<[number, Bytes, number]>("int connect(int, void *, unsigned int)"),
+    sendmsg: c.settingErrno<[number, object, number]>("long sendmsg(int, Message *, int)"),
     listen: c.settingErrno<[number, number]>("int listen(int, int)"),
     sendto: c.settingErrno<[number, Bytes, number, 0, Bytes, number]>(
       "long sendto(int, void *, size_t, int, void *, int)",

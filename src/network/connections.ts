@@ -1,5 +1,6 @@
 // The host tracks every connection of a guest, in one table that all of its programs share.
 import { messageOf } from "../core/errors.js";
+import { readIfPresent } from "../host/files.js";
 import { run } from "../host/programs.js";
 import { RELAY_PORT } from "./helper/settings.js";
 
@@ -10,6 +11,8 @@ const NEW_AT_ONCE = 4096;
 const QUESTIONS_PER_SECOND = 2 * NEW_PER_SECOND;
 /** Keeps an entry that cannot be deleted from holding up a pause for ever. */
 const MAX_SWEEPS = 256;
+const COUNT_FILE = "/proc/sys/net/netfilter/nf_conntrack_count";
+const SMALL_TABLE = 1000;
 
 /**
  * An nft script that bounds each guest's share. It keeps the counts that the table has. A closed
@@ -44,8 +47,11 @@ export interface Connection {
 
 /** The TCP connections from and to an address, except those that have not begun or have closed in order. */
 export async function listConnections(address: string): Promise<Connection[]> {
-  const listings = ["--orig-src", "--reply-src"].map((side) =>
-    run("conntrack", ["--dump", "--proto", "tcp", side, address]),
+  // Each listing walks all of the table's buckets, so a table with few entries is listed once, whole.
+  const isSmall = Number(await readIfPresent(COUNT_FILE)) <= SMALL_TABLE;
+  const filters = isSmall ? [[]] : ["--orig-src", "--reply-src"].map((side) => [side, address]);
+  const listings = filters.map((filter) =>
+    run("conntrack", ["--dump", "--proto", "tcp", ...filter]),
   );
   const entries = (await Promise.all(listings)).join("").split("\n");
   // An entry has the addresses and the ports of each direction.

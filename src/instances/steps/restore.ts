@@ -27,6 +27,9 @@ const REFUSALS = [
   ErrorReason.SNAPSHOT_INVALIDATED,
 ];
 
+/** Deleting a large image takes far longer than the wake, and would slow the first reply. */
+const QUIET_AFTER_THAW_MS = 50;
+
 /** It takes the place of the steps after a restore whose memory is refused. */
 export const coldBootStep: Step = { name: "cold-boot", isPlanned: () => false, run: coldBoot };
 
@@ -140,6 +143,7 @@ export class Restorer {
     const report = thawed.needsRestoreDuties ? await runRestoreDuties(run) : "";
     if (report !== undefined) announce(run, report);
     run.notes.staysReady = standby.staysReady;
+    run.quietMs = QUIET_AFTER_THAW_MS;
     return true;
   }
 

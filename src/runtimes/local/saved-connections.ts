@@ -1,6 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
+import { allEnded } from "../../core/all-ended.js";
 import { readIfPresent, remove } from "../../host/files.js";
 import { type Connection, forgetConnections, listConnections } from "../../network/connections.js";
 import type { Network } from "../../network/network.js";
@@ -13,6 +14,8 @@ const FILE = "connections-1.txt";
 const PROBE_GAPS_MS = [600, 2000, 5000];
 /** The exchange takes well under a millisecond on an idle host, and its end cannot be seen from here. */
 const RESET_WAIT_MS = 200;
+/** The host remembers a connection for 10 s after its reset. */
+const LONG_SAVE_MS = 2000;
 /** Bounds the work that a guest can cause. Its own connections are far fewer, and come first. */
 const MAX_CONNECTIONS = 16_384;
 
@@ -40,6 +43,16 @@ export class SavedConnections {
     const text = [...lines].slice(0, MAX_CONNECTIONS).join("");
     if (text) await writeFile(pending, text);
     return text;
+  }
+
+  /** For a guest whose network still runs. A connection that its peer resets during a long save is soon forgotten. */
+  async noteDuring(sandbox: Sandbox, saving: Promise<void>): Promise<void> {
+    const saved = new AbortController();
+    const noting = setTimeout(LONG_SAVE_MS, undefined, { signal: saved.signal }).then(
+      () => this.note(sandbox),
+      () => {},
+    );
+    await allEnded([saving.finally(() => saved.abort()), noting]);
   }
 
   /** Puts the list into the folder of the memory that has just been saved. */

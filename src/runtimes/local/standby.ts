@@ -29,8 +29,10 @@ export abstract class LocalStandby implements RuntimeStandby {
 
   protected abstract thaw(sandbox: Sandbox): Promise<Thawed>;
 
-  async keep({ instanceId, address }: Sandbox, _folder: string): Promise<void> {
+  async keep(sandbox: Sandbox, _folder: string): Promise<void> {
+    const { instanceId, address } = sandbox;
     // A workload must not find its connections alive or dead by the luck of how it is woken.
+    await this.connections.note(sandbox);
     await forgetConnections(address);
     if (!(await this.paths.isAlive(instanceId))) throw new Error("The frozen sandbox has ended.");
     const pids = await this.paths.cgroup(instanceId).pids();

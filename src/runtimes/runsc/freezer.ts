@@ -8,7 +8,7 @@ import { messageOf } from "../../core/errors.js";
 import { readIfPresent } from "../../host/files.js";
 import type { RunDir } from "../local/run-dir.js";
 import { COMMAND_TIMEOUT_MS, runsc } from "./command.js";
-import { CallRefused, callSandbox } from "./control-socket.js";
+import { callSandbox, reads } from "./control-socket.js";
 
 const PAUSE = "containerManager.Pause";
 const RESUME = "containerManager.Resume";
@@ -72,13 +72,8 @@ async function isWorthTrying(dir: RunDir, signal: AbortSignal): Promise<boolean>
   }
 }
 
-/** gVisor looks a method up before it reads the argument, and calls it only if that fits. */
 function hasMethod(dir: RunDir, method: string, signal: AbortSignal): Promise<boolean> {
-  return callSandbox(dir, method, "no argument", signal).then(
-    () => false,
-    (error) =>
-      error instanceof CallRefused ? /cannot unmarshal/.test(error.message) : Promise.reject(error),
-  );
+  return reads(dir, method, "no argument", signal);
 }
 
 /** Tells from the kernel's own threads, of which each of the guest's has one. */

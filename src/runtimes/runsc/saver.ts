@@ -1,13 +1,12 @@
 import { mkdir, statfs } from "node:fs/promises";
 import { join } from "node:path";
 import { milestone } from "../../core/milestones.js";
-import { remove } from "../../host/files.js";
+import { remove, syncPath } from "../../host/files.js";
 import { writeBackDuring } from "../../host/write-back.js";
 import type { RunDir } from "../local/run-dir.js";
-import { runsc } from "./command.js";
+import { checkpoint, PAGES_FILE } from "./checkpoint.js";
 import { freeze, thaw } from "./freezer.js";
 
-export const PAGES_FILE = "pages.img";
 const NEARLY_FULL_BYTES = 32 << 20;
 
 /** The parts of one save of one sandbox. */
@@ -34,15 +33,17 @@ export class Saver {
     // runsc refuses a folder that holds an earlier try.
     await remove(this.folder);
     await mkdir(this.folder, { mode: 0o700 });
-    // Without -leave-running, a save that fails takes the sandbox with it. Even a current gVisor then
-    // also aborts connections while it writes the epoll queues, which can leave the workload deaf.
-    const flags = ["-leave-running", "-compression=none", "-exclude-committed-zero-pages"];
-    const command = ["checkpoint", ...flags, "-image-path", this.folder];
-    await writeBackDuring(join(this.folder, PAGES_FILE), runsc(this.dir, command, this.signal));
-    milestone("`runsc checkpoint`");
+    const writing = checkpoint(this.dir, this.bundleRef, this.folder, this.signal);
+    await writeBackDuring(join(this.folder, PAGES_FILE), writing);
+    milestone("gVisor writes the memory");
 
     // On a disk that fills up, runsc can leave the pages short and still report success.
     const { bfree, bsize } = await statfs(this.folder);
     if (bfree * bsize < NEARLY_FULL_BYTES) throw new Error("The disk is full after the save");
+  }
+
+  /** Takes most of the time that making the image durable does. */
+  syncPages(): Promise<void> {
+    return syncPath(join(this.folder, PAGES_FILE));
   }
 }

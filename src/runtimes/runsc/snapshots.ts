@@ -2,7 +2,6 @@ import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { BundleStore } from "../../bundles/index.js";
 import { allEnded } from "../../core/all-ended.js";
-import { milestone } from "../../core/milestones.js";
 import { required } from "../../core/required.js";
 import { unlessMissing } from "../../host/files.js";
 import { bytesToWriteOut } from "../limits.js";
@@ -12,6 +11,7 @@ import type { RunDir } from "../local/run-dir.js";
 import { isInStandby } from "../local/standby.js";
 import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
+import { PAGES_FILE } from "./checkpoint.js";
 import { restoreFlags } from "./config.js";
 import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
 import { syncDisk, unwrittenBytes } from "./disk.js";
@@ -21,7 +21,7 @@ import { type Guards, needsGuards } from "./legacy/guards.js";
 import { hostLimits } from "./limits.js";
 import { grant, grantedBytes, lendDuring, loanToLoad, SPARE_BYTES } from "./memory-loan.js";
 import type { RunscSandboxes } from "./sandboxes.js";
-import { PAGES_FILE, Saver } from "./saver.js";
+import { Saver } from "./saver.js";
 
 /** Saves the memory of gVisor sandboxes. */
 export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
@@ -74,7 +74,8 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
       await lend(imageBytes);
     });
     const { release, keepsConnections } = await traitsOf(this.bundles, sandbox.bundleRef);
-    if (needsGuards(release)) {
+    const isOld = needsGuards(release);
+    if (isOld) {
       await this.guards.save(saver, sandbox.address, signal);
     } else {
       await saver.freeze();
@@ -82,14 +83,16 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
       if (forDeletedFiles > 0)
         await allEnded([lend(imageBytes + forDeletedFiles), grant(dir, forDeletedFiles)]);
       if (isPause && !keepsConnections) await connections.resetNow(sandbox, signal);
-      // gVisor's network runs on while it is frozen, so connections are listed on both sides of the write.
-      await allEnded([connections.note(sandbox), saver.write().catch(explainDeletedPipe)]);
-      await connections.save(sandbox, folder);
+      await connections.noteDuring(sandbox, saver.write().catch(explainDeletedPipe));
     }
     if (!isPause) await grantForState(dir, folder);
-    milestone("Its state is checked, and on the old gVisor repaired");
     const holder = required(await dir.pid("holder"), "the sandbox's holder");
-    await disk.unlessStuck(syncDisk(dir, holder));
+    await allEnded([
+      disk.unlessStuck(syncDisk(dir, holder)),
+      ...(isOld ? [] : [connections.save(sandbox, folder)]),
+      // A checkpoint's copy is synced once the workload runs again.
+      ...(isPause ? [saver.syncPages()] : []),
+    ]);
     await disk.checkNotLost();
     this.sandboxes.expectRestore(sandbox, await traitsOf(this.bundles, sandbox.bundleRef));
   }
