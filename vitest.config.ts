@@ -2,7 +2,7 @@ import { defineConfig } from "vitest/config";
 import { LongestFirst } from "./test/support/longest-first.js";
 
 /** These need no root. */
-const UNPRIVILEGED = ["test/model/*.test.ts", "test/pages/*.test.ts"];
+const UNPRIVILEGED = ["test/model/*.test.ts", "test/pages/*.test.ts", "test/disks/*.test.ts"];
 const EMULATED = ["test/microvm/*.test.ts", "test/acceptance/*-microvm.test.ts"];
 
 const SYSTEM = {

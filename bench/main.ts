@@ -4,6 +4,7 @@ import { parseArgs } from "node:util";
 import { messageOf } from "../src/core/errors.js";
 import { findRunsc } from "../src/runtimes/runsc/binary.js";
 import { measureCheckpoints } from "./checkpoints.js";
+import { measureClones } from "./clones.js";
 import { measureCrowd } from "./crowd.js";
 import { measureEcho } from "./echo.js";
 import { measureGateway } from "./gateway.js";
@@ -26,6 +27,7 @@ const ON_GVISOR: Record<string, Part> = {
   template: measureTemplate,
   exec: measureExec,
   checkpoints: measureCheckpoints,
+  clones: measureClones,
   memory: measureIdleMemory,
   echo: measureEcho,
   sleepers: measureSleepers,

@@ -1,12 +1,13 @@
 import { create } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
 import { EXISTING_STATES } from "../core/states.js";
+import { sharedLayers } from "../disks/shared-layers.js";
 import {
   DiskUsageSchema,
   type GetStatsRequest,
   type Size,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { sizeOf } from "../host/space.js";
+import { sizeOf, sizeOfUnseen } from "../host/space.js";
 import type { ImageStore } from "../images/image-store.js";
 import type { Capacity } from "../instances/admission/capacity.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
@@ -14,7 +15,6 @@ import type { Journal } from "../journal/journal.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
 import type { LogStore } from "../logs/log-store.js";
 import type { Compactor } from "../snapshots/compactor.js";
-import type { SnapshotStore } from "../snapshots/snapshot-store.js";
 import { hasLabels } from "./listings.js";
 
 const AT_ONCE = 8;
@@ -24,7 +24,6 @@ export interface UsageNeeds {
   sandboxes: Sandboxes;
   capacity: Capacity;
   images: Pick<ImageStore, "list">;
-  snapshots: Pick<SnapshotStore, "size">;
   compactor: Pick<Compactor, "size">;
   logs: Pick<LogStore, "size">;
   /** The path of a file in the data directory. */
@@ -38,15 +37,22 @@ export async function stats(needs: UsageNeeds, { instanceId, labelSelector }: Ge
 }
 
 export async function diskUsage(needs: UsageNeeds) {
-  const { journal, snapshots, images, capacity, file } = needs;
+  const { journal, images, capacity, file } = needs;
   const instances = await measure(needs, journal.read.scanInstances(EXISTING_STATES));
   const imageBytes = BigInt((await images.list()).reduce((sum, it) => sum + it.sizeBytes, 0));
   const total = (field: keyof Omit<Size, `$${string}`>) =>
     instances.reduce((sum, { usage }) => sum + (usage?.disk?.[field] ?? 0n), 0n);
   const { reservedBytes, freeBytes } = capacity.reserve.space();
+  // A layer counts once, and among the disks if an instance has it.
+  const { inodes, repeatedBytes } = await sharedLayers(file("instances"));
+  const diskBytes = total("allocatedBytes") - repeatedBytes;
   return create(DiskUsageSchema, {
-    disks: { allocatedBytes: total("allocatedBytes"), apparentBytes: total("apparentBytes") },
-    snapshots: await snapshots.size(),
+    // Forks that are made between the two measurements are only in the second.
+    disks: {
+      allocatedBytes: diskBytes > 0n ? diskBytes : 0n,
+      apparentBytes: total("apparentBytes"),
+    },
+    snapshots: await sizeOfUnseen(inodes, file("snapshots")),
     pages: await needs.compactor.size(),
     images: { allocatedBytes: imageBytes, apparentBytes: imageBytes },
     logs: await needs.logs.size(),

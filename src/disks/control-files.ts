@@ -7,6 +7,13 @@ export const PID_FILE = "disk-server-1.pid";
 export const WAITING_FILE = "disk-server-1.waiting";
 /** Holds a `Shortage`. The node writes it, and without it writes wait. */
 export const SHORTAGE_FILE = "disk-server-1.shortage";
+/**
+ * A connection to it borrows the disk. The server syncs it, unlocks its folder and replies `LENT`, or
+ * replies with what went wrong. When the connection closes, it locks the folder and opens the disk anew.
+ */
+export const SOCKET_FILE = "disk-1.sock";
+export const LENT = "+";
+export const FLOCK = { exclusive: 2, withoutWaiting: 4, unlock: 8 };
 
 export const PROCESS_TITLE = "barista-disk";
 
@@ -18,7 +25,8 @@ export type Shortage = "wait" | "take" | "fail";
 
 /** What a server is told on its stdin, once. */
 export interface Assignment {
-  diskPath: string;
+  /** The instance's folder, which holds the disk. */
+  folder: string;
   runDir: string;
   /** The file that says how much free space the node has claimed. */
   claimedPath: string;

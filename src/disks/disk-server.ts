@@ -1,26 +1,38 @@
-// The program that stands between one sandbox and its disk's sparse file.
+// The program that stands between one sandbox and its disk's files.
 //
-// A guest's `write` succeeds long before its blocks reach that file, and its file system drops what
-// the file then refuses. So this program never refuses for want of room: it holds the request until
+// A guest's `write` succeeds long before its blocks reach those, and its file system drops what
+// they then refuse. So this program never refuses for want of room: it holds the request until
 // there is some. It has the FUSE connection as descriptor 3, and ends when the disk is closed.
-import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import {
+  closeSync,
+  mkdirSync,
+  readFileSync,
+  readSync,
+  rmSync,
+  writeFileSync,
+  writeSync,
+} from "node:fs";
 import { dirname, join } from "node:path";
 import { readClaimed } from "../host/claimed-file.js";
+import { listenAt } from "../host/descriptors.js";
 import { libc } from "../host/libc.js";
 import {
   type Assignment,
+  LENT,
   PID_FILE,
   PROCESS_TITLE,
   SHORTAGE_FILE,
   type Shortage,
+  SOCKET_FILE,
   WAITING_FILE,
 } from "./control-files.js";
 import { FuseFile } from "./fuse-file.js";
-import { WaitingFile } from "./waiting-file.js";
+import { WaitingDisk } from "./waiting-disk.js";
 
 const FUSE_FD = 3;
 const RETRY_MS = 50;
 const POLLIN = 1;
+const FIONBIO = 0x5421;
 const PR_SET_IO_FLUSHER = 57;
 
 initialize(process.argv.slice(2));
@@ -44,31 +56,61 @@ function initialize(cgroupFiles: string[]): void {
   attempt(() => prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0));
 }
 
-function serve({ diskPath, runDir, claimedPath }: Assignment): void {
+function serve({ folder, runDir, claimedPath }: Assignment): void {
   const [pidPath, waitingPath] = [join(runDir, PID_FILE), join(runDir, WAITING_FILE)];
-  const shortagePath = join(runDir, SHORTAGE_FILE);
-  const backing = new WaitingFile(diskPath, {
+  const [shortagePath, socketPath] = [join(runDir, SHORTAGE_FILE), join(runDir, SOCKET_FILE)];
+  const disk = new WaitingDisk(folder, {
     claimedBytes: () => readClaimed(claimedPath),
     shortage: () => (attempt(() => readFileSync(shortagePath, "utf8")) || "wait") as Shortage,
   });
-  const file = new FuseFile(FUSE_FD, backing);
+  const file = new FuseFile(FUSE_FD, disk);
+  // The kernel may withdraw a request that a poll has found, and a read would then wait for the next.
+  libc().ioctl(FUSE_FD, FIONBIO, Int32Array.of(1));
+  rmSync(socketPath, { force: true });
+  const listener = listenAt(socketPath);
   writeFileSync(pidPath, String(process.pid));
+
+  let isWaiting = false;
   while (file.isInUse) {
-    file.serveNext();
-    if (!file.hasPostponed) continue;
-    attempt(() => writeFileSync(waitingPath, ""));
-    while (file.isInUse && file.hasPostponed) {
-      // Reads are still answered.
-      if (hasRequestWithin(RETRY_MS)) file.serveNext();
-      file.retryPostponed();
-    }
-    rmSync(waitingPath, { force: true });
+    // Reads are still answered while writes wait.
+    const [hasRequest, hasBorrower] = poll([FUSE_FD, listener], isWaiting ? RETRY_MS : -1);
+    if (hasRequest) file.serveNext();
+    if (hasBorrower) lend(disk, libc().accept(listener, null, null));
+    if (isWaiting) file.retryPostponed();
+    if (file.hasPostponed === isWaiting) continue;
+    isWaiting = file.hasPostponed;
+    if (isWaiting) attempt(() => writeFileSync(waitingPath, ""));
+    else rmSync(waitingPath, { force: true });
   }
-  rmSync(pidPath, { force: true });
+  // If this throws, the server counts as killed, and its last writes as lost.
+  while (!disk.sync()) poll([], RETRY_MS);
+  for (const path of [waitingPath, pidPath]) rmSync(path, { force: true });
 }
 
-function hasRequestWithin(timeoutMs: number): boolean {
-  return !!attempt(() => libc().poll(Int32Array.of(FUSE_FD, POLLIN), 1, timeoutMs));
+/** The node's death closes the connection too, so the guest does not wait for a node that is gone. */
+function lend(disk: WaitingDisk, connection: number): void {
+  const reply = (text: string) => attempt(() => writeSync(connection, text));
+  const fault = faultOfSync(disk);
+  if (fault) reply(fault);
+  else disk.lend(() => reply(LENT) && attempt(() => readSync(connection, Buffer.alloc(1))));
+  closeSync(connection);
+}
+
+function faultOfSync(disk: WaitingDisk): string | undefined {
+  try {
+    return disk.sync() ? undefined : "The host's disk is full.";
+  } catch (error) {
+    return String(error);
+  }
+}
+
+/** Waits until one of the descriptors can be read, and says which can. */
+function poll(fds: number[], timeoutMs: number): boolean[] {
+  // Each entry is a descriptor, the events to wait for, and in the upper half the events that came.
+  const entries = new Int32Array(2 * fds.length);
+  for (const [n, fd] of fds.entries()) entries.set([fd, POLLIN], 2 * n);
+  attempt(() => libc().poll(entries, fds.length, timeoutMs));
+  return fds.map((_, n) => entries[2 * n + 1] !== POLLIN);
 }
 
 function attempt<T>(work: () => T): T | undefined {

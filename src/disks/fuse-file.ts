@@ -32,13 +32,13 @@ const HEADER_BYTES = 40;
 const WRITE_HEADER_BYTES = 40;
 const NOTHING = Buffer.alloc(0);
 
-/** The file behind the file system. A change gives false if it must be tried again later. */
+/** The disk behind the file system. A change or a sync gives false if it must be tried again later. */
 export interface Backing {
   readonly sizeBytes: number;
   read(into: Buffer, offset: number): number;
   write(data: Buffer, offset: number): boolean;
   zero(offset: number, bytes: number): boolean;
-  sync(): void;
+  sync(): boolean;
 }
 
 /** Answers the requests on a FUSE connection whose root is a regular file of a fixed size. */
@@ -58,7 +58,7 @@ export class FuseFile {
     return this.#postponed.length > 0;
   }
 
-  /** Blocks until a request comes, and answers or postpones it. */
+  /** Answers or postpones the next request, if there is one. */
   serveNext(): void {
     const bytes = this.#unlessGone(() => readSync(this.fd, this.#request));
     if (!bytes) return;
@@ -110,8 +110,7 @@ export class FuseFile {
         if (wide(8) + wide(16) > backing.sizeBytes) return EINVAL;
         return backing.zero(wide(8), wide(16)) ? NOTHING : undefined;
       case OP.fsync:
-        backing.sync();
-        return NOTHING;
+        return backing.sync() ? NOTHING : undefined;
       case OP.init:
         // The last two are the most that one request carries, in bytes and in pages.
         return struct(64, {

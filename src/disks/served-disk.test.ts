@@ -8,7 +8,7 @@ import { ServedDisk } from "./served-disk.js";
 test("a disk is stuck only once its writes have waited for seconds", () => {
   const runDir = mkdtempSync(join(tmpdir(), "barista-served-"));
   onTestFinished(() => rmSync(runDir, { recursive: true }));
-  const disk = new ServedDisk(join(runDir, "disk.img"), runDir);
+  const disk = new ServedDisk(runDir, runDir);
   expect(disk.isStuck()).toBe(false);
 
   const waiting = join(runDir, WAITING_FILE);

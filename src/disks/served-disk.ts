@@ -1,18 +1,21 @@
 import { closeSync, existsSync, statSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
-import { basename, dirname, join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { readIfPresent, unlessMissing } from "../host/files.js";
 import { isRunning, pollUntil } from "../host/processes.js";
+import { readWholeChain } from "./chain.js";
 import {
   type Assignment,
   PID_FILE,
   PROCESS_TITLE,
   SHORTAGE_FILE,
   type Shortage,
+  SOCKET_FILE,
   WAITING_FILE,
 } from "./control-files.js";
 import { openFuseFile, openLoopDevice } from "./devices.js";
+import { borrow } from "./folder-lock.js";
 import { takeServer } from "./server-process.js";
 
 const END_TIMEOUT_MS = 60_000;
@@ -26,7 +29,7 @@ const STUCK_MS = 5000;
  */
 export class ServedDisk {
   constructor(
-    private readonly diskPath: string,
+    private readonly folder: string,
     private readonly runDir: string,
   ) {}
 
@@ -34,7 +37,7 @@ export class ServedDisk {
   openFile(claimedPath: string): Promise<number> {
     const { fuseFd, stdin } = takeServer();
     const assignment: Assignment = {
-      diskPath: resolve(this.diskPath),
+      folder: resolve(this.folder),
       runDir: this.runDir,
       claimedPath: resolve(claimedPath),
     };
@@ -42,14 +45,18 @@ export class ServedDisk {
     const opening = openFuseFile(fuseFd);
     stdin.end(JSON.stringify(assignment), () => stdin.destroy());
     return opening.catch((cause) => {
-      throw new Error(`The disk ${this.diskPath} could not be served: ${cause.message}`, { cause });
+      // The server cannot say why it has ended, and a damaged disk is the likeliest reason.
+      readWholeChain(this.folder);
+      throw new Error(`The disk in ${this.folder} could not be served: ${cause.message}`, {
+        cause,
+      });
     });
   }
 
   /** Likewise, as a block device. */
   async openDevice(claimedPath: string): Promise<number> {
     const file = await this.openFile(claimedPath);
-    const name = `barista:${basename(dirname(this.diskPath))}`;
+    const name = `barista:${basename(this.folder)}`;
     return openLoopDevice(file, name).finally(() => closeSync(file));
   }
 
@@ -98,7 +105,13 @@ export class ServedDisk {
     if (await this.isLost()) throw new Error("The disk's server was killed.");
   }
 
-  /** Once this returns, nothing writes to the disk's file. */
+  /** Makes all that has reached the server durable. Until then, a layer's map is only in its memory. */
+  async sync(): Promise<void> {
+    (await borrow(this.#file(SOCKET_FILE)))?.destroy();
+    await this.checkNotLost();
+  }
+
+  /** Once this returns, nothing writes to the disk's files. */
   untilClosed(): Promise<void> {
     const isClosed = async () => (await this.#state()) !== "serving";
     return pollUntil("the guest's last writes to reach the disk", END_TIMEOUT_MS, isClosed);

@@ -45,6 +45,10 @@ function bind() {
     fallocate: c.settingErrno<[fd: number, mode: number, offset: number, bytes: number]>(
       "int fallocate(int, int, int64_t, int64_t)",
     ),
+    lseek: c.settingErrno<[fd: number, offset: number, whence: number]>(
+      "int64_t lseek(int, int64_t, int)",
+    ),
+    flock: c.settingErrno<[number, number]>("int flock(int, int)"),
     poll: c.settingErrno<[Bytes, number, number]>("int poll(void *, unsigned long, int)"),
     prctl: c.settingErrno<[number, number, 0, 0, 0]>("int prctl(int, long, long, long, long)"),
     /** The C library of many hosts lacks the next five, so each takes its system call's number first. */
@@ -75,6 +79,7 @@ function bind() {
     connect: c.settingErrno<[number, Bytes, number]>("int connect(int, void *, unsigned int)"),
     sendmsg: c.settingErrno<[number, object, number]>("long sendmsg(int, Message *, int)"),
     listen: c.settingErrno<[number, number]>("int listen(int, int)"),
+    accept: c.settingErrno<[number, null, null]>("int accept(int, void *, void *)"),
     sendto: c.settingErrno<[number, Bytes, number, 0, Bytes, number]>(
       "long sendto(int, void *, size_t, int, void *, int)",
     ),

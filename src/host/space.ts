@@ -18,9 +18,13 @@ export async function syncFileSystem(path: string): Promise<void> {
 }
 
 /** The size of all the files at or under these paths. One with several names counts once. */
-export async function sizeOf(...paths: string[]): Promise<Size> {
+export function sizeOf(...paths: string[]): Promise<Size> {
+  return sizeOfUnseen(new Set(), ...paths);
+}
+
+/** Likewise, but without the files whose inodes have been seen. It adds the others to those. */
+export async function sizeOfUnseen(seen: Set<bigint>, ...paths: string[]): Promise<Size> {
   const size = create(SizeSchema);
-  const seen = new Set<bigint>();
   async function add(path: string): Promise<void> {
     const found = await unlessMissing(lstat(path, { bigint: true }));
     if (!found || seen.has(found.ino)) return;

@@ -1,3 +1,4 @@
+import type { Extent } from "../disks/merge-plan.js";
 import { SnapshotOrigin } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../journal/journal.js";
 import type { Queries } from "../journal/queries.js";
@@ -20,33 +21,61 @@ export function isIdle(read: Queries, snapshotId: string): boolean {
   return !!instanceId && !read.openOperationOn(instanceId) && !read.openOperations().some(isSource);
 }
 
+/** A template is there to be forked quickly, so only `gc` takes its disk into the page store. */
+function keepsDisk(read: Queries, snapshotId: string, extent: Extent): boolean {
+  // A pause's disk is the instance's own, even if the pause began as the copy of a snapshot.
+  if (read.findSnapshot(snapshotId)?.snapshot.origin === SnapshotOrigin.PAUSE) return true;
+  return extent === "most" && read.templateNamesOf(snapshotId).length > 0;
+}
+
 /** Moves a snapshot into the page store, unless it is in use. It says whether that is news. */
 export async function compactSnapshot(
-  { journal, snapshots, compactor }: CompactionNeeds,
+  needs: CompactionNeeds,
   snapshotId: string,
+  extent: Extent,
   signal: AbortSignal,
 ): Promise<boolean> {
-  // A pause's disk is the instance's own, even if the pause began as the copy of a snapshot.
-  const isPause = journal.read.findSnapshot(snapshotId)?.snapshot.origin === SnapshotOrigin.PAUSE;
-  const parts = isPause ? (["memory"] as const) : undefined;
-  if (!(await compactor.compact(snapshotId, () => isIdle(journal.read, snapshotId), signal, parts)))
-    return false;
-  if ((await snapshots.recipesOf(snapshotId)).length === 0) return false;
+  const { read } = needs.journal;
+  const parts = keepsDisk(read, snapshotId, extent) ? (["memory"] as const) : undefined;
+  return (
+    (await needs.compactor.compact(snapshotId, () => isIdle(read, snapshotId), signal, parts)) &&
+    noteCompacted(needs, snapshotId)
+  );
+}
 
+/** Moves the layers that only compacted snapshots share into the page store, and returns what failed. */
+export function compactSharedLayers(
+  needs: CompactionNeeds,
+  extent: Extent,
+  signal: AbortSignal,
+): Promise<Map<string, unknown>> {
+  const { read } = needs.journal;
+  return needs.compactor.compactShared(
+    (snapshotId) => isIdle(read, snapshotId) && !keepsDisk(read, snapshotId, extent),
+    (snapshotId) => noteCompacted(needs, snapshotId),
+    signal,
+  );
+}
+
+/** It says whether the snapshot was not known to have anything in the page store. */
+async function noteCompacted({ journal, snapshots }: CompactionNeeds, snapshotId: string) {
+  if ((await snapshots.recipesOf(snapshotId)).length === 0) return false;
   const { allocatedBytes } = await snapshots.size(snapshotId);
   return journal.commit((tx) => {
     const record = tx.read.findSnapshot(snapshotId);
-    if (!record || record.snapshot.compacted) return false;
+    if (!record) return false;
+    const { compacted, sizeBytes } = record.snapshot;
+    if (compacted && sizeBytes <= allocatedBytes) return false;
     Object.assign(record.snapshot, { compacted: true, sizeBytes: allocatedBytes });
     tx.putSnapshot(record, tx.read.isListed(snapshotId));
-    return true;
+    return !compacted;
   });
 }
 
 /** Removes the pages that no snapshot needs, and returns what stood in the way. */
 export async function collectPages(
   { journal, snapshots, compactor }: CompactionNeeds,
-  extent: "all" | "most",
+  extent: Extent,
   signal: AbortSignal,
 ): Promise<string[]> {
   for (const { snapshot } of journal.read.scanManifests()) {

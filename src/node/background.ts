@@ -10,6 +10,7 @@ import { prune } from "../upkeep/retention.js";
 import { reportPageDamage, scrub } from "../upkeep/scrub.js";
 import { watchStandbys } from "../upkeep/standby.js";
 import { sweep } from "../upkeep/sweep.js";
+import { tidyDisks } from "../upkeep/tidying.js";
 import { followWithChecksums, verifyStored } from "../upkeep/verification.js";
 import type { NodeParts } from "./wiring.js";
 
@@ -47,6 +48,7 @@ export async function startBackground(
   giveWayToWakes(parts);
   void verifyStored(parts, background);
   void followWithChecksums(parts, signal);
+  tidyDisks(parts, background);
   if (compactAfterMs > 0) void compactUnused(parts, background, compactAfterMs);
 
   void background.repeat("sweep", MINUTE_MS, async () => {

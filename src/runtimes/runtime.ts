@@ -1,5 +1,6 @@
 import type { Duplex } from "node:stream";
 import type { GuestClient } from "../channel/guest-channel.js";
+import type { Tidying } from "../disks/tidy.js";
 import type { Bootstrap } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import type {
   Resources,
@@ -210,6 +211,9 @@ export interface RuntimeSnapshots {
 
   /** Moves the disk in the folder into the place of any that the instance has, atomically and durably. */
   takeDisk(instanceId: string, folder: string): Promise<void>;
+
+  /** Gives back the room that copies have left the disk holding. It may run beside any other call. */
+  tidyDisk?(instanceId: string, tidying: Tidying): Promise<void>;
 }
 
 /**

@@ -1,20 +1,36 @@
 import { existsSync } from "node:fs";
+import { link, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import pLimit from "p-limit";
+import type { SnapshotFile } from "../gen/barista/journal/v1/journal_pb.js";
 import type { Size } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { remove, syncPath, writeDurably } from "../host/files.js";
+import { remove, renameDurably, syncPath, unlessMissing, writeDurably } from "../host/files.js";
 import { sizeOf } from "../host/space.js";
 import type { SnapshotActivity } from "./activity.js";
 import type { Checksums } from "./checksums.js";
 import { checkLength, filesIn } from "./manifest.js";
 import { Damage } from "./pages/framing.js";
 import type { PageStore } from "./pages/page-store.js";
-import { invalidated, PARTS, type Part, RECIPE, type SnapshotStore } from "./snapshot-store.js";
+import {
+  DRAFT,
+  invalidated,
+  PARTS,
+  type Part,
+  RECIPE,
+  type SnapshotStore,
+} from "./snapshot-store.js";
 
 /** A smaller file would gain nothing. */
 const MIN_FILE_BYTES = 256n << 10n;
 /** In the background, a pack is not rewritten for the sake of fewer unneeded pages than this. */
 const TOLERATED_SHARE = 1 / 8;
+
+/** A file, under its name in one snapshot. */
+interface Holder {
+  snapshotId: string;
+  folder: string;
+  file: SnapshotFile;
+}
 
 /** Moves snapshots into the page store, and removes the pages that none of them needs. */
 export class Compactor {
@@ -74,6 +90,46 @@ export class Compactor {
     return this.#inTurn(() => activity.untilUsed(snapshotId, work));
   }
 
+  /**
+   * Replaces each layer that only compacted and idle snapshots share with one recipe for them all. One
+   * that an instance has would stay on the disk anyway. It returns the failures, which stop no other layer.
+   */
+  compactShared(
+    isIdle: (snapshotId: string) => boolean,
+    onCompacted: (snapshotId: string) => Promise<unknown>,
+    stop: AbortSignal,
+  ): Promise<Map<string, unknown>> {
+    const { activity, snapshots } = this;
+    const isDue = (id: string) => !activity.lastUseMs.has(id) && isIdle(id);
+    return this.#inTurn(async () => {
+      const failures = new Map<string, unknown>();
+      const withDisk = (await snapshots.list()).filter((id) =>
+        existsSync(snapshots.folder(id, "disk")),
+      );
+      for (const holders of await this.#layersOnlyIn(withDisk.filter(isDue))) {
+        let recipe: string | undefined;
+        for (const holder of holders) {
+          const { snapshotId, folder, file } = holder;
+          if (stop.aborted || !isDue(snapshotId)) break;
+          try {
+            await activity.untilUsed(snapshotId, (used) =>
+              this.#compactFile(holder, AbortSignal.any([used, stop]), recipe),
+            );
+          } catch (error) {
+            activity.mayHaveGarbage = true;
+            // If the recipe is gone, the snapshot that had it was deleted meanwhile.
+            if (isDue(snapshotId) && (!recipe || existsSync(recipe)))
+              failures.set(snapshotId, error);
+            break;
+          }
+          recipe ??= join(folder, file.name + RECIPE);
+          await onCompacted(snapshotId);
+        }
+      }
+      return failures;
+    });
+  }
+
   /** Removes unneeded pages, and returns what is wrong with any damaged packs. */
   collect(extent: "all" | "most", signal: AbortSignal): Promise<string[]> {
     const { activity, pages } = this;
@@ -129,30 +185,68 @@ export class Compactor {
   }
 
   async #compactPart(snapshotId: string, part: Part, signal: AbortSignal): Promise<void> {
-    const { activity, pages } = this;
     const folder = this.snapshots.folder(snapshotId, part);
     if (!existsSync(folder)) return;
     try {
       for (const file of await filesIn(folder)) {
         if (file.sizeBytes < MIN_FILE_BYTES) continue;
-        const path = join(folder, file.name);
-        let recipe: Uint8Array | undefined;
-        const isNew = !existsSync(path + RECIPE);
-        if (isNew) await checkLength(file, folder);
-        if (isNew || (existsSync(path) && (await this.#isLastGoodCopy(path, signal)))) {
-          recipe = await pages.run("compact", [path, file.crc32], signal);
-          await Promise.all([syncPath(pages.dir), syncPath(dirname(pages.dir))]);
-        }
-        await activity.turns.take(snapshotId, async () => {
-          signal.throwIfAborted();
-          if (recipe) await writeDurably(path + RECIPE, recipe);
-          // A node may have died before it synced the recipe's name.
-          else if (existsSync(path)) await syncPath(folder);
-          await remove(path);
-        });
+        const found = await unlessMissing(stat(join(folder, file.name), { bigint: true }));
+        // A layer that others share is left to `compactShared`.
+        if (part === "disk" && found && found.nlink > 1n) continue;
+        await this.#compactFile({ snapshotId, folder, file }, signal);
       }
     } catch (error) {
       throw error instanceof Damage ? invalidated(snapshotId, part, error) : error;
     }
   }
+
+  /** The file's pages are not read if `twin` is given, which is the recipe of another of its names. */
+  async #compactFile(holder: Holder, signal: AbortSignal, twin?: string): Promise<void> {
+    const { activity, pages } = this;
+    const { snapshotId, folder, file } = holder;
+    const path = join(folder, file.name);
+    let recipe: Uint8Array | undefined;
+    const isNew = !existsSync(path + RECIPE);
+    if (isNew) await checkLength(file, folder);
+    if (!twin && (isNew || (existsSync(path) && (await this.#isLastGoodCopy(path, signal))))) {
+      recipe = await pages.run("compact", [path, file.crc32], signal);
+      await Promise.all([syncPath(pages.dir), syncPath(dirname(pages.dir))]);
+    }
+    await activity.turns.take(snapshotId, async () => {
+      signal.throwIfAborted();
+      if (recipe) await writeDurably(path + RECIPE, recipe);
+      else if (twin) await linkDurably(twin, path + RECIPE);
+      // A node may have died before it synced the recipe's name.
+      else if (existsSync(path)) await syncPath(folder);
+      await remove(path);
+    });
+  }
+
+  /** The files of these snapshots' disks that nothing else shares, each with all of its names. */
+  async #layersOnlyIn(snapshotIds: string[]): Promise<Holder[][]> {
+    const byInode = new Map<bigint, { links: number; holders: Holder[] }>();
+    for (const snapshotId of snapshotIds) {
+      const folder = this.snapshots.folder(snapshotId, "disk");
+      // A snapshot's own compaction reports a manifest or a file that is damaged.
+      for (const file of await filesIn(folder).catch(() => [])) {
+        if (file.sizeBytes < MIN_FILE_BYTES) continue;
+        const found = await unlessMissing(stat(join(folder, file.name), { bigint: true }));
+        if (!found) continue;
+        const layer = byInode.get(found.ino) ?? { links: Number(found.nlink), holders: [] };
+        layer.holders.push({ snapshotId, folder, file });
+        byInode.set(found.ino, layer);
+      }
+    }
+    return [...byInode.values()]
+      .filter((it) => it.links === it.holders.length)
+      .map((it) => it.holders);
+  }
+}
+
+async function linkDurably(from: string, to: string): Promise<void> {
+  await remove(to + DRAFT);
+  await link(from, to + DRAFT);
+  await renameDurably(to + DRAFT, to);
+  // A rename onto another name of the same file leaves both.
+  await remove(to + DRAFT);
 }

@@ -1,12 +1,12 @@
 import { existsSync } from "node:fs";
-import { link, mkdir, rename, writeFile } from "node:fs/promises";
+import { link, mkdir, rename, stat, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { allEnded } from "../core/all-ended.js";
 import { BaristaError } from "../core/errors.js";
 import type { SnapshotFile } from "../gen/barista/journal/v1/journal_pb.js";
 import { ErrorReason, type Size, type Snapshot } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { namesIn, remove, syncPath } from "../host/files.js";
-import { copySparse, sizeOf } from "../host/space.js";
+import { namesIn, remove, syncPath, unlessMissing } from "../host/files.js";
+import { sizeOf } from "../host/space.js";
 import type { SnapshotActivity } from "./activity.js";
 import type { Checksums, Depth, Throttle } from "./checksums.js";
 import { filesIn, storeChecksums, voidChecksum, writeManifest } from "./manifest.js";
@@ -18,11 +18,11 @@ import { markUsed, USED_MARK, unmarkUsed } from "./used-mark.js";
 const DAMAGE_NOTE = "damaged";
 
 /**
- * A file that is in the page store has a recipe beside it, with this ending. The file itself is
+ * A file that is in the page store has a recipe beside it, with this ending. A file of memory is
  * then at most a copy that was never synced, so only the node that expanded it believes it.
  */
 export const RECIPE = ".recipe";
-const DRAFT = ".draft";
+export const DRAFT = ".draft";
 
 export const PARTS = ["memory", "disk"] as const;
 export type Part = (typeof PARTS)[number];
@@ -93,23 +93,16 @@ export class SnapshotStore {
   }
 
   /**
-   * Gives another snapshot a durable copy of a sealed part. Memory is shared, and never written to.
-   * A disk is copied whole, out of the page store if need be, so that an instance can take it.
+   * Gives another snapshot a durable copy of a sealed part. The two share its files, which are never
+   * written to. A disk comes out of the page store first, so that an instance can take it.
    */
   async copy(fromId: string, toId: string, part: Part, signal: AbortSignal): Promise<void> {
     const [from, to] = [this.folder(fromId, part), await this.begin(toId, part)];
     await this.#work(fromId, part, async () => {
-      const names = (await namesIn(from)).filter((name) => !name.endsWith(DRAFT));
-      const copying = names.map(async (name) => {
-        const [source, copy] = [join(from, name), join(to, name)];
-        if (part === "memory") return link(source, copy);
-        if (names.includes(name + RECIPE)) return;
-        const whole = name.endsWith(RECIPE) ? copy.slice(0, -RECIPE.length) : copy;
-        if (whole === copy) await copySparse(source, copy, signal);
-        else await this.pages.run("expand", [source, whole], signal);
-        await syncPath(whole);
-      });
-      await allEnded(copying);
+      if (part === "disk") await this.#expandDisk(fromId, signal);
+      const leftOut = part === "disk" ? [DRAFT, RECIPE] : [DRAFT];
+      const names = (await namesIn(from)).filter((it) => !leftOut.some((end) => it.endsWith(end)));
+      await allEnded(names.map((name) => link(join(from, name), join(to, name))));
       const { pendingChecksums } = this.activity;
       if (part === "memory" && pendingChecksums.has(fromId)) pendingChecksums.add(toId);
     });
@@ -196,6 +189,46 @@ export class SnapshotStore {
     await this.activity.use(snapshotId, () => this.#remove(snapshotId, PARTS, path));
     this.activity.lastUseMs.delete(snapshotId);
     this.activity.pendingChecksums.delete(snapshotId);
+  }
+
+  /** The files stay in the snapshot, so that its further forks share them. Each is synced before it is named. */
+  async #expandDisk(snapshotId: string, signal: AbortSignal): Promise<void> {
+    const recipes = await this.recipesOf(snapshotId, ["disk"]);
+    const files = recipes.length > 0 ? await filesIn(this.folder(snapshotId, "disk")) : [];
+    const expanding = recipes.map(async (recipe) => {
+      const path = recipe.slice(0, -RECIPE.length);
+      const file = files.find(({ name }) => name === basename(path));
+      const isWhole = async (at: string) =>
+        !!file && (await unlessMissing(stat(at, { bigint: true })))?.size === file.sizeBytes;
+      if (await isWhole(path)) return;
+      const draft = path + DRAFT;
+      try {
+        await remove(draft);
+        await this.#linkExpandedTwin(recipe, draft);
+        if (!(await isWhole(draft))) {
+          await remove(draft);
+          await this.pages.run("expand", [recipe, draft], signal);
+          await syncPath(draft);
+          await this.checksums.trust(draft);
+        }
+        await rename(draft, path);
+      } finally {
+        await remove(draft);
+      }
+    });
+    await allEnded(expanding);
+  }
+
+  /** Snapshots that shared a layer share its recipe, and one of them may have expanded it already. */
+  async #linkExpandedTwin(recipe: string, to: string): Promise<void> {
+    const { ino, nlink } = await stat(recipe, { bigint: true });
+    if (nlink === 1n) return;
+    for (const snapshotId of await this.list()) {
+      const twin = join(this.folder(snapshotId, "disk"), basename(recipe));
+      if ((await stat(twin, { bigint: true }).catch(() => {}))?.ino !== ino) continue;
+      await unlessMissing(link(twin.slice(0, -RECIPE.length), to));
+      if (existsSync(to)) return;
+    }
   }
 
   /** An expanded file that fails loses its trust, and so is expanded again before it runs. */

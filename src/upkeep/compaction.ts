@@ -2,7 +2,12 @@ import type { Background } from "../core/background.js";
 import { messageOf } from "../core/errors.js";
 import { hasEnded } from "../core/states.js";
 import type { CompactionNeeds } from "../instances/compaction.js";
-import { collectPages, compactSnapshot, inPageStore } from "../instances/compaction.js";
+import {
+  collectPages,
+  compactSharedLayers,
+  compactSnapshot,
+  inPageStore,
+} from "../instances/compaction.js";
 import type { Standbys } from "../instances/standbys.js";
 
 const MAX_GAP_MS = 60_000;
@@ -43,12 +48,17 @@ export async function compactUnused(
       await report(damage, `SNAPSHOT_INVALIDATED: ${inPageStore(damage)}`);
     }
   });
+  void background.repeat("compaction of shared layers", afterMs, async () => {
+    for (const [id, error] of await compactSharedLayers(needs, "most", signal)) {
+      await report(id, `snapshot ${id} was not compacted: ${messageOf(error)}`);
+    }
+  });
   await background.repeat("compaction", Math.min(afterMs, MAX_GAP_MS), async () => {
     for (const id of compactor.unusedSince(clock.now() - afterMs)) {
       if (signal.aborted) return;
       // A pause in standby is expected to wake soon.
       if (standbys.ids().some((it) => standbys.of(it)?.snapshotId === id)) continue;
-      await compactSnapshot(needs, id, signal).catch((error) =>
+      await compactSnapshot(needs, id, "most", signal).catch((error) =>
         report(id, `snapshot ${id} was not compacted: ${messageOf(error)}`),
       );
     }

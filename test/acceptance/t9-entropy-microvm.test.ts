@@ -35,7 +35,7 @@ async function sharedDraws(args: string[] = []) {
   const snapshotId = await node.snapshot(id);
   const cwd = join(node.dataDir, "snapshots", snapshotId);
   const bytes = () =>
-    run("cksum", ["memory/memory.img", "memory/devices.bin", "disk/disk.img"], { cwd });
+    run("sh", ["-c", "cksum memory/memory.img memory/devices.bin disk/disk*"], { cwd });
   const saved = await bytes();
 
   const lives: string[][] = [];

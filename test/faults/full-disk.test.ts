@@ -223,12 +223,11 @@ test("guests and compaction leave alone the room that the node has claimed", asy
 });
 
 test("checkpoints that fit only one at a time do not overfill the disk, and pause nobody", async () => {
-  await node.sh(id, "rm /dev/shm/heap");
   const others = [id, await runSession(node, SPEC), await runSession(node, SPEC)];
-  for (const other of others) await node.sh(other, "head -c 60000000 /dev/urandom >/work; sync");
+  for (const other of others) await node.sh(other, "head -c 60000000 /dev/urandom >/dev/shm/heap");
   await eventually(() => statSync(reserve).size === (3 * 452 + 96) * MIB);
   const { snapshotId } = await node.checkpoint(others[1]);
-  const { allocatedBytes } = await sizeOf(join(node.dataDir, "snapshots", snapshotId));
+  const { allocatedBytes } = await sizeOf(join(node.dataDir, "snapshots", snapshotId, "memory"));
   await node.deleteSnapshot(snapshotId);
   await disk.fill(100 * MIB + Number(allocatedBytes) * 1.5);
 

@@ -3,6 +3,7 @@ import { renameSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { diskFilesOf, folderOf } from "../support/disks.js";
 import { eventually } from "../support/driver.js";
 import { runtimesThat } from "../support/matrix.js";
 import { flipMemory, hasChecksums, memoryOf } from "../support/rot.js";
@@ -71,7 +72,7 @@ onEachRuntime(({ node, runtime }) => {
     const folder = memoryOf(node, snapshotId);
     const manifestIno = () => statSync(join(folder, "manifest.json")).ino;
     const ino = manifestIno();
-    const disk = join(node.dataDir, "instances", id, "disk.img");
+    const disk = join(folderOf(node, id), diskFilesOf(node, id).at(-1) ?? "");
     renameSync(disk, `${disk}.away`);
     await expect(node.resume(id)).rejects.toThrow(/The memory is kept, so try again/);
     renameSync(`${disk}.away`, disk);

@@ -7,6 +7,7 @@ import { WAITING_FILE } from "../../src/disks/control-files.js";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
 import { DataDisk } from "../support/data-disk.js";
+import { imageOfDisk } from "../support/disks.js";
 import { eventually } from "../support/driver.js";
 import { IS_FULL } from "../support/extent.js";
 import { nodeForFile } from "../support/fixtures.js";
@@ -71,7 +72,7 @@ async function cacheMoreThanFits(name: string) {
 }
 
 async function expectOnDisk(name: string) {
-  const image = join(node.dataDir, "instances", id, "disk.img");
+  const image = await imageOfDisk(node, id);
   const copy = join(node.dir, name);
   spawnSync("e2fsck", ["-p", "-E", "journal_only", image]);
   await run("debugfs", ["-R", `dump /upper/cached-${name} ${copy}`, image]);

@@ -73,6 +73,7 @@ export function simulatedSnapshots(world: World, witness: Witness): Foundations[
 export function simulatedCompactor(world: World) {
   return {
     compact: (id) => world.call(`compact ${id}`, () => true),
+    compactShared: async () => new Map(),
     collect: () => world.call("collect pages", () => []),
     size: async () => create(SizeSchema),
     scrub: async () => [],

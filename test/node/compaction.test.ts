@@ -36,12 +36,25 @@ test("checkpoints, also of different instances, share their memory and their dis
     "head -c 20000000 /dev/urandom >/large; head -c 20000000 /dev/urandom >/tmp/large",
   );
   const snapshotId = await node.snapshot(id);
+  const sums = await node.sh(id, "md5sum /large /tmp/large");
+  const laterId = await node.snapshot(id);
+  // The layers of a disk are compacted once no instance has them.
+  await node.destroy(id, { keepSnapshots: true });
   await node.gc();
   const first = await storedBytes(node);
   expect(first).toBeGreaterThan(40_000_000);
+  expect(first).toBeLessThan(80_000_000);
+  expect((await node.api.getDiskUsage({})).snapshots?.allocatedBytes).toBeLessThan(1 << 20);
 
-  await node.checkpoint(id);
-  await node.checkpoint((await node.fork(snapshotId)).instanceId);
+  const forks = [await node.fork(snapshotId), await node.fork(laterId)].map((it) => it.instanceId);
+  const [{ usage }] = (await node.api.getStats({ instanceId: forks[0] })).instances;
+  const { disks } = await node.api.getDiskUsage({});
+  expect(disks?.allocatedBytes).toBeLessThan(Number(usage?.disk?.allocatedBytes) + 10_000_000);
+  for (const fork of forks) {
+    expect(await node.sh(fork, "md5sum /large /tmp/large")).toBe(sums);
+    await node.checkpoint(fork);
+    await node.destroy(fork, { keepSnapshots: true });
+  }
   expect((await node.gc()).removed?.snapshotBytes).toBeGreaterThan(80_000_000);
   expect(await storedBytes(node)).toBeLessThan(first + 10_000_000);
 });

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { existsSync, readdirSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect } from "vitest";
 import { ALL_STATES } from "../../src/core/states.js";
@@ -11,6 +11,7 @@ import {
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
 import { MOST_SPARES } from "../../src/runtimes/runsc/spare-launchers.js";
+import { diskFilesOf } from "./disks.js";
 import { heldFor, launchedBy, pidsOf, read, sparesOf, untilTidied } from "./host.js";
 import type { TestNode } from "./node.js";
 import type { Provided } from "./runtimes.js";
@@ -90,8 +91,10 @@ export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes
   const isVm = runtimes.includes("microvm");
   for (const id of namesIn("instances")) {
     const hasMemory = isVm && idsOf(running).includes(id);
-    const names = namesIn(`instances/${id}`).filter((name) => !hasMemory || name !== "base.img");
-    expect(names).toEqual(hasMemory ? ["disk.img", "memory.img"] : ["disk.img"]);
+    const known = () => [...diskFilesOf(node, id), ...(hasMemory ? ["base.img"] : [])];
+    const others = () => namesIn(`instances/${id}`).filter((name) => !known().includes(name));
+    // A merge of the disk's layers may be under way.
+    await expect.poll(others, { timeout: 30_000 }).toEqual(hasMemory ? ["memory.img"] : []);
   }
   await expect
     .poll(() => launchedBy(nodeId).sort(), { timeout: 30_000 })
@@ -115,9 +118,11 @@ export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes
     .filter(({ state }) => state !== InstanceState.CREATED)
     .flatMap(({ spec }) => spec?.network?.allowHostPorts ?? []);
   expect(openings.match(/\d \. \d+/g) ?? []).toHaveLength(allowed.length);
-  // A disk's server has its file open for as long as a loop device or a QEMU has the disk.
-  const disks = `${node.dataDir}/instances/*/disk.img`;
+  // A disk's server has its files open for as long as a loop device or a QEMU has the disk.
+  const disks = `${node.dataDir}/instances/*/disk*`;
   const find = 'find /proc/[0-9]*/fd -lname "$0" -printf "%l\\n" 2>/dev/null; true';
-  const open = new Set((await run("sh", ["-c", find, disks])).split("\n").filter(Boolean));
-  expect(open.size).toBe(running.length);
+  const open = async () => (await run("sh", ["-c", find, disks])).split("\n").filter(Boolean);
+  // The node too opens a disk's layers, for a moment, to see whether to merge them.
+  const openDisks = async () => new Set((await open()).map(dirname)).size;
+  await expect.poll(openDisks, { timeout: 30_000 }).toBe(running.length);
 }

@@ -7,6 +7,7 @@ import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../src/host/files.js";
 import { run } from "../../src/host/programs.js";
 import type { DataDisk } from "./data-disk.js";
+import { imageOfDisk } from "./disks.js";
 import { eventually } from "./driver.js";
 import type { TestNode } from "./node.js";
 import { livesOf } from "./session.js";
@@ -44,7 +45,7 @@ export async function expectAllWritten(node: TestNode, id: string, count: number
   expect(await livesOf(node, id)).toEqual(lives);
 
   await node.stop(id);
-  const image = `${node.dataDir}/instances/${id}/disk.img`;
+  const image = await imageOfDisk(node, id);
   // As at a mount, the journal is replayed. The rest must then need no repair.
   spawnSync("e2fsck", ["-p", "-E", "journal_only", image]);
   const check = spawnSync("e2fsck", ["-fn", image], { encoding: "utf8" });

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import type { Room } from "../../host/room.js";
 import { expandedBytes } from "../../snapshots/pages/expand.js";
-import { RECIPE } from "../../snapshots/snapshot-store.js";
+import { type Part, RECIPE } from "../../snapshots/snapshot-store.js";
 import type { SnapshotFiles } from "../snapshot-catalog.js";
 import type { Run } from "../verb.js";
 
@@ -21,27 +21,28 @@ export class Copies {
     );
   }
 
-  /** Gives one snapshot a copy of another's disk. */
+  /** Gives one snapshot a copy of another's disk, which needs room only for what is in the page store. */
   copyDisk(run: Run, fromId: string, toId: string): Promise<void> {
-    const { files } = this;
-    const measure = async () => {
-      const { allocatedBytes } = await files.size(fromId, "disk");
-      return Number(allocatedBytes) + sizeOnceExpanded(await files.recipesOf(fromId, ["disk"]));
-    };
-    const copy = () => files.copy(fromId, toId, "disk", run.signal);
-    return this.room.claim("a copy of the snapshot's disk", measure, copy);
+    return this.room.claim(
+      "a copy of the snapshot's disk",
+      () => this.#bytesToExpand(fromId, "disk"),
+      () => this.files.copy(fromId, toId, "disk", run.signal),
+    );
   }
 
   /** Brings a snapshot's memory back from the page store, if it is there. */
   expandMemory(run: Run, snapshotId: string): Promise<void> {
-    const measure = async () => {
-      const recipes = await this.files.recipesOf(snapshotId, ["memory"]);
-      // A file that is there already is either kept, or needs no room but that of the one it replaces.
-      return sizeOnceExpanded(recipes.filter((path) => !existsSync(path.slice(0, -RECIPE.length))));
-    };
-    return this.room.claim("the snapshot's memory", measure, () =>
-      this.files.expand(snapshotId, run.signal),
+    return this.room.claim(
+      "the snapshot's memory",
+      () => this.#bytesToExpand(snapshotId, "memory"),
+      () => this.files.expand(snapshotId, run.signal),
     );
+  }
+
+  async #bytesToExpand(snapshotId: string, part: Part): Promise<number> {
+    const recipes = await this.files.recipesOf(snapshotId, [part]);
+    // A file that is there already is either kept, or needs no room but that of the one it replaces.
+    return sizeOnceExpanded(recipes.filter((path) => !existsSync(path.slice(0, -RECIPE.length))));
   }
 }
 

@@ -4,16 +4,18 @@ import type { CollectGarbageRequest } from "../../gen/barista/node/v1alpha1/imag
 import { CollectGarbageRequestSchema } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import { EventType } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { CompactionNeeds } from "../compaction.js";
-import { collectPages, compactSnapshot, inPageStore } from "../compaction.js";
+import { collectPages, compactSharedLayers, compactSnapshot, inPageStore } from "../compaction.js";
 import type { ImageUsersNeeds } from "../image-needs.js";
 import { checkNoStrays, imageNeeds } from "../image-needs.js";
 import { condemn, deleteImagesStep } from "../steps/image-removal.js";
+import type { TidyingNeeds } from "../tidying.js";
+import { allInstanceIds, tidyDisk } from "../tidying.js";
 import type { Run } from "../verb.js";
 import { defineVerb } from "../verb.js";
 
 const MAX_NAMED_FAILURES = 5;
 
-export function collectGarbageVerb(needs: ImageUsersNeeds & CompactionNeeds) {
+export function collectGarbageVerb(needs: ImageUsersNeeds & CompactionNeeds & TidyingNeeds) {
   const { journal, images, snapshots, compactor } = needs;
 
   async function chooseImages(run: Run<CollectGarbageRequest>): Promise<void> {
@@ -55,16 +57,27 @@ export function collectGarbageVerb(needs: ImageUsersNeeds & CompactionNeeds) {
     const removed = required(run.operation.removed, "what was removed");
     const all = Array.from(journal.read.scanManifests(), (it) => it.snapshot.snapshotId);
     let failures = 0;
+    const fail = (what: string, error: unknown) => {
+      if (++failures <= MAX_NAMED_FAILURES) run.degrade(`${what}: ${messageOf(error)}`);
+    };
+    // This comes first, because the layers that instances let go of can then be compacted.
+    for (const id of allInstanceIds(journal.read)) {
+      await tidyDisk(needs, id, "all", run.signal).catch((error) =>
+        fail(`the disk's layers of instance ${id} were not merged`, error),
+      );
+    }
     for (const [done, snapshotId] of all.entries()) {
       run.showProgress(`${done} of ${all.length}`);
       try {
-        if (await compactSnapshot(needs, snapshotId, run.signal)) {
+        if (await compactSnapshot(needs, snapshotId, "all", run.signal)) {
           removed.compactedSnapshots++;
         }
       } catch (error) {
-        if (++failures > MAX_NAMED_FAILURES) continue;
-        run.degrade(`snapshot ${snapshotId} was not compacted: ${messageOf(error)}`);
+        fail(`snapshot ${snapshotId} was not compacted`, error);
       }
+    }
+    for (const [snapshotId, error] of await compactSharedLayers(needs, "all", run.signal)) {
+      fail(`snapshot ${snapshotId} was not compacted`, error);
     }
     const unnamed = failures - MAX_NAMED_FAILURES;
     if (unnamed > 0) run.degrade(`nor were ${unnamed} more`);

@@ -1,5 +1,6 @@
 // What runsc and microvm have in common: sandboxes that are processes of this host, on the node's network.
 import type { BundleStore } from "../../bundles/index.js";
+import type { Tidying } from "../../disks/tidy.js";
 import { kill } from "../../host/processes.js";
 import type { Room } from "../../host/room.js";
 import type { Network } from "../../network/network.js";
@@ -76,5 +77,9 @@ export abstract class LocalSnapshots {
 
   takeDisk(instanceId: string, folder: string) {
     return this.paths.disk(instanceId).takeFrom(folder);
+  }
+
+  tidyDisk(instanceId: string, tidying: Tidying) {
+    return this.paths.disk(instanceId).tidy(tidying);
   }
 }

@@ -8,9 +8,8 @@ import { type Usage, UsageSchema } from "../../gen/barista/node/v1alpha1/node_pb
 import { Cgroup } from "../../host/cgroup.js";
 import { namesIn, remove } from "../../host/files.js";
 import { pollUntil } from "../../host/processes.js";
-import { sizeOf } from "../../host/space.js";
 import type { Holding } from "../runtime.js";
-import { DISK_FILE, Disk } from "./disk.js";
+import { Disk } from "./disk.js";
 import { RunDir } from "./run-dir.js";
 
 export const RUN_ROOT = "/run/barista";
@@ -46,11 +45,11 @@ export class Paths {
   }
 
   disk(instanceId: string): Disk {
-    return new Disk(join(this.folder(instanceId), DISK_FILE));
+    return new Disk(this.folder(instanceId), this.runDir(instanceId));
   }
 
   servedDisk(instanceId: string): ServedDisk {
-    return new ServedDisk(this.disk(instanceId).path, this.runDir(instanceId).path);
+    return new ServedDisk(this.folder(instanceId), this.runDir(instanceId).path);
   }
 
   runDir(instanceId: string): RunDir {
@@ -100,7 +99,7 @@ export class Paths {
   }
 
   async usage(instanceId: string): Promise<Usage> {
-    const disk = await sizeOf(this.disk(instanceId).path);
+    const disk = await this.disk(instanceId).size();
     return create(UsageSchema, { ...(await this.cgroup(instanceId).usage()), disk });
   }
 

@@ -6,7 +6,7 @@ import {
   RuntimeCapabilitiesSchema,
   type Usage,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { readIfPresent, remove } from "../../host/files.js";
+import { readIfPresent } from "../../host/files.js";
 import { run } from "../../host/programs.js";
 import { untilAgentListens } from "../connect.js";
 import type { Limit } from "../limits.js";
@@ -118,7 +118,7 @@ export class MicrovmRuntime extends LocalRuntime implements Runtime {
 
   async destroy(instanceId: string): Promise<void> {
     await this.release(instanceId);
-    await remove(this.paths.folder(instanceId));
+    await this.paths.disk(instanceId).remove();
   }
 
   /** The cgroup takes the guest's memory for a cached file, so what QEMU has mapped counts instead. */

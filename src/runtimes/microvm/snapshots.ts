@@ -33,14 +33,12 @@ export class MicrovmSnapshots extends LocalSnapshots implements RuntimeSnapshots
 
   async bytesToCopy({ instanceId, resources }: Sandbox): Promise<number> {
     const { paths } = this;
-    const { disk } = await paths.usage(instanceId);
     // The file may hold far more than the machine has touched since its resume, so all of it counts.
     const memoryBytes = (await paths.isAlive(instanceId))
       ? Number(vmMemoryMib(resources) << 20n)
       : 0;
-    // What the guest has yet to flush takes room on the disk, and again in the copy.
     const unwritten = Math.ceil(DIRTY_SHARE * memoryBytes);
-    return memoryBytes + Number(disk?.allocatedBytes ?? 0n) + 2 * unwritten;
+    return memoryBytes + (await paths.disk(instanceId).bytesToCopy(unwritten));
   }
 
   async save(
@@ -67,6 +65,7 @@ export class MicrovmSnapshots extends LocalSnapshots implements RuntimeSnapshots
     await Promise.all([
       writeFile(join(folder, DEVICES_FILE), devices),
       link(memory, join(folder, MEMORY_FILE)),
+      disk.sync(),
       machines.paths.disk(instanceId).sync(),
       machines.connections.save(sandbox, folder),
     ]);

@@ -4,7 +4,6 @@ import { isFull } from "../../core/full-disk.js";
 import { unlessMissing } from "../../host/files.js";
 import { MOUNT_ATTR_NOATIME, type Mount, MS, openFileSystem } from "../../host/mounts.js";
 import { run } from "../../host/programs.js";
-import { sizeOf } from "../../host/space.js";
 import type { RunDir } from "../local/run-dir.js";
 
 /** Gives a descriptor of the file system on the disk's loop device. */
@@ -45,10 +44,10 @@ export async function isDiskFull(dir: RunDir): Promise<boolean> {
   return left !== undefined && isFull(left);
 }
 
-/** What the guest's files take, beyond what the disk's own file has so far. */
-export async function unwrittenBytes(dir: RunDir, diskPath: string): Promise<number> {
-  const [disk, { allocatedBytes }] = await Promise.all([describeDisk(dir), sizeOf(diskPath)]);
-  return disk ? Math.max(0, (disk.blocks - disk.bfree) * disk.bsize - Number(allocatedBytes)) : 0;
+/** What the guest's files take, beyond what the disk's own files have so far. */
+export async function unwrittenBytes(dir: RunDir, allocatedBytes: number): Promise<number> {
+  const disk = await describeDisk(dir);
+  return disk ? Math.max(0, (disk.blocks - disk.bfree) * disk.bsize - allocatedBytes) : 0;
 }
 
 async function describeDisk(dir: RunDir) {

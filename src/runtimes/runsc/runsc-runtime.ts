@@ -1,7 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { prepareSpareServer } from "../../disks/server-process.js";
 import { RuntimeCapabilitiesSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { remove } from "../../host/files.js";
 import type { Limit } from "../limits.js";
 import type { LocalBootInputs } from "../local/local-runtime.js";
 import { LOCAL_CAPABILITIES, LocalRuntime } from "../local/local-runtime.js";
@@ -81,7 +80,7 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
 
   async destroy(instanceId: string): Promise<void> {
     await this.#sandboxes.release(instanceId, "fail");
-    await remove(this.paths.folder(instanceId));
+    await this.paths.disk(instanceId).remove();
   }
 
   tidy(): Promise<void> {

@@ -43,10 +43,9 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     const { paths } = this;
     const dir = paths.runDir(instanceId);
     const { memoryBytes, disk } = await paths.usage(instanceId);
-    // Writes that are still in the host's cache take room on the disk, and again in the copy.
-    const unwritten = await unwrittenBytes(dir, paths.disk(instanceId).path);
+    const unwritten = await unwrittenBytes(dir, Number(disk?.allocatedBytes ?? 0n));
     const inTmpfs = await tmpfsBytes(dir);
-    return Number(memoryBytes + (disk?.allocatedBytes ?? 0n)) + 2 * unwritten + inTmpfs;
+    return Number(memoryBytes) + (await paths.disk(instanceId).bytesToCopy(unwritten)) + inTmpfs;
   }
 
   async save(
