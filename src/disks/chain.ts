@@ -61,6 +61,7 @@ export function readWholeChain(folder: string): Chain {
 }
 
 export class DiskDamage extends Error {
+  /** The fault is a path, a comma, and what is wrong with that file. */
   constructor(fault: string) {
     super(`A file of the disk, ${fault}.`);
   }

@@ -31,6 +31,7 @@ import { WaitingDisk } from "./waiting-disk.js";
 
 const FUSE_FD = 3;
 const RETRY_MS = 50;
+const IDLE_MS = 1000;
 const POLLIN = 1;
 const FIONBIO = 0x5421;
 const PR_SET_IO_FLUSHER = 57;
@@ -73,7 +74,10 @@ function serve({ folder, runDir, claimedPath }: Assignment): void {
   let isWaiting = false;
   while (file.isInUse) {
     // Reads are still answered while writes wait.
-    const [hasRequest, hasBorrower] = poll([FUSE_FD, listener], isWaiting ? RETRY_MS : -1);
+    const timeoutMs = isWaiting ? RETRY_MS : disk.hasUnsavedZeros ? IDLE_MS : -1;
+    const [hasRequest, hasBorrower] = poll([FUSE_FD, listener], timeoutMs);
+    // A guest discards only after its own sync. If this one fails, its next sync does too.
+    if (!hasRequest && disk.hasUnsavedZeros) attempt(() => disk.sync());
     if (hasRequest) file.serveNext();
     if (hasBorrower) lend(disk, libc().accept(listener, null, null));
     if (isWaiting) file.retryPostponed();

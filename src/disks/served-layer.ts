@@ -11,7 +11,7 @@ const PUNCH_HOLE = 0x03;
  * durable, and is never cleared. So whatever part of a write a crash keeps, the map is true.
  */
 export class ServedLayer {
-  readonly fd: number;
+  private readonly fd: number;
   readonly #hasMap: boolean;
   /** By region. Each is read when it is first needed. */
   readonly #pages: Buffer[] = [];
@@ -27,6 +27,10 @@ export class ServedLayer {
   ) {
     this.fd = openSync(path, flags);
     this.#hasMap = hasMap(path);
+  }
+
+  get hasUnsavedBits(): boolean {
+    return this.#unsaved.size > 0;
   }
 
   holds(block: number): boolean {
@@ -70,12 +74,12 @@ export class ServedLayer {
 
   sync(): void {
     if (this.#syncFailure) throw this.#syncFailure;
-    if (this.#hasUnsyncedData) this.#syncData();
+    if (this.#hasUnsyncedData) this.#flush();
     if (this.#unsaved.size === 0) return;
     for (const region of this.#unsaved) {
       this.#write(this.#page(region), pageOffset(this.sizeBytes, region));
     }
-    fdatasyncSync(this.fd);
+    this.#flush();
     this.#unsaved.clear();
   }
 
@@ -83,7 +87,7 @@ export class ServedLayer {
     closeSync(this.fd);
   }
 
-  #syncData(): void {
+  #flush(): void {
     try {
       fdatasyncSync(this.fd);
     } catch (cause) {

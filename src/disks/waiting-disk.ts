@@ -22,6 +22,7 @@ export class WaitingDisk implements Backing {
   /** This path stays good if the data directory is renamed. */
   readonly #folder: string;
   #disk: LayeredDisk;
+  #hasZeroed = false;
 
   constructor(
     folder: string,
@@ -31,6 +32,11 @@ export class WaitingDisk implements Backing {
     this.#folder = `/proc/self/fd/${this.#folderFd}`;
     this.#disk = this.#open();
     this.sizeBytes = this.#disk.sizeBytes;
+  }
+
+  /** Whether the guest has deleted data of which the node cannot know before a sync. */
+  get hasUnsavedZeros(): boolean {
+    return this.#hasZeroed && this.#disk.top.hasUnsavedBits;
   }
 
   read(into: Buffer, offset: number): number {
@@ -46,11 +52,13 @@ export class WaitingDisk implements Backing {
   }
 
   zero(offset: number, bytes: number): boolean {
+    this.#hasZeroed = true;
     return this.#change(() => this.#disk.zero(offset, bytes));
   }
 
   /** It needs room only on a file system that copies on write. */
   sync(): boolean {
+    this.#hasZeroed = false;
     return this.#change(() => this.#disk.sync());
   }
 

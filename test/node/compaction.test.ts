@@ -1,6 +1,7 @@
 import { readdirSync, renameSync, statSync, truncateSync } from "node:fs";
 import { basename, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { sharedLayers } from "../../src/disks/shared-layers.js";
 import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { isPackName } from "../../src/snapshots/pages/pack-folder.js";
 import { DataDisk } from "../support/data-disk.js";
@@ -47,9 +48,9 @@ test("checkpoints, also of different instances, share their memory and their dis
   expect((await node.api.getDiskUsage({})).snapshots?.allocatedBytes).toBeLessThan(1 << 20);
 
   const forks = [await node.fork(snapshotId), await node.fork(laterId)].map((it) => it.instanceId);
-  const [{ usage }] = (await node.api.getStats({ instanceId: forks[0] })).instances;
-  const { disks } = await node.api.getDiskUsage({});
-  expect(disks?.allocatedBytes).toBeLessThan(Number(usage?.disk?.allocatedBytes) + 10_000_000);
+  // The layer that both snapshots had was expanded once.
+  const { repeatedBytes } = await sharedLayers(join(node.dataDir, "instances"));
+  expect(repeatedBytes).toBeGreaterThan(20_000_000);
   for (const fork of forks) {
     expect(await node.sh(fork, "md5sum /large /tmp/large")).toBe(sums);
     await node.checkpoint(fork);
