@@ -73,7 +73,8 @@ class World {
 
   constructor(readonly random: Random) {
     mkdirSync(this.folder);
-    this.power = new Power(this.folder, random);
+    // Syncs that run side by side end in any order, which must not change the steps of a seed.
+    this.power = new Power(this.folder, new Random(random.below(1e9)));
     hooks.sync = (fd) => this.power.sync(fd);
   }
 
@@ -149,7 +150,9 @@ class World {
   async borrow(work: () => Promise<void>): Promise<boolean> {
     this.sync();
     this.disk.close();
-    let syncsLeft = this.random.chance(0.3) ? this.random.below(6) : Number.POSITIVE_INFINITY;
+    let syncsLeft = this.random.chance(0.5)
+      ? this.random.pick([0, 1, 2, 3, 3, 4, 4, 4])
+      : Number.POSITIVE_INFINITY;
     this.power.onSync = () => {
       this.cutPower();
       if (syncsLeft-- <= 0) throw new Killed();
