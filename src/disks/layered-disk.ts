@@ -4,6 +4,10 @@ import { BLOCK_BYTES } from "./block-map.js";
 import { readWholeChain, UNSYNCED_MARK } from "./chain.js";
 import { ServedLayer } from "./served-layer.js";
 
+const AHEAD_BLOCKS = 64;
+/** A guest that has written more than this since its last sync gains little from a quicker one. */
+const SMALL_BATCH_BYTES = 64 << 10;
+
 /**
  * An instance's disk, to read and write. A block is read from the highest layer that holds it, and is
  * zeros if none does. A change that has failed can be made again.
@@ -13,6 +17,7 @@ export class LayeredDisk {
   readonly top: ServedLayer;
   /** The top comes first. */
   readonly #layers: ServedLayer[];
+  #unsyncedBytes = 0;
 
   constructor(folder: string) {
     const { sizeBytes, sealed, top } = readWholeChain(folder);
@@ -41,7 +46,13 @@ export class LayeredDisk {
   }
 
   write(data: Buffer, offset: number): void {
+    const first = Math.floor(offset / BLOCK_BYTES);
+    const end = Math.ceil((offset + data.length) / BLOCK_BYTES);
+    const isAppend = first > 0 && this.top.holds(first - 1) && !this.top.holds(end - 1);
     this.#change(offset, data.length, () => this.top.write(data, offset));
+    this.#unsyncedBytes += data.length;
+    // A sync that saves the map takes twice as long. This spares most syncs of a journal or a log that.
+    if (isAppend && this.#unsyncedBytes <= SMALL_BATCH_BYTES) this.#copyUp(end, AHEAD_BLOCKS);
   }
 
   /** The top then holds these blocks as a hole, which hides what the lower layers have. */
@@ -51,6 +62,7 @@ export class LayeredDisk {
 
   sync(): void {
     this.top.sync();
+    this.#unsyncedBytes = 0;
   }
 
   /** What has not been synced may be lost. */
@@ -60,20 +72,26 @@ export class LayeredDisk {
 
   #change(offset: number, bytes: number, change: () => void): void {
     if (bytes === 0) return;
+    // The top holds a block whole or not at all, so it needs the rest of one that changes in part.
     for (const edge of [offset, offset + bytes]) {
-      if (edge % BLOCK_BYTES !== 0) this.#copyUp(Math.floor(edge / BLOCK_BYTES));
+      if (edge % BLOCK_BYTES !== 0) this.#copyUp(Math.floor(edge / BLOCK_BYTES), 1);
     }
     change();
     this.top.claim(Math.floor(offset / BLOCK_BYTES), Math.ceil((offset + bytes) / BLOCK_BYTES));
   }
 
-  /** The top holds a block whole or not at all, so it needs the rest of one that changes in part. */
-  #copyUp(block: number): void {
-    if (this.top.holds(block)) return;
-    const content = Buffer.allocUnsafe(BLOCK_BYTES);
-    this.read(content, block * BLOCK_BYTES);
-    this.top.write(content, block * BLOCK_BYTES);
-    this.top.claim(block, block + 1);
+  /** Has the top hold up to so many blocks from here on, as they are. It stops at one that the top has. */
+  #copyUp(first: number, maxBlocks: number): void {
+    const limit = Math.min(first + maxBlocks, this.sizeBytes / BLOCK_BYTES);
+    let end = first;
+    while (end < limit && !this.top.holds(end)) end++;
+    if (end === first) return;
+    const content = Buffer.allocUnsafe((end - first) * BLOCK_BYTES);
+    this.read(content, first * BLOCK_BYTES);
+    if (content.equals(Buffer.alloc(content.length)))
+      this.top.zero(first * BLOCK_BYTES, content.length);
+    else this.top.write(content, first * BLOCK_BYTES);
+    this.top.claim(first, end);
   }
 
   #holderOf(block: number): ServedLayer | undefined {
