@@ -37,7 +37,7 @@ vi.mock("node:fs/promises", async (original) => {
 });
 
 const SEEDS = process.env.SEED ? [Number(process.env.SEED)] : [1, 2, 3, 4];
-const STEPS = 120;
+const STEPS = 160;
 const BYTES = BLOCKS * BLOCK_BYTES;
 const NEVER = new AbortController().signal;
 
