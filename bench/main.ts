@@ -32,7 +32,7 @@ const ON_GVISOR: Record<string, Part> = {
   echo: measureEcho,
   sleepers: measureSleepers,
   crowd: measureCrowd,
-  streams: ({ node }) => measureStreams(node),
+  streams: measureStreams,
 };
 const PARTS = [...Object.keys(ON_GVISOR), "microvm"];
 
