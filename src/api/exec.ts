@@ -1,6 +1,7 @@
 import { constants } from "node:os";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
+import { noteChunk } from "../core/bulk-heap.js";
 import type { Clock } from "../core/clock.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import { isUlid, newId } from "../core/ids.js";
@@ -81,6 +82,7 @@ export async function* exec(
         refusal.abort(invalid("An Exec takes only one `start` or `attach` frame."));
       }
       if (frame.case === "stdin" && !letsSleep) uses.noteWork(instanceId);
+      if (frame.case === "stdin") noteChunk(frame.value);
       const copy = forGuest(frame);
       if (copy) yield { frame: copy };
     }
@@ -108,6 +110,7 @@ export async function* exec(
       const limit = frame.case === "exit" && limitOfKill(frame.value.killedFor);
       // A client that has seen the exit finds it on the instance too.
       if (limit) await noteLimit(journal, instanceId, limit, clock.now());
+      if (frame.case === "stdout" || frame.case === "stderr") noteChunk(frame.value);
       const copy = forClient(frame, record);
       if (copy) yield { frame: copy };
       if (frame.case !== "exit") continue;

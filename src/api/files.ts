@@ -1,5 +1,7 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code, type ServiceImpl } from "@connectrpc/connect";
+import { noteChunk } from "../core/bulk-heap.js";
+import { CHUNK_BYTES } from "../core/chunks.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import type { WriteFileRequestSchema as GuestFrameSchema } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import {
@@ -12,9 +14,6 @@ import { fieldsOf, validTime } from "./guest-replies.js";
 import { clientIsWaiting } from "./server.js";
 import { askGuest, streamFromGuest, Transfer } from "./transfer.js";
 
-/** A client's chunks may be larger than a guest accepts. */
-const GUEST_CHUNK_BYTES = 256 << 10;
-
 type FileCalls = Pick<ServiceImpl<typeof NodeAgent>, "readFile" | "writeFile" | "statPath">;
 
 /** Passes file calls on to a guest, a chunk at a time, and checks each of its replies. */
@@ -25,6 +24,7 @@ export function fileCalls(reach: Reach): FileCalls {
       yield* streamFromGuest(channel, signal, async function* (guest, options) {
         let sentBytes = 0n;
         for await (const { data, eof } of guest.readFile({ path, offset, limit }, options)) {
+          noteChunk(data);
           sentBytes += BigInt(data.length);
           if (limit > 0n && sentBytes > limit) throw new Error("it sent more than was asked for");
           if (data.length > 0) yield { data };
@@ -78,8 +78,10 @@ async function writeFile(
       if (frame.case !== "chunk") {
         return transfer.giveUp(invalid("After its one `open` frame, an upload takes only chunks."));
       }
-      for (let at = 0; at < frame.value.length; at += GUEST_CHUNK_BYTES) {
-        yield { frame: { case: "chunk", value: frame.value.subarray(at, at + GUEST_CHUNK_BYTES) } };
+      noteChunk(frame.value);
+      // A client's chunks may be larger than a guest accepts.
+      for (let at = 0; at < frame.value.length; at += CHUNK_BYTES) {
+        yield { frame: { case: "chunk", value: frame.value.subarray(at, at + CHUNK_BYTES) } };
       }
       sentBytes += BigInt(frame.value.length);
     }

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { connect, isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
 import { Code, type Interceptor } from "@connectrpc/connect";
-import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { createGrpcTransport } from "@connectrpc/connect-node";
 import {
   type Address,
   DEFAULT_SOCKET,
@@ -11,11 +11,12 @@ import {
   usesTls,
 } from "../core/address.js";
 import { BaristaError, hasErrno, invalid, messageOf } from "../core/errors.js";
-import { KEEP_ALIVE_MS, SESSION_MEMORY_MB } from "../core/http2.js";
+import { KEEP_ALIVE_MS } from "../core/http2.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Connection, type QueueOptions } from "./connection.js";
 import { isFromNode, isNodeAway, rootCause } from "./outage.js";
 import { retries } from "./retries.js";
+import { Sessions } from "./sessions.js";
 
 const MAX_REPLY_BYTES = 64 << 20;
 const DEFAULT_RETRY_TIMEOUT_MS = 30_000;
@@ -38,7 +39,7 @@ export interface RemoteOptions extends QueueOptions {
 export class RemoteConnection extends Connection {
   override readonly retryTimeoutMs: number;
   readonly #address: Address;
-  readonly #sessions: Http2SessionManager;
+  readonly #sessions: Sessions;
 
   constructor(options: RemoteOptions, interceptors: Interceptor[] = []) {
     const { BARISTA_NODE, BARISTA_TOKEN, BARISTA_CA_FILE } = process.env;
@@ -46,13 +47,9 @@ export class RemoteConnection extends Connection {
     const address = parseAddress(options.node ?? (BARISTA_NODE || DEFAULT_SOCKET));
     const token = (options.token ?? BARISTA_TOKEN)?.trim();
     const ca = caFile && usesTls(address) ? readCa(caFile) : undefined;
-    const baseUrl = "http://node";
-    const sessionManager = new Http2SessionManager(baseUrl, undefined, {
-      createConnection: () => dial(address, ca).setKeepAlive(true, KEEP_ALIVE_MS),
-      maxSessionMemory: SESSION_MEMORY_MB,
-    });
+    const sessionManager = new Sessions(() => dial(address, ca).setKeepAlive(true, KEEP_ALIVE_MS));
     const transport = createGrpcTransport({
-      baseUrl,
+      baseUrl: sessionManager.authority,
       sessionManager,
       readMaxBytes: MAX_REPLY_BYTES,
       // Compressing a command's streams costs more than sending them.
@@ -65,7 +62,7 @@ export class RemoteConnection extends Connection {
     this.#sessions = sessionManager;
   }
 
-  /** Drops the socket, and with it every call in flight. A later call dials again. */
+  /** Drops the sockets, and with them every call in flight. A later call dials again. */
   override close(): void {
     super.close();
     this.#sessions.abort();

@@ -11,7 +11,10 @@ export const SESSION_MEMORY_MB = 1_000_000_000;
 /** A peer that vanishes from the network says nothing, so TCP asks after this long a silence. */
 export const KEEP_ALIVE_MS = 30_000;
 
-/** How far a stream's sender may run ahead of its reader. */
+/**
+ * How far a stream's sender may run ahead of its reader. Node.js does not read an HTTP/2 connection
+ * while a write to it waits, so two ends that both send more than their socket holds wait for ever.
+ */
 export const STREAM_WINDOW_BYTES = 1 << 20;
 /** A few streams that nobody reads leave room for the rest. */
 export const CONNECTION_WINDOW_BYTES = 16 << 20;

@@ -34,13 +34,15 @@ const stdout = (value: Uint8Array) => ({ frame: { case: "stdout", value } }) as 
 async function scripted(
   script: Partial<ServiceImpl<typeof NodeAgent>>,
   options: BaristaOptions = {},
+  windowBytes = 65_535,
 ) {
   const dir = await mkdtemp(join(tmpdir(), "barista-sdk-"));
   const node = join(dir, "node.sock");
   const getInstance = () => ({ spec: { instanceId: "ID" }, state: InstanceState.RUNNING });
   const server = createServer(
+    { settings: { initialWindowSize: windowBytes } },
     connectNodeAdapter({ routes: (to) => to.service(NodeAgent, { getInstance, ...script }) }),
-  );
+  ).on("session", (session) => session.setLocalWindowSize(windowBytes));
   const sessions: ServerHttp2Session[] = [];
   await once(server.on("session", (session) => sessions.push(session)).listen(node), "listening");
   const hangUp = () => {
@@ -338,6 +340,35 @@ test("input that nobody reads holds the writer up, but not the command's end", a
   expect((await command.wait()).code).toBe(3);
   expect(takenMib).toBeLessThan(8);
   expect(command.stdin.destroyed).toBe(true);
+});
+
+test("much input and much output at once do not wait for each other, even beside a download", async () => {
+  const { instance } = await scripted(
+    {
+      async *exec(frames) {
+        let takenBytes = 0n;
+        yield attached;
+        for await (const { frame } of frames) {
+          if (frame.case === "endInput") yield exit(0);
+          if (frame.case !== "stdin") continue;
+          takenBytes += BigInt(frame.value.length);
+          yield { frame: { case: "inputTaken", value: takenBytes } };
+          yield stdout(frame.value);
+        }
+      },
+      async *readFile() {
+        for (let mib = 0; mib < 8; mib++) yield { data: MIB };
+        yield { eof: true };
+      },
+    },
+    {},
+    // Like the node, and unlike HTTP/2's default, it takes more at once than a socket holds.
+    4 << 20,
+  );
+  const commands = await Promise.all([1, 2, 3].map(() => instance.spawn(["cat"])));
+  for (const { stdin } of commands) stdin.end(Buffer.alloc(4 << 20));
+  const outputs = [instance.files.readFile("/file"), ...commands.map((it) => text(it.stdout))];
+  expect((await Promise.all(outputs)).map(({ length }) => length >> 20)).toEqual([8, 4, 4, 4]);
 });
 
 test("more commands than HTTP/2 lets a client reset all share one connection", async () => {

@@ -3,6 +3,7 @@
 import { closeSync, constants, fstatSync, openSync, readSync, statSync } from "node:fs";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
+import { CHUNK_BYTES } from "../../core/chunks.js";
 import { hasErrno } from "../../core/errors.js";
 import type {
   Bootstrap,
@@ -12,7 +13,8 @@ import type {
 } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { absolutePath, fileError, requirePlainFile } from "./paths.js";
 
-const CHUNK_BYTES = 256 << 10;
+/** A small file gets a small buffer, but its size is only a hint. */
+const MIN_BUFFER_BYTES = 64 << 10;
 /** No file is longer, and the kernel refuses a read that would pass the largest offset. */
 const MAX_OFFSET = 1n << 62n;
 
@@ -27,12 +29,13 @@ export async function* readFile(
     // Merely opening a device can act on it, and the path may change between the two looks.
     requirePlainFile(statSync(path), path);
     fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
-    requirePlainFile(fstatSync(fd), path);
-    // Each chunk is encoded before the next is read, so one buffer serves them all.
-    const buffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);
+    const stat = fstatSync(fd);
+    requirePlainFile(stat, path);
+    // Each chunk is sent before the next is read, so one buffer serves them all.
+    const buffer = Buffer.allocUnsafeSlow(Math.min(MIN_BUFFER_BYTES + stat.size, CHUNK_BYTES));
     const end = limit > 0n && offset + limit < MAX_OFFSET ? offset + limit : MAX_OFFSET;
     for (let position = offset; position < end; ) {
-      const wantedBytes = Math.min(CHUNK_BYTES, Number(end - position));
+      const wantedBytes = Math.min(buffer.length, Number(end - position));
       const bytes = readSync(fd, buffer, 0, wantedBytes, position);
       if (bytes === 0) break;
       position += BigInt(bytes);

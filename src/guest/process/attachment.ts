@@ -1,6 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
+import { CHUNK_BYTES } from "../../core/chunks.js";
 import { CONFIRM_EVERY_BYTES, INPUT_WINDOW_BYTES } from "../../core/command-windows.js";
 import { invalid } from "../../core/errors.js";
 import { Wakeup } from "../../core/wakeup.js";
@@ -28,7 +29,7 @@ export class Attachment {
     streamBroken: AbortSignal,
   ) {
     const { output } = command;
-    this.#reader = output.open(askedOffset, this.#wakeup.wake);
+    this.#reader = output.open(askedOffset, this.#wakeup.wake, CHUNK_BYTES);
     output.confirm(this.#reader.offset);
     output.keepUnconfirmed(command.detachable);
     client.stream?.end();
@@ -95,7 +96,8 @@ export class Attachment {
       }
       const { length } = frame.value;
       client.receivedBytes += length;
-      const taking = command.feed(frame.value).then(() => {
+      // The input may still be waiting when the next frame overwrites this one.
+      const taking = command.feed(Buffer.from(frame.value)).then(() => {
         client.takenBytes += length;
         client.stream?.wake();
       });

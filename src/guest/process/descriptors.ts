@@ -1,17 +1,44 @@
 import { closeSync, constants, readSync, writeSync } from "node:fs";
+import { CHUNK_BYTES } from "../../core/chunks.js";
 import { hasErrno } from "../../core/errors.js";
+import { succeeds } from "../errors.js";
 import { libc, type PollHandle, poll } from "../kernel/libc.js";
 
 const F_SETFL = 4;
-const READ_BYTES = 64 << 10;
+const F_SETPIPE_SZ = 1031;
+const F_GETPIPE_SZ = 1032;
+/** Output is kept and dropped in pieces of at most this size. */
+const PIECE_BYTES = 64 << 10;
+/** One read of a busy pipe fills a message. */
+const WIDE_PIPE_BYTES = CHUNK_BYTES;
 /** The most that a pipe can be made to hold without privilege. */
 const MAX_PIPE_BYTES = 1 << 20;
 
-const scratch = Buffer.allocUnsafeSlow(READ_BYTES);
+/** Only the part of it that a read has filled takes memory. */
+const scratch = Buffer.allocUnsafeSlow(WIDE_PIPE_BYTES);
+
+/**
+ * Gives a counter of the bytes that pass a descriptor. Once a pipe has carried much it is made larger,
+ * so that its two ends wake each other less often. A terminal refuses that.
+ */
+function widenWhenBusy(fd: number): (bytes: number) => void {
+  let bytesToGo = WIDE_PIPE_BYTES;
+  return (bytes) => {
+    if (bytesToGo <= 0) return;
+    bytesToGo -= bytes;
+    if (bytesToGo > 0) return;
+    succeeds(() => {
+      // The command may have made it larger still.
+      if (libc.fcntl(fd, F_GETPIPE_SZ, 0) < WIDE_PIPE_BYTES)
+        libc.fcntl(fd, F_SETPIPE_SZ, WIDE_PIPE_BYTES);
+    });
+  };
+}
 
 /** The agent's end of a command's output. It closes itself when the last writer has gone. */
 export class Source {
   readonly #poll: PollHandle;
+  readonly #count: (bytes: number) => void;
   #state: "flowing" | "paused" | "ended" = "flowing";
 
   constructor(
@@ -20,6 +47,7 @@ export class Source {
     private readonly onEnd: () => void,
   ) {
     libc.fcntl(fd, F_SETFL, constants.O_NONBLOCK);
+    this.#count = widenWhenBusy(fd);
     this.#poll = poll(fd, { readable: true }, () => this.#read());
   }
 
@@ -58,7 +86,10 @@ export class Source {
       if (hasErrno(error, "EAGAIN", "EINTR")) return 0;
     }
     if (bytes > 0) {
-      this.onData(Buffer.from(scratch.subarray(0, bytes)));
+      this.#count(bytes);
+      for (let at = 0; at < bytes; at += PIECE_BYTES) {
+        this.onData(Buffer.from(scratch.subarray(at, Math.min(at + PIECE_BYTES, bytes))));
+      }
     } else {
       this.#state = "ended";
       this.#poll.close();
@@ -71,11 +102,13 @@ export class Source {
 
 /** The agent's end of a command's input. It takes one write at a time. */
 export class Sink {
+  readonly #count: (bytes: number) => void;
   #fd: number | undefined;
   #stopWaiting: (() => void) | undefined;
 
   constructor(fd: number) {
     libc.fcntl(fd, F_SETFL, constants.O_NONBLOCK);
+    this.#count = widenWhenBusy(fd);
     this.#fd = fd;
   }
 
@@ -84,7 +117,9 @@ export class Sink {
     let offset = 0;
     while (this.#fd !== undefined && offset < data.length) {
       try {
-        offset += writeSync(this.#fd, data, offset);
+        const bytes = writeSync(this.#fd, data, offset);
+        offset += bytes;
+        this.#count(bytes);
       } catch (error) {
         if (!hasErrno(error, "EAGAIN", "EINTR")) return;
         await this.#writable(this.#fd);

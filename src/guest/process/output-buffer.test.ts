@@ -13,7 +13,7 @@ test("a client that confirms gets every byte once and on its own channel, howeve
     const sent = { stdout: "", stderr: "" };
     const received = { ...sent };
     const receivedBytes = () => received.stdout.length + received.stderr.length;
-    let reader = buffer.open(0, ignore);
+    let reader = buffer.open(0, ignore, 7);
     const take = () => {
       const chunk = reader.take();
       if (chunk) received[chunk.channel] += chunk.data;
@@ -25,7 +25,7 @@ test("a client that confirms gets every byte once and on its own channel, howeve
       else if (step === "lose") {
         reader.take();
         reader.close();
-        reader = buffer.open(receivedBytes(), ignore);
+        reader = buffer.open(receivedBytes(), ignore, 7);
       } else {
         buffer.append(step[0], Buffer.from(step[1]));
         sent[step[0]] += step[1];

@@ -10,7 +10,10 @@ export interface Chunk {
 /** A place in the output. Nothing from there on is dropped until it is closed. */
 export interface Reader {
   readonly offset: number;
-  /** What follows on one channel, or `undefined` if there is nothing just now. */
+  /**
+   * What follows on one channel, or `undefined` if there is nothing just now. The chunk's bytes stay
+   * valid only until the next call.
+   */
   take(): Chunk | undefined;
   close(): void;
 }
@@ -18,7 +21,6 @@ export interface Reader {
 /** Small writes are joined up to this size, so that bookkeeping does not outweigh them. */
 const JOIN_BYTES = 4096;
 const MAX_CHUNKS = 4096;
-const TAKE_BYTES = 128 << 10;
 /** How much confirmed output is kept for a client that comes later. */
 const SCROLLBACK_BYTES = 64 << 10;
 
@@ -86,12 +88,20 @@ export class OutputBuffer {
     this.#chunks.length = 0;
   }
 
-  /** Opens a reader at the offset, or at the oldest byte held. `onMore` also announces the end. */
-  open(wanted: number, onMore: () => void): Reader {
+  /**
+   * Opens a reader at the offset, or at the oldest byte held. `onMore` also announces the end. The
+   * reader takes at most `takeBytes` at a time.
+   */
+  open(wanted: number, onMore: () => void, takeBytes = 128 << 10): Reader {
+    let room = Buffer.alloc(0);
     const reader = {
       offset: Math.max(wanted, this.endOffset - this.heldBytes),
       take: () => {
-        const chunk = this.#joinFrom(reader.offset);
+        const waitingBytes = Math.min(this.endOffset - reader.offset, takeBytes);
+        if (waitingBytes > room.length) {
+          room = Buffer.allocUnsafeSlow(Math.min(2 * waitingBytes, takeBytes));
+        }
+        const chunk = this.#copyFrom(reader.offset, room);
         reader.offset += chunk?.data.length ?? 0;
         this.takenOffset = Math.max(this.takenOffset, reader.offset);
         this.#trim();
@@ -106,20 +116,17 @@ export class OutputBuffer {
     return reader;
   }
 
-  #joinFrom(offset: number): Chunk | undefined {
+  #copyFrom(offset: number, room: Buffer): Chunk | undefined {
     let at = this.#chunks.findLastIndex((chunk) => chunk.offset <= offset);
     const first = this.#chunks[at];
     if (!first || offset >= this.endOffset) return undefined;
-    const parts = [first.data.subarray(offset - first.offset)];
-    for (
-      let next = this.#chunks[++at];
-      next?.channel === first.channel;
-      next = this.#chunks[++at]
-    ) {
-      if (next.offset - offset >= TAKE_BYTES) break;
-      parts.push(next.data);
+    const { channel } = first;
+    let bytes = first.data.copy(room, 0, offset - first.offset);
+    for (let next = this.#chunks[++at]; next?.channel === channel; next = this.#chunks[++at]) {
+      if (bytes === room.length) break;
+      bytes += next.data.copy(room, bytes);
     }
-    return { channel: first.channel, offset, data: Buffer.concat(parts) };
+    return { channel, offset, data: room.subarray(0, bytes) };
   }
 
   #trim(): void {

@@ -2,6 +2,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
 import { anyOf } from "../../client/aborts.js";
 import type { Connection } from "../../client/connection.js";
+import { noteChunk } from "../../core/bulk-heap.js";
 import { CONFIRM_EVERY_BYTES, CONFIRM_EVERY_FRAMES } from "../../core/command-windows.js";
 import { BaristaError } from "../../core/errors.js";
 import { Wakeup } from "../../core/wakeup.js";
@@ -65,6 +66,7 @@ export class CommandStream {
           state.outputOffset = (state.outputOffset ?? 0) + frame.value.length;
           this.#unconfirmed.bytes += frame.value.length;
           this.#unconfirmed.frames++;
+          noteChunk(frame.value);
           await state.onOutput(frame.case, frame.value);
         }
         this.wake();
@@ -125,6 +127,7 @@ export class CommandStream {
       } else {
         const data = input.next();
         if (data) {
+          noteChunk(data);
           yield { frame: { case: "stdin", value: data } };
         } else if (input.ended && input.isAllSent && !hasSentEnd) {
           hasSentEnd = true;

@@ -2,11 +2,11 @@ import { Readable } from "node:stream";
 import { Code } from "@connectrpc/connect";
 import { anyOf } from "../../client/aborts.js";
 import type { CallOptions, Connection } from "../../client/connection.js";
+import { noteChunk } from "../../core/bulk-heap.js";
+import { CHUNK_BYTES } from "../../core/chunks.js";
 import { BaristaError, messageOf } from "../../core/errors.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { wholeBigInt, wholeNumber } from "../whole-number.js";
-
-const MAX_CHUNK_BYTES = 256 << 10;
 
 export interface ReadOptions extends CallOptions {
   /** The first byte to read. The default is 0. */
@@ -48,6 +48,7 @@ export function readStream(
     let isWhole = false;
     const request = { ...file, offset, limit, allowStopped: true };
     for await (const chunk of connection.rpc.readFile(request, { signal })) {
+      noteChunk(chunk.data);
       if (chunk.data.length > 0) yield chunk.data;
       isWhole = chunk.eof;
     }
@@ -115,9 +116,10 @@ export async function write(
   async function* frames(open: GuestFile & { mode: number }) {
     yield { frame: { case: "open", value: { ...open, endsWithCommit: true } } } as const;
     for await (const bytes of pieces()) {
-      for (let at = 0; at < bytes.length; at += MAX_CHUNK_BYTES) {
+      noteChunk(bytes);
+      for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
         yield {
-          frame: { case: "chunk", value: bytes.subarray(at, at + MAX_CHUNK_BYTES) },
+          frame: { case: "chunk", value: bytes.subarray(at, at + CHUNK_BYTES) },
         } as const;
       }
     }

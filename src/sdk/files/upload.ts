@@ -4,11 +4,10 @@ import { isUtf8 } from "node:buffer";
 import { lstatSync, readdirSync, readlinkSync, type Stats, statSync } from "node:fs";
 import { open } from "node:fs/promises";
 import type { Connection } from "../../client/connection.js";
+import { CHUNK_BYTES } from "../../core/chunks.js";
 import type { GuestFile } from "./content.js";
 import { write } from "./content.js";
 import { type Copied, inParallel, inside, locally, refuseGarbled, targetOf } from "./copy.js";
-
-const CHUNK_BYTES = 256 << 10;
 
 interface Item {
   from: string;
