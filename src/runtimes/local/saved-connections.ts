@@ -78,6 +78,7 @@ export class SavedConnections {
     this.#startProbing(sandbox, text);
   }
 
+  /** Has those of the listed connections reset that have died. The guest's network must be running. */
   async afterThaw(sandbox: Sandbox): Promise<void> {
     const text = await readIfPresent(this.#pendingPath(sandbox.instanceId));
     if (text) this.#startProbing(sandbox, text);

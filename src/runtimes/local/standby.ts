@@ -21,12 +21,13 @@ export function isInStandby(dir: RunDir): boolean {
 export abstract class LocalStandby implements RuntimeStandby {
   constructor(
     protected readonly paths: Paths,
-    private readonly connections: SavedConnections,
+    protected readonly connections: SavedConnections,
   ) {}
 
   /** Throws unless the sandbox itself answers. */
   protected abstract checkAnswers(sandbox: Sandbox, signal: AbortSignal): Promise<void>;
 
+  /** By its end, the guest has been or is being told of the connections that were cut. */
   protected abstract thaw(sandbox: Sandbox): Promise<Thawed>;
 
   async keep(sandbox: Sandbox, _folder: string): Promise<void> {
@@ -57,9 +58,7 @@ export abstract class LocalStandby implements RuntimeStandby {
     ]);
     if (!isIntact) throw new Error("The frozen sandbox can no longer run.");
     rmSync(this.#markOf(sandbox.instanceId));
-    const thawed = await this.thaw(sandbox);
-    await this.connections.afterThaw(sandbox);
-    return thawed;
+    return this.thaw(sandbox);
   }
 
   #markOf(instanceId: string): string {

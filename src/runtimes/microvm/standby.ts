@@ -26,8 +26,9 @@ export class MicrovmStandby extends LocalStandby {
     return this.machines.monitor(instanceId, signal, async () => {});
   }
 
-  protected async thaw({ instanceId }: Sandbox): Promise<Thawed> {
-    await this.machines.thaw(instanceId);
+  protected async thaw(sandbox: Sandbox): Promise<Thawed> {
+    await this.machines.thaw(sandbox.instanceId);
+    await this.connections.afterThaw(sandbox);
     return { needsRestoreDuties: true };
   }
 }

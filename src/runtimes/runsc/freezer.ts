@@ -2,10 +2,9 @@
 //
 // gVisor counts its freezes, has no call that gives the count, and dies of one thaw too many. The commands
 // keep track in runsc's state file. For the socket, a file in the run folder does.
-import { rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { withDeadline } from "../../core/deadline.js";
 import { messageOf } from "../../core/errors.js";
-import { readIfPresent } from "../../host/files.js";
 import type { RunDir } from "../local/run-dir.js";
 import { COMMAND_TIMEOUT_MS, runsc } from "./command.js";
 import { callSandbox, reads } from "./control-socket.js";
@@ -57,8 +56,8 @@ export async function checkAnswers(dir: RunDir, bundleRef: string, signal: Abort
 }
 
 async function isFrozenBySocket(dir: RunDir, signal: AbortSignal): Promise<boolean> {
-  const mark = await readIfPresent(dir.file(MARK_FILE));
-  return mark !== undefined && (mark === FROZEN || looksFrozen(dir, signal));
+  const mark = dir.file(MARK_FILE);
+  return existsSync(mark) && (readFileSync(mark, "utf8") === FROZEN || looksFrozen(dir, signal));
 }
 
 /** The half of the proof that comes before the first freeze. */

@@ -9,6 +9,8 @@ export class RunscStandby extends LocalStandby {
     await grantForState(this.paths.runDir(sandbox.instanceId), folder);
     await endSave(sandbox, this.paths);
     await super.keep(sandbox, folder);
+    // Its network runs on, so the resets need not wait for the wake.
+    await this.connections.afterThaw(sandbox);
   }
 
   protected checkAnswers({ instanceId, bundleRef }: Sandbox, signal: AbortSignal): Promise<void> {
