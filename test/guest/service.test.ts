@@ -9,6 +9,7 @@ import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code } from "@connectrpc/connect";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { TOKEN_HEADER } from "../../src/core/guest-layout.js";
+import { readShortAnswer, shortRequest } from "../../src/core/short-duties.js";
 import {
   GuestAgent,
   HookKind,
@@ -235,6 +236,36 @@ describe("the restore duties", () => {
     send(TOKEN, 24);
     const [answer] = await once(socket, "message");
     expect(fromBinary(RestoreDutiesResponseSchema, answer).entropyBytesMixed).toBe(24);
+  });
+
+  test("are done from the short form only with the token, and that form is a field that others skip", async () => {
+    const { port } = await startAgent();
+    const socket = createSocket("udp4");
+    onTestFinished(() => void socket.close());
+    const time = timestampFromMs(Date.now() - 3_600_000);
+    const short = (token) => shortRequest(token, randomBytes(32), time);
+    const request = { entropy: randomBytes(24) };
+    const full = toBinary(
+      RestoreDutiesDatagramSchema,
+      create(RestoreDutiesDatagramSchema, { token: TOKEN, request }),
+    );
+    const ask = async (...parts) => {
+      socket.send(Buffer.concat(parts), port, "127.0.0.1");
+      return (await once(socket, "message"))[0];
+    };
+
+    const report = readShortAnswer(await ask(short(TOKEN), full), time);
+    expect(report).toMatchObject({
+      entropyBytesMixed: 32,
+      clockStepped: false,
+      workloadHeld: false,
+    });
+    expect(report.clockDriftMs).toBeGreaterThanOrEqual(3_600_000n);
+    for (const token of ["", TOKEN.replace("0", "1"), TOKEN.slice(0, -1), `${TOKEN}0`]) {
+      const answer = await ask(short(token), full);
+      expect(readShortAnswer(answer, time)).toBeUndefined();
+      expect(fromBinary(RestoreDutiesResponseSchema, answer).entropyBytesMixed).toBe(24);
+    }
   });
 
   // These agents are unprivileged, so that no fault in them can step this machine's clock.

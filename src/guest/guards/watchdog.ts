@@ -1,5 +1,6 @@
 import type { Bootstrap } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { orNothing } from "../errors.js";
+import { isGivingWay } from "../kernel/hold.js";
 import { BombGuard } from "./bomb-guard.js";
 import { MemoryGuard } from "./memory-guard.js";
 import { Standstill } from "./standstill.js";
@@ -27,6 +28,8 @@ export class Watchdog {
   #lookIn(gapMs: number): void {
     const dueMs = performance.now() + gapMs;
     const look = () => {
+      // Only Linux holds its workload, and it has limits of its own meanwhile.
+      if (isGivingWay()) return this.#lookIn(LONGEST_GAP_MS);
       const gaps = [
         this.#work(dueMs, (standstill) => this.#bombs.look(standstill)),
         // The clock jumps across a restore, which is no reason to stop anything.

@@ -19,7 +19,7 @@ export const libc = {
   ioctl: c.settingErrno<[number, number, Bytes | null]>("int ioctl(int, unsigned long, void *)"),
   /** It fails only if there is no child, so its errno is of no interest. */
   waitpid: c.func("int waitpid(int, void *, int)"),
-  clockSettime: c.settingErrno<[number, BigInt64Array]>("int clock_settime(int, void *)"),
+  clockSettime: c.settingErrno<[number, Bytes]>("int clock_settime(int, void *)"),
   sethostname: c.settingErrno<[string, number]>("int sethostname(const char *, size_t)"),
   prctl: c.settingErrno<[number, number, 0, 0, 0]>("int prctl(int, long, long, long, long)"),
   syscall: c.settingErrno<[number, number, number, number]>("long syscall(long, long, long, long)"),
@@ -48,6 +48,13 @@ export const libc = {
 
   socket: c.settingErrno<[number, number, 0]>("int socket(int, int, int)"),
   bind: c.settingErrno<[number, Bytes, number]>("int bind(int, void *, unsigned int)"),
+  recvfrom: c.settingErrno<[number, Bytes, number, number, Bytes, Bytes]>(
+    "long recvfrom(int, void *, size_t, int, void *, void *)",
+  ),
+  sendto: c.settingErrno<[number, Bytes, number, number, Bytes, number]>(
+    "long sendto(int, void *, size_t, int, void *, unsigned int)",
+  ),
+  write: c.settingErrno<[number, Bytes, number]>("long write(int, void *, size_t)"),
   listen: c.settingErrno<[number, number]>("int listen(int, int)"),
 
   inotifyInit: c.settingErrno<[number]>("int inotify_init1(int)"),

@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { hasErrno } from "../../core/errors.js";
 import { orNothing, succeeds } from "../errors.js";
 import { asUser } from "../kernel/credentials.js";
-import { holdNewProcess } from "../kernel/hold.js";
+import { finishRelease, holdNewProcess } from "../kernel/hold.js";
 import { libc } from "../kernel/libc.js";
 import { type Role, withOomScore } from "../kernel/oom-scores.js";
 import type { Launch } from "./launch.js";
@@ -41,6 +41,7 @@ export function spawn(launch: Launch, ends: ChildEnds, role: Role): number {
   // Descriptors that the agent inherited, or that OpenSSL opened, are not yet close-on-exec. Linux
   // before 5.11 lacks this call, and a leaked /dev/urandom is no reason to refuse a command.
   orNothing(() => libc.syscall(SYS_CLOSE_RANGE, 3, LAST_FD, CLOSE_RANGE_CLOEXEC));
+  finishRelease();
   const pid = withOomScore(role, () => asUser(launch.user, start));
   holdNewProcess(pid);
   return pid;

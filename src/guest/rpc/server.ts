@@ -53,7 +53,7 @@ export async function serve(instance: Bootstrap, service: GuestService): Promise
     session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
   });
 
-  if (!tls) await serveDatagrams(instance);
+  if (!tls) serveDatagrams(instance);
   await once(server.listen(port, "0.0.0.0"), "listening");
   server.on("error", (error) => console.error(`Cannot accept a connection: ${error.message}`));
 }

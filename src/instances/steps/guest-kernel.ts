@@ -7,6 +7,7 @@ import { Code, ConnectError } from "@connectrpc/connect";
 import { guestUnreachable, quoteGuest } from "../../channel/guest-errors.js";
 import { TOKEN_HEADER } from "../../core/guest-layout.js";
 import { milestone } from "../../core/milestones.js";
+import { ENTROPY_BYTES, readShortAnswer, shortRequest } from "../../core/short-duties.js";
 import type { RestoreDutiesResponse } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import {
   RestoreDutiesDatagramSchema,
@@ -16,7 +17,6 @@ import { sandboxOf } from "../sandboxes.js";
 import type { Run } from "../verb.js";
 
 const DUTIES_TIMEOUT_MS = 30_000;
-const ENTROPY_BYTES = 32;
 
 /** Makes the disk stand alone, without any cache in the guest's memory. */
 export async function flushGuest(run: Run, before: "save" | "release"): Promise<void> {
@@ -69,11 +69,18 @@ export async function runRestoreDuties(run: Run): Promise<string | undefined> {
 async function askByDatagram(run: Run): Promise<RestoreDutiesResponse | undefined> {
   const sandbox = run.target.sandbox;
   const token = run.target.record.inheritedToken || sandbox.bootstrap.token;
-  const datagram = create(RestoreDutiesDatagramSchema, { token, request: dutiesOf(run) });
-  const question = toBinary(RestoreDutiesDatagramSchema, datagram);
+  const request = dutiesOf(run);
+  const datagram = create(RestoreDutiesDatagramSchema, { token, request });
+  const question = Buffer.concat([
+    ...(request.identity ? [] : [shortRequest(token, request.entropy, request.hostTime)]),
+    toBinary(RestoreDutiesDatagramSchema, datagram),
+  ]);
   const answer = await run.target.runtime.askAgent?.(sandbox, question);
   milestone("The agent does the restore duties");
-  return answer && fromBinary(RestoreDutiesResponseSchema, answer);
+  if (!answer) return undefined;
+  return (
+    readShortAnswer(answer, request.hostTime) ?? fromBinary(RestoreDutiesResponseSchema, answer)
+  );
 }
 
 async function askByGrpc(run: Run): Promise<RestoreDutiesResponse> {

@@ -7,6 +7,7 @@ import { isInStandby } from "../local/standby.js";
 import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import { gatherMemory } from "./copy-on-write.js";
 import { DEVICES_FILE, MAX_DEVICES_BYTES, saveDevices } from "./devices.js";
+import { untilIdle } from "./idle.js";
 import type { Machines } from "./machines.js";
 import { detachMemory, MEMORY_FILE } from "./memory.js";
 
@@ -52,6 +53,7 @@ export class MicrovmSnapshots extends LocalSnapshots implements RuntimeSnapshots
     const jail = machines.jail(sandbox);
     const memory = machines.memoryPath(instanceId);
     const disk = machines.paths.servedDisk(instanceId);
+    if (purpose === "pause") await untilIdle(jail.dir);
     // QEMU stops only once no write is under way. It saves a failed write with the devices, and retries it later.
     await disk.onShortage("fail");
     const devices = await machines.monitor(instanceId, signal, async (monitor) => {

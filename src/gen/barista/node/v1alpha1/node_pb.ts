@@ -2485,7 +2485,7 @@ export type Operation = Message<"barista.node.v1alpha1.Operation"> & {
   partIds: string[];
 
   /**
-   * Where a resume has found the memory.
+   * Where a resume or a fork has found the memory.
    *
    * @generated from field: barista.node.v1alpha1.WakeKind wake_kind = 107;
    */
