@@ -1,4 +1,4 @@
-// Runs the agent from V8's code cache, so that a boot compiles nothing. If V8 refuses the cache, it
+// Runs the agent from V8's code cache, so that a boot need not compile it. If V8 refuses the cache, it
 // compiles the source as usual.
 
 import { readFileSync } from "node:fs";
