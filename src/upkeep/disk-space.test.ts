@@ -59,7 +59,7 @@ test("an instance that has no room to resume at the node's start is resumed once
   const parts = {
     clock: { now: Date.now, sleep },
     journal: {
-      read: { instances: () => [record], instance: () => record, openOperationOn() {} },
+      read: { scanInstances: () => [record], instance: () => record, openOperationOn() {} },
       degrade: async () => {},
     },
     capacity: { adjustReserve: async () => {}, reserve: { space: () => ({ freeBytes: 1 << 30 }) } },
