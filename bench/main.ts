@@ -3,6 +3,7 @@ import { cpus, release } from "node:os";
 import { parseArgs } from "node:util";
 import { messageOf } from "../src/core/errors.js";
 import { findRunsc } from "../src/runtimes/runsc/binary.js";
+import { measureAgentTurn } from "./agent-turn.js";
 import { measureCheckpoints } from "./checkpoints.js";
 import { measureClones } from "./clones.js";
 import { measureCrowd } from "./crowd.js";
@@ -22,6 +23,7 @@ import { measureWake, resumeRow } from "./wake.js";
 const ON_GVISOR: Record<string, Part> = {
   wake: measureWake,
   standby: measureStandby,
+  agent: measureAgentTurn,
   gateway: measureGateway,
   start: measureColdStart,
   template: measureTemplate,

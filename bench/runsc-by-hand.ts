@@ -44,14 +44,20 @@ export class RunscByHand implements Subject {
     private readonly dir: string,
   ) {}
 
-  static async create(binary: RunscBinary, dir: string, rootfs: string, heapMib: number) {
+  static async create(
+    binary: RunscBinary,
+    dir: string,
+    rootfs: string,
+    heapMib: number,
+    args = ["/usr/bin/node", "-e", SERVER_SOURCE],
+  ) {
     await mkdir(dir, { recursive: true });
     const subject = new RunscByHand(binary, dir);
     const config = {
       ociVersion: "1.0.2",
       root: { path: rootfs, readonly: true },
       process: {
-        args: ["/usr/bin/node", "-e", SERVER_SOURCE],
+        args,
         env: [`HEAP_MIB=${heapMib}`],
         cwd: "/",
         user: { uid: 0, gid: 0 },

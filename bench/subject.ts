@@ -65,8 +65,9 @@ export class ThroughNode implements Subject {
     heapMib: number,
     env = {},
     readyCmd: string[] = [],
+    startCmd = serverProcess().startCmd,
   ) {
-    const process = { ...serverProcess({ HEAP_MIB: String(heapMib), ...env }), readyCmd };
+    const process = { ...serverProcess({ HEAP_MIB: String(heapMib), ...env }), readyCmd, startCmd };
     const spec = { process, resources: { memMib: BigInt(heapMib + 512) } };
     const policy = { ports: [{ port: PORT }] };
     return new ThroughNode(node, await node.create(image, spec, { policy }));
