@@ -178,11 +178,12 @@ export class Sandbox {
 }
 
 async function writeFiles({ binary, dir, config, mounts, memoryBytes, port }: Plan): Promise<void> {
+  const { source, target, type } = Guards.mount;
   const fstab = [
     ...mounts,
     // runsc tells the guest the total that it reads here.
     `${dir}/meminfo /proc/meminfo none bind 0 0`,
-    ...(needsGuards(binary.release) ? [Guards.mount] : []),
+    ...(needsGuards(binary.release) ? [`${source} ${target} ${type} ro 0 0`] : []),
   ];
   const files = {
     "config.json": JSON.stringify(config),
