@@ -1,6 +1,6 @@
 import { realpath } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { namesIn, readIfPresent } from "../host/files.js";
+import { namesIn, readIfPresent, unlessMissing } from "../host/files.js";
 import { RUN_ROOT } from "../runtimes/local/paths.js";
 
 export interface Footprint {
@@ -16,7 +16,9 @@ const cgroups = new Set<string>();
 export async function footprintOf(instanceId: string): Promise<Footprint> {
   const footprint = { processes: 0, memoryBytes: 0 };
   for (const link of (await namesIn(RUN_ROOT)).filter((name) => name.endsWith(instanceId))) {
-    cgroups.add(basename(await realpath(join(RUN_ROOT, link))));
+    // The tidying after a pause may remove the link at any moment.
+    const folder = await unlessMissing(realpath(join(RUN_ROOT, link)));
+    if (folder) cgroups.add(basename(folder));
   }
   for (const pid of (await namesIn("/proc")).filter((name) => /^\d+$/.test(name))) {
     const memberships = await readIfPresent(`/proc/${pid}/cgroup`);
