@@ -23,6 +23,8 @@ export interface Request {
   type: number;
   flags?: number;
   body: Buffer[];
+  /** The name of an errno which says that there was nothing to do. */
+  harmless?: string;
 }
 
 /** A netlink socket, which acts on the network namespace in which it was opened. */
@@ -49,6 +51,7 @@ export class Netlink {
     for (const [index, errno] of errnos.entries()) {
       if (errno === 0) continue;
       const code = getSystemErrorName(errno);
+      if (code === requests[index]?.harmless) continue;
       throw Object.assign(new Error(`Could not ${requests[index]?.purpose}: ${code}`), { code });
     }
   }

@@ -57,7 +57,9 @@ export function setGroup(link: string, group: number): Request {
 /** Keeps the kernel from giving the link an IPv6 address when it comes up. */
 export function forgoIpv6(link: string): Request {
   const mode = attribute(IFLA_INET6_ADDR_GEN_MODE, Buffer.of(IN6_ADDR_GEN_MODE_NONE));
-  return changeLink(link, "turn IPv6 off on", attribute(IFLA.perFamily, attribute(AF_INET6, mode)));
+  const change = attribute(IFLA.perFamily, attribute(AF_INET6, mode));
+  // A kernel that was booted with ipv6.disable=1 does not know the family.
+  return { ...changeLink(link, "turn IPv6 off on", change), harmless: "EAFNOSUPPORT" };
 }
 
 export function raise(link: string): Request {
