@@ -91,7 +91,11 @@ async function sealTop(folder: string): Promise<Chain> {
   const chain = readWholeChain(folder);
   const top = required(chain.top, "an instance's top layer");
   // So any number of snapshots of a paused instance add no layer.
-  if (hasMap(top) && (await StoredLayer.isEmpty(join(folder, top), chain.sizeBytes))) return chain;
+  if (hasMap(top) && (await StoredLayer.isEmpty(join(folder, top), chain.sizeBytes))) {
+    // If the last seal was cut short, a power cut could make a snapshot's layer the top again.
+    await settle(folder);
+    return chain;
+  }
   if (chain.sealed.length >= MAX_LAYERS) {
     const message = `The disk has ${MAX_LAYERS} layers that have not been merged. Run "barista gc", which merges them or says why it cannot.`;
     throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);

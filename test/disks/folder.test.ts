@@ -11,7 +11,13 @@ import {
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { CHAIN_FILE, layersOf, PLAIN_FILE, readWholeChain } from "../../src/disks/chain.js";
+import {
+  CHAIN_FILE,
+  layersOf,
+  PLAIN_FILE,
+  readWholeChain,
+  UNSYNCED_MARK,
+} from "../../src/disks/chain.js";
 import { LayeredDisk } from "../../src/disks/layered-disk.js";
 import { SHORT_CHAIN } from "../../src/disks/merge-plan.js";
 import type { Tidying } from "../../src/disks/tidy.js";
@@ -79,6 +85,14 @@ test("the snapshots of a disk of 500 GiB take what changed, and an unchanged one
   expect(String(read(far, 9))).toBe("achangeda");
   expect(await takenMib()).toBeLessThan(8.4);
   expect((await disk.size()).apparentBytes).toBe(500n << 30n);
+});
+
+test("a snapshot that adds no layer still finishes a seal that was cut short", async () => {
+  const { folder, snapshot } = diskOf(MIB);
+  await snapshot();
+  writeFileSync(join(folder, UNSYNCED_MARK), "");
+  await snapshot();
+  expect(readdirSync(folder)).not.toContain(UNSYNCED_MARK);
 });
 
 test("the host gets back what the guest has deleted, once no snapshot has it", async () => {
