@@ -45,7 +45,8 @@ export class Paths {
   }
 
   disk(instanceId: string): Disk {
-    return new Disk(this.folder(instanceId), this.runDir(instanceId));
+    // A merge can outlast a pause and a resume, and the link then leads it to the new sandbox's server.
+    return new Disk(this.folder(instanceId), new RunDir(this.#link(instanceId)));
   }
 
   servedDisk(instanceId: string): ServedDisk {
