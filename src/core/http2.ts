@@ -18,6 +18,11 @@ export const KEEP_ALIVE_MS = 30_000;
 export const STREAM_WINDOW_BYTES = 1 << 20;
 /** A few streams that nobody reads leave room for the rest. */
 export const CONNECTION_WINDOW_BYTES = 16 << 20;
+/**
+ * What all streams together may have on their way to a guest. It is little enough for a busy socket to
+ * hold, so that the node goes on reading. Bytes that have arrived count no more, even if nobody reads them.
+ */
+export const GUEST_CONNECTION_WINDOW_BYTES = STREAM_WINDOW_BYTES;
 
 const PREFACE = "PRI";
 const FIRST_BYTES_TIMEOUT_MS = 60_000;

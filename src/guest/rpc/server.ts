@@ -3,7 +3,7 @@ import { createSecureServer, createServer, type Http2Server, type Http2Session }
 import { Code } from "@connectrpc/connect";
 import { TOKEN_HEADER } from "../../core/guest-layout.js";
 import {
-  CONNECTION_WINDOW_BYTES,
+  GUEST_CONNECTION_WINDOW_BYTES,
   SESSION_MEMORY_MB,
   STREAM_WINDOW_BYTES,
 } from "../../core/http2.js";
@@ -50,7 +50,7 @@ export async function serve(instance: Bootstrap, service: GuestService): Promise
     for (const old of sessions) if (!old.destroyed) old.ping(() => {});
     sessions.add(session);
     session.once("close", () => sessions.delete(session));
-    session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
+    session.setLocalWindowSize(GUEST_CONNECTION_WINDOW_BYTES);
   });
 
   if (!tls) serveDatagrams(instance);
