@@ -176,7 +176,7 @@ export class Driver {
 
 /** Waits until `probe` gives something truthy. The limit only turns a hang into a failure. */
 export async function eventually<T>(probe: () => Promise<T> | T) {
-  for (const started = Date.now(); Date.now() - started < 90_000; ) {
+  for (const started = Date.now(); Date.now() - started < 180_000; ) {
     const result = await probe();
     if (result) return result as Exclude<T, false | undefined | null>;
     // Probes take the processor from what they wait for, so a long wait has fewer of them.

@@ -1,21 +1,15 @@
-import { statSync } from "node:fs";
 import { constants } from "node:os";
-import { hasErrno } from "../../core/errors.js";
 import { type Bootstrap, Limit } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
-import { attempt } from "../errors.js";
-import { asUser } from "../kernel/credentials.js";
 import { isLinux } from "../kernel/kind.js";
-import { libc } from "../kernel/libc.js";
 import { tasksInUse } from "../kernel/meters.js";
 import { listProcesses, type ProcessInfo, processIds, sampleOf } from "../kernel/process-list.js";
 import { sendSignal } from "../kernel/signals.js";
+import { forbidForks, suspendForks } from "./fork-limits.js";
 import { killFor, noteKill } from "./kills.js";
 import { type Bomb, findBomb } from "./offenders.js";
 import type { Standstill } from "./standstill.js";
 
 const { SIGKILL, SIGSTOP } = constants.signals;
-const RLIMIT_NPROC = 6;
-const NO_PROCESSES = BigUint64Array.of(0n, 0n);
 /** A build that is refused a process for a moment may well recover. */
 const GRACE_MS = 1500;
 const GAP_MS = 100;
@@ -56,19 +50,15 @@ export class BombGuard {
 
   #kill(standstill: Standstill): void {
     standstill.beginIfStarved();
-    const bomb = findBomb(
-      listProcesses(this.#sample(), standstill.beginIfStarved),
-      this.workload(),
-    );
+    const sample = listProcesses(this.#sample(), standstill.beginIfStarved);
+    const bomb = findBomb(sample, this.workload());
     // If the bomb has ended meanwhile, what was found is a bystander.
     if (!bomb || tasksInUse(this.instance.kernel) < this.instance.processLimit / 2) return;
     const [leader] = bomb.group ? listProcesses([bomb.group]) : [];
     if (!bomb.group) {
       this.#killScattered(bomb, standstill);
     } else if (bomb.group === this.workload() || (leader && !bomb.includes(leader))) {
-      const victims = this.#disarm(bomb, standstill);
-      standstill.end();
-      killFor(Limit.PROCESSES, leadersLast(victims));
+      this.#killAmongOthers(bomb, sample, standstill);
     } else {
       sendSignal(-bomb.group, SIGKILL);
       noteKill(Limit.PROCESSES, bomb.session);
@@ -94,10 +84,24 @@ export class BombGuard {
     }
   }
 
-  /**
-   * For a bomb that shares its group with others. Its processes must all stop forking before any
-   * is killed, or the rest would take the freed slots.
-   */
+  /** For a bomb that shares its group with others. */
+  #killAmongOthers(bomb: Bomb, sample: ProcessInfo[], standstill: Standstill): void {
+    // No standstill holds the workload's group.
+    const runsOn = bomb.group === this.workload() && !isLinux(this.instance.kernel);
+    const copies = runsOn ? sample.filter(bomb.includes).map(({ pid }) => pid) : [];
+    const allowForks = suspendForks(copies.reverse());
+    try {
+      const victims = this.#disarm(bomb, standstill);
+      standstill.end();
+      killFor(Limit.PROCESSES, leadersLast(victims));
+      // A bomb that cannot fork may have ended by itself.
+      if (victims.length === 0) noteKill(Limit.PROCESSES, bomb.session);
+    } finally {
+      allowForks();
+    }
+  }
+
+  /** A bomb's processes must all stop forking before any is killed, or the rest would take the freed slots. */
   #disarm(bomb: Bomb, standstill: Standstill): ProcessInfo[] {
     const seen = new Set<number>();
     const victims: ProcessInfo[] = [];
@@ -125,16 +129,4 @@ export class BombGuard {
 function leadersLast(processes: ProcessInfo[]): ProcessInfo[] {
   const isCommand = ({ parent }: ProcessInfo) => Number(parent === process.pid);
   return processes.toSorted((a, b) => isCommand(a) - isCommand(b));
-}
-
-function forbidForks(pid: number): void {
-  const forbid = () => libc.prlimit(pid, RLIMIT_NPROC, NO_PROCESSES, null);
-  try {
-    forbid();
-  } catch (error) {
-    // Only a process's own user may set its limits.
-    const owner = hasErrno(error, "EPERM") && statSync(`/proc/${pid}`, { throwIfNoEntry: false });
-    if (owner)
-      attempt("disarm a fork bomb", () => asUser({ ...owner, groups: [], home: "/" }, forbid));
-  }
 }

@@ -10,6 +10,7 @@ import { sendSignal } from "../kernel/signals.js";
 const { SIGKILL } = constants.signals;
 /** A kill that is older than this is not given as the reason for an exit. */
 export const RECENT_MS = 60_000;
+const DELIVERY_MS = 3000;
 
 export const kills = new EventEmitter<{ kill: [] }>();
 const unreported = new Set<Limit>();
@@ -25,14 +26,26 @@ export function killFor(limit: Limit, victims: ProcessInfo[]): void {
 
 export function noteKill(limit: Limit, session: number): void {
   if (sessions.has(session)) sessions.set(session, { limit, atMs: performance.now() });
-  unreported.add(limit);
-  kills.emit("kill");
+  report(limit);
 }
 
-export function takeUnreportedKill(): Limit | undefined {
+/**
+ * For sending on a stream. The node hangs up on an agent that a bomb keeps silent for long, and the agent
+ * learns of that only after its kill. So a report whose stream breaks soon is made again.
+ */
+export function takeUnreportedKill(streamBroken: AbortSignal): Limit | undefined {
   const [limit] = unreported;
-  if (limit) unreported.delete(limit);
+  if (!limit) return undefined;
+  unreported.delete(limit);
+  const again = () => report(limit);
+  streamBroken.addEventListener("abort", again);
+  setTimeout(() => streamBroken.removeEventListener("abort", again), DELIVERY_MS).unref();
   return limit;
+}
+
+function report(limit: Limit): void {
+  unreported.add(limit);
+  kills.emit("kill");
 }
 
 /** Gives a function to call at the exit of a session's leader. It names the limit that was hit. */

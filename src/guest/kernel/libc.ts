@@ -31,7 +31,9 @@ export const libc = {
   unmount: c.settingErrno<[string, number]>("int umount2(const char *, int)"),
   mkfifo: c.settingErrno<[string, number]>("int mkfifo(const char *, unsigned int)"),
   dup2: c.settingErrno<[number, number]>("int dup2(int, int)"),
-  prlimit: c.settingErrno<[number, number, Bytes, null]>("int prlimit(int, int, void *, void *)"),
+  prlimit: c.settingErrno<[number, number, Bytes | null, Bytes | null]>(
+    "int prlimit(int, int, void *, void *)",
+  ),
   /** It gives -1 for a process that has gone. */
   getpgid: c.func("int getpgid(int)"),
   sysinfo: c.settingErrno<[Bytes]>("int sysinfo(void *)"),

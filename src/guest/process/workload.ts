@@ -44,7 +44,7 @@ export async function* watchWorkload(
   try {
     while (!streamBroken.aborted && (exitOnly || reader.offset < lastOffset)) {
       const chunk = exitOnly ? undefined : reader.take();
-      const killedFor = exitOnly && takeUnreportedKill();
+      const killedFor = exitOnly && takeUnreportedKill(streamBroken);
       if (killedFor) {
         yield { killedFor };
       } else if (chunk) {
