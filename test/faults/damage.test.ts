@@ -81,6 +81,8 @@ test.each([
         ? join(node.dataDir, "instances", id, "disk.img")
         : join(node.dataDir, "bundles", runtimeBundleRef, "runsc", "runsc");
     renameSync(path, `${path}.away`);
+    // A spare launcher has started its runsc already, and a new node has none.
+    if (missing === "runsc") await node.restart();
     await expect(node.resume(id)).rejects.toThrow(/The memory is kept, so try again/);
     expect((await node.get(id)).state).toBe(InstanceState.PAUSED);
     expect(heldFor(id)).toEqual([]);

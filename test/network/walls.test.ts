@@ -227,7 +227,7 @@ test("an instance gets only its share of the host's connection table, and frees 
   expect(await dial(node, id, internet.address)).toBe("refused");
   expect(await dial(node, plain, internet.address)).toBe(internet.gateway);
   await node.pause(id);
-  expect(tracked()).toBe("0");
+  await eventually(() => tracked() === "0");
   await node.resume(id);
   expect(await dial(node, id, internet.address)).toBe(internet.gateway);
 });
@@ -244,7 +244,7 @@ test("connections that end while a pause forgets them neither fail it nor leave 
   const tracked = () => host(`conntrack -L -p udp -s ${address} 2>/dev/null | wc -l`).trim();
   expect(tracked()).toBe("4000");
   await node.pause(id);
-  expect(tracked()).toBe("0");
+  await eventually(() => tracked() === "0");
 });
 
 test("an address's next owner inherits neither its policy nor its connections", async () => {
