@@ -8,7 +8,7 @@ test("a background job stands still until the last wake has ended, but not for e
   const flags = { cancelled: new Int32Array(1), waking: new Int32Array(1) };
   const journal = new EventEmitter();
   const compactor = { giveWay: (isWaking) => flags.waking.fill(Number(isWaking)) };
-  giveWayToWakes({ services: { journal, compactor } });
+  giveWayToWakes({ journal, compactor });
   const tell = (kind, state) => journal.emit("operation", { opId: kind, kind, state });
 
   let now = 0;
