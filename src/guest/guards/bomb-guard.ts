@@ -95,7 +95,7 @@ export class BombGuard {
       standstill.end();
       killFor(Limit.PROCESSES, leadersLast(victims));
       // A bomb that cannot fork may have ended by itself.
-      if (victims.length === 0) noteKill(Limit.PROCESSES, bomb.session);
+      if (runsOn && victims.length === 0) noteKill(Limit.PROCESSES, bomb.session);
     } finally {
       allowForks();
     }

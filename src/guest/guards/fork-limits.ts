@@ -14,13 +14,7 @@ const MAX_ROUNDS = 16;
 
 /** For good, since the hard limit cannot be raised again. */
 export function forbidForks(pid: number): void {
-  const forbid = () => libc.prlimit(pid, RLIMIT_NPROC, BigUint64Array.of(0n, 0n), null);
-  try {
-    forbid();
-  } catch (error) {
-    const owner = hasErrno(error, "EPERM") && ownerOf(pid);
-    if (owner) attempt("disarm a fork bomb", () => asUser(owner, forbid));
-  }
+  setLimits(pid, BigUint64Array.of(0n, 0n));
 }
 
 /**
@@ -40,7 +34,7 @@ export function suspendForks(pids: number[]): () => void {
   const earlier = new Map<number, BigUint64Array>();
   for (let round = 0; round < MAX_ROUNDS; round++) {
     // The youngest have the most forks ahead of them.
-    const fresh = processIds()
+    const fresh = (orNothing(processIds) ?? [])
       .filter((pid) => pid >= oldest && !seen.has(pid))
       .sort((a, b) => b - a);
     if (fresh.length === 0) break;
@@ -52,15 +46,23 @@ export function suspendForks(pids: number[]): () => void {
       }
     });
   }
-  return () =>
-    asUser(owner, () => {
-      for (const [pid, limits] of earlier)
-        orNothing(() => libc.prlimit(pid, RLIMIT_NPROC, limits, null));
-    });
+  return () => {
+    for (const [pid, limits] of earlier) setLimits(pid, limits);
+  };
+}
+
+function setLimits(pid: number, limits: BigUint64Array): void {
+  const set = () => libc.prlimit(pid, RLIMIT_NPROC, limits, null);
+  try {
+    set();
+  } catch (error) {
+    const owner = hasErrno(error, "EPERM") && ownerOf(pid);
+    if (owner) attempt("set a limit of processes", () => asUser(owner, set));
+  }
 }
 
 /** Only a process's own user may set its limits. */
 function ownerOf(pid: number): User | undefined {
-  const found = statSync(`/proc/${pid}`, { throwIfNoEntry: false });
+  const found = orNothing(() => statSync(`/proc/${pid}`));
   return found && { uid: found.uid, gid: found.gid, groups: [], home: "/" };
 }

@@ -31,7 +31,8 @@ export function noteKill(limit: Limit, session: number): void {
 
 /**
  * For sending on a stream. The node hangs up on an agent that a bomb keeps silent for long, and the agent
- * learns of that only after its kill. So a report whose stream breaks soon is made again.
+ * learns of that only after its kill. So a report whose stream breaks soon is made again, which at
+ * worst moves the time of the instance's last limit.
  */
 export function takeUnreportedKill(streamBroken: AbortSignal): Limit | undefined {
   const [limit] = unreported;
