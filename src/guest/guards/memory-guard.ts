@@ -27,6 +27,8 @@ const SHORTEST_STEADY_GAP_MS = 60;
 const DYING_MS = 10_000;
 /** gVisor frees it a moment after the process has gone. */
 const FREEING_MS = 50;
+/** For this long after a victim has gone, what the host asks for may be what that victim held. */
+const STALE_DEBT_MS = 2000;
 
 interface Size {
   residentBytes: number;
@@ -47,6 +49,7 @@ export class MemoryGuard {
   #baseline = { totalBytes: 0, fileBytes: 0, sizes: new Map<number, Size>() };
   #looksSinceBaseline = 0;
   #dying?: { pids: number[]; sinceMs: number; usedBytes: number };
+  #lastDeathMs = Number.NEGATIVE_INFINITY;
 
   constructor(
     private readonly instance: Bootstrap,
@@ -85,6 +88,7 @@ export class MemoryGuard {
 
   /** For memory that gVisor itself takes on the processes' behalf, which the guest cannot see. */
   free(bytes: number, standstill: Standstill): void {
+    if (performance.now() - this.#lastDeathMs < STALE_DEBT_MS) return;
     const others = this.#uses(standstill).filter(({ process }) => process.pid !== this.workload());
     const isOverfull = memoryInUse(this.instance.kernel) > this.#limitBytes + CRITICAL_BYTES;
     if (!this.#dying) this.#kill(victimsForHost(others, bytes, isOverfull));
@@ -124,6 +128,7 @@ export class MemoryGuard {
       dying.usedBytes = usedBytes;
       return FREEING_MS;
     }
+    if (dying.pids.length > 0) this.#lastDeathMs = performance.now();
     this.#dying = undefined;
     this.#thresholdBytes = Math.max(this.#limitBytes, usedBytes + STEP_BYTES);
     return BUSY_GAP_MS;
