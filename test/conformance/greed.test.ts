@@ -89,8 +89,9 @@ onEachRuntime(({ node, runtime }) => {
   test("so is one that takes it in a loop", () =>
     expectKilled(["node", "-e", "for (const all = []; ; ) all.push(Buffer.alloc(1 << 20, 1))"]));
 
+  // With a count, it could finish on lent memory before the agent looks.
   test("so is one that takes it in a single system call", () =>
-    expectKilled(["dd", "if=/dev/zero", "of=/dev/null", "bs=1500M", "count=1"]));
+    expectKilled(["dd", "if=/dev/zero", "of=/dev/null", "bs=1500M"]));
 
   test("so is one that fills a folder in memory, and the file can then be deleted", async () => {
     await expectKilled("exec cat /dev/zero >/dev/shm/big");
