@@ -54,6 +54,8 @@ onEachRuntime(({ node, runtime }) => {
     id = await session();
     barista = new Barista({ node: node.socket });
     await node.sh(id, "bash -c 'sleep 9999; :' >/dev/null 2>&1 & echo $! >/run/bystander");
+    // Until the agent has seen the memory steady, the workload counts as having just grown.
+    await node.sh(id, "sleep 2");
     before = await survivors();
     return () => barista.close();
   });
