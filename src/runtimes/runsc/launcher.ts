@@ -43,7 +43,6 @@ export interface LauncherKind {
 /** Saved memory, and how it is to be loaded. */
 export interface Image {
   folder: string;
-  flags: string[];
   loadBytes: number;
   lentBytes: number;
 }

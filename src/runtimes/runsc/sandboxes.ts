@@ -64,7 +64,7 @@ export class RunscSandboxes {
       if (this.paths.hasPlace(instanceId)) await this.release(instanceId);
       try {
         const traits = await traitsOf(this.inputs.bundles, sandbox.bundleRef);
-        const kind = this.#kindFor(sandbox, traits, image?.flags);
+        const kind = this.#kindFor(sandbox, traits, image !== undefined);
         const launcher = await this.spares.take(kind, instanceId);
         this.#prepared.set(instanceId, launcher);
         milestone("It has a launcher");
@@ -80,7 +80,7 @@ export class RunscSandboxes {
 
   /** Has a launcher wait for memory like this sandbox's, which is being saved. */
   expectRestore(sandbox: Sandbox, traits: Traits): void {
-    this.spares.want(this.#kindFor(sandbox, traits, restoreFlags(traits)));
+    this.spares.want(this.#kindFor(sandbox, traits, true));
   }
 
   /** A failure ends the processes, and leaves the run folder for `neverRan` to read. */
@@ -115,9 +115,10 @@ export class RunscSandboxes {
     await killAll(this.paths.runDir(instanceId), this.paths.cgroup(instanceId));
   }
 
-  #kindFor(sandbox: Sandbox, traits: Traits, restoreFlags: string[] | undefined): LauncherKind {
+  #kindFor(sandbox: Sandbox, traits: Traits, restores: boolean): LauncherKind {
     const bundle = this.inputs.bundles.path(sandbox.bundleRef);
-    return { bundle, cpus: sandbox.resources.vcpu, flags: startFlags(traits), restoreFlags };
+    const kind = { bundle, cpus: sandbox.resources.vcpu, flags: startFlags(traits) };
+    return restores ? { ...kind, restoreFlags: restoreFlags(traits) } : kind;
   }
 
   /** Gives a launcher all that is the instance's own. The disk takes longest, so the rest is done meanwhile. */

@@ -12,7 +12,6 @@ import { isInStandby } from "../local/standby.js";
 import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { PAGES_FILE } from "./checkpoint.js";
-import { restoreFlags } from "./config.js";
 import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
 import { syncDisk, unwrittenBytes } from "./disk.js";
 import { thaw } from "./freezer.js";
@@ -72,7 +71,8 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
       // A guest that still ran would fill this loan with cached writes, which the reserve has no room for.
       await lend(imageBytes);
     });
-    const { release, keepsConnections } = await traitsOf(this.bundles, sandbox.bundleRef);
+    const traits = await traitsOf(this.bundles, sandbox.bundleRef);
+    const { release, keepsConnections } = traits;
     const isOld = needsGuards(release);
     if (isOld) {
       await this.guards.save(saver, sandbox.address, signal);
@@ -93,7 +93,7 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
       ...(isPause ? [saver.syncPages()] : []),
     ]);
     await disk.checkNotLost();
-    this.sandboxes.expectRestore(sandbox, await traitsOf(this.bundles, sandbox.bundleRef));
+    this.sandboxes.expectRestore(sandbox, traits);
   }
 
   async keepsConnections({ bundleRef }: Sandbox): Promise<boolean> {
@@ -113,12 +113,11 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
 
   /** How the memory in the folder is to be loaded. */
   async planLoad(sandbox: Sandbox, folder: string): Promise<Image> {
-    const flags = restoreFlags(await traitsOf(this.bundles, sandbox.bundleRef));
     const [loadBytes, pages] = await Promise.all([
       bytesToLoad(folder),
       unlessMissing(stat(join(folder, PAGES_FILE))),
     ]);
-    return { folder, flags, loadBytes, lentBytes: loanToLoad(sandbox, pages?.size ?? 0) };
+    return { folder, loadBytes, lentBytes: loanToLoad(sandbox, pages?.size ?? 0) };
   }
 
   async neverRan(instanceId: string): Promise<boolean> {
