@@ -9,16 +9,12 @@ import { TOKEN_HEADER } from "../core/guest-layout.js";
 import { CONNECTION_WINDOW_BYTES, SESSION_MEMORY_MB, STREAM_WINDOW_BYTES } from "../core/http2.js";
 import { GuestAgent } from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { type Pinged, watchSilence } from "./silence.js";
 
 /** The guest is untrusted, so this is all that one reply can make the node hold. */
 const MAX_REPLY_BYTES = 1 << 20;
 const CONNECT_TIMEOUT_MS = 20_000;
 const ATTEMPTS_PER_LOOK = 10;
-/** A stream may be silent for ever, so pings are what tells a quiet guest from a stuck one. */
-const PING_GAP_MS = 5000;
-const MAX_MISSED_PINGS = 4;
-
-const SILENT = `The guest agent has not answered for ${(MAX_MISSED_PINGS * PING_GAP_MS) / 1000} s.`;
 
 export type GuestClient = Client<typeof GuestAgent>;
 
@@ -34,7 +30,7 @@ export interface GuestChannel {
   close(): void;
 }
 
-export interface GuestEndpoint {
+export interface GuestEndpoint extends Pick<Pinged, "cpuSeconds"> {
   token: string;
   connect(signal: AbortSignal): Promise<Duplex>;
   isAlive(): Promise<boolean>;
@@ -49,7 +45,7 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
   async function session(timeoutMs = CONNECT_TIMEOUT_MS): Promise<ClientHttp2Session> {
     closing.signal.throwIfAborted();
     current ??= withDeadline(timeoutMs, closing.signal, (signal) => dial(endpoint, signal)).then(
-      (socket) => startSession(socket, () => isFrozen).once("close", forget),
+      (socket) => startSession(socket, endpoint, () => isFrozen).once("close", forget),
       (error) => {
         forget();
         throw error;
@@ -101,22 +97,22 @@ export function openGuestChannel(endpoint: GuestEndpoint): GuestChannel {
   };
 }
 
-function startSession(socket: Duplex, isFrozen: () => boolean): ClientHttp2Session {
+function startSession(
+  socket: Duplex,
+  { cpuSeconds }: GuestEndpoint,
+  isFrozen: () => boolean,
+): ClientHttp2Session {
   const session = connect("http://guest", {
     createConnection: () => socket,
     settings: { initialWindowSize: STREAM_WINDOW_BYTES, enablePush: false },
     maxSessionMemory: SESSION_MEMORY_MB,
   });
   session.once("connect", () => session.setLocalWindowSize(CONNECTION_WINDOW_BYTES));
-  let missed = 0;
-  const pinging = setInterval(() => {
-    if (session.destroyed || isFrozen()) return;
-    if (missed++ === MAX_MISSED_PINGS) return session.destroy(unreachable(SILENT));
-    session.ping((error) => {
-      if (!error) missed = 0;
-    });
-  }, PING_GAP_MS).unref();
-  session.once("close", () => clearInterval(pinging));
+  const ping = (onAnswer: () => void) => session.destroyed || session.ping(onAnswer);
+  const endWatch = watchSilence({ ping, isFrozen, cpuSeconds }, (seconds) =>
+    session.destroy(unreachable(`The guest agent has not answered for ${seconds} s.`)),
+  );
+  session.once("close", endWatch);
   // Each stream on the session reports the failure to its own caller.
   return session.on("error", () => {});
 }

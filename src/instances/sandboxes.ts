@@ -42,6 +42,7 @@ export class Sandboxes extends EventEmitter<{ end: [instanceId: string] }> {
         token: sandbox.bootstrap.token,
         connect: (signal) => runtime.connect(sandbox, signal),
         isAlive: () => runtime.isAlive(sandbox.instanceId),
+        cpuSeconds: async () => (await runtime.usage(sandbox.instanceId)).cpuSeconds,
       });
     this.#channels.set(sandbox.instanceId, channel);
     return channel;

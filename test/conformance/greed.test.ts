@@ -124,9 +124,8 @@ onEachRuntime(({ node, runtime }) => {
     expect(await survivors()).toBe(before);
   });
 
-  test.runIf(runtime === "runsc")(
-    "a pause in the middle of a greedy system call loses nothing",
-    async () => {
+  if (runtime === "runsc")
+    test("a pause in the middle of a greedy system call loses nothing", async () => {
       // Unlike zeros, these pages are saved, and must fit at the restore.
       const greedy = "dd if=/dev/urandom of=/dev/null bs=900M count=1";
       const script = `touch /run/begun; ${greedy}; echo $? >/run/ended`;
@@ -138,8 +137,7 @@ onEachRuntime(({ node, runtime }) => {
       await node.resume(id, { requireMemory: true });
       await node.sh(id, "until [ -s /run/ended ]; do sleep 0.1; done");
       expect(await survivors()).toBe(before);
-    },
-  );
+    });
 
   test.each([
     // On a busy host, gVisor's hangup could otherwise end it before the kill.

@@ -109,13 +109,14 @@ test("so does a disk-only pause, and neither a resume nor a start drops the cach
   await expectOnDisk("pause");
 });
 
-test.runIf(IS_FULL)("a stop outlasts a shortage that passes", async () => {
-  await cacheMoreThanFits("passing");
-  const makeRoom = async () => {
-    await eventually(() => existsSync(join(runDirOf(id), WAITING_FILE)));
-    await setTimeout(1000);
-    disk.empty();
-  };
-  await Promise.all([node.stop(id), makeRoom()]);
-  await expectOnDisk("passing");
-});
+if (IS_FULL)
+  test("a stop outlasts a shortage that passes", async () => {
+    await cacheMoreThanFits("passing");
+    const makeRoom = async () => {
+      await eventually(() => existsSync(join(runDirOf(id), WAITING_FILE)));
+      await setTimeout(1000);
+      disk.empty();
+    };
+    await Promise.all([node.stop(id), makeRoom()]);
+    await expectOnDisk("passing");
+  });
