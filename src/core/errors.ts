@@ -74,6 +74,10 @@ export class BaristaError extends Error {
       const advice = `${message}. Free some space on the node's disk and try again.`;
       return new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, advice, { cause: caught });
     }
+    if (hasErrno(caught, "EMLINK")) {
+      const advice = `${message}. As many forks and snapshots share one file as the node's file system allows. Delete some, or make a new template from the image.`;
+      return new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, advice, { cause: caught });
+    }
     return new BaristaError(ErrorReason.UNSPECIFIED, message, { cause: caught });
   }
 }

@@ -106,6 +106,14 @@ describe("a standby ends, and costs no memory,", () => {
   });
 });
 
+test("a standby that cannot be kept is reported, and costs no memory", async () => {
+  const id = await node.run({}, AN_HOUR);
+  await node.whileBroken(/^keep /, () => node.pause(id));
+  const [event] = node.events(id, EventType.DEGRADATION);
+  expect(event.message).toMatch(/^the standby was not kept/);
+  expect([isKept(id), await wake(id)]).toEqual([false, "DISK"]);
+});
+
 test("a drain's own pauses keep no sandbox", async () => {
   const id = await node.run({}, AN_HOUR);
   await node.call("drainNode");

@@ -1,4 +1,4 @@
-import { BaristaError, invalid } from "../../core/errors.js";
+import { BaristaError, invalid, messageOf } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
 import { milestone } from "../../core/milestones.js";
 import { wrongState } from "../../core/states.js";
@@ -10,6 +10,7 @@ import {
   SnapshotKind,
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Journal } from "../../journal/journal.js";
 import type { InstanceRecord, Manifest } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
 import type { RuntimeStandby } from "../../runtimes/runtime.js";
@@ -32,6 +33,7 @@ const DISK_ONLY_GRACE_MS = 2000;
 type PauseRun = Run<PauseInstanceRequest>;
 
 interface Needs {
+  journal: Journal;
   sandboxes: Sandboxes;
   standbys: Standbys;
   capacity: Capacity;
@@ -96,7 +98,8 @@ export function pauseVerb(needs: Needs) {
         await runtimeStandby.keep(target.sandbox, catalog.files.folder(snapshotId, "memory"));
       } catch (error) {
         await target.release();
-        throw error;
+        const message = `the standby was not kept, so the next wake is from disk: ${messageOf(error)}`;
+        await needs.journal.degrade(target.id, message);
       }
     });
   }
