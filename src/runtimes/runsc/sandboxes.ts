@@ -6,7 +6,7 @@ import { messageOf } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import type { Shortage } from "../../disks/control-files.js";
 import { readIfPresent } from "../../host/files.js";
-import { letGo, mountIn } from "../../host/mounts.js";
+import { letGo, mountIn, prepareToMount } from "../../host/mounts.js";
 import type { LocalBootInputs } from "../local/local-runtime.js";
 import type { Paths } from "../local/paths.js";
 import { SavedConnections } from "../local/saved-connections.js";
@@ -19,7 +19,7 @@ import {
   type Image,
   isImageUnused,
   killAll,
-  type Launcher,
+  Launcher,
   type LauncherKind,
 } from "./launcher.js";
 import { hostLimits } from "./limits.js";
@@ -42,7 +42,18 @@ export class RunscSandboxes {
     private readonly inputs: LocalBootInputs,
   ) {
     this.connections = new SavedConnections(paths, inputs.network);
-    this.spares = new SpareLaunchers(paths);
+    this.spares = new SpareLaunchers({
+      paths,
+      start(name, kind) {
+        prepareToMount();
+        return Launcher.start(name, paths.place(name), kind);
+      },
+      async remove(name) {
+        const { dir, cgroup } = paths.place(name);
+        await killAll(dir, cgroup);
+        await paths.removePlace(name);
+      },
+    });
   }
 
   /** Whether an earlier launch has left a sandbox running. It waits for one that is under way. */

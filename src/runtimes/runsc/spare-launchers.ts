@@ -1,11 +1,18 @@
-import { prepareToMount } from "../../host/mounts.js";
 import type { Paths } from "../local/paths.js";
-import { killAll, Launcher, type LauncherKind } from "./launcher.js";
+import type { Launcher, LauncherKind } from "./launcher.js";
 
 /** There is one spare of each of the kinds that were wanted last. A spare takes about 10 MiB. */
 export const MOST_SPARES = 4;
 /** By then the start that took the last spare is usually over, and does not share the processor. */
 const SPARE_DELAY_MS = 300;
+
+/** What spares need of the host. */
+export interface LauncherHost {
+  paths: Pick<Paths, "assign" | "newLauncherName" | "launcherNames" | "assignedNames">;
+  start(name: string, kind: LauncherKind): Promise<Launcher>;
+  /** Ends the launcher's processes, and removes its place. */
+  remove(name: string): Promise<void>;
+}
 
 /** The launchers that wait for an instance. They belong to the node's process, and end with it. */
 export class SpareLaunchers {
@@ -17,7 +24,7 @@ export class SpareLaunchers {
   readonly #pending = new Set<Promise<unknown>>();
   #isClosed = false;
 
-  constructor(private readonly paths: Paths) {}
+  constructor(private readonly host: LauncherHost) {}
 
   /** Makes a launcher the instance's, which must have none. If no spare fits, it starts one. */
   async take(kind: LauncherKind, instanceId: string): Promise<Launcher> {
@@ -26,7 +33,7 @@ export class SpareLaunchers {
     this.#spares.delete(key);
     const launcher = spare ?? (await this.#start(kind));
     try {
-      this.paths.assign(launcher.name, instanceId);
+      this.host.paths.assign(launcher.name, instanceId);
     } catch (error) {
       await this.#discard(launcher);
       throw error;
@@ -46,9 +53,9 @@ export class SpareLaunchers {
   /** Removes the launchers that belong to nobody, as when a node and its spares were killed together. */
   async tidy(): Promise<void> {
     // In this order, a launcher that changes hands meanwhile is seen with one owner or the other.
-    const others = (await this.paths.launcherNames()).filter((name) => !this.#own.has(name));
+    const others = (await this.host.paths.launcherNames()).filter((name) => !this.#own.has(name));
     if (others.length === 0) return;
-    const assigned = await this.paths.assignedNames();
+    const assigned = await this.host.paths.assignedNames();
     for (const name of others) if (!assigned.has(name)) await this.#remove(name);
   }
 
@@ -72,11 +79,10 @@ export class SpareLaunchers {
   }
 
   async #start(kind: LauncherKind): Promise<Launcher> {
-    const name = this.paths.newLauncherName();
+    const name = this.host.paths.newLauncherName();
     this.#own.add(name);
     try {
-      prepareToMount();
-      return await Launcher.start(name, this.paths.place(name), kind);
+      return await this.host.start(name, kind);
     } catch (error) {
       await this.#remove(name);
       throw error;
@@ -96,13 +102,7 @@ export class SpareLaunchers {
   }
 
   async #remove(name: string): Promise<void> {
-    const { dir, cgroup } = this.paths.place(name);
-    try {
-      await killAll(dir, cgroup);
-      await this.paths.removePlace(name);
-    } finally {
-      this.#own.delete(name);
-    }
+    await this.host.remove(name).finally(() => this.#own.delete(name));
   }
 
   /** A start that finds no spare reports why one cannot be made, and `tidy` removes what is left over. */
