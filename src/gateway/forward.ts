@@ -20,6 +20,8 @@ export interface Exchange {
   cookie?: string;
   /** Breaks the exchange off. */
   signal: AbortSignal;
+  /** The answer is held back until this resolves. */
+  resumed?: Promise<void>;
   /** Called if the answer is an upgrade or an event stream, which may never end. */
   onEndless(): void;
   /** Called when the client sends data, which counts as a use of the instance. */
@@ -38,6 +40,7 @@ export async function forward(exchange: Exchange, agent: Agent, port: number): P
     exchange.onEndless();
   }
   if (upgraded) return relayUpgraded(exchange, answer, upgraded);
+  if (exchange.resumed) await exchange.resumed;
   const { statusCode = 0, statusMessage } = answer;
   if (statusCode < 200) throw new Error(`its status was ${statusCode}`);
   const headers = [...(cookie ? ["Set-Cookie", cookie] : []), ...forClient(answer).flat()];

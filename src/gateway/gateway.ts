@@ -123,29 +123,42 @@ export class Gateway {
     closed.addEventListener("abort", () => call.response.writableFinished || cancel.abort());
 
     const wakeReason = wakes ? `a request to port ${port}` : undefined;
-    const use = { action: "pass a request to", wakeReason, needsReady: true, signal: closed };
-    const connections = await this.needs.waker.whenRunning(idOf(record), use, (running) => {
-      this.needs.requests.add(idOf(running), open, closed);
-      return this.#connectionsTo(running);
-    });
+    const use = {
+      action: "pass a request to",
+      wakeReason,
+      needsReady: true,
+      // An upgraded connection cannot be left unattended while its answer waits.
+      beginsEarly: !call.isUpgrade,
+      signal: closed,
+    };
+    const { connections, resumed } = await this.needs.waker.whenRunning(
+      idOf(record),
+      use,
+      (running, resumed) => {
+        this.needs.requests.add(idOf(running), open, closed);
+        return { connections: this.#connectionsTo(running), resumed };
+      },
+    );
     const onEndless = () => {
       open.isEndless = true;
     };
     const onInput = () => closed.aborted || this.needs.uses.noteWork(idOf(record));
-    const exchange = { ...call, cookie, signal: cancel.signal, onEndless, onInput };
-    await forward(exchange, connections, port).catch((error) => {
-      cancel.signal.throwIfAborted();
+    const exchange = { ...call, cookie, signal: cancel.signal, resumed, onEndless, onInput };
+    await forward(exchange, connections, port).catch(async (error) => {
+      const wasCancelled = cancel.signal.aborted;
       cancel.abort();
+      // A resume that has failed is the better explanation.
+      await resumed;
+      if (wasCancelled) throw cancel.signal.reason;
       const message = `Port ${port} of ${name} gave no answer: ${messageOf(error)}. "barista logs" shows the workload's output.`;
       throw new Refusal(502, message);
     });
   }
 
   #connectionsTo(record: InstanceRecord): Connections {
-    const address = record.instance.network?.address ?? "";
     const connections =
       this.#connections.get(idOf(record)) ??
-      new Connections(address, () => this.needs.sandboxes.channelTo(record));
+      new Connections(record.address, () => this.needs.sandboxes.channelTo(record));
     this.#connections.set(idOf(record), connections);
     return connections;
   }

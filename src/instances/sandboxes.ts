@@ -6,8 +6,13 @@ import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../journal/records.js";
 import type { Runtime, Sandbox } from "../runtimes/runtime.js";
 
-/** Leads from an instance's record to its runtime and to its guest. It emits `end` before it ends a sandbox. */
-export class Sandboxes extends EventEmitter<{ end: [instanceId: string] }> {
+/** Leads from an instance's record to its runtime and to its guest. */
+export class Sandboxes extends EventEmitter<{
+  /** Comes before a sandbox is ended. */
+  end: [instanceId: string];
+  /** The workload that this operation has restored can take requests, though the operation has yet to end. */
+  serving: [opId: string];
+}> {
   readonly #channels = new Map<string, GuestChannel>();
   readonly #unreleased = new Set<string>();
 

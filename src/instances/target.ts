@@ -56,6 +56,10 @@ export class Target {
     this.sandboxes.closeChannel(this.id);
   }
 
+  announceServing(opId: string): void {
+    this.sandboxes.emit("serving", opId);
+  }
+
   /** Ends the sandbox at once. */
   async release(): Promise<void> {
     await this.sandboxes.end(this.runtime, this.id, "release");

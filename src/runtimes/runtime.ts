@@ -46,6 +46,8 @@ export interface Started {
   shortfall?: string;
   /** Whether the sandbox shares its memory with a snapshot, copy-on-write. */
   sharesMemory?: boolean;
+  /** Whether the guest takes its random numbers and its clock from the host, so that a restore leaves them right. */
+  hostEntropyAndClock?: boolean;
 }
 
 /** Gives the client of a sandbox's guest agent. A runtime that does not call it causes no connection. */

@@ -5,6 +5,7 @@ import type { Admission, Trigger } from "../engine/verb.js";
 import { ErrorReason, EventType, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Capacity } from "../instances/admission/capacity.js";
 import { nextChange } from "../instances/readiness.js";
+import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Lifecycle } from "../instances/verbs/index.js";
 import type { Journal } from "../journal/journal.js";
 import type { InstanceRecord } from "../journal/records.js";
@@ -35,58 +36,105 @@ export interface Use {
   needsReady?: boolean;
   /** Only looks at the instance, and so neither restarts its TTL nor holds off its sleep. */
   isPassive?: boolean;
+  /** Begins as soon as the workload can serve, while the resume that it has caused is still being journaled. */
+  beginsEarly?: boolean;
   /** Aborts when the use is over. Until then the instance is not idle. */
   signal: AbortSignal;
 }
 
+interface Resume {
+  /** It also resolves when another operation came first, after which the state is worth a new look. */
+  ended: Promise<void>;
+  /** Gives true if the workload can serve before that. */
+  servesEarly: Promise<boolean>;
+}
+
 /** Has uses wait until their instance runs, and resumes it once however many they are. */
 export class Waker {
-  readonly #resumes = new Map<string, Promise<void>>();
+  readonly #resumes = new Map<string, Resume>();
+  /** By operation. */
+  readonly #onServing = new Map<string, () => void>();
 
   constructor(
-    private readonly parts: Lifecycle & { journal: Journal; uses: Uses; capacity: Capacity },
-  ) {}
+    private readonly parts: Lifecycle & {
+      journal: Journal;
+      uses: Uses;
+      capacity: Capacity;
+      sandboxes: Sandboxes;
+    },
+  ) {
+    parts.sandboxes.on("serving", (opId) => this.#onServing.get(opId)?.());
+  }
 
-  /** Calls `begin` at a moment when the instance runs, and no operation has been admitted to end that. */
-  async whenRunning<T>(id: string, use: Use, begin: (record: InstanceRecord) => T): Promise<T> {
+  /**
+   * Calls `begin` at a moment when the instance runs, and no operation has been admitted to end that.
+   * A use that begins early must await `resumed` before it shows a result, or its client could find
+   * the instance still RESUMING.
+   */
+  async whenRunning<T>(
+    id: string,
+    use: Use,
+    begin: (record: InstanceRecord, resumed?: Promise<void>) => T,
+  ): Promise<T> {
     const { journal, uses } = this.parts;
     const { signal, wakeReason } = use;
     const waitedOut = wakeReason || use.waitsOutPause ? UNTIL_RESUMED : BRIEF;
     // The hold comes before the look at the state, and a timed pause looks for holds in the transaction
     // that admits it. So either this use holds that pause off, or it sees the pause and waits it out.
     if (!use.isPassive) uses.hold(id, signal);
+    const start = (record: InstanceRecord, resumed?: Promise<void>) => {
+      // A workload that has just woken may have declared itself idle, knowing nothing of this use.
+      if (!use.isPassive) uses.noteWork(id);
+      return begin(record, resumed);
+    };
     for (;;) {
       while (journal.isWriting(id)) await journal.commit(() => {});
       signal.throwIfAborted();
       const record = journal.read.instance(id);
       const { state, ready } = record.instance;
-      if (state === InstanceState.PAUSED && wakeReason) await this.#resumeOnce(id, wakeReason);
-      else if (waitedOut.includes(state)) await nextChange(this.parts.journal, id, signal);
+      if (state === InstanceState.PAUSED && wakeReason) {
+        const { ended, servesEarly } = this.#resumes.get(id) ?? this.#resume(id, wakeReason);
+        if (use.beginsEarly && (await servesEarly) && !signal.aborted && this.#isResuming(id))
+          return start(journal.read.instance(id), ended);
+        await ended;
+      } else if (waitedOut.includes(state)) await nextChange(this.parts.journal, id, signal);
       else if (state !== InstanceState.RUNNING) {
         throw wrongState(record.instance, use.action, ErrorReason.GUEST_UNREACHABLE);
       } else if (use.needsReady && !ready) await this.#untilReady(record, signal);
-      else {
-        // A workload that has just woken may have declared itself idle, knowing nothing of this use.
-        if (!use.isPassive) uses.noteWork(id);
-        return begin(record);
-      }
+      else return start(record);
     }
   }
 
-  #resumeOnce(id: string, cause: string): Promise<void> {
-    const resuming =
-      this.#resumes.get(id) ?? this.#resume(id, cause).finally(() => this.#resumes.delete(id));
-    this.#resumes.set(id, resuming);
-    return resuming;
+  /** A destroy may have taken over. */
+  #isResuming(id: string): boolean {
+    return this.parts.journal.read.instance(id).instance.state === InstanceState.RESUMING;
   }
 
-  /** It also returns when another operation came first, after which the state is worth a new look. */
-  async #resume(value: string, cause: string): Promise<void> {
-    const { engine, verbs, capacity } = this.parts;
+  #resume(id: string, cause: string): Resume {
+    let opId = "";
+    let serve = () => {};
+    const serving = new Promise<true>((resolve) => (serve = () => resolve(true)));
+    const ended = this.#runResume(id, (admission) => {
+      noteWake(admission, this.parts.capacity, id, cause);
+      this.#onServing.delete(opId);
+      opId = admission.draft.operation.opId;
+      this.#onServing.set(opId, serve);
+    }).finally(() => {
+      this.#resumes.delete(id);
+      this.#onServing.delete(opId);
+    });
+    const isOver = () => false;
+    const resume = { ended, servesEarly: Promise.race([serving, ended.then(isOver, isOver)]) };
+    this.#resumes.set(id, resume);
+    return resume;
+  }
+
+  async #runResume(value: string, onAdmission: Trigger): Promise<void> {
+    const { engine, verbs } = this.parts;
     const trigger: Trigger = (admission) => {
       if (admission.tx.read.instance(value).instance.state !== InstanceState.PAUSED)
         throw OVERTAKEN;
-      noteWake(admission, capacity, value, cause);
+      onAdmission(admission);
     };
     const operation = await engine
       .submit(

@@ -123,6 +123,7 @@ export class Restorer {
     if (hasRun && runtime.standby) await target.snapshots.thaw(sandbox);
     if (!hasRun || !operation.wakeKind) operation.wakeKind = WakeKind.DISK;
     milestone("The runtime loads the memory");
+    if (started.hostEntropyAndClock) announceIfServing(run);
     const report = await runRestoreDuties(run);
     if (report) announce(run, report);
     return started;
@@ -143,6 +144,7 @@ export class Restorer {
     const report = thawed.needsRestoreDuties ? await runRestoreDuties(run) : "";
     if (report !== undefined) announce(run, report);
     run.notes.staysReady = standby.staysReady;
+    announceIfServing(run);
     run.quietMs = QUIET_AFTER_THAW_MS;
     return true;
   }
@@ -182,6 +184,13 @@ export class Restorer {
     run.store((tx) => catalog.pruneAutomatic(run, tx, snapshotId));
     return snapshotId;
   }
+}
+
+/** Requests need not wait for the rest of the operation, unless a hook or a ready command must run first. */
+function announceIfServing({ target, notes, operation }: Run): void {
+  const { readyCmd, postRestore } = target.sandbox.bootstrap;
+  if (notes.staysReady || (readyCmd.length === 0 && !postRestore?.cmd.length))
+    target.announceServing(operation.opId);
 }
 
 function announce(run: Run, report: string): void {

@@ -71,7 +71,7 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
   async go(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<Started> {
     await this.#sandboxes.go(sandbox.instanceId, signal);
     if (memory) await this.#sandboxes.connections.afterRestore(sandbox, memory.folder);
-    return {};
+    return { hostEntropyAndClock: true };
   }
 
   release(instanceId: string): Promise<void> {
