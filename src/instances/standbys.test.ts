@@ -114,6 +114,15 @@ test("a standby that cannot be kept is reported, and costs no memory", async () 
   expect([isKept(id), await wake(id)]).toEqual([false, "DISK"]);
 });
 
+test("a start does not run the standby that a failed resume has left", async () => {
+  const id = await inStandby();
+  await node.whileBroken(/^(wake|isUsed) /, () => node.resume(id).catch(() => {}));
+  expect(node.world.machines.get(id).isInStandby).toBe(true);
+  await node.done("deleteSnapshot", { snapshotId: node.read.instance(id).pauseSnapshotId });
+  await node.done("startInstance", { instanceId: id });
+  expect(node.world.trace.filter((line) => line.endsWith(`thaw ${id}`))).toEqual([]);
+});
+
 test("a drain's own pauses keep no sandbox", async () => {
   const id = await node.run({}, AN_HOUR);
   await node.call("drainNode");

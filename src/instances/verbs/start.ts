@@ -28,9 +28,12 @@ export function startVerb({ capacity, addresses, teardown, images }: Needs) {
     if (stored.fromState === InstanceState.STOPPED) await target.release();
     if (run.notes.finishesRelease) await teardown.release(run);
     await Promise.all([makeDisk(run), addresses.updateFirewall()]);
+    // A standby that a failed resume has left holds the pause's memory, which only a resume may run.
+    const mayHaveSandbox = stored.fromState === InstanceState.FAILED;
+    if (mayHaveSandbox && target.runtime.standby && (await target.snapshots.neverRan(target.id)))
+      await target.release();
     // A FAILED instance may still have its sandbox, frozen or not. The start then keeps it.
-    if (stored.fromState !== InstanceState.FAILED || !(await target.isAlive()))
-      return planBoot(run);
+    if (!mayHaveSandbox || !(await target.isAlive())) return planBoot(run);
     await thaw(run, "failed-pause");
     // The sandbox is adopted here, because a boot step that fails would release it.
     await coldBoot(run);
