@@ -14,6 +14,7 @@ import type { Place } from "../local/paths.js";
 import type { RunDir } from "../local/run-dir.js";
 import { CONTAINER_ID, runscFlags, TMPFS_FILE } from "./config.js";
 import { someCpus, unpin } from "./cpus.js";
+import { PANIC_LOG } from "./crash.js";
 import { LAUNCHER_SCRIPT } from "./launcher-script.js";
 import { CONFIG_DRAFT, makeRunFolder } from "./run-files.js";
 
@@ -133,6 +134,7 @@ function startLauncher({ dir, cgroup }: Place, kind: LauncherKind, pinned: strin
   const runsc = [
     ...(pinned ? ["taskset", "--cpu-list", pinned] : []),
     ...["bundle/runsc/runsc", ...runscFlags(dir), ...flags, `--log=${dir.file("runsc.log")}`],
+    `--panic-log=${dir.file(PANIC_LOG)}`,
     ...(restoreFlags ? ["restore", ...restoreFlags, "-image-path", dir.file(IMAGE_LINK)] : ["run"]),
     ...["-detach", "-pid-file", "sandbox.pid", CONTAINER_ID],
   ];

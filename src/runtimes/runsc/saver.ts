@@ -5,6 +5,7 @@ import { remove, syncPath } from "../../host/files.js";
 import { writeBackDuring } from "../../host/write-back.js";
 import type { RunDir } from "../local/run-dir.js";
 import { checkpoint, PAGES_FILE } from "./checkpoint.js";
+import { explainCrash } from "./crash.js";
 import { freeze, thaw } from "./freezer.js";
 
 const NEARLY_FULL_BYTES = 32 << 20;
@@ -34,7 +35,9 @@ export class Saver {
     await remove(this.folder);
     await mkdir(this.folder, { mode: 0o700 });
     const writing = checkpoint(this.dir, this.bundleRef, this.folder, this.signal);
-    await writeBackDuring(join(this.folder, PAGES_FILE), writing);
+    await writeBackDuring(join(this.folder, PAGES_FILE), writing).catch((error) =>
+      explainCrash(this.dir, error),
+    );
     milestone("gVisor writes the memory");
 
     // On a disk that fills up, runsc can leave the pages short and still report success.
