@@ -93,6 +93,7 @@ export function instanceJson(instance: Instance) {
     ...same,
     ...jsonOf(OciImageRefSchema, spec?.template?.oci),
     ...workloadOf(instance),
+    standby_seconds: policy?.standbySeconds ?? 0,
     ttl_action: action(policy?.ttlAction),
     deadline_action: action(policy?.deadlineAction),
     idle_action: spec?.idleAction === undefined ? null : action(spec.idleAction),

@@ -31,7 +31,7 @@ export function withPolicyOptions(verb: Command): Command {
     )
     .option(
       "--standby <duration>",
-      "how long a pause keeps its frozen sandbox, for a faster wake, or none (default)",
+      "how long a pause keeps its frozen sandbox, for a faster wake, or none (default: the node's)",
       duration,
     )
     .option(

@@ -12,7 +12,7 @@ import type { Sandboxes } from "../instances/sandboxes.js";
 import type { SnapshotFiles } from "../instances/snapshot-catalog.js";
 import { Standbys } from "../instances/standbys.js";
 import { instanceTargets } from "../instances/target.js";
-import { defineVerbs } from "../instances/verbs/index.js";
+import { defineVerbs, type VerbOptions } from "../instances/verbs/index.js";
 import type { Journal } from "../journal/journal.js";
 import type { LogStore } from "../logs/log-store.js";
 import type { Network } from "../network/network.js";
@@ -39,11 +39,9 @@ export interface Foundations {
   sandboxes: Sandboxes;
 }
 
-export interface WiringOptions {
+export interface WiringOptions extends VerbOptions {
   /** How many times over the node's memory may be promised to running instances. */
   overcommit: number;
-  /** How many of the snapshots that the node makes unasked are kept for each instance. */
-  keepAutomaticSnapshots: number;
 }
 
 /** Every part of a node. Only this folder knows them all. Each part declares the few that it needs. */
@@ -65,6 +63,6 @@ export function wire(foundations: Foundations, options: WiringOptions) {
     requests: new OpenRequests(clock),
     settings: new Settings(journal, uses),
   };
-  const verbs = defineVerbs(parts, options.keepAutomaticSnapshots);
+  const verbs = defineVerbs(parts, options);
   return { ...parts, verbs, waker: new Waker({ ...parts, verbs }), rescues: new Rescues(parts) };
 }

@@ -26,7 +26,7 @@ export interface PolicyOptions {
   ttlSeconds?: number;
   /** What happens when the TTL ends. The default is PAUSE. */
   ttlAction?: TtlAction;
-  /** How long a pause keeps the frozen sandbox, for a faster wake. The default is 0, which keeps none. */
+  /** How long a pause keeps the frozen sandbox, for a faster wake. 0 keeps none. The node sets the default. */
   standbySeconds?: number;
   /** A fixed time, which activity does not move. `null` means none. */
   deadline?: Date | null;

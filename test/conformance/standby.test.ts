@@ -8,6 +8,7 @@ import { isInStandby } from "../../src/runtimes/local/standby.js";
 import { siteAt } from "../gateway/web.js";
 import { eventually } from "../support/driver.js";
 import { pidsOf, runDirOf, untilTidied } from "../support/host.js";
+import { busyboxImage } from "../support/images.js";
 import { onEachRuntime } from "../support/runtimes.js";
 import { livesOf, NOTING_HOOKS, runSession } from "../support/session.js";
 
@@ -116,5 +117,14 @@ onEachRuntime(({ node, can, runtime }) => {
     await untilTidied(id);
     await node.launch();
     await expectWakesFrom(DISK);
+  });
+
+  test("the node's default is for new instances that name none", async () => {
+    await node.restart("SIGTERM", { ...node.settings, args: ["--standby", "1h30m"] });
+    const image = await busyboxImage();
+    const unnamed = await node.create(image);
+    const none = await node.create(image, {}, { policy: { standbySeconds: 0 } });
+    const standbyOf = async (id: string) => (await node.get(id)).policy?.standbySeconds;
+    expect(await Promise.all([unnamed, none].map(standbyOf))).toEqual([5400, 0]);
   });
 });

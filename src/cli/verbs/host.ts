@@ -118,6 +118,11 @@ export function addHostVerbs(program: Command, context: Context): void {
       5,
     )
     .option(
+      "--standby <duration>",
+      "the standby of new instances that name none (default: none)",
+      duration,
+    )
+    .option(
       "--compact-after <time>",
       "how long a snapshot goes unused before it moves into the page store, or none (default: 1h)",
       duration,

@@ -28,9 +28,10 @@ interface Needs {
   host: Host;
   sandboxes: Sandboxes;
   images: Pick<ImageStore, "get" | "pull">;
+  defaultStandbySeconds: number;
 }
 
-export function createVerb({ host, sandboxes, images }: Needs) {
+export function createVerb({ host, sandboxes, images, defaultStandbySeconds }: Needs) {
   return defineVerb({
     kind: "create",
     request: CreateInstanceRequestSchema,
@@ -48,6 +49,7 @@ export function createVerb({ host, sandboxes, images }: Needs) {
         ...asked,
         ttlSeconds: asked.ttlSeconds || spec.ttlSeconds,
         ttlAction: asked.ttlAction || spec.ttlAction,
+        standbySeconds: asked.standbySeconds ?? (runtime.standby ? defaultStandbySeconds : 0),
       });
       const record = create(InstanceRecordSchema, {
         instance: {

@@ -50,9 +50,16 @@ interface Parts {
 }
 
 /** Makes every kind of operation that a journal may hold, and gives each what it declares. */
-export function defineVerbs(given: Parts, keptAutomaticSnapshots: number) {
+export interface VerbOptions {
+  /** How many of the snapshots that the node makes unasked are kept for each instance. */
+  keepAutomaticSnapshots: number;
+  /** The standby of a new instance that names none, in seconds. */
+  standby?: number;
+}
+
+export function defineVerbs(given: Parts, options: VerbOptions) {
   const { host, journal, engine, addresses, images, logs, snapshots, room } = given;
-  const catalog = new SnapshotCatalog(journal, snapshots, host, keptAutomaticSnapshots);
+  const catalog = new SnapshotCatalog(journal, snapshots, host, options.keepAutomaticSnapshots);
   const copies = new Copies(snapshots, room);
   const capturer = new Capturer(catalog, copies);
   const restorer = new Restorer(host, catalog, copies, capturer, addresses, given.standbys);
@@ -65,7 +72,7 @@ export function defineVerbs(given: Parts, keptAutomaticSnapshots: number) {
     teardown: new Teardown(logs, images),
   };
 
-  const create = createVerb(parts);
+  const create = createVerb({ ...parts, defaultStandbySeconds: options.standby ?? 0 });
   const start = startVerb(parts);
   const pause = pauseVerb(parts);
   // A stop may need a resume first, and a rollback a stop.
