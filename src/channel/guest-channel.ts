@@ -108,7 +108,8 @@ function startSession(
     maxSessionMemory: SESSION_MEMORY_MB,
   });
   session.once("connect", () => session.setLocalWindowSize(CONNECTION_WINDOW_BYTES));
-  const ping = (onAnswer: () => void) => session.destroyed || session.ping(onAnswer);
+  const ping = (onAnswer: () => void) =>
+    session.destroyed || session.ping((error) => error || onAnswer());
   const endWatch = watchSilence({ ping, isFrozen, cpuSeconds }, (seconds) =>
     session.destroy(unreachable(`The guest agent has not answered for ${seconds} s.`)),
   );
