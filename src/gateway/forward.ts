@@ -41,6 +41,7 @@ export async function forward(exchange: Exchange, agent: Agent, port: number): P
   }
   if (upgraded) return relayUpgraded(exchange, answer, upgraded);
   if (exchange.resumed) await exchange.resumed;
+  exchange.signal.throwIfAborted();
   const { statusCode = 0, statusMessage } = answer;
   if (statusCode < 200) throw new Error(`its status was ${statusCode}`);
   const headers = [...(cookie ? ["Set-Cookie", cookie] : []), ...forClient(answer).flat()];

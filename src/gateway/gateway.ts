@@ -59,6 +59,8 @@ export class Gateway {
       // A sandbox that has ended closes none of its connections.
       if (!HOLDING_STATES.includes(state)) needs.requests.cutAll(instanceId);
     });
+    // A wake that has let a request in may yet lose its sandbox, and go on as a cold boot.
+    needs.sandboxes.on("end", (instanceId) => needs.requests.cutAll(instanceId));
   }
 
   /** It never rejects: a failure is the answer. */
