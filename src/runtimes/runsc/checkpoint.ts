@@ -6,7 +6,7 @@ import { withDeadline } from "../../core/deadline.js";
 import { namesIn } from "../../host/files.js";
 import type { RunDir } from "../local/run-dir.js";
 import { COMMAND_TIMEOUT_MS, runsc } from "./command.js";
-import { callSandbox, reads } from "./control-socket.js";
+import { CallRefused, callSandbox, reads } from "./control-socket.js";
 
 const STATE_FILE = "checkpoint.img";
 export const PAGES_FILE = "pages.img";
@@ -29,6 +29,19 @@ const HEADER_BYTES = 4096;
 
 /** Whether the socket is proven, by bundle. */
 const proven = new Map<string, boolean>();
+
+/**
+ * Waits until a restore has loaded all of its pages. A save waits for those itself, but not until the loader
+ * has let go of them, and gVisor panics if a page is freed under its scan.
+ */
+export async function untilLoaded(dir: RunDir, signal: AbortSignal): Promise<void> {
+  await withDeadline(COMMAND_TIMEOUT_MS, signal, (deadline) =>
+    callSandbox(dir, "containerManager.WaitRestore", {}, deadline),
+  ).catch((error) => {
+    // A sandbox that was booted refuses the call.
+    if (!(error instanceof CallRefused)) throw error;
+  });
+}
 
 /** The folder must be empty. The sandbox stays as it was. */
 export function checkpoint(dir: RunDir, bundleRef: string, folder: string, signal: AbortSignal) {

@@ -15,7 +15,7 @@ const CLOSING_BRACE = "}".charCodeAt(0);
 const replySchema = z.object({ success: z.boolean(), err: z.string(), result: z.unknown() });
 
 /** The kernel has answered with an error. After any other failure, the call may or may not have been made. */
-class CallRefused extends Error {}
+export class CallRefused extends Error {}
 
 /**
  * Calls a method of the sandbox's kernel, such as `containerManager.Pause`, and returns its result. The

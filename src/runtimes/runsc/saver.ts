@@ -22,7 +22,8 @@ export class Saver {
   ) {}
 
   async freeze(): Promise<void> {
-    await this.provideFor(freeze(this.dir, this.bundleRef, this.signal));
+    const freezing = freeze(this.dir, this.bundleRef, this.signal);
+    await this.provideFor(freezing).catch((error) => explainCrash(this.dir, error));
     milestone("The sandbox is frozen");
   }
 

@@ -11,7 +11,7 @@ import type { RunDir } from "../local/run-dir.js";
 import { isInStandby } from "../local/standby.js";
 import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
-import { PAGES_FILE } from "./checkpoint.js";
+import { PAGES_FILE, untilLoaded } from "./checkpoint.js";
 import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
 import { syncDisk, unwrittenBytes } from "./disk.js";
 import { thaw } from "./freezer.js";
@@ -77,6 +77,7 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     if (isOld) {
       await this.guards.save(saver, sandbox.address, signal);
     } else {
+      await untilLoaded(dir, signal);
       await saver.freeze();
       const forDeletedFiles = await bytesToSave(dir);
       if (forDeletedFiles > 0)
