@@ -9,8 +9,12 @@ import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Bootstrap } from "../../guest/v1alpha1/guest_pb.js";
 import { file_barista_guest_v1alpha1_guest } from "../../guest/v1alpha1/guest_pb.js";
+import type { Secret } from "../../node/v1alpha1/network_pb.js";
+import { file_barista_node_v1alpha1_network } from "../../node/v1alpha1/network_pb.js";
 import type { ErrorDetail, HookOutcome, Instance, InstanceState, Operation, Snapshot, StopReason } from "../../node/v1alpha1/node_pb.js";
 import { file_barista_node_v1alpha1_node } from "../../node/v1alpha1/node_pb.js";
+import type { Grant } from "../../node/v1alpha1/projects_pb.js";
+import { file_barista_node_v1alpha1_projects } from "../../node/v1alpha1/projects_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -19,7 +23,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/journal/v1/journal.proto.
  */
 export const file_barista_journal_v1_journal: GenFile = /*@__PURE__*/
-  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIvECCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgHIAEoCBIVCg1ndWVzdF9hZGRyZXNzGAggASgJEhcKD2luaGVyaXRlZF90b2tlbhgJIAEoCRITCgtpbmNhcm5hdGlvbhgKIAEoCRIWCg5hZGRyZXNzX2lzX25ldxgLIAEoCBIbChN3b2tlX3dpdGhvdXRfbWVtb3J5GAwgASgIIqUCCg9PcGVyYXRpb25SZWNvcmQSMwoJb3BlcmF0aW9uGAEgASgLMiAuYmFyaXN0YS5ub2RlLnYxYWxwaGExLk9wZXJhdGlvbhIPCgdyZXF1ZXN0GAIgASgMEhQKDHJlcXVlc3RfaGFzaBgDIAEoCRI4Cgpmcm9tX3N0YXRlGAQgASgOMiQuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkluc3RhbmNlU3RhdGUSMwoHZmFpbHVyZRgFIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5FcnJvckRldGFpbBIxCgVub3RlcxgGIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5PcGVyYXRpb25Ob3RlcxIUCgxpc19jb21wb3NpdGUYByABKAgi+QIKDk9wZXJhdGlvbk5vdGVzEhMKC3NuYXBzaG90X2lkGAEgASgJEj0KEXByZV9zbmFwc2hvdF9ob29rGAIgASgLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkhvb2tPdXRjb21lEjYKC3N0b3BfcmVhc29uGAMgASgLMiEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLlN0b3BSZWFzb24SFwoPd29ya2luZ19jb3B5X2lkGAQgASgJEg8KB3RyaWdnZXIYBSABKAkSMQoIY2FwdHVyZWQYBiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSGgoSc291cmNlX3NuYXBzaG90X2lkGAcgASgJEjMKB2NhcHR1cmUYCCABKAsyIi5iYXJpc3RhLmpvdXJuYWwudjEuQ2FwdHVyZVJlcXVlc3QSGAoQZmluaXNoZXNfcmVsZWFzZRgJIAEoCBITCgtzdGF5c19yZWFkeRgKIAEoCCJVCg5DYXB0dXJlUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRITCgtzbmFwc2hvdF9pZBgCIAEoCRIZChFwYXVzZV9zbmFwc2hvdF9pZBgDIAEoCSKAAgoQU25hcHNob3RNYW5pZmVzdBIxCghzbmFwc2hvdBgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5TbmFwc2hvdBIxCghpbnN0YW5jZRgCIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAyABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIVCg1ndWVzdF9hZGRyZXNzGAQgASgJEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgFIAEoCBIUCgxjcHVfZmVhdHVyZXMYBiABKAki0gEKDlRlbXBsYXRlUmVjb3JkEgwKBG5hbWUYASABKAkSEwoLc25hcHNob3RfaWQYAiABKAkSLgoKY3JlYXRlZF9hdBgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASPgoGbGFiZWxzGAQgAygLMi4uYmFyaXN0YS5qb3VybmFsLnYxLlRlbXBsYXRlUmVjb3JkLkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiggEKDFNuYXBzaG90UGFydBIOCgZmb3JtYXQYASABKA0SMQoIc25hcHNob3QYAiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSLwoFZmlsZXMYAyADKAsyIC5iYXJpc3RhLmpvdXJuYWwudjEuU25hcHNob3RGaWxlImEKDFNuYXBzaG90RmlsZRIMCgRuYW1lGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSEgoFY3JjMzIYAyABKA1IAIgBAUIICgZfY3JjMzJKBAgEEAVSC21vZGlmaWVkX25zYgZwcm90bzM", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_node, file_google_protobuf_timestamp]);
+  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIp4DCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgHIAEoCBIVCg1ndWVzdF9hZGRyZXNzGAggASgJEhcKD2luaGVyaXRlZF90b2tlbhgJIAEoCRITCgtpbmNhcm5hdGlvbhgKIAEoCRIWCg5hZGRyZXNzX2lzX25ldxgLIAEoCBIbChN3b2tlX3dpdGhvdXRfbWVtb3J5GAwgASgIEisKB2NyZWF0b3IYDSABKAsyGi5iYXJpc3RhLmpvdXJuYWwudjEuQ2FsbGVyItECCg9PcGVyYXRpb25SZWNvcmQSMwoJb3BlcmF0aW9uGAEgASgLMiAuYmFyaXN0YS5ub2RlLnYxYWxwaGExLk9wZXJhdGlvbhIPCgdyZXF1ZXN0GAIgASgMEhQKDHJlcXVlc3RfaGFzaBgDIAEoCRI4Cgpmcm9tX3N0YXRlGAQgASgOMiQuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkluc3RhbmNlU3RhdGUSMwoHZmFpbHVyZRgFIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5FcnJvckRldGFpbBIxCgVub3RlcxgGIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5PcGVyYXRpb25Ob3RlcxIUCgxpc19jb21wb3NpdGUYByABKAgSKgoGY2FsbGVyGAggASgLMhouYmFyaXN0YS5qb3VybmFsLnYxLkNhbGxlciKMAQoGQ2FsbGVyEgwKBG5hbWUYASABKAkSDwoHcHJvamVjdBgCIAEoCRIQCghzZWVzX2FsbBgDIAEoCBIQCghpc19hZG1pbhgEIAEoCBIRCglyZWFkX29ubHkYBSABKAgSLAoGZ3JhbnRzGAYgAygOMhwuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkdyYW50Io4DCg5PcGVyYXRpb25Ob3RlcxITCgtzbmFwc2hvdF9pZBgBIAEoCRI9ChFwcmVfc25hcHNob3RfaG9vaxgCIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5Ib29rT3V0Y29tZRI2CgtzdG9wX3JlYXNvbhgDIAEoCzIhLmJhcmlzdGEubm9kZS52MWFscGhhMS5TdG9wUmVhc29uEhcKD3dvcmtpbmdfY29weV9pZBgEIAEoCRIPCgd0cmlnZ2VyGAUgASgJEjEKCGNhcHR1cmVkGAYgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90EhoKEnNvdXJjZV9zbmFwc2hvdF9pZBgHIAEoCRIzCgdjYXB0dXJlGAggASgLMiIuYmFyaXN0YS5qb3VybmFsLnYxLkNhcHR1cmVSZXF1ZXN0EhgKEGZpbmlzaGVzX3JlbGVhc2UYCSABKAgSEwoLc3RheXNfcmVhZHkYCiABKAgSEwoLdXBsb2FkX3BhdGgYCyABKAkiVQoOQ2FwdHVyZVJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSEwoLc25hcHNob3RfaWQYAiABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYAyABKAkilAIKEFNuYXBzaG90TWFuaWZlc3QSMQoIc25hcHNob3QYASABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSMQoIaW5zdGFuY2UYAiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuSW5zdGFuY2USNAoJYm9vdHN0cmFwGAMgASgLMiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5Cb290c3RyYXASFQoNZ3Vlc3RfYWRkcmVzcxgEIAEoCRIjChtyZXF1aXJlc19oYXJkd2FyZV9pc29sYXRpb24YBSABKAgSFAoMY3B1X2ZlYXR1cmVzGAYgASgJEhIKCmZ1bGxfYnl0ZXMYByABKAQi4wEKDlRlbXBsYXRlUmVjb3JkEgwKBG5hbWUYASABKAkSEwoLc25hcHNob3RfaWQYAiABKAkSLgoKY3JlYXRlZF9hdBgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASPgoGbGFiZWxzGAQgAygLMi4uYmFyaXN0YS5qb3VybmFsLnYxLlRlbXBsYXRlUmVjb3JkLkxhYmVsc0VudHJ5Eg8KB3Byb2plY3QYBSABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJTCgxTZWNyZXRSZWNvcmQSLQoGc2VjcmV0GAEgASgLMh0uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNlY3JldBIUCgxzZWFsZWRfdmFsdWUYAiABKAwiggEKDFNuYXBzaG90UGFydBIOCgZmb3JtYXQYASABKA0SMQoIc25hcHNob3QYAiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSLwoFZmlsZXMYAyADKAsyIC5iYXJpc3RhLmpvdXJuYWwudjEuU25hcHNob3RGaWxlImEKDFNuYXBzaG90RmlsZRIMCgRuYW1lGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSEgoFY3JjMzIYAyABKA1IAIgBAUIICgZfY3JjMzJKBAgEEAVSC21vZGlmaWVkX25zYgZwcm90bzM", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_network, file_barista_node_v1alpha1_node, file_barista_node_v1alpha1_projects, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message barista.journal.v1.InstanceRecord
@@ -106,6 +110,13 @@ export type InstanceRecord = Message<"barista.journal.v1.InstanceRecord"> & {
    * @generated from field: bool woke_without_memory = 12;
    */
   wokeWithoutMemory: boolean;
+
+  /**
+   * Its image is fetched with this caller's rights, whoever starts it.
+   *
+   * @generated from field: barista.journal.v1.Caller creator = 13;
+   */
+  creator?: Caller;
 };
 
 /**
@@ -163,6 +174,13 @@ export type OperationRecord = Message<"barista.journal.v1.OperationRecord"> & {
    * @generated from field: bool is_composite = 7;
    */
   isComposite: boolean;
+
+  /**
+   * Unset if the node acted by itself.
+   *
+   * @generated from field: barista.journal.v1.Caller caller = 8;
+   */
+  caller?: Caller;
 };
 
 /**
@@ -171,6 +189,54 @@ export type OperationRecord = Message<"barista.journal.v1.OperationRecord"> & {
  */
 export const OperationRecordSchema: GenMessage<OperationRecord> = /*@__PURE__*/
   messageDesc(file_barista_journal_v1_journal, 1);
+
+/**
+ * Who makes a call, and what they may do.
+ *
+ * @generated from message barista.journal.v1.Caller
+ */
+export type Caller = Message<"barista.journal.v1.Caller"> & {
+  /**
+   * As in Operation.requested_by.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string project = 2;
+   */
+  project: string;
+
+  /**
+   * Ids and listings reach into other projects too.
+   *
+   * @generated from field: bool sees_all = 3;
+   */
+  seesAll: boolean;
+
+  /**
+   * @generated from field: bool is_admin = 4;
+   */
+  isAdmin: boolean;
+
+  /**
+   * @generated from field: bool read_only = 5;
+   */
+  readOnly: boolean;
+
+  /**
+   * @generated from field: repeated barista.node.v1alpha1.Grant grants = 6;
+   */
+  grants: Grant[];
+};
+
+/**
+ * Describes the message barista.journal.v1.Caller.
+ * Use `create(CallerSchema)` to create a new message.
+ */
+export const CallerSchema: GenMessage<Caller> = /*@__PURE__*/
+  messageDesc(file_barista_journal_v1_journal, 2);
 
 /**
  * What one step of an operation leaves for the next.
@@ -243,6 +309,13 @@ export type OperationNotes = Message<"barista.journal.v1.OperationNotes"> & {
    * @generated from field: bool stays_ready = 10;
    */
   staysReady: boolean;
+
+  /**
+   * For a pull: the archive that the client has sent.
+   *
+   * @generated from field: string upload_path = 11;
+   */
+  uploadPath: string;
 };
 
 /**
@@ -250,7 +323,7 @@ export type OperationNotes = Message<"barista.journal.v1.OperationNotes"> & {
  * Use `create(OperationNotesSchema)` to create a new message.
  */
 export const OperationNotesSchema: GenMessage<OperationNotes> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 2);
+  messageDesc(file_barista_journal_v1_journal, 3);
 
 /**
  * What a fork or a template asks of the instance that is its source.
@@ -283,7 +356,7 @@ export type CaptureRequest = Message<"barista.journal.v1.CaptureRequest"> & {
  * Use `create(CaptureRequestSchema)` to create a new message.
  */
 export const CaptureRequestSchema: GenMessage<CaptureRequest> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 3);
+  messageDesc(file_barista_journal_v1_journal, 4);
 
 /**
  * All that it takes to run a snapshot's files, with or without the instance that it was taken of.
@@ -330,6 +403,13 @@ export type SnapshotManifest = Message<"barista.journal.v1.SnapshotManifest"> & 
    * @generated from field: string cpu_features = 6;
    */
   cpuFeatures: string;
+
+  /**
+   * The most that its size has been. Compaction makes a snapshot smaller, and not its cost to a project.
+   *
+   * @generated from field: uint64 full_bytes = 7;
+   */
+  fullBytes: bigint;
 };
 
 /**
@@ -337,7 +417,7 @@ export type SnapshotManifest = Message<"barista.journal.v1.SnapshotManifest"> & 
  * Use `create(SnapshotManifestSchema)` to create a new message.
  */
 export const SnapshotManifestSchema: GenMessage<SnapshotManifest> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 4);
+  messageDesc(file_barista_journal_v1_journal, 5);
 
 /**
  * @generated from message barista.journal.v1.TemplateRecord
@@ -362,6 +442,11 @@ export type TemplateRecord = Message<"barista.journal.v1.TemplateRecord"> & {
    * @generated from field: map<string, string> labels = 4;
    */
   labels: { [key: string]: string };
+
+  /**
+   * @generated from field: string project = 5;
+   */
+  project: string;
 };
 
 /**
@@ -369,7 +454,31 @@ export type TemplateRecord = Message<"barista.journal.v1.TemplateRecord"> & {
  * Use `create(TemplateRecordSchema)` to create a new message.
  */
 export const TemplateRecordSchema: GenMessage<TemplateRecord> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 5);
+  messageDesc(file_barista_journal_v1_journal, 6);
+
+/**
+ * @generated from message barista.journal.v1.SecretRecord
+ */
+export type SecretRecord = Message<"barista.journal.v1.SecretRecord"> & {
+  /**
+   * @generated from field: barista.node.v1alpha1.Secret secret = 1;
+   */
+  secret?: Secret;
+
+  /**
+   * A byte for the format, which is 1, and then AES-256-GCM's nonce, tag and ciphertext.
+   *
+   * @generated from field: bytes sealed_value = 2;
+   */
+  sealedValue: Uint8Array;
+};
+
+/**
+ * Describes the message barista.journal.v1.SecretRecord.
+ * Use `create(SecretRecordSchema)` to create a new message.
+ */
+export const SecretRecordSchema: GenMessage<SecretRecord> = /*@__PURE__*/
+  messageDesc(file_barista_journal_v1_journal, 7);
 
 /**
  * Vouches for the files of one part of a snapshot, its memory or its disk, and is written last.
@@ -400,7 +509,7 @@ export type SnapshotPart = Message<"barista.journal.v1.SnapshotPart"> & {
  * Use `create(SnapshotPartSchema)` to create a new message.
  */
 export const SnapshotPartSchema: GenMessage<SnapshotPart> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 6);
+  messageDesc(file_barista_journal_v1_journal, 8);
 
 /**
  * @generated from message barista.journal.v1.SnapshotFile
@@ -429,5 +538,5 @@ export type SnapshotFile = Message<"barista.journal.v1.SnapshotFile"> & {
  * Use `create(SnapshotFileSchema)` to create a new message.
  */
 export const SnapshotFileSchema: GenMessage<SnapshotFile> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 7);
+  messageDesc(file_barista_journal_v1_journal, 9);
 
