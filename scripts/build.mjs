@@ -20,6 +20,7 @@ await build({
     "chunks/repair-thread": "src/runtimes/runsc/legacy/repair-thread.ts",
     "chunks/mount-thread": "src/host/mount-thread.ts",
     "chunks/network-helper": "src/network/helper/main.ts",
+    "chunks/egress-proxy": "src/egress/proxy/main.ts",
     "chunks/disk-server": "src/disks/disk-server.ts",
     // The crash tests reach the running node's steps through this one.
     "chunks/engine": "src/engine/engine.ts",

@@ -15,7 +15,7 @@ const LAYERS = [
   ["upkeep", "supervisor"],
   ["sleep"],
   ["instances"],
-  ["runtimes", "engine"],
+  ["runtimes", "engine", "egress", "projects"],
   ["snapshots", "disks", "images", "network", "journal", "bundles", "channel", "logs"],
   ["host"],
   ["guest"],

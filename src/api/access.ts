@@ -3,20 +3,30 @@ import type { Http2Session } from "node:http2";
 import type { Socket } from "node:net";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { codeToHttpStatus, codeToString } from "@connectrpc/connect/protocol-connect";
+import { forbidden } from "../core/errors.js";
+import { storedName } from "../core/names.js";
+import { KEY_PREFIX, PROJECT_HEADER } from "../core/projects.js";
 import { isSameSecret } from "../core/same-secret.js";
 import { sendText } from "../core/send-text.js";
-import type { Request, Response } from "./metrics-page.js";
+import { toConnectError } from "../core/wire-errors.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
+import { administrator } from "../projects/callers.js";
+import type { Keys } from "../projects/keys.js";
+import { asksForMetrics, type Request, type Response } from "./metrics-page.js";
 
 const FIRST_REQUEST_TIMEOUT_MS = 60_000;
 
-/** Who may call: anyone who can open the unix socket, the holders of a token, or anyone at all. */
+/** Who may call without a key: anyone who can open the unix socket, the holders of a token, or anyone at all. */
 export type Access = "socket" | { token: string } | "anonymous";
 
 /** Checks the requests to one listener against its access. */
 export class Authenticator {
   readonly #timers = new WeakMap<object, NodeJS.Timeout>();
 
-  constructor(readonly access: Access) {}
+  constructor(
+    private readonly access: Access,
+    private readonly keys: Pick<Keys, "callerWith">,
+  ) {}
 
   /** Closes a connection that does not soon show the token. */
   closeUnlessAuthenticated(connection: Socket | Http2Session): void {
@@ -26,29 +36,50 @@ export class Authenticator {
     connection.once("close", () => clearTimeout(timer));
   }
 
-  /** Says whether the request may go on. It answers one that may not, without reading its body. */
-  admits(request: Request, response: Response): boolean {
-    const refusal = refusalOf(this.access, request.headers);
-    const connection = "stream" in request ? request.stream.session : request.socket;
-    if (refusal) refuse(refusal, request, response);
-    else if (connection) clearTimeout(this.#timers.get(connection));
-    return !refusal;
-  }
-}
-
-function refusalOf(access: Access, headers: IncomingHttpHeaders): ConnectError | undefined {
-  if (typeof access === "object") {
-    const given = /^Bearer +(.*)$/i.exec(headers.authorization ?? "")?.[1] ?? "";
-    if (!isSameSecret(given, access.token)) {
-      const message = `This address needs the token that is in the file "token" of the node's data directory. Give it with --token-file or BARISTA_TOKEN.`;
-      return new ConnectError(message, Code.Unauthenticated);
+  /** Says who is calling. It answers a request that may not go on, without reading its body. */
+  admit(request: Request, response: Response): Caller | undefined {
+    try {
+      const caller = this.#callerOf(request.headers);
+      if (asksForMetrics(request) && !caller.isAdmin)
+        throw forbidden("The metrics cover every project, and so need the node's token.");
+      const connection = "stream" in request ? request.stream.session : request.socket;
+      if (connection) clearTimeout(this.#timers.get(connection));
+      return caller;
+    } catch (error) {
+      refuse(toConnectError(error), request, response);
+      return undefined;
     }
   }
-  // Without a token, any web page could otherwise drive a node on its visitor's loopback.
-  if (access === "anonymous" && headers.origin !== undefined) {
-    return new ConnectError("Requests from a browser need a token.", Code.PermissionDenied);
+
+  #callerOf(headers: IncomingHttpHeaders): Caller {
+    const { access } = this;
+    const given = /^Bearer +(.*)$/i.exec(headers.authorization ?? "")?.[1] ?? "";
+    const named = headers[PROJECT_HEADER];
+    const project = named === undefined ? undefined : storedName(String(named), "a project");
+    if (typeof access === "object" && isSameSecret(given, access.token))
+      return administrator("token", project);
+    // A key that has ended must not fall back on the listener's own access.
+    if (given.startsWith(KEY_PREFIX)) return this.#holderOf(given, project);
+    if (typeof access === "object") {
+      const message = `This address needs a key, or the token that is in the file "token" of the node's data directory. Give it with "barista login", --token-file or BARISTA_TOKEN.`;
+      throw new ConnectError(message, Code.Unauthenticated);
+    }
+    // Without a token, any web page could otherwise drive a node on its visitor's loopback.
+    if (access === "anonymous" && headers.origin !== undefined)
+      throw forbidden("Requests from a browser need a token.");
+    return administrator(access, project);
   }
-  return undefined;
+
+  #holderOf(key: string, project: string | undefined): Caller {
+    const caller = this.keys.callerWith(key);
+    if (!caller) {
+      const message =
+        "The key is unknown, has expired or was revoked. Ask the node's administrator for another.";
+      throw new ConnectError(message, Code.Unauthenticated);
+    }
+    if (project === undefined || project === caller.project) return caller;
+    throw forbidden(`This key is for the project ${caller.project}. Leave out --project.`);
+  }
 }
 
 function refuse({ code, rawMessage }: ConnectError, request: Request, response: Response): void {

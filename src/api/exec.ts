@@ -10,8 +10,10 @@ import type * as guest from "../gen/barista/guest/v1alpha1/guest_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { ExecFrame, ExecFrameSchema } from "../gen/barista/node/v1alpha1/processes_pb.js";
 import { describeLimit, limitOfKill, noteLimit } from "../instances/limit-reports.js";
+import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Journal } from "../journal/journal.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
+import { placeholdersOf } from "../network/secret-rules.js";
 import type { Uses } from "../sleep/uses.js";
 import { guestFailure, type Reach } from "./guest-access.js";
 import { fieldsOf } from "./guest-replies.js";
@@ -25,6 +27,7 @@ type ClientFrame = MessageInitShape<typeof ExecFrameSchema>["frame"];
 
 export interface ExecNeeds {
   journal: Journal;
+  sandboxes: Sandboxes;
   uses: Uses;
   clock: Clock;
 }
@@ -36,7 +39,7 @@ export interface ExecNeeds {
  * names the incarnation that it first went to, and no other takes it.
  */
 export async function* exec(
-  { journal, uses, clock }: ExecNeeds,
+  { journal, sandboxes, uses, clock }: ExecNeeds,
   reach: Reach,
   frames: AsyncIterable<ExecFrame>,
   clientGone: AbortSignal,
@@ -59,7 +62,8 @@ export async function* exec(
         waitsOutPause: true,
       }));
   // The channel leads to one sandbox, and is closed before the instance can have another.
-  const { incarnation } = journal.read.instance(instanceId);
+  const running = journal.read.instance(instanceId);
+  const { incarnation } = running;
   if ((start?.incarnation ?? incarnation) !== incarnation) throw startIsUnknown();
   if (start?.confirmStart) {
     yield { frame: { case: "starting", value: incarnation } };
@@ -67,6 +71,11 @@ export async function* exec(
     if (reply?.frame.case !== "startConfirmed") {
       throw invalid("The command was not started. Answer `starting` with `start_confirmed`.");
     }
+  }
+  if (opening.case === "start") {
+    // The instance may have been given a secret since its agent was told its variables.
+    const env = { ...placeholdersOf(running.instance.spec.network), ...opening.value.env };
+    Object.assign(opening.value, { env, authority: await sandboxes.authorityFor(running) });
   }
   opened.abort();
   const refusal = new AbortController();

@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { EXISTING_STATES } from "../core/states.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import {
   type ListImagesResponse,
   ListImagesResponseSchema,
@@ -11,9 +12,12 @@ import { idOf, imageDigestOf } from "../journal/records.js";
 export async function listImages(
   journal: Journal,
   images: Pick<ImageStore, "list">,
+  { seesAll, project }: Caller,
 ): Promise<ListImagesResponse> {
-  const stored = await images.list();
-  const names = journal.read.imageNames();
+  const stored = (await images.list()).filter(
+    ({ digest }) => seesAll || journal.read.projects.hasImage(digest),
+  );
+  const names = journal.read.of(project).imageNames();
   const users = [
     ...Array.from(journal.read.scanInstances(EXISTING_STATES), (it) => ({
       digest: imageDigestOf(it),

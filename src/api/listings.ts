@@ -43,8 +43,11 @@ export function present(needs: PresentNeeds, record: InstanceRecord): Instance {
   };
 }
 
-export function hasLabels({ instance }: InstanceRecord, selector: Record<string, string>): boolean {
-  return Object.entries(selector).every(([key, value]) => instance.spec.labels[key] === value);
+export function hasLabels(
+  labels: Record<string, string>,
+  selector: Record<string, string>,
+): boolean {
+  return Object.entries(selector).every(([key, value]) => labels[key] === value);
 }
 
 export function listInstances(needs: PresentNeeds, request: ListInstancesRequest) {
@@ -53,7 +56,7 @@ export function listInstances(needs: PresentNeeds, request: ListInstancesRequest
     request,
     (page) => needs.journal.read.instances(states, page),
     idOf,
-    (record) => hasLabels(record, request.labelSelector),
+    (record) => hasLabels(record.instance.spec.labels, request.labelSelector),
   );
   return { instances: items.map((record) => present(needs, record)), nextPageToken };
 }
@@ -74,10 +77,19 @@ export function listTemplates(read: Queries, name: string) {
   const records = name
     ? [read.findTemplate(name.trim()) ?? []].flat()
     : read.templates().filter(({ snapshotId }) => intact.includes(snapshotId));
-  const templates = records.map(({ name, snapshotId, createdAt, labels }) => {
+  const templates = records.map(({ name, snapshotId, createdAt, labels, project }) => {
     const { snapshot, instance } = required(read.findSnapshot(snapshotId), "a template's snapshot");
     const { spec, runtime, resources } = instance;
-    return { name, snapshot, image: spec.template?.oci, runtime, resources, createdAt, labels };
+    return {
+      name,
+      snapshot,
+      image: spec.template?.oci,
+      runtime,
+      resources,
+      createdAt,
+      labels,
+      project,
+    };
   });
   return { templates };
 }

@@ -2,6 +2,7 @@ import type { ServiceImpl } from "@connectrpc/connect";
 import { CURSOR_HEADER } from "../core/cursor-header.js";
 import { isUlid } from "../core/ids.js";
 import { watchOperation } from "../engine/progress.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { isReady, notReady, untilReadyOrAtRest } from "../instances/readiness.js";
 import { idOf } from "../journal/records.js";
@@ -18,6 +19,7 @@ import { nodeInfo } from "./node-info.js";
 import type { OperationNeeds } from "./operations.js";
 import { operationCalls } from "./operations.js";
 import { processCalls } from "./processes.js";
+import { type ProjectNeeds, projectCalls } from "./projects.js";
 import { sendHeaders } from "./server.js";
 import type { SleepNeeds } from "./sleep.js";
 import { sleepCalls } from "./sleep.js";
@@ -29,13 +31,14 @@ export type ApiNeeds = OperationNeeds &
   SleepNeeds &
   ReachNeeds &
   UsageNeeds &
-  NodeInfoNeeds & { logs: Pick<LogStore, "read" | "wakeReaders"> };
+  ProjectNeeds &
+  NodeInfoNeeds & { logs: Pick<LogStore, "read"> };
 
-/** Contract A. Each mutation hands its request to the engine, and each read goes to the journal. */
-export function nodeService(needs: ApiNeeds): ServiceImpl<typeof NodeAgent> {
+/** Contract A for one caller, behind guard.ts. Each mutation hands its request to the engine, and each read goes to the journal. */
+export function nodeService(needs: ApiNeeds, caller: Caller): ServiceImpl<typeof NodeAgent> {
   const { journal, images, clock } = needs;
   const { read } = journal;
-  const reach = reachGuests(needs);
+  const reach = reachGuests(needs, caller.readOnly);
 
   return {
     getNodeInfo: () => nodeInfo(needs),
@@ -53,7 +56,7 @@ export function nodeService(needs: ApiNeeds): ServiceImpl<typeof NodeAgent> {
     listInstances: (request) => listInstances(needs, request),
     listSnapshots: (request) => listSnapshots(read, request),
     listTemplates: ({ name }) => listTemplates(read, name),
-    listImages: () => listImages(journal, images),
+    listImages: () => listImages(journal, images, caller),
 
     getOperation: ({ opId }) => read.operation(opId).operation,
     watchOperation: ({ opId }, { signal }) => watchOperation(journal, opId, signal),
@@ -68,8 +71,9 @@ export function nodeService(needs: ApiNeeds): ServiceImpl<typeof NodeAgent> {
       return watchEvents(journal, after, id, context.signal);
     },
 
-    ...operationCalls(needs),
-    ...sleepCalls(needs),
+    ...operationCalls(needs, caller),
+    ...projectCalls(needs, caller),
+    ...sleepCalls(needs, caller),
     ...processCalls(needs, reach),
     ...fileCalls(reach),
     ...folderCalls(reach),

@@ -1,25 +1,32 @@
 import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
 import type { HandlerContext, ServiceImpl } from "@connectrpc/connect";
-import { Code } from "@connectrpc/connect";
-import { BaristaError, invalid } from "../core/errors.js";
+import { invalid } from "../core/errors.js";
 import { isLocalForm } from "../core/image-source.js";
+import { DEFAULT_PROJECT } from "../core/projects.js";
 import type { Trigger } from "../engine/verb.js";
 import type { Endpoints } from "../gateway/endpoints.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type {
   CreateInstanceRequest,
   NodeAgent,
   Operation,
+  UploadImageRequest,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { ErrorReason, EventType } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { EventType } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { remove } from "../host/files.js";
 import type { ImageStore } from "../images/image-store.js";
+import type { Uploads } from "../images/uploads.js";
 import type { Verb } from "../instances/verb.js";
 import type { Lifecycle } from "../instances/verbs/index.js";
-import { callerIsLocal } from "./server.js";
+import type { Journal } from "../journal/journal.js";
+import { checkDiskIsLeft } from "../projects/quotas.js";
 
 const MAX_KEY_LENGTH = 256;
 
 export interface OperationNeeds extends Lifecycle {
+  journal: Journal;
   images: Pick<ImageStore, "get">;
+  uploads: Pick<Uploads, "receive">;
   endpoints?: Endpoints;
 }
 
@@ -29,7 +36,10 @@ type Request<Desc extends DescMessage> = MessageShape<Desc> & {
 };
 
 /** The calls that hand their request to the engine. */
-export function operationCalls({ engine, verbs, images, endpoints }: OperationNeeds) {
+export function operationCalls(
+  { journal, engine, verbs, uploads, endpoints }: OperationNeeds,
+  caller: Caller,
+) {
   const submit =
     <Desc extends DescMessage>(verb: Verb<Desc>, trigger?: Trigger) =>
     (request: Request<Desc>, { signal }: HandlerContext): Promise<Operation> => {
@@ -41,18 +51,14 @@ export function operationCalls({ engine, verbs, images, endpoints }: OperationNe
       }
       // How long a client waits is no part of what it asks for, so a repeat may differ in that.
       if (queueMs) request.queueTimeoutMs = 0;
-      return engine.submit(verb, request, { key, trigger, queueMs, signal });
+      // One project's keys must neither block another's requests nor find its operations.
+      const isDefault = caller.isAdmin && (caller.seesAll || caller.project === DEFAULT_PROJECT);
+      const ownKey = isDefault ? key : `project ${caller.project}: ${key}`;
+      return engine.submit(verb, request, { key: ownKey, caller, trigger, queueMs, signal });
     };
 
-  /** Refuses an image that the caller may not have, and gives the trigger for the create. */
-  async function checkCreate(
-    { spec, policy }: CreateInstanceRequest,
-    context: HandlerContext,
-  ): Promise<Trigger | undefined> {
-    const oci = spec?.template?.oci;
-    if (oci && isLocalForm(oci.image) && !(await images.get(oci.digest).catch(() => undefined))) {
-      checkImageAccess(oci.image, context);
-    }
+  /** Gives the trigger for a create. */
+  function noteUnservedPorts({ spec, policy }: CreateInstanceRequest): Trigger | undefined {
     if (endpoints || !policy?.ports.length) return undefined;
     // The ports are kept, since the node may get a gateway at its next start.
     return ({ tx, draft: { operation } }) => {
@@ -68,18 +74,32 @@ export function operationCalls({ engine, verbs, images, endpoints }: OperationNe
   }
 
   return {
-    pullImage(request, context) {
-      checkImageAccess(request.image, context);
-      return submit(verbs.pull)(request, context);
+    pullImage: submit(verbs.pull),
+    async uploadImage(frames, context) {
+      const rest = frames[Symbol.asyncIterator]();
+      const first: UploadImageRequest | undefined = (await rest.next()).value;
+      if (first?.frame.case !== "open" || !isLocalForm(first.frame.value.image))
+        throw invalid(
+          "The first frame of an upload must be `open`, with a local form such as oci-archive:FILE.",
+        );
+      checkDiskIsLeft(journal.read, caller.project);
+      const path = await uploads.receive(chunksOf(rest), context.signal);
+      const request = first.frame.value;
+      const pulling = (async () =>
+        submit(verbs.pull, ({ draft }) => {
+          draft.notes.uploadPath = path;
+        })(request, context))();
+      const ended = pulling.then((operation) => engine.untilDone(operation));
+      void Promise.allSettled([ended]).then(() => remove(path).catch(() => {}));
+      return pulling;
     },
     removeImage: submit(verbs.removeImage),
     collectGarbage: submit(verbs.collectGarbage),
-    createInstance: async (request, context) =>
-      submit(verbs.create, await checkCreate(request, context))(request, context),
-    async runInstance(request, context) {
+    createInstance: (request, context) =>
+      submit(verbs.create, noteUnservedPorts(request))(request, context),
+    runInstance(request, context) {
       const { source } = request;
-      const trigger =
-        source.case === "create" ? await checkCreate(source.value, context) : undefined;
+      const trigger = source.case === "create" ? noteUnservedPorts(source.value) : undefined;
       return submit(verbs.run, trigger)(request, context);
     },
     startInstance: submit(verbs.start),
@@ -101,12 +121,9 @@ export function operationCalls({ engine, verbs, images, endpoints }: OperationNe
   } satisfies Partial<ServiceImpl<typeof NodeAgent>>;
 }
 
-/** The node runs as root, so a caller from elsewhere must not have it read the host's files. */
-function checkImageAccess(image: string, context: HandlerContext): void {
-  if (!isLocalForm(image) || context.values.get(callerIsLocal)) return;
-  throw new BaristaError(
-    ErrorReason.UNSPECIFIED,
-    `"${image}" is on the node's own host, and only callers on its unix socket may pull from there. Use a registry.`,
-    { code: Code.PermissionDenied },
-  );
+async function* chunksOf(frames: AsyncIterator<UploadImageRequest>): AsyncGenerator<Uint8Array> {
+  for await (const { frame } of { [Symbol.asyncIterator]: () => frames }) {
+    if (frame.case !== "chunk") throw invalid("An upload takes only one `open` frame.");
+    yield frame.value;
+  }
 }

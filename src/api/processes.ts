@@ -1,12 +1,7 @@
 import type { ServiceImpl } from "@connectrpc/connect";
 import { quoteGuest } from "../channel/guest-errors.js";
 import { invalid } from "../core/errors.js";
-import {
-  type Event,
-  EventType,
-  InstanceState,
-  type NodeAgent,
-} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { InstanceState, type NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { idOf } from "../journal/records.js";
 import type { LogStore } from "../logs/log-store.js";
 import type { ExecNeeds } from "./exec.js";
@@ -26,13 +21,10 @@ type ProcessCalls = Pick<
 
 /** The calls on an instance's commands, and on its workload's output. */
 export function processCalls(
-  needs: ExecNeeds & { logs: Pick<LogStore, "read" | "wakeReaders"> },
+  needs: ExecNeeds & { logs: Pick<LogStore, "read"> },
   reach: Reach,
 ): ProcessCalls {
   const { journal, logs } = needs;
-  journal.on("event", ({ type, instanceId }: Event) => {
-    if (type === EventType.STATE_CHANGED) logs.wakeReaders(instanceId);
-  });
 
   return {
     exec: (frames, { signal }) => exec(needs, reach, frames, signal),

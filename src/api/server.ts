@@ -21,6 +21,8 @@ import { mapErrors } from "../core/map-errors.js";
 import { sendText } from "../core/send-text.js";
 import type { Shutdown } from "../core/shutdown.js";
 import { toConnectError } from "../core/wire-errors.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
+import type { Keys } from "../projects/keys.js";
 import { type Access, Authenticator } from "./access.js";
 import { asksForMetrics, type Request, type Response, sendMetrics } from "./metrics-page.js";
 
@@ -35,17 +37,19 @@ const HTTP2_OPTIONS = {
 /** What every listener of a node serves. */
 export interface Api {
   routes(router: ConnectRouter): void;
+  keys: Pick<Keys, "callerWith">;
   metrics: Registry;
   shutdown: Shutdown;
 }
 
-export const callerIsLocal = createContextKey(false);
+/** Whoever serves a call sets this. */
+export const callerOfCall = createContextKey<Caller | undefined>(undefined);
 const nodeResponse = createContextKey<Response | undefined>(undefined);
 
 /** Serves gRPC and Connect on the connections that it is given, over HTTP/2 or HTTP/1.1. */
 export function connectionHandler(api: Api, access: Access) {
   const { shutdown } = api;
-  const authenticator = new Authenticator(access);
+  const authenticator = new Authenticator(access, api.keys);
   const handle = requestHandler(api, authenticator);
   const http1 = createHttp1Server({ requestTimeout: 0 }, (request, response) => {
     shutdown.awaitClose(response);
@@ -73,7 +77,7 @@ export function connectionHandler(api: Api, access: Access) {
 }
 
 function requestHandler({ routes, metrics, shutdown }: Api, authenticator: Authenticator) {
-  const responses = new WeakMap<object, Response>();
+  const admitted = new WeakMap<object, { caller: Caller; response: Response }>();
   const adapter = connectNodeAdapter({
     routes,
     readMaxBytes: MAX_MESSAGE_BYTES,
@@ -83,17 +87,18 @@ function requestHandler({ routes, metrics, shutdown }: Api, authenticator: Authe
     interceptors: interceptorsOf(shutdown),
     contextValues: (request) =>
       createContextValues()
-        .set(callerIsLocal, authenticator.access === "socket")
-        .set(nodeResponse, responses.get(request)),
+        .set(callerOfCall, admitted.get(request)?.caller)
+        .set(nodeResponse, admitted.get(request)?.response),
   });
 
   return (request: Request, response: Response): void => {
     // An interceptor would come too late: the adapter reads the whole message before it runs one.
-    if (!authenticator.admits(request, response)) return;
+    const caller = authenticator.admit(request, response);
+    if (!caller) return;
     if (asksForMetrics(request)) return void sendMetrics(metrics, request, response);
     // The adapter throws on a name that is not fit for a URL, and some clients send a socket's path.
     request.headers["stream" in request ? ":authority" : "host"] = "node";
-    responses.set(request, response);
+    admitted.set(request, { caller, response });
     try {
       adapter(request, response);
     } catch {

@@ -1,9 +1,10 @@
 import type { ServiceImpl } from "@connectrpc/connect";
 import { BaristaError } from "../core/errors.js";
 import type { Endpoints } from "../gateway/endpoints.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import { ErrorReason, type NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { idOf } from "../journal/records.js";
-import type { Settings } from "../sleep/settings.js";
+import { Settings, type SettingsNeeds } from "../sleep/settings.js";
 import type { Waker } from "../sleep/waker.js";
 import type { PresentNeeds } from "./listings.js";
 import { present } from "./listings.js";
@@ -13,18 +14,18 @@ type SleepCalls = Pick<
   "updateInstance" | "setWake" | "keepAwake" | "getEndpoint"
 >;
 
-export interface SleepNeeds extends PresentNeeds {
-  settings: Settings;
+export interface SleepNeeds extends PresentNeeds, SettingsNeeds {
   waker: Waker;
   /** Absent if the node has no gateway. */
   endpoints?: Endpoints;
 }
 
 /** The calls on what wakes an instance, and on what keeps it awake. */
-export function sleepCalls(needs: SleepNeeds): SleepCalls {
-  const { journal, settings, waker, endpoints } = needs;
+export function sleepCalls(needs: SleepNeeds, caller: Caller): SleepCalls {
+  const { journal, waker, endpoints } = needs;
+  const settings = new Settings(needs);
   return {
-    updateInstance: async (request) => present(needs, await settings.updatePolicy(request)),
+    updateInstance: async (request) => present(needs, await settings.update(request, caller)),
 
     setWake: async (request) => present(needs, await settings.setAlarm(request)),
 

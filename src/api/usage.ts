@@ -6,13 +6,15 @@ import {
   DiskUsageSchema,
   type GetStatsRequest,
   type Size,
+  type Usage,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { sizeOf, sizeOfUnseen } from "../host/space.js";
 import type { ImageStore } from "../images/image-store.js";
 import type { Capacity } from "../instances/admission/capacity.js";
+import type { Meter } from "../instances/meter.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Journal } from "../journal/journal.js";
-import { type InstanceRecord, idOf } from "../journal/records.js";
+import { fullBytesOf, type InstanceRecord, idOf } from "../journal/records.js";
 import type { LogStore } from "../logs/log-store.js";
 import type { Compactor } from "../snapshots/compactor.js";
 import { hasLabels } from "./listings.js";
@@ -23,6 +25,7 @@ export interface UsageNeeds {
   journal: Journal;
   sandboxes: Sandboxes;
   capacity: Capacity;
+  meter: Meter;
   images: Pick<ImageStore, "list">;
   compactor: Pick<Compactor, "size">;
   logs: Pick<LogStore, "size">;
@@ -64,16 +67,29 @@ export async function diskUsage(needs: UsageNeeds) {
 }
 
 /** An instance whose substrate cannot be asked has no usage, and does not hide the others'. */
-function measure({ sandboxes }: UsageNeeds, records: Iterable<InstanceRecord>, labels = {}) {
+export function measure(needs: UsageNeeds, records: Iterable<InstanceRecord>, labels = {}) {
   const inTurn = pLimit(AT_ONCE);
   const measuring = [];
   for (const record of records) {
-    if (!hasLabels(record, labels)) continue;
+    if (!hasLabels(record.instance.spec.labels, labels)) continue;
     const { state, runtime, policy } = record.instance;
     const row = { instanceId: idOf(record), name: policy?.name, state };
-    const usageOf = async () => sandboxes.runtimeNamed(runtime).usage(row.instanceId);
-    const usage = inTurn(usageOf).catch(() => undefined);
+    const usage = inTurn(usageOf, needs, runtime, row.instanceId).catch(() => undefined);
     measuring.push(usage.then((usage) => ({ ...row, usage })));
   }
   return Promise.all(measuring);
+}
+
+async function usageOf(
+  { journal, sandboxes, meter }: UsageNeeds,
+  runtimeName: string,
+  instanceId: string,
+): Promise<Usage> {
+  const runtime = sandboxes.runtimeNamed(runtimeName);
+  const now = await runtime.usage(instanceId);
+  const cpuSeconds = (await meter.cpuSecondsOf(runtime, instanceId)) ?? now.cpuSeconds;
+  const snapshotBytes = journal.read
+    .snapshots(instanceId)
+    .reduce((sum, it) => sum + fullBytesOf(it), 0n);
+  return { ...now, cpuSeconds, snapshotBytes };
 }

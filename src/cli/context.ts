@@ -1,40 +1,56 @@
 import { readFileSync } from "node:fs";
+import { formatAddress, parseAddress } from "../core/address.js";
 import { messageOf } from "../core/errors.js";
 import { printable } from "../core/printable.js";
 import type { Barista, InstanceHandle, Operation, OperationOptions } from "../sdk/index.js";
 import { UsageError } from "./failure.js";
 import { operationJson } from "./json.js";
 import { Progress } from "./progress.js";
+import { type Login, readLogin } from "./saved-login.js";
 
 export interface GlobalFlags {
   node?: string;
   tokenFile?: string;
   caFile?: string;
+  project?: string;
   strict?: boolean;
   json: boolean;
 }
 
 /** What the verbs share: the client, and how results are printed. */
 export class Context {
-  constructor(private readonly flags: GlobalFlags) {}
+  constructor(readonly flags: GlobalFlags) {}
 
   get json(): boolean {
     return this.flags.json;
   }
 
-  async client(): Promise<Barista> {
+  /** `login` takes the place of the saved one, and of the options that name a node. */
+  async client(login?: Login): Promise<Barista> {
     const { Barista } = await import("../sdk/index.js");
-    const { node, tokenFile, caFile, strict } = this.flags;
+    const { project, strict } = this.flags;
     try {
-      return new Barista({
-        node,
-        caFile,
-        ...(strict && { busyTimeoutMs: 0, strictStates: true }),
-        token: tokenFile === undefined ? undefined : readToken(tokenFile),
-      });
+      const queueing = strict && { busyTimeoutMs: 0, strictStates: true };
+      return new Barista({ ...(login ?? (await this.#access())), project, ...queueing });
     } catch (caught) {
       throw new UsageError(messageOf(caught));
     }
+  }
+
+  /** The token of --token-file, if that is given. */
+  tokenFromFile(): string | undefined {
+    return this.flags.tokenFile === undefined ? undefined : readToken(this.flags.tokenFile);
+  }
+
+  /** Options and variables come before the saved login, whose key goes to no node but its own. */
+  async #access(): Promise<Partial<Login>> {
+    const { BARISTA_NODE, BARISTA_TOKEN, BARISTA_CA_FILE } = process.env;
+    const { node = BARISTA_NODE || undefined, caFile = BARISTA_CA_FILE || undefined } = this.flags;
+    const token = this.tokenFromFile() ?? (BARISTA_TOKEN || undefined);
+    const saved = await readLogin();
+    if (!saved || (node !== undefined && formatAddress(parseAddress(node)) !== saved.node))
+      return { node, token, caFile };
+    return { node: saved.node, token: token ?? saved.token, caFile: caFile ?? saved.caFile };
   }
 
   async instance(idOrName: string): Promise<InstanceHandle> {

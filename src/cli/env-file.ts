@@ -1,12 +1,9 @@
 import { createReadStream } from "node:fs";
-import { buffer } from "node:stream/consumers";
-import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import type { Command } from "commander";
-import { messageOf } from "../core/errors.js";
 import { UsageError } from "./failure.js";
+import { readText } from "./text-input.js";
 import { each, variable } from "./values.js";
 
-const MAX_BYTES = 1 << 20;
 const SKIPPED = /^\s*(#.*)?$/s;
 const ENTRY = /^\s*(?:export\s+)?([A-Za-z_][\w.-]*)(?:\s*=(.*)|\s*|\s+#.*)$/s;
 const QUOTED = /^"((?:[^"\\]|\\.)*)"|^'([^']*)'/s;
@@ -34,18 +31,9 @@ export function withEnvOptions(verb: Command): Command {
 /** The variables that the flags give. A later file wins over an earlier one, and `-e` over all. */
 export async function environmentOf({ env, envFile = [] }: EnvFlags) {
   const entries: [string, string][] = [];
-  for (const path of envFile) entries.push(...parse(path, await readText(path)));
+  for (const path of envFile)
+    entries.push(...parse(path, await readText(`--env-file ${path}`, createReadStream(path))));
   return { ...Object.fromEntries(entries), ...env };
-}
-
-async function readText(path: string): Promise<string> {
-  // It may be a pipe, whose size is not known beforehand.
-  const bytes = await buffer(createReadStream(path, { end: MAX_BYTES })).catch((error) => {
-    throw new UsageError(`--env-file ${path} cannot be read: ${messageOf(error)}`);
-  });
-  if (bytes.length > MAX_BYTES) throw new UsageError(`${path} is over 1 MiB. Give a smaller file.`);
-  // This goes by the byte-order mark, as browsers do. Windows PowerShell writes UTF-16.
-  return legacyHookDecode(bytes);
 }
 
 /** No message quotes the file: even what looks like a name may be a piece of a secret. */

@@ -14,7 +14,7 @@ test("an instance is flat, with numbers, enum names, epoch seconds and nulls", (
     spec: {
       instanceId: "ID",
       template: { oci: { image: "app" } },
-      process: { args: ["ls"], env: { KEY: "secret" } },
+      process: { args: ["ls"], env: { KEY: "hunter2" } },
     },
     state: InstanceState.STOPPED,
     policy: { name: "box", ttlSeconds: 60n, ports: [{ port: 80 }] },
@@ -35,7 +35,7 @@ test("an instance is flat, with numbers, enum names, epoch seconds and nulls", (
     leases: [{ name: "mine", expires_at: 7 }],
     ...{ deadline: null, idle_action: null, address: null, egress: null, lineage: null },
   });
-  expect(JSON.stringify(json)).not.toContain("secret");
+  expect(JSON.stringify(json)).not.toContain("hunter2");
 });
 
 test("an operation's error is its reason and its message", () => {

@@ -9,6 +9,7 @@ import {
   type MessageInitShape,
 } from "@bufbuild/protobuf";
 import { type Timestamp, TimestampSchema } from "@bufbuild/protobuf/wkt";
+import { NetworkPolicySchema } from "../gen/barista/node/v1alpha1/network_pb.js";
 import type {
   Instance,
   InstanceStats,
@@ -21,7 +22,6 @@ import {
   InstancePolicySchema,
   InstanceSchema,
   InstanceStatsSchema,
-  NetworkPolicySchema,
   OciImageRefSchema,
   OperationSchema,
   SizeSchema,

@@ -6,13 +6,16 @@ import { addAcpVerb } from "./verbs/acp.js";
 import { addCommandVerbs } from "./verbs/commands.js";
 import { addCopyVerb } from "./verbs/copy.js";
 import { addCreateVerbs } from "./verbs/create.js";
+import { addEgressVerbs } from "./verbs/egress.js";
 import { addForkVerb } from "./verbs/fork.js";
 import { addHostVerbs } from "./verbs/host.js";
 import { addImageVerbs } from "./verbs/images.js";
 import { addInspectVerbs } from "./verbs/inspect.js";
 import { addLifecycleVerbs } from "./verbs/lifecycle.js";
+import { addLoginVerbs } from "./verbs/login.js";
 import { addNodeVerbs } from "./verbs/node.js";
 import { addProcessVerbs } from "./verbs/processes.js";
+import { addProjectVerbs } from "./verbs/projects.js";
 import { addPythonStubsVerb } from "./verbs/python-stubs.js";
 import { addSnapshotVerbs } from "./verbs/snapshots.js";
 import { addTemplateVerbs } from "./verbs/templates.js";
@@ -44,6 +47,9 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
   addProcessVerbs(program, context);
   addCopyVerb(program, context);
   addAcpVerb(program, context);
+  addEgressVerbs(program.commandsGroup("Network and secrets:"), context);
+  addProjectVerbs(program.commandsGroup("Projects and keys:"), context);
+  addLoginVerbs(program, context);
   addInspectVerbs(program.commandsGroup("Inspecting:"), context);
   addPythonStubsVerb(program.commandsGroup("For programmers:"), context);
   program.helpCommand(true);
@@ -58,11 +64,21 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
 function addGlobalOptions(command: Command, flags: GlobalFlags): void {
   command
     .optionsGroup("Global options:")
-    .option("--node <address>", `PATH or HOST:PORT (default: $BARISTA_NODE, or ${DEFAULT_SOCKET})`)
-    .option("--token-file <file>", "a file with the token that TCP needs (default: $BARISTA_TOKEN)")
+    .option(
+      "--node <address>",
+      `PATH or HOST:PORT (default: $BARISTA_NODE, the saved login, or ${DEFAULT_SOCKET})`,
+    )
+    .option(
+      "--token-file <file>",
+      "a file with the key or the token that TCP needs (default: $BARISTA_TOKEN)",
+    )
     .option(
       "--ca-file <file>",
       "the CA certificate of a node on TLS (default: $BARISTA_CA_FILE, or the public CAs)",
+    )
+    .option(
+      "--project <name>",
+      "for an administrator, the one project to act in (default: $BARISTA_PROJECT)",
     )
     .option("--json", "print JSON")
     .option("--strict", "fail if an instance is busy or already in the state that is asked for")
@@ -70,6 +86,7 @@ function addGlobalOptions(command: Command, flags: GlobalFlags): void {
     .on("option:node", (node) => Object.assign(flags, { node }))
     .on("option:token-file", (tokenFile) => Object.assign(flags, { tokenFile }))
     .on("option:ca-file", (caFile) => Object.assign(flags, { caFile }))
+    .on("option:project", (project) => Object.assign(flags, { project }))
     .on("option:json", () => Object.assign(flags, { json: true }));
   for (const verb of command.commands) addGlobalOptions(verb, flags);
 }

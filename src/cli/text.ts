@@ -2,10 +2,11 @@
 
 import { type Timestamp, timestampDate } from "@bufbuild/protobuf/wkt";
 import { printable } from "../core/printable.js";
+import { DEFAULT_PROJECT } from "../core/projects.js";
+import type { NetworkPolicy } from "../gen/barista/node/v1alpha1/network_pb.js";
 import type {
   DiskUsage,
   InstanceStats,
-  NetworkPolicy,
   Size,
   Template,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -45,7 +46,11 @@ export function instanceTable(instances: Instance[]): string {
     instance.spec?.template?.oci?.image ?? "",
     portsText(instance.policy?.ports),
   ]);
-  return table([["ID", "NAME", "STATE", "READY", "RUNTIME", "IMAGE", "PORTS"], ...rows]);
+  return tableWithProjects(
+    ["ID", "NAME", "STATE", "READY", "RUNTIME", "IMAGE", "PORTS"],
+    rows,
+    instances,
+  );
 }
 
 export function instanceText(instance: Instance): string {
@@ -56,6 +61,7 @@ export function instanceText(instance: Instance): string {
   return fields([
     ["id", spec?.instanceId],
     ["name", instance.policy?.name],
+    ["project", instance.project === DEFAULT_PROJECT ? "" : instance.project],
     ["state", InstanceState[instance.state]],
     ["in standby", instance.standbyUntil && `until ${timeText(instance.standbyUntil)}`],
     ["ready", instance.ready ? "yes" : "no"],
@@ -71,6 +77,11 @@ export function instanceText(instance: Instance): string {
     ["runtime", instance.runtime],
     ["resources", resourcesText(instance.resources)],
     ["network", networkText(spec?.network)],
+    ["egress", spec?.egress?.mediated ? "mediated" : ""],
+    ["secrets", secretsText(spec?.network)],
+    ...(spec?.network?.headers ?? []).map(
+      ({ domain, name, value }): Field => ["sets header", `${domain}=${name}: ${value}`],
+    ),
     ["address", instance.network?.address],
     ["ports", portsText(policy?.ports)],
     ["forked from", lineageText(instance.lineage)],
@@ -117,7 +128,7 @@ export function templateTable(templates: Template[]): string {
     image?.image ?? "",
     timeText(createdAt) ?? "",
   ]);
-  return table([["NAME", "KIND", "RUNTIME", "IMAGE", "CREATED"], ...rows]);
+  return tableWithProjects(["NAME", "KIND", "RUNTIME", "IMAGE", "CREATED"], rows, templates);
 }
 
 export function operationText(operation: Operation): string {
@@ -129,6 +140,7 @@ export function operationText(operation: Operation): string {
     ["id", operation.opId],
     ["kind", operation.kind],
     ["instance", operation.instanceId],
+    ["requested by", operation.requestedBy],
     ["digest", operation.image?.digest],
     ["snapshot", operation.snapshotId],
     ["frozen for", operation.frozenMs ? durationText(operation.frozenMs) : ""],
@@ -180,8 +192,12 @@ export function statsTable(all: InstanceStats[]): string {
     sizeText(usage?.memoryBytes),
     `${(usage?.cpuSeconds ?? 0).toFixed(1)} s`,
     ...sizeCells(usage?.disk),
+    sizeText(usage?.snapshotBytes),
   ]);
-  return table([["ID", "NAME", "STATE", "MEMORY", "CPU", "DISK", "APPARENT"], ...rows]);
+  return table([
+    ["ID", "NAME", "STATE", "MEMORY", "CPU", "DISK", "APPARENT", "SNAPSHOTS"],
+    ...rows,
+  ]);
 }
 
 export function diskUsageText(usage: DiskUsage): string {
@@ -222,6 +238,16 @@ export function table(rows: string[][]): string {
   return printable(rows.map((row) => row.map(pad).join("  ").trimEnd()).join("\n"));
 }
 
+/** A node that has only the default project is spared the column. */
+function tableWithProjects(head: string[], rows: string[][], owned: { project: string }[]): string {
+  if (owned.every(({ project }) => !project || project === DEFAULT_PROJECT))
+    return table([head, ...rows]);
+  return table([
+    ["PROJECT", ...head],
+    ...rows.map((row, at) => [owned[at]?.project ?? "", ...row]),
+  ]);
+}
+
 function sizeCells(size: Size | undefined): string[] {
   return [sizeText(size?.allocatedBytes), sizeText(size?.apparentBytes)];
 }
@@ -232,9 +258,30 @@ function commandText(command: string[]): string {
 }
 
 function networkText(network: NetworkPolicy | undefined): string {
-  const { none, allowHostPorts = [], allowNets = [] } = network ?? {};
-  const allowed = [...allowHostPorts.map((port) => `host port ${port}`), ...allowNets];
-  return `${none ? "none" : "default"}${allowed.length > 0 ? `, allowing ${allowed.join(", ")}` : ""}`;
+  const {
+    none,
+    allowHostPorts = [],
+    allowNets = [],
+    allowDomains = [],
+    denyDomains = [],
+    denyNets = [],
+  } = network ?? {};
+  const allowed = [
+    ...allowDomains,
+    ...allowHostPorts.map((port) => `host port ${port}`),
+    ...allowNets,
+  ];
+  const listed = (verb: string, rules: string[]) =>
+    rules.length > 0 ? `, ${verb} ${rules.join(", ")}` : "";
+  const mode = none || allowDomains.length > 0 ? "none" : "default";
+  return mode + listed("allowing", allowed) + listed("denying", [...denyDomains, ...denyNets]);
+}
+
+function secretsText(network: NetworkPolicy | undefined): string {
+  const uses = Object.entries(network?.secrets ?? {});
+  return uses
+    .map(([variable, name]) => (variable === name ? name : `${variable}=${name}`))
+    .join(", ");
 }
 
 function stopReasonText(reason: StopReason | undefined): string | undefined {

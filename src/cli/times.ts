@@ -24,6 +24,16 @@ export function deadline(text: string, _earlier?: unknown, now = new Date()): Da
   throw new InvalidArgumentError("That time has passed. Give a later one, or none.");
 }
 
+/** A day that has begun, as a date or as a duration before now. */
+export function day(text: string, _earlier?: unknown, now = new Date()): Date {
+  const words = text.trim().toLowerCase();
+  if (/^\d{4}-\d\d-\d\d$/.test(words)) return timeIn(`${words}T00:00Z`);
+  // A bare number could be a year, or a count of days.
+  const seconds = /^\d+$/.test(words) ? undefined : boundedSeconds(words);
+  if (seconds !== undefined) return new Date(Math.max(0, now.getTime() - seconds * 1000));
+  throw new InvalidArgumentError("Give a date such as 2030-01-31, or a duration such as 30d.");
+}
+
 function boundedSeconds(words: string): number | undefined {
   const seconds = secondsIn(words);
   if (seconds === undefined || seconds <= MAX_SECONDS) return seconds;

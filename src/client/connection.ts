@@ -34,6 +34,10 @@ export class Connection {
   readonly retryTimeoutMs: number = 0;
   /** Until it has, a node that is unreachable more likely means a wrong address than a restart. */
   hasNodeAnswered = false;
+  /** Whether the node is reached over TCP, and so does not read this machine's files. */
+  readonly isOverTcp: boolean = false;
+  /** Keeps the ids that two projects derive from one idempotency key apart. */
+  readonly idSalt: string = "";
   #closing = new AbortController();
 
   constructor(

@@ -44,13 +44,24 @@ export async function perform<Name extends Mutation>(
   connection: Connection,
   name: Name,
   request: RequestOf<Name>,
-  { signal, idempotencyKey = ulid(), onProgress, onPart }: PerformOptions = {},
+  options: PerformOptions = {},
 ): Promise<Operation> {
+  const { signal, idempotencyKey = ulid() } = options;
   const { busyTimeoutMs = DEFAULT_BUSY_TIMEOUT_MS, strictStates } = connection.queueing;
   // A request ignores the fields that it does not have.
   const defaults = { queueTimeoutMs: timeoutField(busyTimeoutMs), fromAnyState: !strictStates };
   const submit = connection.rpc[name] as (request: object, call: CallOptions) => Promise<Operation>;
-  let operation = await submit({ ...defaults, ...request, idempotencyKey }, { signal });
+  const accepted = await submit({ ...defaults, ...request, idempotencyKey }, { signal });
+  return untilDone(connection, accepted, options);
+}
+
+/** Gives an operation that the node has accepted once it is DONE. If it FAILED, its error is thrown. */
+export async function untilDone(
+  connection: Connection,
+  accepted: Operation,
+  { signal, onProgress, onPart }: PerformOptions,
+): Promise<Operation> {
+  let operation = accepted;
   let partsSeen = 0;
   for await (operation of changesOf(connection, operation, signal)) {
     for (const opId of onPart ? operation.partIds.slice(partsSeen) : []) {

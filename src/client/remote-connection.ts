@@ -12,6 +12,8 @@ import {
 } from "../core/address.js";
 import { BaristaError, hasErrno, invalid, messageOf } from "../core/errors.js";
 import { KEEP_ALIVE_MS } from "../core/http2.js";
+import { storedName } from "../core/names.js";
+import { DEFAULT_PROJECT, KEY_PREFIX, PROJECT_HEADER } from "../core/projects.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Connection, type QueueOptions } from "./connection.js";
 import { isFromNode, isNodeAway, rootCause } from "./outage.js";
@@ -24,8 +26,10 @@ const DEFAULT_RETRY_TIMEOUT_MS = 30_000;
 export interface RemoteOptions extends QueueOptions {
   /** A socket path or HOST:PORT. The default is `BARISTA_NODE`, or else /run/barista/node.sock. */
   node?: string;
-  /** The node's token, which TCP needs. The default is `BARISTA_TOKEN`. */
+  /** A project's key or the node's token, which TCP needs. The default is `BARISTA_TOKEN`. */
   token?: string;
+  /** The one project that an administrator acts in. The default is `BARISTA_PROJECT`. */
+  project?: string;
   /** The CA certificate of a node on TLS, as a PEM file. The default is `BARISTA_CA_FILE`, or else Node's own CAs. */
   caFile?: string;
   /**
@@ -38,14 +42,18 @@ export interface RemoteOptions extends QueueOptions {
 /** A connection over a socket. It dials when needed, and keeps the process alive only during a call. */
 export class RemoteConnection extends Connection {
   override readonly retryTimeoutMs: number;
+  override readonly isOverTcp: boolean;
+  override readonly idSalt: string;
   readonly #address: Address;
   readonly #sessions: Sessions;
 
   constructor(options: RemoteOptions, interceptors: Interceptor[] = []) {
-    const { BARISTA_NODE, BARISTA_TOKEN, BARISTA_CA_FILE } = process.env;
+    const { BARISTA_NODE, BARISTA_TOKEN, BARISTA_CA_FILE, BARISTA_PROJECT } = process.env;
     const { caFile = BARISTA_CA_FILE, busyTimeoutMs, strictStates } = options;
     const address = parseAddress(options.node ?? (BARISTA_NODE || DEFAULT_SOCKET));
     const token = (options.token ?? BARISTA_TOKEN)?.trim();
+    const named = options.project ?? (BARISTA_PROJECT || undefined);
+    const project = named === undefined ? "" : storedName(named, "a project");
     const ca = caFile && usesTls(address) ? readCa(caFile) : undefined;
     const sessionManager = new Sessions(() => dial(address, ca).setKeepAlive(true, KEEP_ALIVE_MS));
     const transport = createGrpcTransport({
@@ -54,10 +62,16 @@ export class RemoteConnection extends Connection {
       readMaxBytes: MAX_REPLY_BYTES,
       // Compressing a command's streams costs more than sending them.
       acceptCompression: [],
-      interceptors: [...interceptors, retries(() => this), ...(token ? [bearer(token)] : [])],
+      interceptors: [...interceptors, retries(() => this), identify(token, project)],
     });
     super(transport, { busyTimeoutMs, strictStates });
     this.retryTimeoutMs = options.retryTimeoutMs ?? DEFAULT_RETRY_TIMEOUT_MS;
+    this.isOverTcp = !("path" in address);
+    this.idSalt = token?.startsWith(KEY_PREFIX)
+      ? token
+      : project === DEFAULT_PROJECT
+        ? ""
+        : project;
     this.#address = address;
     this.#sessions = sessionManager;
   }
@@ -94,11 +108,13 @@ function dial(address: Address, ca: string | undefined): Socket {
   return connectTls({ host, port, servername, ca, ALPNProtocols: ["h2"] }).setNoDelay();
 }
 
-function bearer(token: string): Interceptor {
+function identify(token: string | undefined, project: string): Interceptor {
   // The error for an invalid header would quote the token.
-  if (!/^[!-~]+$/.test(token)) throw invalid("The token is not one word of printable ASCII.");
+  if (token && !/^[!-~]+$/.test(token))
+    throw invalid("The token is not one word of printable ASCII.");
   return (next) => (request) => {
-    request.header.set("authorization", `Bearer ${token}`);
+    if (token) request.header.set("authorization", `Bearer ${token}`);
+    if (project) request.header.set(PROJECT_HEADER, project);
     return next(request);
   };
 }
@@ -112,7 +128,7 @@ function adviceFor(failure: unknown, node: string): { message: string; code?: Co
     };
   }
   if (hasErrno(cause, "EACCES", "EPERM")) {
-    const message = `This user may not open ${node}. Run this with sudo, or reach the node over TCP with its token.`;
+    const message = `This user may not open ${node}. Run this with sudo, or reach the node over TCP, as with "barista login".`;
     return { message, code: Code.PermissionDenied };
   }
   if (cause instanceof Error && "code" in cause && typeof cause.code === "string") {

@@ -5,7 +5,8 @@ import type { Connection } from "./connection.js";
 import { couldNotDial, isFromNode } from "./outage.js";
 
 /** The unary calls that have no idempotency key, and are harmless to repeat. */
-const REPEATABLE = /^(Get|List|Stat|WaitUntilReady$|UpdateInstance$|SetWake$|KeepAwake$)/;
+const REPEATABLE =
+  /^(Get|List|Stat|WaitUntilReady$|UpdateInstance$|SetWake$|SetSecret$|SetQuota$|KeepAwake$)/;
 
 /** Sends a call again while its node is unreachable, unless it could then have its effect twice. */
 export function retries(connectionOf: () => Connection): Interceptor {

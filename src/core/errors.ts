@@ -90,6 +90,10 @@ export function notFound(message: string): BaristaError {
   return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.NotFound });
 }
 
+export function forbidden(message: string): BaristaError {
+  return new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.PermissionDenied });
+}
+
 export function messageOf(caught: unknown): string {
   return caught instanceof Error ? caught.message : String(caught);
 }

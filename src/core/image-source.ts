@@ -72,6 +72,12 @@ export function withAbsolutePath(text: string, cwd: string): string {
   return `${transport}:${absolute}${tag}`;
 }
 
+/** The local form that names a tar at `path`, which was made of this one. */
+export function asArchive(text: string, path: string): string {
+  const [, transport = "docker", , tag = ""] = FILE_FORM.exec(text) ?? [];
+  return `${transport.startsWith("oci") ? "oci" : "docker"}-archive:${path}${tag}`;
+}
+
 function parseReference(text: string): RegistrySource {
   if (isDigest(text)) throw notAnImage(text, "a digest goes after a name, as in NAME@DIGEST");
   if (text.includes("://")) throw notAnImage(text, "an image's name is not a URL");

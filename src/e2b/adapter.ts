@@ -9,8 +9,10 @@ export interface Adapter {
   /** The connection's calls. */
   node: Connection["rpc"];
   endpoints: Endpoints;
-  apiKey: string;
   tokens: AccessTokens;
   /** Orders the work of several steps on one sandbox, one snapshot name or one idempotency key. */
   turns: Turns;
 }
+
+/** Gives a connection that acts as the key's holder, if the key is valid. */
+export type SignIn = (key: string) => { connection: Connection; isReadOnly: boolean } | undefined;

@@ -36,7 +36,11 @@ async function serve(calls: object) {
   };
   const endpoints = { origin: new URL("http://localhost"), tokenOf: () => "" };
   const connection = { rpc: node, queueing: {} };
-  const handler = e2bHandler({ connection, endpoints, apiKey }, new AbortController().signal);
+  const signIn = (key) => (key === apiKey ? { connection } : undefined);
+  const handler = e2bHandler(
+    { connection, endpoints, apiKey, signIn },
+    new AbortController().signal,
+  );
   const server = createServer(handler).listen(0, "127.0.0.1");
   await once(server, "listening");
   onTestFinished(() => server.close().closeAllConnections());

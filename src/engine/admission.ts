@@ -50,7 +50,7 @@ export class NeedsFirst extends Error {
   }
 }
 
-export interface AdmitOptions extends Pick<Submission, "key" | "trigger"> {
+export interface AdmitOptions extends Pick<Submission, "key" | "caller" | "trigger"> {
   /** Whether the request must let others go first, even though the target is free. */
   mustWait?(targetId: string): boolean;
 }
@@ -60,11 +60,11 @@ export function admit<Desc extends DescMessage>(
   tx: Transaction,
   verb: Verb<Desc, never>,
   init: MessageInitShape<Desc>,
-  { key, trigger, mustWait }: AdmitOptions = {},
+  { key, caller, trigger, mustWait }: AdmitOptions = {},
 ): { record: OperationRecord; isNew: boolean } {
   const request = clone(verb.request, create(verb.request, init));
   const requestHash = key === undefined ? "" : hashOf(verb, request);
-  const earlier = key === undefined ? undefined : tx.read.operationWithKey(key);
+  const earlier = key === undefined ? undefined : tx.read.wholeNode.operationWithKey(key);
   if (earlier && earlier.requestHash !== requestHash) throw reusedKey(earlier.operation);
   if (earlier) return { record: earlier, isNew: false };
 
@@ -75,7 +75,9 @@ export function admit<Desc extends DescMessage>(
         kind: verb.kind,
         state: OperationState.RUNNING,
         createdAt: timestampFromMs(tx.nowMs),
+        requestedBy: caller?.name,
       },
+      caller,
       requestHash,
       notes: {},
       isComposite: verb.isComposite,
@@ -108,10 +110,12 @@ export function admit<Desc extends DescMessage>(
     runFirst(first, itsRequest) {
       throw new NeedsFirst(draft.operation.instanceId, first, itsRequest);
     },
-    check: (other, itsRequest) => void admit(new Transaction(tx.read, tx.nowMs), other, itsRequest),
+    check: (other, itsRequest) =>
+      void admit(new Transaction(tx.read, tx.nowMs), other, itsRequest, { caller }),
   };
   trigger?.(admission);
   verb.admit?.(request, admission);
+  draft.operation.project = tx.projectOf(draft.operation.instanceId);
 
   if (isSkipped) {
     endOperation(tx, draft);

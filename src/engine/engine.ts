@@ -4,9 +4,11 @@ import { BaristaError } from "../core/errors.js";
 import { milestone } from "../core/milestones.js";
 import { required } from "../core/required.js";
 import { hasEnded } from "../core/states.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type { Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { OperationRecord } from "../journal/records.js";
+import { WHOLE_NODE } from "../journal/rows.js";
 import type { AdmitOptions } from "./admission.js";
 import { admit, Busy, NeedsFirst } from "./admission.js";
 import type { LaneWork } from "./lanes.js";
@@ -35,7 +37,7 @@ export class Engine<Target> {
     request: MessageInitShape<Desc>,
     submission: Submission = {},
   ): Promise<Operation> {
-    const { queueMs = 0, signal } = submission;
+    const { queueMs = 0, signal, caller } = submission;
     function obstacleIn(caught: unknown): Busy | NeedsFirst {
       if (caught instanceof NeedsFirst || (caught instanceof Busy && queueMs > 0)) return caught;
       throw caught;
@@ -51,7 +53,7 @@ export class Engine<Target> {
         for (;;) {
           const outcome = await this.#tryNow(verb, request, submission).catch(obstacleIn);
           if (!(outcome instanceof Error)) return outcome;
-          await this.#clear(outcome, patience).catch(obstacleIn);
+          await this.#clear(outcome, patience, caller).catch(obstacleIn);
         }
       });
     });
@@ -72,7 +74,12 @@ export class Engine<Target> {
     const key = keyOfPart(operation, name);
     let part = this.partOf(run, name);
     if (!part) signal.throwIfAborted();
-    part ??= await this.submit(verb, request, { key, queueMs: Infinity, signal });
+    part ??= await this.submit(verb, request, {
+      key,
+      caller: run.stored.caller,
+      queueMs: Infinity,
+      signal,
+    });
     for await (part of watchOperation(journal, part.opId)) {
       if (part.progress) run.showProgress(part.progress);
     }
@@ -143,7 +150,8 @@ export class Engine<Target> {
     request: MessageInitShape<Desc>,
     options: AdmitOptions,
   ): Promise<Operation> {
-    const { journal, targets } = this.parts;
+    const { targets } = this.parts;
+    const journal = this.parts.journal.within(options.caller ?? WHOLE_NODE);
     // The check takes time, which a transaction cannot. A rehearsal shows which target to check.
     const precheck = journal.rehearse((tx) => {
       const { record, isNew } = admit(tx, verb, request, options);
@@ -162,9 +170,9 @@ export class Engine<Target> {
   }
 
   /** Waits for the operation that is in the way, or does the one that must come first. */
-  async #clear(obstacle: Busy | NeedsFirst, patience: AbortSignal): Promise<void> {
+  async #clear(obstacle: Busy | NeedsFirst, patience: AbortSignal, caller?: Caller): Promise<void> {
     if (obstacle instanceof NeedsFirst) {
-      await this.untilDone(await this.#tryNow(obstacle.verb, obstacle.request, {}));
+      await this.untilDone(await this.#tryNow(obstacle.verb, obstacle.request, { caller }));
     } else if (obstacle.open) {
       await endOf(this.parts.journal, obstacle.open.opId, patience).catch((error) => {
         patience.throwIfAborted();

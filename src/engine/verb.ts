@@ -1,5 +1,6 @@
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import type { BaristaError } from "../core/errors.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type { OperationRecord } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
 import type { Run } from "./run.js";
@@ -74,6 +75,8 @@ export type Trigger = (admission: Admission) => void;
 export interface Submission {
   /** The client's idempotency key. The node's own operations need none. */
   key?: string;
+  /** The admission sees only what this caller does. Unset if the node acts by itself. */
+  caller?: Caller;
   trigger?: Trigger;
   /** How long to wait behind other operations on the target. The default is to refuse at once. */
   queueMs?: number;

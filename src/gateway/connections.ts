@@ -6,7 +6,7 @@ import type { GuestChannel } from "../channel/guest-channel.js";
 import { openTunnel } from "../channel/tunnel.js";
 import { withDeadline } from "../core/deadline.js";
 import { hasErrno } from "../core/errors.js";
-import { opened } from "../runtimes/connect.js";
+import { opened } from "../core/opened.js";
 
 const CONNECT_TIMEOUT_MS = 30_000;
 /** A workload without a ready command may still be starting. */

@@ -1,6 +1,7 @@
 import { createHmac } from "node:crypto";
 import { notFound } from "../core/errors.js";
 import { GUEST_PORT } from "../core/guest-layout.js";
+import { DEFAULT_PROJECT } from "../core/projects.js";
 import { displayName } from "../core/states.js";
 import type { PublishedPort } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
@@ -18,7 +19,9 @@ export class Endpoints {
 
   of(record: InstanceRecord, port: number) {
     publishedPort(record, port);
-    const named = record.instance.policy?.name && `${port}-${record.instance.policy.name}`;
+    const { policy, project } = record.instance;
+    // A host name says nothing of the project, and two projects may use one name.
+    const named = project === DEFAULT_PROJECT && policy?.name && `${port}-${policy.name}`;
     const byId = `${port}-${idOf(record).toLowerCase()}`;
     const label = named && named.length <= MAX_LABEL_LENGTH ? named : byId;
     const { protocol, host } = this.origin;

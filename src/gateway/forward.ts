@@ -8,7 +8,8 @@ import {
 import type { Duplex } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { hasErrno } from "../core/errors.js";
-import { forClient, forWorkload, hasBody, headOf, MAX_HEADER_BYTES, pairsOf } from "./headers.js";
+import { forClient, hasBody, headOf, MAX_HEADER_BYTES, pairsOf } from "../core/http-headers.js";
+import { forWorkload } from "./headers.js";
 
 /** One request of a client's, on its way to a workload. */
 export interface Exchange {

@@ -1,6 +1,8 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { Code } from "@connectrpc/connect";
 import { BaristaError, messageOf } from "../core/errors.js";
+import { DEFAULT_PROJECT } from "../core/projects.js";
+import { isSameSecret } from "../core/same-secret.js";
 import { sendText } from "../core/send-text.js";
 import { displayName, HOLDING_STATES, isUp } from "../core/states.js";
 import { EventType, InstanceState, PortAccess } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -8,6 +10,7 @@ import type { OpenRequests } from "../instances/open-requests.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Journal } from "../journal/journal.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
+import type { Keys } from "../projects/keys.js";
 import type { Uses } from "../sleep/uses.js";
 import type { Waker } from "../sleep/waker.js";
 import { Connections } from "./connections.js";
@@ -20,6 +23,7 @@ const MAX_OPEN_REQUESTS = 2048;
 
 export interface GatewayNeeds {
   journal: Journal;
+  keys: Pick<Keys, "callerWith">;
   waker: Waker;
   uses: Uses;
   requests: OpenRequests;
@@ -84,8 +88,16 @@ export class Gateway {
     const found = read.findInstance(target.instance);
     const access = found && findPort(found, target.port)?.access;
     const own = endpoints.tokenOf(found ? idOf(found) : "");
-    const { isValid, cookie } = takeTokens(request, own, nodeToken);
-    const isTrusted = listensOnLoopback && comesFromLoopback(request);
+    const project = found?.instance.project ?? DEFAULT_PROJECT;
+    const { isValid, cookie } = takeTokens(request, own, (token) => {
+      if (isSameSecret(token, nodeToken)) return "opens";
+      const caller = this.needs.keys.callerWith(token);
+      if (!caller) return undefined;
+      return found && caller.project === project && !caller.readOnly ? "opens" : "does not open";
+    });
+    // Every user of the host is on its loopback, and they are not all in one project.
+    const isTrusted =
+      listensOnLoopback && comesFromLoopback(request) && project === DEFAULT_PROJECT;
     const isOpen = access === PortAccess.PUBLIC || (isTrusted && access !== PortAccess.PRIVATE);
     if (!isOpen && !isValid) {
       const message = `This port needs its instance's token, which "barista url INSTANCE PORT --token" prints. Send it in the header Barista-Token.`;

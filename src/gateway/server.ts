@@ -5,11 +5,11 @@ import {
   ServerResponse,
 } from "node:http";
 import type { Socket } from "node:net";
+import { hasBody, headOf, MAX_HEADER_BYTES, pairsOf } from "../core/http-headers.js";
 import { sendText } from "../core/send-text.js";
 import { NODE_STOPPING, type Shutdown } from "../core/shutdown.js";
 import type { Endpoints } from "./endpoints.js";
 import type { Gateway } from "./gateway.js";
-import { hasBody, headOf, MAX_HEADER_BYTES, pairsOf } from "./headers.js";
 
 /** Longer than clients keep an idle connection, so that it is they who close it. */
 const KEEP_ALIVE_MS = 120_000;

@@ -9,19 +9,22 @@ const TOKEN_HEADERS = ["barista-token", "e2b-traffic-access-token"];
 const PARAMETER = "barista_token";
 const SET_BY_PROXIES = ["forwarded", "x-forwarded-for", "x-real-ip"];
 
+/** A token that opens more than one instance. It is undefined for one that the node does not know. */
+export type Judge = (token: string) => "opens" | "does not open" | undefined;
+
 /**
- * Takes the tokens out of a request, and says whether one is the instance's own or the node's. A token
- * in a link also gives the value of a Set-Cookie header for the answer.
+ * Takes the tokens out of a request, and says whether one is the instance's own or otherwise opens it. A
+ * token in a link also gives the value of a Set-Cookie header for the answer.
  */
-export function takeTokens(request: IncomingMessage, own: string, nodeToken: string) {
+export function takeTokens(request: IncomingMessage, own: string, judge: Judge) {
   const { headers, url = "" } = request;
-  const isAccepted = (given: string) => [own, nodeToken].some((it) => isSameSecret(given, it));
+  const isAccepted = (given: string) => isSameSecret(given, own) || judge(given) === "opens";
   const given = TOKEN_HEADERS.flatMap((name) => headers[name] ?? []);
   for (const name of TOKEN_HEADERS) delete headers[name];
 
   // The workload may have bearer tokens of its own.
   const bearer = /^Bearer +(.*)$/i.exec(headers.authorization ?? "")?.[1];
-  if (bearer && isAccepted(bearer)) {
+  if (bearer && (isSameSecret(bearer, own) || judge(bearer))) {
     given.push(bearer);
     delete headers.authorization;
   }
@@ -35,7 +38,7 @@ export function takeTokens(request: IncomingMessage, own: string, nodeToken: str
     request.url = parameters.rest.length > 0 ? `${path}?${parameters.rest.join("&")}` : path;
   }
 
-  // A page can read its own address, so the node's token is never valid in a link.
+  // A page can read its own address, so neither the node's token nor a key is valid in a link.
   const isOwn = (it: string) => isSameSecret(it, own);
   const isLink = parameters.values.some(isOwn);
   const secure = "encrypted" in request.socket ? "; Secure" : "";

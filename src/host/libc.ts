@@ -78,6 +78,9 @@ function bind() {
     bind: c.settingErrno<[number, Bytes, number]>("int bind(int, void *, unsigned int)"),
     connect: c.settingErrno<[number, Bytes, number]>("int connect(int, void *, unsigned int)"),
     sendmsg: c.settingErrno<[number, object, number]>("long sendmsg(int, Message *, int)"),
+    getsockopt: c.settingErrno<[fd: number, level: number, name: number, Bytes, Int32Array]>(
+      "int getsockopt(int, int, int, void *, void *)",
+    ),
     listen: c.settingErrno<[number, number]>("int listen(int, int)"),
     accept: c.settingErrno<[number, null, null]>("int accept(int, void *, void *)"),
     sendto: c.settingErrno<[number, Bytes, number, 0, Bytes, number]>(

@@ -30,6 +30,7 @@ export interface FetchContext {
   signal: AbortSignal;
   stallMs: number;
   claimedBytes(): number;
+  isAnonymous?: boolean;
   onProgress(text: string): void;
 }
 
@@ -81,7 +82,7 @@ export async function fetchImage(
     "--format=oci",
     "--dest-compress-format=gzip",
     "--dest-compress-level=1",
-    ...(await accessFlags(source, context, "--src-tls-verify")),
+    ...(await accessFlags(source, context, "--src-")),
   ];
   const location = await locate(source, digest, context);
   await skopeo(["copy", ...flags, location, "oci:layout:image"], context, fetching);
@@ -146,11 +147,13 @@ async function locate(source: ImageSource, digest: string | undefined, context: 
 }
 
 /** skopeo's flags for a registry: its login, and plain HTTP if it is on the loopback. */
-async function accessFlags(source: ImageSource, context: FetchContext, tlsFlag = "--tls-verify") {
+async function accessFlags(source: ImageSource, context: FetchContext, prefix = "--") {
   if (source.kind === "local") return [];
   const { workDir: cwd, signal, stallMs } = context;
-  const login = await loginFlags(source.registry, { cwd, signal, stallMs, onTick() {} });
-  return LOOPBACK.test(source.registry) ? [`${tlsFlag}=false`, ...login] : login;
+  const login = context.isAnonymous
+    ? [`${prefix}no-creds`]
+    : await loginFlags(source.registry, { cwd, signal, stallMs, onTick() {} });
+  return LOOPBACK.test(source.registry) ? [`${prefix}tls-verify=false`, ...login] : login;
 }
 
 type Describe = (writtenBytes: number) => string;

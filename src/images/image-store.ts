@@ -42,6 +42,15 @@ export type ListedImage = Pick<StoredImage, "digest" | "sizeBytes">;
 export interface PullOptions extends Watcher {
   /** The pull gives exactly this content, or fails. Empty or absent means whatever the name has. */
   digest?: string;
+  /**
+   * Who asks, unless they may have every image. Neither a digest nor a manifest must be enough to get
+   * another project's, so one that is not theirs yet is fetched whole, even if the store has it.
+   */
+  claimant?: { project: string; has(digest: string): boolean };
+  /** Uses none of the host's logins. */
+  isAnonymous?: boolean;
+  /** Throws if the source may not be read. */
+  checkSource?(source: ImageSource): Promise<void>;
 }
 
 export type Packer = (rootfs: string, path: string, signal: AbortSignal) => Promise<unknown>;
@@ -76,16 +85,23 @@ export class ImageStore {
   async pull(image: string, options: PullOptions): Promise<StoredImage> {
     const source = parseImageSource(image);
     const wanted = wantedDigest(source, options.digest);
-    const present = wanted && (await this.get(wanted));
+    const { claimant } = options;
+    const isTheirs = (digest: string) => claimant?.has(digest) ?? true;
+    const present = wanted && isTheirs(wanted) && (await this.get(wanted));
     if (present) return this.#withStopSignal(source, present, options).catch(() => present);
+    await options.checkSource?.(source);
     try {
       const digest = await this.#inWorkDir(options, (context) =>
         resolveDigest(source, wanted, context),
       );
-      return await this.#pulls.join(digest, options, async (all) => {
-        const stored = await this.get(digest);
-        if (stored) return this.#withStopSignal(source, stored, all);
-        return this.#inWorkDir(all, (context) => this.#add(source, digest, context));
+      const work = isTheirs(digest) ? digest : `${claimant?.project} ${digest}`;
+      return await this.#pulls.join(work, options, async (all) => {
+        const stored = isTheirs(digest) && (await this.get(digest));
+        const shared = { signal: all.signal, onProgress: (text: string) => all.onProgress(text) };
+        if (stored) return this.#withStopSignal(source, stored, { ...options, ...shared });
+        return this.#inWorkDir({ ...options, ...shared }, (context) =>
+          this.#add(source, digest, context),
+        );
       });
     } catch (error) {
       throw explainPullFailure(source, error);
@@ -195,15 +211,16 @@ export class ImageStore {
 
     const folder = this.#folderOf(digest);
     await renameDurably(draft, folder).catch((error) => {
-      // An aborted pull of the same image has just finished it.
+      // Another project has it, or an aborted pull of the same image has just finished it.
       if (!hasErrno(error, "ENOTEMPTY")) throw error;
     });
     return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config };
   }
 
   /** Release 0.1.0 stored images without their stop signal, which only their source still has. */
-  async #withStopSignal(source: ImageSource, image: StoredImage, watcher: Watcher) {
+  async #withStopSignal(source: ImageSource, image: StoredImage, watcher: PullOptions) {
     if (image.config.stopSignal !== undefined) return image;
+    await watcher.checkSource?.(source);
     const { digest, sizeBytes } = image;
     return this.#inWorkDir(watcher, async (context) => {
       const { stopSignal } = await fetchConfig(source, digest, context);
@@ -217,14 +234,24 @@ export class ImageStore {
     });
   }
 
-  async #inWorkDir<T>(watcher: Watcher, work: (context: FetchContext) => Promise<T>): Promise<T> {
+  async #inWorkDir<T>(
+    watcher: PullOptions,
+    work: (context: FetchContext) => Promise<T>,
+  ): Promise<T> {
     // Images hold setuid programs, which the host's other users must not reach.
     await mkdir(this.#dir, { recursive: true, mode: 0o700 });
     const workDir = await mkdtemp(join(this.#dir, UNFINISHED_PREFIX));
     try {
       const onProgress = (text: string) => watcher.onProgress(text);
-      const [{ signal }, { claimedBytes }] = [watcher, this];
-      return await work({ workDir, stallMs: this.#stallMs, signal, onProgress, claimedBytes });
+      const [{ signal, isAnonymous }, { claimedBytes }] = [watcher, this];
+      return await work({
+        workDir,
+        stallMs: this.#stallMs,
+        signal,
+        onProgress,
+        claimedBytes,
+        isAnonymous,
+      });
     } finally {
       await remove(workDir);
     }

@@ -7,7 +7,9 @@ import { idOf } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
 import { INNER_ADDRESS } from "../network/inner-addresses.js";
 import type { Network } from "../network/network.js";
+import { isRestricted, mediationOf, networkOf } from "../network/policy.js";
 import { Range } from "../network/range.js";
+import type { Mediator } from "./mediator.js";
 import type { Sandboxes } from "./sandboxes.js";
 import type { Standbys } from "./standbys.js";
 import type { Engine } from "./verb.js";
@@ -20,7 +22,10 @@ export class Addresses {
   constructor(
     private readonly read: Queries,
     /** Absent if no runtime has the `nodeNetwork` capability. */
-    private readonly network: Pick<Network, "subnet" | "allow"> | undefined,
+    private readonly network:
+      | Pick<Network, "subnet" | "allow" | "regroup" | "recheckConnections">
+      | undefined,
+    private readonly mediator: Mediator,
     private readonly sandboxes: Sandboxes,
     private readonly engine: Pick<Engine, "isBusy">,
     private readonly standbys: Standbys,
@@ -36,17 +41,17 @@ export class Addresses {
       return;
     record.addressIsNew = true;
     record.guestAddress ||= INNER_ADDRESS;
-    if (tx.read.countAddresses() < subnet.capacity) {
-      record.address = subnet.allocate((address) => tx.read.addressIsTaken(address));
+    if (this.read.countAddresses() < subnet.capacity) {
+      record.address = subnet.allocate((address) => this.read.addressIsTaken(address));
       return;
     }
     // An opening to one sibling must not come to lead to another.
-    const allowed = tx.read
+    const allowed = this.read
       .instancesWithOpenings()
       .flatMap(({ instance }) => instance.spec.network?.allowNets ?? [])
       .map(Range.parse)
       .filter((range) => !range.holds(subnet.range));
-    const candidates = tx.read
+    const candidates = this.read
       .restingWithAddress(CANDIDATES)
       .filter(({ address }) => !allowed.some((range) => range.holds(Range.parse(address))));
     const sleeper = candidates.find(
@@ -70,14 +75,28 @@ export class Addresses {
     return this.engine.isBusy(idOf(record)) || !!this.standbys.of(idOf(record));
   }
 
-  /** Makes the firewall's openings those of the instances that have an address. */
+  /** Makes the rules of the firewall and of the egress proxy those of the instances that have an address. */
   async updateFirewall(): Promise<void> {
+    await this.mediator.updateProxy();
     await this.network?.allow(() =>
       this.read
         .instancesWithOpenings()
-        .flatMap(({ address, instance: { spec } }) =>
-          address && spec.network ? { address, policy: spec.network } : [],
-        ),
+        .filter(({ address }) => address)
+        .map(({ address, instance: { spec } }) => ({
+          address,
+          policy: networkOf(spec),
+          mediation: mediationOf(spec),
+        })),
     );
+  }
+
+  /** Likewise, after a change to the network of an instance that may have a sandbox. */
+  async applyNetworkOf(record: InstanceRecord): Promise<void> {
+    const { network } = this;
+    if (!network || !record.address) return;
+    // A restricted link without a grant reaches nothing, and that moment would reset allowed connections.
+    if (!isRestricted(record.instance.spec)) await network.regroup(record);
+    await this.updateFirewall();
+    if (await network.regroup(record)) await network.recheckConnections(record);
   }
 }

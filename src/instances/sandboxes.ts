@@ -4,6 +4,7 @@ import { BaristaError } from "../core/errors.js";
 import { required } from "../core/required.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord } from "../journal/records.js";
+import { changesHeaders, placeholdersOf } from "../network/secret-rules.js";
 import type { Runtime, Sandbox } from "../runtimes/runtime.js";
 
 /** Leads from an instance's record to its runtime and to its guest. */
@@ -15,11 +16,15 @@ export class Sandboxes extends EventEmitter<{
 }> {
   readonly #channels = new Map<string, GuestChannel>();
   readonly #unreleased = new Set<string>();
+  /** Reads an instance's use of the processor, which goes with its sandbox. It never rejects. */
+  sample: (runtime: Runtime, instanceId: string) => Promise<void> = async () => {};
 
   constructor(
     /** The default runtime comes first. */
     readonly runtimes: Runtime[],
     private readonly openChannel: (endpoint: GuestEndpoint) => GuestChannel,
+    /** Gives the certificate of the egress proxy's authority. */
+    private readonly authority: () => Promise<string> = async () => "",
   ) {
     super();
   }
@@ -53,6 +58,11 @@ export class Sandboxes extends EventEmitter<{
     return channel;
   }
 
+  /** What the instance's programs must trust. It is empty unless the proxy changes their requests. */
+  async authorityFor({ instance }: InstanceRecord): Promise<string> {
+    return changesHeaders(instance.spec.network) ? this.authority() : "";
+  }
+
   closeChannel(instanceId: string): void {
     this.#channels.get(instanceId)?.close();
     this.#channels.delete(instanceId);
@@ -63,7 +73,9 @@ export class Sandboxes extends EventEmitter<{
     this.emit("end", instanceId);
     this.closeChannel(instanceId);
     this.#unreleased.add(instanceId);
+    await this.sample(runtime, instanceId);
     await runtime[how](instanceId);
+    await this.sample(runtime, instanceId);
     this.#unreleased.delete(instanceId);
   }
 
@@ -76,6 +88,7 @@ export class Sandboxes extends EventEmitter<{
 export function sandboxOf(record: InstanceRecord): Sandbox {
   const { spec, resources } = record.instance;
   const { image, digest } = required(spec.template?.oci, "an instance's image");
+  const bootstrap = required(record.bootstrap, "an instance's bootstrap");
   return {
     instanceId: spec.instanceId,
     imageName: image,
@@ -84,6 +97,6 @@ export function sandboxOf(record: InstanceRecord): Sandbox {
     address: record.address,
     guestAddress: record.guestAddress,
     bundleRef: record.bundleRef,
-    bootstrap: required(record.bootstrap, "an instance's bootstrap"),
+    bootstrap: { ...bootstrap, env: { ...bootstrap.env, ...placeholdersOf(spec.network) } },
   };
 }

@@ -48,6 +48,10 @@ export class Target {
     return this.channel.client;
   }
 
+  authority(): Promise<string> {
+    return this.sandboxes.authorityFor(this.record);
+  }
+
   isAlive(): Promise<boolean> {
     return this.runtime.isAlive(this.id);
   }

@@ -38,7 +38,7 @@ test.each([0, 128, 300])("a scan of %i snapshots gives each intact one once, in 
     const bytes = isDamaged(snapshotId)
       ? Buffer.of(255)
       : toBinary(SnapshotManifestSchema, manifest);
-    db.prepare("INSERT INTO snapshots VALUES (?, '', ?)").run(snapshotId, bytes);
+    db.prepare("INSERT INTO snapshots VALUES (?, '', ?, 'default')").run(snapshotId, bytes);
   }
   const found = Array.from(read.scanManifests(), ({ snapshot }) => snapshot.snapshotId);
   expect(found).toEqual(ids.filter((id) => !isDamaged(id)));

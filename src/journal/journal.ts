@@ -11,6 +11,7 @@ import {
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Queries } from "./queries.js";
 import type { InstanceRecord } from "./records.js";
+import type { Scope } from "./rows.js";
 import { openDatabase } from "./schema.js";
 import { Transaction } from "./transaction.js";
 import { threadWriter, type Write, type Writer } from "./writer.js";
@@ -45,13 +46,29 @@ export class Journal extends EventEmitter<{
     return new Journal(openDatabase(path), threadWriter(path), clock, makeRoom);
   }
 
+  /** The same journal, but its reads, also those of its transactions, see only what the scope does. */
+  within(scope: Scope): Journal {
+    const read = this.read.within(scope);
+    const scoped: Partial<Journal> = {
+      read,
+      commit: (change) => this.commit(change, read),
+      rehearse: (change) => this.rehearse(change, read),
+    };
+    return new Proxy(this, {
+      get(journal, name) {
+        const member = Reflect.get(scoped, name) ?? Reflect.get(journal, name);
+        return typeof member === "function" ? member.bind(journal) : member;
+      },
+    });
+  }
+
   /**
    * Runs `change` alone and stores what it collected. If it throws, nothing is stored.
    * A write that fails is a BaristaError.
    */
-  commit<T>(change: (tx: Transaction) => T): Promise<T> {
+  commit<T>(change: (tx: Transaction) => T, read = this.read): Promise<T> {
     return this.#inTurn(async () => {
-      const tx = new Transaction(this.read, this.clock.now());
+      const tx = new Transaction(read, this.clock.now());
       const result = change(tx);
       const writes = tx.writes();
       this.#writing = tx;
@@ -78,9 +95,9 @@ export class Journal extends EventEmitter<{
   }
 
   /** Runs `change` on what is committed now, and stores nothing. */
-  rehearse<T>(change: (tx: Transaction) => T): T {
+  rehearse<T>(change: (tx: Transaction) => T, read = this.read): T {
     // The writer's thread may commit meanwhile, and `change` must not see that from halfway on.
-    return this.db.transaction(() => change(new Transaction(this.read, this.clock.now())))();
+    return this.db.transaction(() => change(new Transaction(read, this.clock.now())))();
   }
 
   /** Leaves no trace on disk of what has been deleted or overwritten. */

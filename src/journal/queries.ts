@@ -1,6 +1,6 @@
 import { create, fromBinary } from "@bufbuild/protobuf";
 import type Database from "better-sqlite3";
-import { BaristaError, messageOf, notFound } from "../core/errors.js";
+import { BaristaError, notFound } from "../core/errors.js";
 import { RESTING_STATES } from "../core/states.js";
 import type { TemplateRecord } from "../gen/barista/journal/v1/journal_pb.js";
 import {
@@ -11,6 +11,7 @@ import {
   type OciImageRef,
   OciImageRefSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ProjectQueries } from "./project-queries.js";
 import type { Manifest } from "./records.js";
 import {
   decodeInstance,
@@ -19,9 +20,10 @@ import {
   decodeTemplate,
   type InstanceRecord,
   type OperationRecord,
+  uniqueName,
 } from "./records.js";
+import { byName, Rows, type Scope, WHOLE_NODE } from "./rows.js";
 import { statementCache } from "./schema.js";
-import type { Value } from "./writer.js";
 
 /** The setting that holds the cursor of the last event that was pruned. */
 export const EVENT_FLOOR = "event_floor";
@@ -30,6 +32,7 @@ export const EVENT_FLOOR = "event_floor";
 export const STRAYS = "strays";
 
 export interface ImageName {
+  project: string;
   name: string;
   digest: string;
 }
@@ -42,27 +45,48 @@ export interface Page {
 
 const WHOLE: Page = { after: "", limit: -1 };
 
-/** How many records a scan holds at once. */
-const SCAN_ROWS = 128;
-
 const IN_STATES = "instances WHERE state IN (SELECT value FROM json_each(?))";
-const TEMPLATES = "(SELECT name AS id, * FROM templates)";
+const TEMPLATES = byName("templates");
 
 /**
  * Reads what has been committed. Every call returns fresh objects. Asking for a damaged row by its
  * id is an error. A listing leaves it out, so that one row cannot stop the whole node.
  */
 export class Queries {
-  /** What is wrong with each row that a listing left out, by its id. */
-  readonly damagedRows = new Map<string, string>();
-  readonly #prepare: (sql: string) => Database.Statement;
+  readonly projects: ProjectQueries;
+  readonly #rows: Rows;
 
-  constructor(db: Database.Database) {
-    this.#prepare = statementCache(db);
+  constructor(source: Database.Database | Rows) {
+    this.#rows = source instanceof Rows ? source : new Rows(statementCache(source));
+    this.projects = new ProjectQueries(this.#rows);
+  }
+
+  /** The project in which names are looked up. */
+  get project(): string {
+    return this.#rows.scope.project;
+  }
+
+  within(scope: Scope): Queries {
+    return new Queries(this.#rows.within(scope));
+  }
+
+  /** Reads only what belongs to one project. */
+  of(project: string): Queries {
+    return this.within({ project, seesAll: false });
+  }
+
+  /** For what is unique across projects, such as an id. */
+  get wholeNode(): Queries {
+    return this.within(WHOLE_NODE);
+  }
+
+  /** What is wrong with each row that a listing left out, by its id. */
+  get damagedRows(): Map<string, string> {
+    return this.#rows.damaged;
   }
 
   setting(name: string): string | undefined {
-    return this.#column<string>("SELECT value FROM settings WHERE name = ?", name)[0];
+    return this.#rows.column<string>("SELECT value FROM settings WHERE name = ?", name)[0];
   }
 
   strayIds(): string[] {
@@ -71,7 +95,8 @@ export class Queries {
 
   findInstance(idOrName: string): InstanceRecord | undefined {
     const rows = "instances WHERE id = ? OR name = ?";
-    return this.#one(decodeInstance, rows, idOrName.toUpperCase(), idOrName.toLowerCase());
+    const name = uniqueName(this.project, idOrName.toLowerCase());
+    return this.#rows.one(decodeInstance, rows, idOrName.toUpperCase(), name);
   }
 
   /** Like findInstance, but an unknown instance is the caller's error. */
@@ -85,26 +110,31 @@ export class Queries {
   /** The instances in any of these states, in the order of their ids. */
   instances(states: InstanceState[], { after, limit } = WHOLE): InstanceRecord[] {
     const rows = `${IN_STATES} AND id > ? ORDER BY id LIMIT ?`;
-    return this.#list(decodeInstance, rows, JSON.stringify(states), after, limit);
+    return this.#rows.list(decodeInstance, rows, JSON.stringify(states), after, limit);
   }
 
   /** Likewise, for a node of any size: it reads a few at a time, and so sees commits made meanwhile. */
   scanInstances(states: InstanceState[]): Iterable<InstanceRecord> {
-    return this.#scan(decodeInstance, IN_STATES, JSON.stringify(states));
+    return this.#rows.scan(decodeInstance, IN_STATES, JSON.stringify(states));
   }
 
   countInstances(state: InstanceState): number {
-    return this.#column<number>("SELECT count(*) FROM instances WHERE state = ?", state)[0] ?? 0;
+    return (
+      this.#rows.column<number>("SELECT count(*) FROM instances WHERE state = ?", state)[0] ?? 0
+    );
   }
 
   /** The instances whose network policy is not the default one. */
   instancesWithOpenings(): InstanceRecord[] {
-    return this.#list(decodeInstance, "instances WHERE has_openings ORDER BY id");
+    return this.#rows.list(decodeInstance, "instances WHERE has_openings ORDER BY id");
   }
 
   /** The instances that have a deadline or an alarm. */
   instancesWithTimes(): InstanceRecord[] {
-    return this.#list(decodeInstance, "instances WHERE deadline_ms NOTNULL OR wake_ms NOTNULL");
+    return this.#rows.list(
+      decodeInstance,
+      "instances WHERE deadline_ms NOTNULL OR wake_ms NOTNULL",
+    );
   }
 
   /** Those of the ids that belong to no instance, or to a destroyed one. It decodes no record. */
@@ -121,22 +151,26 @@ export class Queries {
   }
 
   addressIsTaken(address: string): boolean {
-    return this.#column("SELECT 1 FROM instances WHERE address = ?", address).length > 0;
+    return this.#rows.column("SELECT 1 FROM instances WHERE address = ?", address).length > 0;
+  }
+
+  instanceAt(address: string): InstanceRecord | undefined {
+    return this.#rows.list(decodeInstance, "instances WHERE address = ?", address)[0];
   }
 
   countAddresses(): number {
-    return this.#column<number>("SELECT count(address) FROM instances")[0] ?? 0;
+    return this.#rows.column<number>("SELECT count(address) FROM instances")[0] ?? 0;
   }
 
   /** Some instances that have an address, no sandbox and no operation. */
   restingWithAddress(limit: number): InstanceRecord[] {
     const rows = `instances WHERE state IN (${RESTING_STATES}) AND address NOTNULL AND NOT EXISTS
       (SELECT 1 FROM operations WHERE instance_id = instances.id AND finished_ms IS NULL) LIMIT ?`;
-    return this.#list(decodeInstance, rows, limit);
+    return this.#rows.list(decodeInstance, rows, limit);
   }
 
   findOperation(opId: string): OperationRecord | undefined {
-    return this.#one(decodeOperation, "operations WHERE id = ?", opId.toUpperCase());
+    return this.#rows.one(decodeOperation, "operations WHERE id = ?", opId.toUpperCase());
   }
 
   operation(opId: string): OperationRecord {
@@ -146,48 +180,55 @@ export class Queries {
   }
 
   operationWithKey(key: string): OperationRecord | undefined {
-    return this.#one(decodeOperation, "operations WHERE key = ?", key);
+    return this.#rows.one(decodeOperation, "operations WHERE key = ?", key);
   }
 
   openOperationOn(instanceId: string): OperationRecord | undefined {
     const rows = "operations WHERE instance_id = ? AND finished_ms IS NULL";
-    return this.#one(decodeOperation, rows, instanceId);
+    return this.#rows.one(decodeOperation, rows, instanceId);
   }
 
   openOperations(): OperationRecord[] {
-    return this.#list(decodeOperation, "operations WHERE finished_ms IS NULL");
+    return this.#rows.list(decodeOperation, "operations WHERE finished_ms IS NULL");
   }
 
   operationsEndedBefore(timeMs: number, limit: number): string[] {
-    return this.#column("SELECT id FROM operations WHERE finished_ms < ? LIMIT ?", timeMs, limit);
+    return this.#rows.column(
+      "SELECT id FROM operations WHERE finished_ms < ? LIMIT ?",
+      timeMs,
+      limit,
+    );
   }
 
   lastOperationEndMs(): number {
-    return this.#column<number | null>("SELECT max(finished_ms) FROM operations")[0] ?? 0;
+    return this.#rows.column<number | null>("SELECT max(finished_ms) FROM operations")[0] ?? 0;
   }
 
   /** Also finds a snapshot that no instance lists. */
   findSnapshot(snapshotId: string): Manifest | undefined {
-    return this.#one(decodeManifest, "snapshots WHERE id = ?", snapshotId.toUpperCase());
+    return this.#rows.one(decodeManifest, "snapshots WHERE id = ?", snapshotId.toUpperCase());
   }
 
   /** The snapshots that one instance lists, or that any does, oldest first. */
   snapshots(instanceId = "", { after, limit } = WHOLE): Manifest[] {
     const rows = `snapshots WHERE instance_id ${instanceId ? "=" : "!="} ? AND id > ? ORDER BY id LIMIT ?`;
-    return this.#list(decodeManifest, rows, instanceId, after, limit);
+    return this.#rows.list(decodeManifest, rows, instanceId, after, limit);
   }
 
   /** The listed snapshots that have this name. The search of the bytes saves decoding all others. */
   snapshotsNamed(name: string): Manifest[] {
-    const rows = "snapshots WHERE instance_id != '' AND instr(record, CAST(? AS BLOB)) ORDER BY id";
+    const rows = `snapshots WHERE project = :project AND instance_id != ''
+      AND instr(record, CAST(? AS BLOB)) ORDER BY id`;
     const wanted = name.toLowerCase();
     if (!wanted) return [];
-    return this.#list(decodeManifest, rows, wanted).filter((it) => it.snapshot.name === wanted);
+    return this.#rows
+      .list(decodeManifest, rows, wanted)
+      .filter((it) => it.snapshot.name === wanted);
   }
 
   /** Every snapshot, listed or not, oldest first. It reads like `scanInstances`. */
   scanManifests(): Iterable<Manifest> {
-    return this.#scan(decodeManifest, "snapshots WHERE TRUE");
+    return this.#rows.scan(decodeManifest, "snapshots WHERE TRUE");
   }
 
   /** The instances that are not destroyed, and the snapshots, whose records a scan has found damaged. */
@@ -199,47 +240,55 @@ export class Queries {
 
   isListed(snapshotId: string): boolean {
     return (
-      this.#column("SELECT 1 FROM snapshots WHERE id = ? AND instance_id != ''", snapshotId)
+      this.#rows.column("SELECT 1 FROM snapshots WHERE id = ? AND instance_id != ''", snapshotId)
         .length > 0
     );
   }
 
   /** The snapshots that neither an instance's list nor a template refers to. */
   unnamedSnapshotIds(): string[] {
-    return this.#column(
+    return this.#rows.column(
       "SELECT id FROM snapshots WHERE instance_id = '' AND id NOT IN (SELECT snapshot_id FROM templates)",
     );
   }
 
   findTemplate(name: string): TemplateRecord | undefined {
-    return this.#one(decodeTemplate, `${TEMPLATES} WHERE name = ?`, name.toLowerCase());
+    return this.#rows.one(
+      decodeTemplate,
+      `${TEMPLATES} WHERE project = :project AND name = ?`,
+      name.toLowerCase(),
+    );
   }
 
   templates(): TemplateRecord[] {
-    return this.#list(decodeTemplate, `${TEMPLATES} ORDER BY name`);
+    return this.#rows.list(decodeTemplate, `${TEMPLATES} ORDER BY project, name`);
   }
 
   templateManifests(): Manifest[] {
-    return this.#list(decodeManifest, "snapshots WHERE id IN (SELECT snapshot_id FROM templates)");
+    return this.#rows.list(
+      decodeManifest,
+      "snapshots WHERE id IN (SELECT snapshot_id FROM templates)",
+    );
   }
 
   templateNamesOf(snapshotId: string): string[] {
-    return this.#column("SELECT name FROM templates WHERE snapshot_id = ?", snapshotId);
+    return this.#rows.column("SELECT name FROM templates WHERE snapshot_id = ?", snapshotId);
   }
 
   newestSnapshotId(instanceId: string): string {
     const sql = "SELECT id FROM snapshots WHERE instance_id = ? ORDER BY id DESC LIMIT 1";
-    return this.#column<string>(sql, instanceId)[0] ?? "";
+    return this.#rows.column<string>(sql, instanceId)[0] ?? "";
   }
 
   imageNamed(name: string): OciImageRef | undefined {
-    const sql = "SELECT source AS image, digest FROM image_names WHERE name = ?";
-    const row = this.#prepare(sql).get(name) as Pick<OciImageRef, "image" | "digest"> | undefined;
+    const sql =
+      "SELECT source AS image, digest FROM image_names WHERE project = :project AND name = ?";
+    const [row] = this.#rows.all<Pick<OciImageRef, "image" | "digest">>(sql, name);
     return row && create(OciImageRefSchema, row);
   }
 
   imageNames(): ImageName[] {
-    return this.#prepare("SELECT name, digest FROM image_names ORDER BY name").all() as ImageName[];
+    return this.#rows.all("SELECT project, name, digest FROM image_names ORDER BY name");
   }
 
   /** Up to `limit` events after the cursor, of one instance or of the whole node. */
@@ -247,14 +296,14 @@ export class Queries {
     const decode = (bytes: Uint8Array) => fromBinary(EventSchema, bytes);
     const rows = `events WHERE ${ofInstance(instanceId)} AND cursor > ? ORDER BY cursor LIMIT ?`;
     const sql = `SELECT record FROM ${rows}`;
-    return this.#column<Uint8Array>(sql, instanceId, cursor, limit).map(decode);
+    return this.#rows.column<Uint8Array>(sql, instanceId, cursor, limit).map(decode);
   }
 
   /** Of the `limit` oldest events, the last one that is older than the time. */
   lastCursorBefore(timeMs: number, limit: number): bigint | undefined {
     const oldest = "SELECT cursor, at_ms FROM events ORDER BY cursor LIMIT ?";
     const sql = `SELECT max(cursor) FROM (${oldest}) WHERE at_ms < ?`;
-    const [cursor] = this.#column<number | null>(sql, limit, timeMs);
+    const [cursor] = this.#rows.column<number | null>(sql, limit, timeMs);
     return cursor ? BigInt(cursor) : undefined;
   }
 
@@ -265,66 +314,12 @@ export class Queries {
 
   lastCursor(): bigint {
     const sql = "SELECT seq FROM sqlite_sequence WHERE name = 'events'";
-    return BigInt(this.#column<number>(sql)[0] ?? 0);
+    return BigInt(this.#rows.column<number>(sql)[0] ?? 0);
   }
 
   #missingFrom(rows: string, ids: string[]): string[] {
     const sql = `SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM ${rows})`;
-    return this.#column(sql, JSON.stringify(ids));
-  }
-
-  #one<T>(decode: Decoder<T>, rows: string, ...values: Value[]): T | undefined {
-    const [row] = this.#rows(rows, values);
-    return row && decodeRow(decode, row);
-  }
-
-  #list<T>(decode: Decoder<T>, rows: string, ...values: Value[]): T[] {
-    return this.#intact(decode, this.#rows(rows, values));
-  }
-
-  *#scan<T>(decode: Decoder<T>, rows: string, ...values: Value[]): Iterable<T> {
-    for (let after: string | undefined = ""; after !== undefined; ) {
-      const some = this.#rows(`${rows} AND id > ? ORDER BY id LIMIT ?`, [
-        ...values,
-        after,
-        SCAN_ROWS,
-      ]);
-      yield* this.#intact(decode, some);
-      after = some.at(SCAN_ROWS - 1)?.id;
-    }
-  }
-
-  #intact<T>(decode: Decoder<T>, rows: Row[]): T[] {
-    return rows.flatMap((row) => {
-      try {
-        return [decodeRow(decode, row)];
-      } catch (error) {
-        this.damagedRows.set(row.id, messageOf(error));
-        return [];
-      }
-    });
-  }
-
-  #rows(rows: string, values: Value[]): Row[] {
-    return this.#prepare(`SELECT id, record FROM ${rows}`).all(...values) as Row[];
-  }
-
-  #column<T>(sql: string, ...values: Value[]): T[] {
-    return this.#prepare(sql)
-      .pluck()
-      .all(...values) as T[];
-  }
-}
-
-type Decoder<T> = (bytes: Uint8Array) => T;
-type Row = { id: string; record: Uint8Array };
-
-function decodeRow<T>(decode: Decoder<T>, { id, record }: Row): T {
-  try {
-    return decode(record);
-  } catch (error) {
-    const advice = "Its files are kept. Restore journal.db from a backup to reach it again.";
-    throw new Error(`The journal's record of ${id} is damaged (${messageOf(error)}). ${advice}`);
+    return this.#rows.column(sql, JSON.stringify(ids));
   }
 }
 

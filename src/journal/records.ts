@@ -1,5 +1,6 @@
 import { create, fromBinary } from "@bufbuild/protobuf";
 import { timestampMs } from "@bufbuild/protobuf/wkt";
+import { DEFAULT_PROJECT } from "../core/projects.js";
 import { required } from "../core/required.js";
 import * as stored from "../gen/barista/journal/v1/journal_pb.js";
 import {
@@ -26,18 +27,28 @@ export type Manifest = stored.SnapshotManifest &
 
 export function asInstanceRecord(record: stored.InstanceRecord): InstanceRecord {
   required(record.instance?.spec && record.instance.resources, "an instance's spec");
-  return record as InstanceRecord;
+  return inProject(record as InstanceRecord, record.instance);
 }
 
 export function asOperationRecord(record: stored.OperationRecord): OperationRecord {
   required(record.operation && record.notes, "an operation's content");
-  return record as OperationRecord;
+  return inProject(record as OperationRecord, record.operation);
 }
 
 function asManifest(manifest: stored.SnapshotManifest): Manifest {
   required(manifest.snapshot && manifest.instance?.spec, "a snapshot's content");
-  return manifest as Manifest;
+  return inProject(manifest as Manifest, manifest.instance);
 }
+
+/** What was stored before format 4 names no project. */
+function inProject<T>(record: T, owned: { project: string } | undefined): T {
+  if (owned) owned.project ||= DEFAULT_PROJECT;
+  return record;
+}
+
+/** The column of instances' names is unique across projects. */
+export const uniqueName = (project: string, name: string) =>
+  project === DEFAULT_PROJECT ? name : `${project}/${name}`;
 
 export const decodeInstance = (bytes: Uint8Array) =>
   asInstanceRecord(fromBinary(stored.InstanceRecordSchema, bytes));
@@ -45,13 +56,21 @@ export const decodeOperation = (bytes: Uint8Array) =>
   asOperationRecord(fromBinary(stored.OperationRecordSchema, bytes));
 export const decodeManifest = (bytes: Uint8Array) =>
   asManifest(fromBinary(stored.SnapshotManifestSchema, bytes));
-export const decodeTemplate = (bytes: Uint8Array) => fromBinary(stored.TemplateRecordSchema, bytes);
+
+export function decodeTemplate(bytes: Uint8Array): stored.TemplateRecord {
+  const template = fromBinary(stored.TemplateRecordSchema, bytes);
+  return inProject(template, template);
+}
+
+/** What a snapshot costs its project, whether or not it has been compacted since. */
+export const fullBytesOf = ({ fullBytes, snapshot: { sizeBytes } }: Manifest) =>
+  fullBytes > sizeBytes ? fullBytes : sizeBytes;
 
 /** The manifest of a snapshot that is taken of this instance. */
 export function manifestOf(record: InstanceRecord, snapshot: Snapshot, cpuFeatures = ""): Manifest {
   const { bootstrap, guestAddress, requiresHardwareIsolation } = record;
-  const { spec, policy, resources, runtime, lineage } = record.instance;
-  const instance = { spec, policy, resources, runtime, lineage };
+  const { spec, policy, resources, runtime, lineage, project } = record.instance;
+  const instance = { spec, policy, resources, runtime, lineage, project };
   const content = {
     snapshot,
     instance,

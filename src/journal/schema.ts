@@ -2,6 +2,7 @@ import type Database from "better-sqlite3";
 import { invalid } from "../core/errors.js";
 import { openSqlite } from "../host/sqlite.js";
 import { toFormat3 } from "./format-3.js";
+import { TO_FORMAT_4 } from "./format-4.js";
 
 /**
  * One entry for each version of the format. A released entry never changes. Each row holds a
@@ -30,6 +31,7 @@ export const MIGRATIONS: (string | ((db: Database.Database) => void))[] = [
   `ALTER TABLE instances ADD COLUMN wake_ms INTEGER;
    CREATE INDEX instances_by_alarm ON instances (wake_ms) WHERE wake_ms IS NOT NULL;`,
   toFormat3,
+  TO_FORMAT_4,
 ];
 
 /** Opens the journal's database, and brings its format up to date. */

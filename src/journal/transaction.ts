@@ -7,17 +7,24 @@ import {
   SnapshotManifestSchema,
   TemplateRecordSchema,
 } from "../gen/barista/journal/v1/journal_pb.js";
+import { NetworkPolicySchema } from "../gen/barista/node/v1alpha1/network_pb.js";
 import {
   type Event,
   EventSchema,
   InstanceState,
-  NetworkPolicySchema,
   type OciImageRef,
   type Operation,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ProjectWrites } from "./project-writes.js";
 import { EVENT_FLOOR, type ImageName, type Queries } from "./queries.js";
 import type { Manifest } from "./records.js";
-import { type InstanceRecord, idOf, type OperationRecord } from "./records.js";
+import {
+  fullBytesOf,
+  type InstanceRecord,
+  idOf,
+  type OperationRecord,
+  uniqueName,
+} from "./records.js";
 import type { Write } from "./writer.js";
 
 /**
@@ -28,6 +35,7 @@ export class Transaction {
   readonly events: Event[] = [];
   readonly operations: Operation[] = [];
   readonly #writes: Write[] = [];
+  readonly projects = new ProjectWrites(this.#writes);
   readonly #edited = new Map<string, InstanceRecord>();
 
   constructor(
@@ -41,7 +49,7 @@ export class Transaction {
 
   /** The instance's record, to be changed in place. */
   edit(instanceId: string): InstanceRecord {
-    const record = this.#edited.get(instanceId) ?? this.read.instance(instanceId);
+    const record = this.#edited.get(instanceId) ?? this.read.wholeNode.instance(instanceId);
     this.#edited.set(instanceId, record);
     return record;
   }
@@ -55,30 +63,41 @@ export class Transaction {
     return this.#edited.has(instanceId);
   }
 
+  /** The project of an instance that is there or is being added, and otherwise the scope's own. */
+  projectOf(instanceId: string): string {
+    const record = this.#edited.get(instanceId) ?? this.read.findInstance(instanceId);
+    return record?.instance.project ?? this.read.project;
+  }
+
   /** Stores an operation. The idempotency key is given when it is first stored. */
   putOperation(record: OperationRecord, key?: string): void {
     const { opId, instanceId, finishedAt } = record.operation;
     this.operations.push(record.operation);
     this.#writes.push([
-      `INSERT INTO operations VALUES (?, ?, ?, ?, ?) ON CONFLICT (id)
+      `INSERT INTO operations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id)
        DO UPDATE SET finished_ms = excluded.finished_ms, record = excluded.record`,
       opId,
       key ?? null,
       (!record.isComposite && instanceId) || null,
       finishedAt ? timestampMs(finishedAt) : null,
       toBinary(OperationRecordSchema, record),
+      record.operation.project,
     ]);
   }
 
   /** Stores a manifest, and lists it under its instance unless that is not wanted. */
   putSnapshot(manifest: Manifest, isListed = true): void {
     const { snapshotId, instanceId } = manifest.snapshot;
-    const bytes = toBinary(SnapshotManifestSchema, manifest);
+    const bytes = toBinary(SnapshotManifestSchema, {
+      ...manifest,
+      fullBytes: fullBytesOf(manifest),
+    });
     this.#writes.push([
-      "REPLACE INTO snapshots VALUES (?, ?, ?)",
+      "REPLACE INTO snapshots VALUES (?, ?, ?, ?)",
       snapshotId,
       isListed ? instanceId : "",
       bytes,
+      manifest.instance.project,
     ]);
   }
 
@@ -93,24 +112,32 @@ export class Transaction {
   putTemplate(template: TemplateRecord): void {
     const bytes = toBinary(TemplateRecordSchema, template);
     this.#writes.push([
-      "REPLACE INTO templates VALUES (?, ?, ?)",
+      "REPLACE INTO templates VALUES (?, ?, ?, ?)",
+      template.project,
       template.name,
       template.snapshotId,
       bytes,
     ]);
   }
 
-  deleteTemplate(name: string): void {
-    this.#writes.push(["DELETE FROM templates WHERE name = ?", name]);
+  deleteTemplate({ project, name }: TemplateRecord): void {
+    this.#writes.push(["DELETE FROM templates WHERE project = ? AND name = ?", project, name]);
   }
 
-  nameImage(name: string, { image, digest }: OciImageRef): void {
-    this.#writes.push(["REPLACE INTO image_names VALUES (?, ?, ?)", name, image, digest]);
+  nameImage(project: string, name: string, { image, digest }: OciImageRef): void {
+    this.#writes.push([
+      "REPLACE INTO image_names VALUES (?, ?, ?, ?)",
+      project,
+      name,
+      image,
+      digest,
+    ]);
   }
 
   /** A name that has moved to another image meanwhile stays. */
-  unnameImage({ name, digest }: ImageName): void {
-    this.#writes.push(["DELETE FROM image_names WHERE name = ? AND digest = ?", name, digest]);
+  unnameImage({ project, name, digest }: ImageName): void {
+    const sql = "DELETE FROM image_names WHERE project = ? AND name = ? AND digest = ?";
+    this.#writes.push([sql, project, name, digest]);
   }
 
   putSetting(name: string, value: string): void {
@@ -123,11 +150,16 @@ export class Transaction {
     event.at = timestampFromMs(this.nowMs);
     this.events.push(event);
     this.#writes.push([
-      "INSERT INTO events VALUES (?, ?, ?, ?)",
+      `INSERT INTO events VALUES (?, ?, ?, ?, coalesce(
+       (SELECT project FROM operations WHERE id = ?), (SELECT project FROM instances WHERE id = ?), ?))`,
       event.cursor,
       event.instanceId,
       this.nowMs,
       toBinary(EventSchema, event),
+      event.opId,
+      event.instanceId,
+      // An operation's first event comes before its row. An event of the node's own is no project's.
+      event.opId && this.read.project,
     ]);
   }
 
@@ -155,25 +187,27 @@ export class Transaction {
   /** All that has to be written. */
   writes(): Write[] {
     const instances = this.instances.map((record): Write => {
-      const { state, policy, spec, wakeAt } = record.instance;
+      const { state, policy, spec, wakeAt, project } = record.instance;
       const hasOpenings =
-        !!spec.network && !equals(NetworkPolicySchema, spec.network, create(NetworkPolicySchema));
+        spec.egress?.mediated ||
+        (!!spec.network && !equals(NetworkPolicySchema, spec.network, create(NetworkPolicySchema)));
       record.instance.updatedAt = timestampFromMs(this.nowMs);
       // A destroyed instance gives up its name, and has given up its address.
       const alive = state !== InstanceState.DESTROYED;
       return [
-        `INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+        `INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          state = excluded.state, name = excluded.name, address = excluded.address,
          has_openings = excluded.has_openings, deadline_ms = excluded.deadline_ms,
          record = excluded.record, wake_ms = excluded.wake_ms`,
         idOf(record),
         state,
-        (alive && policy?.name) || null,
+        alive && policy?.name ? uniqueName(project, policy.name) : null,
         record.address || null,
         Number(alive && state !== InstanceState.DESTROYING && hasOpenings),
         alive && policy?.deadline ? timestampMs(policy.deadline) : null,
         toBinary(InstanceRecordSchema, record),
         alive && wakeAt ? timestampMs(wakeAt) : null,
+        project,
       ];
     });
     return [...instances, ...this.#writes];

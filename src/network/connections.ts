@@ -2,7 +2,7 @@
 import { messageOf } from "../core/errors.js";
 import { readIfPresent } from "../host/files.js";
 import { run } from "../host/programs.js";
-import { RELAY_PORT } from "./helper/settings.js";
+import { PROXY_PORT, RELAY_PORT } from "./ports.js";
 
 const MAX_OPEN = 2048;
 const NEW_PER_SECOND = 100;
@@ -22,7 +22,7 @@ const SMALL_TABLE = 1000;
 export function renderConnectionLimits(table: string, linkPrefix: string): string {
   const rule = `add rule inet ${table} count iifname "${linkPrefix}*" ct state new`;
   const tooFast = (rate: number) => `limit rate over ${rate}/second burst ${NEW_AT_ONCE} packets`;
-  const isQuestion = `iifname "${linkPrefix}*" udp dport ${RELAY_PORT}`;
+  const isQuestion = `iifname "${linkPrefix}*" udp dport { ${RELAY_PORT}, ${PROXY_PORT} }`;
   return `
 add table inet ${table}
 add set inet ${table} open { type ipv4_addr; flags dynamic; size 65536; }

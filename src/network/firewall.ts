@@ -1,10 +1,10 @@
 import { GUEST_PORT } from "../core/guest-layout.js";
-import type { NetworkPolicy } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { NEVER_OPEN, ruleFor } from "./allowed-nets.js";
-import { RELAY_PORT } from "./helper/settings.js";
+import { type Grant, renderGrants, WEB_PORTS } from "./firewall-grants.js";
 import { INNER_GATEWAY, renderInnerAddresses, SOURCE_PRIORITY } from "./inner-addresses.js";
-import { hasFlag, OFFLINE } from "./link-group.js";
+import { hasFlag, RESTRICTED } from "./link-group.js";
+import { PROXY_PORT, RELAY_PORT } from "./ports.js";
 import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
+import { NEVER_OPEN, PRIVATE_RANGES } from "./walls.js";
 
 /**
  * The walls set this bit of a packet's mark, and the latch (helper/latch.ts) asks for it. The latch
@@ -12,24 +12,6 @@ import { NODE_ADDRESSES, type Subnet } from "./subnet.js";
  */
 export const CHECKED = 0x0800_0000;
 export const LATCH_PRIORITIES = { prerouting: -153, forward: -3 };
-
-/** With NEVER_OPEN, everything that is not the public internet. */
-const PRIVATE_RANGES = [
-  "10.0.0.0/8",
-  "100.64.0.0/10",
-  // Azure serves its platform's secrets on this public address.
-  "168.63.129.16/32",
-  "169.254.0.0/16",
-  "172.16.0.0/12",
-  "192.0.0.0/24",
-  "192.168.0.0/16",
-  "198.18.0.0/15",
-];
-
-export interface Grant {
-  address: string;
-  policy: NetworkPolicy;
-}
 
 export interface FirewallPlan {
   table: string;
@@ -42,39 +24,37 @@ export interface FirewallPlan {
 /** An nft script that replaces the node's table in one step. */
 export function renderFirewall({ table, linkPrefix, subnet, grants }: FirewallPlan) {
   const links = `"${linkPrefix}*"`;
-  const hostPorts = grants.flatMap(({ address, policy }) =>
-    policy.allowHostPorts.map((port) => `${address} . ${port}`),
-  );
+  const own = renderGrants(grants, subnet.range);
   const isHostPort = `ip daddr { ${INNER_GATEWAY}, ${subnet.gateway} } ip saddr . tcp dport @host_ports`;
   // A guest that release 0.1.0 booted has the first addresses of the subnet as its resolvers.
   const nodeAddresses = `{ ${INNER_GATEWAY}, ${subnet.gateway}-${subnet.address(NODE_ADDRESSES)} }`;
-  const isDns = `iifgroup & ${OFFLINE} == 0 ip daddr ${nodeAddresses} meta l4proto { tcp, udp } th dport 53`;
+  const isDns = `ip daddr ${nodeAddresses} meta l4proto { tcp, udp } th dport 53`;
+  const isOffline = `${hasFlag("iifgroup", RESTRICTED)} ip saddr != @direct`;
+  const isBeyondNode = `ip daddr != { ${INNER_GATEWAY}, ${subnet.cidr} }`;
+  const forProxy = (verdict: string) => `ip saddr @mediated ${isDns} ${verdict}
+    ip saddr @mediated ${isBeyondNode} tcp dport { ${WEB_PORTS} } ${verdict}
+    ip saddr @wholly_mediated ${isBeyondNode} meta l4proto tcp ${verdict}`;
+  const forRelay = (verdict: string) => `iifgroup & ${RESTRICTED} == 0 ${isDns} ${verdict}
+    ip saddr @direct ${isDns} ${verdict}`;
   // The kernel would take such a connection up in the middle. It was cut by a pause, and either end may
   // have lost data since or been rolled back.
   const isForgotten = "tcp flags & (syn|rst) == 0 ct state new";
   const markChecked = `meta mark set meta mark | ${CHECKED}`;
-  const withNets = grants
-    .filter(({ address, policy }) => address && policy.allowNets.length > 0)
-    .map(({ address, policy }) => ({
-      address,
-      chain: `nets_${address.replaceAll(".", "_")}`,
-      rules: policy.allowNets.map((net) => ruleFor(net, subnet.range)),
-    }));
-  const jumps = withNets.map(({ address, chain }) => `${address} : jump ${chain}`);
 
   return `
 add table inet ${table}
 delete table inet ${table}
 table inet ${table} {
-  set host_ports {
-    type ipv4_addr . inet_service
-    ${hostPorts.length > 0 ? `elements = { ${hostPorts.join(", ")} }` : ""}
-  }
   chain refuse {
     meta l4proto tcp reject with tcp reset
     reject
   }
-  ${withNets.map(({ chain, rules }) => `chain ${chain} {\n${rules.join("\n")}\n}`).join("\n")}
+  # A connection that is older than the instance's rules was never redirected, and cannot be now.
+  chain to_proxy {
+    ct status & (confirmed|dnat) == confirmed goto refuse
+    accept
+  }
+  ${own.declarations}
   ${renderInnerAddresses(linkPrefix, subnet)}
   # This runs before fragments are joined and connections are tracked, so a forged packet cannot disturb another's.
   chain check_source {
@@ -90,14 +70,15 @@ table inet ${table} {
     ${markChecked}
     ct direction reply ct state established accept
     ${isForgotten} goto refuse
-    ${isDns} accept
+    ${forProxy("goto to_proxy")}
+    ${forRelay("accept")}
     ${isHostPort} accept
     ip daddr { ${NEVER_OPEN.join(", ")} } goto refuse
     fib daddr type broadcast goto refuse
     ip daddr ${nodeAddresses} goto refuse
     ip daddr ${subnet.cidr} meta l4proto { tcp, udp } th dport ${GUEST_PORT} goto refuse
-    ${jumps.length > 0 ? `ip saddr vmap { ${jumps.join(", ")} }` : ""}
-    ${hasFlag("iifgroup", OFFLINE)} goto refuse
+    ${own.jump}
+    ${isOffline} goto refuse
     fib daddr type local goto refuse
     ip daddr ${subnet.cidr} goto refuse
     ip daddr { ${PRIVATE_RANGES.join(", ")} } goto refuse
@@ -112,10 +93,16 @@ table inet ${table} {
     type filter hook output priority filter
     oifname ${links} ${isForgotten} goto refuse
   }
+  # The relay knows no rules, and a guest may have kept a flow to it from before it had any.
+  chain to_relay {
+    type filter hook input priority filter
+    ip saddr @mediated ip daddr ${subnet.gateway} meta l4proto { tcp, udp } th dport ${RELAY_PORT} goto refuse
+  }
   chain redirect_to_host {
     type nat hook prerouting priority dstnat - 1
     iifname != ${links} accept
-    ${isDns} dnat ip to ${subnet.gateway}:${RELAY_PORT}
+    ${forProxy(`dnat ip to ${subnet.gateway}:${PROXY_PORT}`)}
+    ${forRelay(`dnat ip to ${subnet.gateway}:${RELAY_PORT}`)}
     ${isHostPort} dnat ip to 127.0.0.1
   }
   chain leave_as_host {

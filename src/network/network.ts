@@ -6,8 +6,14 @@ import { hasErrno, invalid, messageOf } from "../core/errors.js";
 import { HOST_NAME } from "../core/guest-layout.js";
 import { Netlink, type Request } from "../host/netlink.js";
 import { findProgram, missingProgram, run } from "../host/programs.js";
-import { type Connection, forgetConnections, renderConnectionLimits } from "./connections.js";
-import { type Grant, renderFirewall } from "./firewall.js";
+import {
+  type Connection,
+  forgetConnections,
+  listConnections,
+  renderConnectionLimits,
+} from "./connections.js";
+import { renderFirewall } from "./firewall.js";
+import type { Grant } from "./firewall-grants.js";
 import { Helper } from "./helper/helper.js";
 import { INNER_ADDRESS, INNER_GATEWAY } from "./inner-addresses.js";
 import { IptablesExceptions } from "./iptables.js";
@@ -46,8 +52,8 @@ export class Network {
   constructor(
     nodeId: string,
     readonly subnet: Subnet,
-    /** Whether the instance that is being launched at this address may reach the internet. */
-    private readonly isOnline: (address: string) => boolean = () => false,
+    /** Whether the instance at this address may do all that one without a policy may. */
+    private readonly isUnrestricted: (address: string) => boolean = () => false,
   ) {
     this.table = `barista_${nodeId}`;
     // A link's name has room for 15 characters, too few for the node's id.
@@ -119,6 +125,21 @@ export class Network {
       const script = renderFirewall({ table, linkPrefix, subnet, grants: grants() });
       await this.#load(`inet ${table}`, script);
     });
+  }
+
+  /** Brings a link's group in line with its instance's policy, and says whether there is such a link. */
+  regroup(link: Link): Promise<boolean> {
+    return Netlink.with("route", undefined, (host) => this.#setGroup(host, link)).then(
+      () => true,
+      (error) => (hasErrno(error, "ENODEV") ? false : Promise.reject(error)),
+    );
+  }
+
+  /** Has the firewall reset the connections that it no longer allows. An idle one would not notice. */
+  async recheckConnections(link: Link): Promise<void> {
+    const connections = await listConnections(link.address);
+    // The sandbox may end meanwhile, and its connections with it.
+    await this.probe(link, connections, new AbortController().signal).catch(() => {});
   }
 
   /** Makes a further table, which is repaired and removed with the node's own. */
@@ -236,13 +257,11 @@ export class Network {
   /** After `first`, the link is there and has its hardware address. */
   async #connectHostEnd({ address, guestAddress }: Link, first: Request): Promise<void> {
     const name = this.linkName(address);
-    const position = numberOf(address) % this.subnet.range.size;
-    const group = linkGroup(position, !this.isOnline(address), guestAddress === INNER_ADDRESS);
     await Netlink.with("route", undefined, async (host) => {
       await host.ask(first);
       const index = host.indexOf(name);
+      await this.#setGroup(host, { address, guestAddress });
       await host.ask(
-        requests.setGroup(name, group),
         requests.forgoIpv6(name),
         requests.raise(name),
         requests.routeTo(index, address, this.subnet.gateway),
@@ -252,6 +271,21 @@ export class Network {
     });
     // This lets the firewall redirect the link's packets to the host's loopback.
     writeFileSync(`/proc/sys/net/ipv4/conf/${name}/route_localnet`, "1");
+  }
+
+  /** A policy may change meanwhile, and whoever changes it may find no link yet. */
+  async #setGroup(host: Netlink, { address, guestAddress }: Link): Promise<void> {
+    const position = numberOf(address) % this.subnet.range.size;
+    for (let set = 0; ; ) {
+      const group = linkGroup(
+        position,
+        !this.isUnrestricted(address),
+        guestAddress === INNER_ADDRESS,
+      );
+      if (group === set) return;
+      await host.ask(requests.setGroup(this.linkName(address), group));
+      set = group;
+    }
   }
 
   #nodeAddresses(): string[] {

@@ -6,8 +6,8 @@ import { readFile } from "node:fs/promises";
 import { connect, isIP, isIPv6, type Socket } from "node:net";
 import { setTimeout } from "node:timers/promises";
 import { withDeadline } from "../core/deadline.js";
+import { DNS_PORT } from "./ports.js";
 
-const DNS_PORT = 53;
 export const HEADER_BYTES = 12;
 /** After this long the next resolver is asked too. A guest's C library waits 5 s in all. */
 const HEAD_START_MS = 2000;

@@ -7,6 +7,7 @@ import { openGuestChannel } from "../channel/guest-channel.js";
 import { systemClock } from "../core/clock.js";
 import { invalid } from "../core/errors.js";
 import { newId } from "../core/ids.js";
+import { DEFAULT_PROJECT } from "../core/projects.js";
 import { cpuClass, cpuFeatures } from "../core/snapshot-keys.js";
 import { EXISTING_STATES, HOLDING_STATES } from "../core/states.js";
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -16,30 +17,32 @@ import { namesIn, readIfPresent } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { Room } from "../host/room.js";
 import { ImageStore } from "../images/image-store.js";
+import { Uploads } from "../images/uploads.js";
 import { Sandboxes } from "../instances/sandboxes.js";
 import { Journal } from "../journal/journal.js";
 import { LogStore } from "../logs/log-store.js";
 import { checkNetworkPrograms, Network } from "../network/network.js";
+import { isRestricted } from "../network/policy.js";
 import { Subnet } from "../network/subnet.js";
 import type { Runtime } from "../runtimes/runtime.js";
 import { openSnapshots } from "../snapshots/index.js";
 import { PageStore } from "../snapshots/pages/page-store.js";
 import { keepStraySnapshots } from "../upkeep/strays.js";
 import type { DataDir } from "./data-dir.js";
+import { type EgressSettings, openEgress, secretKeyFile, upstreamProxyOf } from "./egress.js";
 import { logJournal } from "./journal-log.js";
 import { openRuntimes, type RuntimeOptions } from "./runtimes.js";
 import type { NodeParts, WiringOptions } from "./wiring.js";
 import { wire } from "./wiring.js";
 
 const SHORT_OF_MEMORY_SHARE = 0.1;
+const IMAGES_CLAIMED = "images_claimed";
 
-export interface NodeOptions extends RuntimeOptions, WiringOptions {
+export interface NodeOptions extends RuntimeOptions, WiringOptions, EgressSettings {
   /** The memory that the node may give out. The default is all of the host's. */
   memoryMib?: number;
   /** The instances' addresses. It is chosen at the first start, and then kept. */
   subnet?: string;
-  /** The resolvers that instances use. The default is the host's own. */
-  dns: string[];
 }
 
 export interface AssembledNode {
@@ -56,6 +59,8 @@ export async function assemble(
   log: Logger,
 ): Promise<AssembledNode> {
   await checkJournalIsThere(dataDir);
+  // This throws for a bad one, before anything of the host is changed.
+  upstreamProxyOf(options);
   const reserve = new DiskReserve(dataDir.file("reserve"), dataDir.file("claimed"));
   const room = new Room(reserve);
   // Even opening the journal takes a little space.
@@ -71,7 +76,7 @@ export async function assemble(
     checkResolvers(options);
     await checkNetworkPrograms();
     const subnet = await subnetOf(nodeId, journal, options);
-    const opened = new Network(nodeId, subnet, (address) => isOnline(journal, address));
+    const opened = new Network(nodeId, subnet, (address) => isUnrestricted(journal, address));
     await opened.up(
       mayHold().filter(({ address }) => address),
       (error) => log.warn({ error }, "iptables may cut instances off"),
@@ -82,7 +87,9 @@ export async function assemble(
 
   const claimedBytes = () => readClaimed(reserve.claimedPath);
   const images = new ImageStore(dataDir.file("images"), undefined, claimedBytes);
-  await images.clearUnfinished();
+  const uploads = new Uploads(dataDir.file("uploads"), claimedBytes);
+  await Promise.all([images.clearUnfinished(), uploads.clear()]);
+  await claimEarlierImages(journal, images);
   const bundles = new BundleStore(dataDir.file("bundles"));
   const pages = new PageStore(dataDir.file("pages"), reserve.claimedPath);
   const { snapshots, compactor, verifier } = openSnapshots(
@@ -105,16 +112,24 @@ export async function assemble(
     isShortOfMemory: () => freemem() < SHORT_OF_MEMORY_SHARE * totalmem(),
   };
   const logs = new LogStore(dataDir.file("logs"));
-  const sandboxes = new Sandboxes(runtimes, openGuestChannel);
-  const stores = { journal, images, snapshots, compactor, verifier, logs, room };
-  const parts = wire({ ...stores, host, clock: systemClock, log, network, sandboxes }, options);
+  const egress = network && openEgress({ nodeId, dataDir, journal, network, log }, options);
+  const sandboxes = new Sandboxes(runtimes, openGuestChannel, egress && (() => egress.authority()));
+  const keyFile = secretKeyFile(dataDir, options);
+  const stores = { journal, images, uploads, snapshots, compactor, verifier, logs, room, keyFile };
+  const parts = wire(
+    { ...stores, host, clock: systemClock, log, network, egress, sandboxes },
+    options,
+  );
   logJournal(journal, log);
   await keepStraySnapshots(journal, snapshots);
   await parts.addresses.updateFirewall();
+  // The last node may have died between a change of a policy and that of its link.
+  for (const link of mayHold().filter(({ address }) => address)) await network?.regroup(link);
   await network?.startHelper(options.dns, (error) => log.warn({ error }, "network helper"));
 
   async function close(): Promise<void> {
     const hasSandboxes = mayHold().length + journal.read.openOperations().length > 0;
+    await egress?.close(hasSandboxes);
     await journal.close();
     await Promise.all(runtimes.map((runtime) => runtime.close(hasSandboxes)));
     await (hasSandboxes ? network?.leave() : network?.down());
@@ -159,11 +174,18 @@ async function subnetOf(nodeId: string, journal: Journal, options: NodeOptions):
   );
 }
 
-/** Every launch is part of an operation, which spares a wake the reading of all instances. */
-function isOnline({ read }: Journal, address: string): boolean {
-  return read.openOperations().some(({ operation: { instanceId } }) => {
-    const record = instanceId ? read.findInstance(instanceId) : undefined;
-    return record?.address === address && !record.instance.spec.network?.none;
+function isUnrestricted({ read }: Journal, address: string): boolean {
+  const record = read.instanceAt(address);
+  return !!record && !isRestricted(record.instance.spec);
+}
+
+/** The images that a node had before there were projects are the default project's. */
+async function claimEarlierImages(journal: Journal, images: ImageStore): Promise<void> {
+  if (journal.read.setting(IMAGES_CLAIMED)) return;
+  const stored = await images.list();
+  await journal.commit((tx) => {
+    for (const image of stored) tx.projects.claimImage({ ...image, project: DEFAULT_PROJECT });
+    tx.putSetting(IMAGES_CLAIMED, "yes");
   });
 }
 

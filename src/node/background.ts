@@ -23,6 +23,8 @@ export interface BackgroundOptions {
   eventRetentionMs: number;
   /** How long a snapshot goes unused before it is compacted. 0 leaves that to `barista gc`. */
   compactAfterMs: number;
+  /** Whether the instances' usage is stored every minute, and not only when somebody asks. */
+  metersUsage?: boolean;
 }
 
 /**
@@ -62,6 +64,9 @@ export async function startBackground(
     for (const [id, error] of journal.read.damagedRows) log.error({ id, error }, "damaged record");
   });
   void background.repeat("firewall", 2 * SECOND_MS, () => repairFirewall(parts));
+  const { egress } = parts;
+  if (egress) void background.repeat("egress", SECOND_MS, () => egress.revive());
+  if (options.metersUsage) void background.repeat("usage", MINUTE_MS, () => parts.meter.store());
   void background.repeat("retention", Math.min(HOUR_MS, eventRetentionMs), () =>
     prune(journal, clock, eventRetentionMs),
   );

@@ -1,20 +1,26 @@
 import { isIP, type Socket } from "node:net";
+import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
+import { type GuardNeeds, guardedService } from "../api/guard.js";
 import { inProcessTransport } from "../api/in-process.js";
-import type { ApiNeeds } from "../api/node-service.js";
-import { nodeService } from "../api/node-service.js";
 import { Connection } from "../client/connection.js";
 import { formatAddress, isLoopback, parseAddress, usesTls } from "../core/address.js";
 import { invalid } from "../core/errors.js";
+import { isSameSecret } from "../core/same-secret.js";
 import type { Shutdown } from "../core/shutdown.js";
 import { e2bHandler, isForEnvd } from "../e2b/server.js";
 import { Endpoints } from "../gateway/endpoints.js";
 import type { GatewayNeeds } from "../gateway/gateway.js";
 import { Gateway } from "../gateway/gateway.js";
 import { gatewayHandler } from "../gateway/server.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
+import { E2B_KEY, SANDBOX_TOKEN } from "../projects/callers.js";
 import type { DataDir } from "./data-dir.js";
 import { type Listener, listen } from "./listen.js";
 import { type TlsOptions, tlsTransport } from "./tls.js";
+
+/** Each key that uses E2B's API has a connection of its own to the node. */
+const MOST_CONNECTIONS = 256;
 
 export interface GatewayOptions extends TlsOptions {
   /** HOST:PORT. The default is no gateway. */
@@ -39,7 +45,7 @@ export function planGateway(options: GatewayOptions) {
   const listensOnLoopback = isLoopback(address.host);
 
   return async (
-    parts: ApiNeeds & GatewayNeeds,
+    parts: GuardNeeds & GatewayNeeds,
     dataDir: DataDir,
     shutdown: Shutdown,
     log: Logger,
@@ -55,10 +61,20 @@ export function planGateway(options: GatewayOptions) {
 
     const settings = { endpoints, nodeToken, listensOnLoopback };
     const gateway = new Gateway(parts, settings);
-    const connection = new Connection(
-      inProcessTransport(nodeService({ ...parts, endpoints }), shutdown),
-    );
-    const fallback = e2bHandler({ connection, endpoints, apiKey }, shutdown.ended);
+    const service = guardedService({ ...parts, endpoints });
+    const connections = new LRUCache<string, Connection, Caller>({
+      max: MOST_CONNECTIONS,
+      memoMethod: (_, __, { context }) =>
+        new Connection(inProcessTransport(service, context, shutdown)),
+    });
+    const connectionOf = (caller: Caller) =>
+      connections.memo(JSON.stringify(caller), { context: caller });
+    const signIn = (given: string) => {
+      const caller = isSameSecret(given, apiKey) ? E2B_KEY : parts.keys.callerWith(given);
+      return caller && { connection: connectionOf(caller), isReadOnly: caller.readOnly };
+    };
+    const connection = connectionOf(SANDBOX_TOKEN);
+    const fallback = e2bHandler({ connection, endpoints, apiKey, signIn }, shutdown.ended);
     const find = (id: string) => parts.journal.read.findInstance(id)?.instance;
     const targetOf = (host?: string) => {
       const target = endpoints.targetOf(host);

@@ -3,12 +3,13 @@ import { createRequire } from "node:module";
 import { setTimeout } from "node:timers/promises";
 import type { ConnectRouter } from "@connectrpc/connect";
 import type { Access } from "../api/access.js";
+import { guardedService } from "../api/guard.js";
 import { healthService } from "../api/health.js";
 import { scrapeHandler } from "../api/metrics-page.js";
-import { nodeService } from "../api/node-service.js";
 import { addReflection } from "../api/reflection.js";
 import { connectionHandler } from "../api/server.js";
 import { type Address, DEFAULT_SOCKET, isLoopback, parseAddress } from "../core/address.js";
+import { messageOf } from "../core/errors.js";
 import { Shutdown } from "../core/shutdown.js";
 import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Health } from "../gen/grpc/health/v1/health_pb.js";
@@ -27,7 +28,10 @@ import { transportFor } from "./tls.js";
 const SHUTDOWN_GRACE_MS = 20_000;
 const CHECKSUMS_GRACE_MS = 60_000;
 
-export interface ServeOptions extends NodeOptions, GatewayOptions, BackgroundOptions {
+export interface ServeOptions
+  extends NodeOptions,
+    GatewayOptions,
+    Omit<BackgroundOptions, "metersUsage"> {
   dataDir: string;
   /** Socket paths and HOST:PORT addresses. The default is DEFAULT_SOCKET. */
   listen: string[];
@@ -69,9 +73,9 @@ export async function serve(options: ServeOptions): Promise<void> {
   let gateway: OpenGateway | undefined;
   const supervision = new AbortController();
   try {
-    await startBackground(node, options, supervision.signal);
+    await startBackground(node, { ...options, metersUsage: true }, supervision.signal);
     gateway = await openGateway?.(parts, dataDir, shutdown, log);
-    const service = nodeService({ ...parts, endpoints: gateway?.endpoints });
+    const service = guardedService({ ...parts, endpoints: gateway?.endpoints });
     const routes = (router: ConnectRouter) =>
       addReflection(
         router.service(NodeAgent, service).service(Health, healthService(shutdown.begun)),
@@ -79,7 +83,10 @@ export async function serve(options: ServeOptions): Promise<void> {
     for (const { address, secure } of transports) {
       const access = await accessTo(address, options, dataDir);
       listeners.push(
-        await listen(address, secure(connectionHandler({ routes, metrics, shutdown }, access))),
+        await listen(
+          address,
+          secure(connectionHandler({ routes, keys: node.keys, metrics, shutdown }, access)),
+        ),
       );
     }
     if (options.metrics) {
@@ -103,6 +110,9 @@ export async function serve(options: ServeOptions): Promise<void> {
     await Promise.race([atRest, setTimeout(SHUTDOWN_GRACE_MS)]);
     await shutdown.end();
     await takeOwedChecksums(node, AbortSignal.timeout(CHECKSUMS_GRACE_MS));
+    await node.meter
+      .store()
+      .catch((error) => log.warn({ error: messageOf(error) }, "usage is lost"));
     await close();
     dataDir.release();
   }

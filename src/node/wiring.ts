@@ -1,11 +1,16 @@
 import type { Logger } from "pino";
 import type { Clock } from "../core/clock.js";
+import type { Egress } from "../egress/egress.js";
 import { Engine } from "../engine/engine.js";
+import { EventType } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Room } from "../host/room.js";
 import type { ImageStore } from "../images/image-store.js";
+import type { Uploads } from "../images/uploads.js";
 import { Addresses } from "../instances/addresses.js";
 import { Capacity } from "../instances/admission/capacity.js";
 import type { Host } from "../instances/host.js";
+import { Mediator } from "../instances/mediator.js";
+import { Meter } from "../instances/meter.js";
 import { OpenRequests } from "../instances/open-requests.js";
 import { Rescues } from "../instances/rescue.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
@@ -16,6 +21,8 @@ import { defineVerbs, type VerbOptions } from "../instances/verbs/index.js";
 import type { Journal } from "../journal/journal.js";
 import type { LogStore } from "../logs/log-store.js";
 import type { Network } from "../network/network.js";
+import { Keys } from "../projects/keys.js";
+import { type KeyFile, SecretStore } from "../projects/secret-store.js";
 import { Settings } from "../sleep/settings.js";
 import { Uses } from "../sleep/uses.js";
 import { Waker } from "../sleep/waker.js";
@@ -35,7 +42,11 @@ export interface Foundations {
   logs: Pick<LogStore, keyof LogStore>;
   room: Room;
   /** Absent if no runtime has the `nodeNetwork` capability. */
-  network?: Pick<Network, "subnet" | "allow" | "repair">;
+  network?: Pick<Network, "subnet" | "allow" | "repair" | "regroup" | "recheckConnections">;
+  /** Absent without a network. */
+  egress?: Pick<Egress, "apply" | "cut" | "revive" | "destinationsOf">;
+  keyFile: KeyFile;
+  uploads: Pick<Uploads, "receive">;
   sandboxes: Sandboxes;
 }
 
@@ -53,15 +64,24 @@ export function wire(foundations: Foundations, options: WiringOptions) {
   const engine = new Engine({ journal, clock, log, targets: instanceTargets(read, sandboxes) });
   const uses = new Uses(clock);
   const standbys = new Standbys(journal, sandboxes, engine);
+  const secrets = new SecretStore(journal, foundations.keyFile);
+  const mediator = new Mediator(journal, secrets, foundations.egress);
+  const addresses = new Addresses(read, network, mediator, sandboxes, engine, standbys);
+  journal.on("event", ({ type, instanceId }) => {
+    if (type === EventType.STATE_CHANGED) foundations.logs.wakeReaders(instanceId);
+  });
   const parts = {
     ...foundations,
     engine,
     uses,
     standbys,
     capacity: new Capacity(host, options.overcommit, read, sandboxes.runtimes, room, standbys),
-    addresses: new Addresses(read, network, sandboxes, engine, standbys),
+    addresses,
+    secrets,
+    keys: new Keys(journal, clock),
+    meter: new Meter(journal, sandboxes, clock),
     requests: new OpenRequests(clock),
-    settings: new Settings(journal, uses),
+    settings: new Settings({ journal, uses, sandboxes, addresses }),
   };
   const verbs = defineVerbs(parts, options);
   return { ...parts, verbs, waker: new Waker({ ...parts, verbs }), rescues: new Rescues(parts) };

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { setTimeout } from "node:timers/promises";
 import { withDeadline } from "../core/deadline.js";
+import { opened } from "../core/opened.js";
 import type { Sandbox } from "./runtime.js";
 
 const BOOT_TIMEOUT_MS = 5 * 60_000;
@@ -36,19 +37,6 @@ export async function askAgent({ address, bootstrap }: Sandbox, question: Uint8A
   } finally {
     socket.close();
   }
-}
-
-/** Waits for the event that says that a socket is open, and leaves none behind if it never is. */
-export async function opened<T extends Socket>(
-  socket: T,
-  event: string,
-  signal: AbortSignal,
-): Promise<T> {
-  await once(socket, event, { signal }).catch((error) => {
-    socket.destroy();
-    throw error;
-  });
-  return socket;
 }
 
 /**

@@ -136,6 +136,9 @@ export interface Runtime {
 
   usage(instanceId: string): Promise<Usage>;
 
+  /** The sandbox's part of `usage`, where asking is cheap and still works after the sandbox was killed. */
+  cpuSeconds?(instanceId: string): Promise<number>;
+
   /**
    * The limits that the sandbox is at, or has run into, the gravest first. Until `release` this also
    * tells what ended a dead one, whether or not a node was running then.

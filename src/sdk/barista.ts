@@ -6,7 +6,7 @@ import { type OperationOptions, perform } from "../client/operations.js";
 import type { RemoteOptions } from "../client/remote-connection.js";
 import { RemoteConnection } from "../client/remote-connection.js";
 import { invalid } from "../core/errors.js";
-import { withAbsolutePath } from "../core/image-source.js";
+import { isLocalForm, parseImageSource, withAbsolutePath } from "../core/image-source.js";
 import { EXISTING_STATES } from "../core/states.js";
 import { type Image, type Removed, RemovedSchema } from "../gen/barista/node/v1alpha1/images_pb.js";
 import type { RunInstanceRequestSchema, Template } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -21,6 +21,7 @@ import {
   type Operation,
   type Snapshot,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Project, UsageRow } from "../gen/barista/node/v1alpha1/projects_pb.js";
 import type { CreateOptions } from "./create-options.js";
 import { createRequest } from "./create-options.js";
 import { type EventOptions, type EventStream, subscribe } from "./events.js";
@@ -29,6 +30,10 @@ import { InstanceHandle } from "./instance-handle.js";
 import type { ReadyOptions } from "./instance-options.js";
 import { readyTimeoutOf } from "./instance-options.js";
 import { jsonReplies, withJson } from "./json.js";
+import { Keys } from "./keys.js";
+import { type QuotaOptions, quotaRequest, type UsageOptions, usageRequest } from "./projects.js";
+import { Secrets } from "./secrets.js";
+import { uploadImage } from "./upload-image.js";
 
 export interface BaristaOptions extends RemoteOptions {}
 
@@ -37,6 +42,8 @@ export interface PullOptions extends OperationOptions {
   name?: string;
   /** Fetches only an image that the node does not know yet. The default is false. */
   ifMissing?: boolean;
+  /** Over TCP, has the node read a local form on its own host. The default is to send it from here. */
+  onNode?: boolean;
 }
 
 export interface GarbageOptions extends OperationOptions {
@@ -77,10 +84,14 @@ const NOT_DESTROYED = EXISTING_STATES.filter((state) => state !== InstanceState.
 
 /** A client of one node. Every failure is a BaristaError. An idle client lets the process exit. */
 export class Barista implements AsyncDisposable {
+  readonly secrets: Secrets;
+  readonly keys: Keys;
   readonly #connection: Connection;
 
   constructor(options: BaristaOptions = {}) {
     this.#connection = new RemoteConnection(options, [jsonReplies]);
+    this.secrets = new Secrets(this.#connection);
+    this.keys = new Keys(this.#connection);
   }
 
   /** The node's identity, runtimes and resources. */
@@ -92,6 +103,22 @@ export class Barista implements AsyncDisposable {
   async stats({ instance, labels, signal }: StatsOptions = {}): Promise<InstanceStats[]> {
     const request = { instanceId: instance, labelSelector: labels };
     return (await this.#connection.rpc.getStats(request, { signal })).instances;
+  }
+
+  /** The client's project, with its quota and how much of that is taken. */
+  project({ signal }: CallOptions = {}): Promise<Project> {
+    return this.#connection.rpc.getProject({}, { signal });
+  }
+
+  /** Changes the quota of the client's project. This is for the node's administrator. */
+  async setQuota(options: QuotaOptions): Promise<Project> {
+    return this.#connection.rpc.setQuota(quotaRequest(options), { signal: options.signal });
+  }
+
+  /** The CPU time, memory and storage that have been used, by project and label. */
+  async usage(options: UsageOptions = {}): Promise<UsageRow[]> {
+    return (await this.#connection.rpc.getUsage(usageRequest(options), { signal: options.signal }))
+      .rows;
   }
 
   /** The disk space that the node's data directory uses. */
@@ -111,7 +138,11 @@ export class Barista implements AsyncDisposable {
   async pull(image: string, options: PullOptions = {}): Promise<OciImageRef> {
     const { name, ifMissing } = options;
     const request = { image: withAbsolutePath(image, process.cwd()), name, ifMissing };
-    const operation = await perform(this.#connection, "pullImage", request, options);
+    const isSent = this.#connection.isOverTcp && !options.onNode && isLocalForm(image);
+    const source = isSent && parseImageSource(request.image);
+    const operation = await (source && source.kind === "local"
+      ? uploadImage(this.#connection, source, options)
+      : perform(this.#connection, "pullImage", request, options));
     return create(OciImageRefSchema, operation.image);
   }
 
@@ -156,7 +187,7 @@ export class Barista implements AsyncDisposable {
    * name, or a snapshot's id, its name if that is unique, or INSTANCE/NAME.
    */
   async runFrom(source: string, options: RunFromOptions = {}): Promise<InstanceHandle> {
-    const value = forkRequest({ sourceSnapshotId: source }, 1, options);
+    const value = forkRequest(this.#connection, { sourceSnapshotId: source }, 1, options);
     return this.#run({ case: "fork", value }, options);
   }
 
@@ -234,7 +265,7 @@ export class Barista implements AsyncDisposable {
   }
 
   async #createRequest(image: string, options: CreateOptions) {
-    const { spec, ...request } = createRequest(options);
+    const { spec, ...request } = createRequest(this.#connection, options);
     const { signal, onProgress, idempotencyKey: key } = options;
     const pull = { signal, onProgress, idempotencyKey: key && `${key}:pull`, ifMissing: true };
     const oci = pinned(image, options.digest) ?? (await this.pull(image, pull));

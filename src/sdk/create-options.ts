@@ -1,15 +1,16 @@
 import { createHash } from "node:crypto";
 import { ulid } from "ulid";
+import type { Connection } from "../client/connection.js";
 import type { OperationOptions } from "../client/operations.js";
-import { invalid } from "../core/errors.js";
 import type { EgressMode, TtlAction } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { argvOf, type CommandLine } from "./commands/command-line.js";
+import { type NetworkOptions, networkPolicy } from "./network.js";
 import type { PolicyOptions } from "./policy.js";
 import { instancePolicy } from "./policy.js";
 import { wholeBigInt, wholeNumber } from "./whole-number.js";
 
 /** What is left out comes from the image, or else from the node's defaults. */
-export interface CreateOptions extends OperationOptions, PolicyOptions {
+export interface CreateOptions extends OperationOptions, PolicyOptions, NetworkOptions {
   /** The image's `sha256:` digest. By default a pull looks it up. */
   digest?: string;
   /** A ULID. The default is a new one. */
@@ -40,30 +41,24 @@ export interface CreateOptions extends OperationOptions, PolicyOptions {
   postRestoreTimeoutMs?: number;
   /** What happens when the workload declares itself idle. The default is nothing. */
   idleAction?: TtlAction;
-  /** Asks for mediated egress, which needs a runtime with the `egressControl` capability. */
+  /** Sends its TCP through the node's egress proxy, which records it. Rules by name and secrets imply this. */
   mediatedEgress?: EgressMode;
-  /** TCP ports on the host's loopback that the instance reaches as `host.barista.internal`. */
-  allowHostPorts?: number[];
-  /** Private IPv4 ranges or addresses, such as `10.0.0.0/8`, that the firewall lets it reach. */
-  allowNets?: string[];
-  /** `none` blocks the internet and DNS. What the two options above allow stays open. */
-  network?: "default" | "none";
 }
 
 /** A CreateInstanceRequest without its image. */
-export function createRequest(options: CreateOptions) {
+export function createRequest(connection: Connection, options: CreateOptions) {
   return {
-    spec: instanceSpec(options),
+    spec: instanceSpec(connection, options),
     // The node copies the TTL from the spec into the policy.
     policy: instancePolicy({ ...options, ttlSeconds: undefined, ttlAction: undefined }),
     requireHardwareIsolation: options.requireHardwareIsolation,
   };
 }
 
-function instanceSpec(options: CreateOptions) {
+function instanceSpec(connection: Connection, options: CreateOptions) {
   const { mediatedEgress: mode } = options;
   return {
-    instanceId: options.instanceId ?? newInstanceId(options.idempotencyKey),
+    instanceId: options.instanceId ?? newInstanceId(connection, options.idempotencyKey),
     labels: options.labels,
     runtime: options.runtime,
     resources: {
@@ -93,17 +88,13 @@ function instanceSpec(options: CreateOptions) {
   };
 }
 
-export function networkPolicy({ network = "default", allowHostPorts, allowNets }: CreateOptions) {
-  // A misspelt "none" must not leave the internet open.
-  if (network !== "default" && network !== "none") {
-    throw invalid(`network is ${JSON.stringify(network)}, and must be "default" or "none".`);
-  }
-  return { allowHostPorts, allowNets, none: network === "none" };
-}
-
 /** A repeated call must ask for the same instance, so a caller's key decides the id. */
-export function newInstanceId(idempotencyKey: string | undefined): string {
+export function newInstanceId({ idSalt }: Connection, idempotencyKey: string | undefined): string {
   if (!idempotencyKey) return ulid();
   // Hex digits are all in the alphabet of ULIDs, whose first digit is at most 7.
-  return `0${createHash("sha256").update(idempotencyKey).digest("hex").slice(0, 25).toUpperCase()}`;
+  return `0${createHash("sha256")
+    .update(idSalt + idempotencyKey)
+    .digest("hex")
+    .slice(0, 25)
+    .toUpperCase()}`;
 }

@@ -2,7 +2,8 @@ import type { Connection } from "../client/connection.js";
 import { type OperationOptions, perform } from "../client/operations.js";
 import { invalid } from "../core/errors.js";
 import type { Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { type CreateOptions, networkPolicy, newInstanceId } from "./create-options.js";
+import { type CreateOptions, newInstanceId } from "./create-options.js";
+import { type NetworkChangeOptions, networkChange } from "./network.js";
 import {
   instancePolicy,
   type PolicyOptions,
@@ -16,15 +17,8 @@ export interface ForkOptions
   extends OperationOptions,
     PolicyOptions,
     PortChangeOptions,
+    NetworkChangeOptions,
     Pick<CreateOptions, "instanceId"> {
-  /** `default` opens the internet and DNS, and `none` closes them. The default is the parent's. */
-  network?: CreateOptions["network"];
-  /** Added to the parent's. An empty list drops the parent's. */
-  allowHostPorts?: number[];
-  /** Likewise. */
-  allowNets?: string[];
-  /** Drops the host ports and the ranges that the parent is allowed. The default is false. */
-  resetAllowed?: boolean;
   /** Added to the parent's, or replacing those with the same key. */
   labels?: Record<string, string>;
   /** Likewise, for hooks and new commands. A running process keeps its environment. */
@@ -44,7 +38,7 @@ export async function fork(
   count: number,
   options: ForkOptions,
 ): Promise<string[]> {
-  const request = forkRequest(source, count, options);
+  const request = forkRequest(connection, source, count, options);
   if (count === 1)
     return [(await perform(connection, "forkInstance", request, options)).instanceId];
   const ids: string[] = [];
@@ -57,29 +51,23 @@ export async function fork(
   return ids.sort();
 }
 
-export function forkRequest(source: ForkSource, count: number, options: ForkOptions) {
+export function forkRequest(
+  connection: Connection,
+  source: ForkSource,
+  count: number,
+  options: ForkOptions,
+) {
   if (!Number.isInteger(count) || count < 1 || count >= 2 ** 32) {
     throw invalid(`The count of forks is ${count}, and must be a whole number from 1 to 1000.`);
   }
   const { instanceId, idempotencyKey, labels, env, requireCow, requireMemory } = options;
   return {
     ...source,
-    targetInstanceId: instanceId ?? (count === 1 ? newInstanceId(idempotencyKey) : ""),
+    targetInstanceId: instanceId ?? (count === 1 ? newInstanceId(connection, idempotencyKey) : ""),
     policy: instancePolicy(options),
     policyMask: updateMask(options),
     portChanges: portChanges(options),
-    network: networkPolicy(options),
-    networkMask: networkMask(options),
+    ...networkChange(options),
     ...{ count, labels, env, requireCow, requireMemory },
   };
-}
-
-/** Names the settings that replace the parent's instead of adding to them. */
-function networkMask({ network, allowHostPorts, allowNets, resetAllowed }: ForkOptions) {
-  const replaces = {
-    none: network !== undefined,
-    allow_host_ports: resetAllowed || allowHostPorts?.length === 0,
-    allow_nets: resetAllowed || allowNets?.length === 0,
-  };
-  return { paths: Object.entries(replaces).flatMap(([path, isSo]) => (isSo ? path : [])) };
 }

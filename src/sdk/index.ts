@@ -11,6 +11,12 @@ export {
 } from "../gen/barista/node/v1alpha1/folders_pb.js";
 export type { Image, Removed, RemovedImage } from "../gen/barista/node/v1alpha1/images_pb.js";
 export {
+  type Destination,
+  type NetworkPolicy,
+  Outcome,
+  type Secret,
+} from "../gen/barista/node/v1alpha1/network_pb.js";
+export {
   type DiskUsage,
   EgressMode,
   type Endpoint,
@@ -39,6 +45,14 @@ export {
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 export type { ExitStatus, ProcessInfo } from "../gen/barista/node/v1alpha1/processes_pb.js";
+export {
+  type CreateKeyResponse,
+  Grant,
+  type Key,
+  type Project,
+  type Quota,
+  type UsageRow,
+} from "../gen/barista/node/v1alpha1/projects_pb.js";
 export { PathChangeKind } from "../gen/barista/types/v1alpha1/types_pb.js";
 export {
   Barista,
@@ -82,5 +96,9 @@ export type {
   StopOptions,
   UpdateOptions,
 } from "./instance-options.js";
+export type { KeyOptions, Keys } from "./keys.js";
 export type { KeepAwakeOptions, LeaseHandle, LeaseOptions } from "./lease-handle.js";
+export type { HeaderOptions, NetworkChangeOptions, NetworkOptions } from "./network.js";
 export type { PolicyOptions, PortChangeOptions, PortOptions } from "./policy.js";
+export type { QuotaOptions, UsageOptions } from "./projects.js";
+export type { SecretOptions, Secrets } from "./secrets.js";

@@ -2,6 +2,7 @@ import type { CallOptions, Connection } from "../client/connection.js";
 import { listSnapshots } from "../client/lists.js";
 import { type OperationOptions, perform } from "../client/operations.js";
 import { required } from "../core/required.js";
+import type { Destination } from "../gen/barista/node/v1alpha1/network_pb.js";
 import type {
   Endpoint,
   Instance,
@@ -39,6 +40,7 @@ import type {
 import { readyTimeoutOf } from "./instance-options.js";
 import { withJson } from "./json.js";
 import { type KeepAwakeOptions, LeaseHandle, type LeaseOptions, setLease } from "./lease-handle.js";
+import { networkChange } from "./network.js";
 import { instancePolicy, portChanges, portNumber, timestampOf, updateMask } from "./policy.js";
 import { wholeNumber } from "./whole-number.js";
 
@@ -73,6 +75,7 @@ export class InstanceHandle implements AsyncDisposable {
       policy: instancePolicy(options),
       updateMask: updateMask(options),
       portChanges: portChanges(options),
+      ...networkChange(options),
     };
     return this.#connection.rpc.updateInstance(request, { signal: options.signal });
   }
@@ -97,6 +100,12 @@ export class InstanceHandle implements AsyncDisposable {
   async endpoint(port: number, { signal }: CallOptions = {}): Promise<Endpoint> {
     const request = { instanceId: this.id, port: portNumber(port) };
     return this.#connection.rpc.getEndpoint(request, { signal });
+  }
+
+  /** What it has reached and was refused, the latest last. It fails unless it uses the egress proxy. */
+  async connections({ signal }: CallOptions = {}): Promise<Destination[]> {
+    return (await this.#connection.rpc.listConnections({ instanceId: this.id }, { signal }))
+      .destinations;
   }
 
   /** Cold boots the workload, on the disk as it was left. */

@@ -3,6 +3,7 @@
 import type { CallOptions } from "../client/connection.js";
 import type { OperationOptions } from "../client/operations.js";
 import { timeoutField } from "../client/operations.js";
+import type { NetworkChangeOptions } from "./network.js";
 import type { PolicyOptions, PortChangeOptions } from "./policy.js";
 
 export interface StopOptions extends OperationOptions {
@@ -44,7 +45,11 @@ export interface LogOptions extends CallOptions {
   follow?: boolean;
 }
 
-export interface UpdateOptions extends PolicyOptions, PortChangeOptions, CallOptions {}
+export interface UpdateOptions
+  extends PolicyOptions,
+    PortChangeOptions,
+    NetworkChangeOptions,
+    CallOptions {}
 
 export interface ReadyOptions extends CallOptions {
   /** How long to wait for the instance to be ready. The default is 300 s. */

@@ -1,10 +1,16 @@
 import { wrongState } from "../core/states.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type {
   SetWakeRequest,
   UpdateInstanceRequest,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Addresses } from "../instances/addresses.js";
+import { changedNetwork, checkSecretsExist, isChange } from "../instances/admission/network.js";
 import { checkFuture, updatedPolicy } from "../instances/admission/policy.js";
+import { checkCanEnforce } from "../instances/admission/spec-checks.js";
+import { reportIfUntrusting } from "../instances/mediator.js";
+import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Journal } from "../journal/journal.js";
 import type { InstanceRecord } from "../journal/records.js";
 import { idOf } from "../journal/records.js";
@@ -12,20 +18,35 @@ import type { Transaction } from "../journal/transaction.js";
 import { withLease } from "./leases.js";
 import type { Uses } from "./uses.js";
 
-/** Changes an instance's policy, alarm and leases. These are no operations, since only the record changes. */
-export class Settings {
-  constructor(
-    private readonly journal: Journal,
-    private readonly uses: Uses,
-  ) {}
+export interface SettingsNeeds {
+  journal: Journal;
+  uses: Uses;
+  sandboxes: Sandboxes;
+  addresses: Addresses;
+}
 
-  updatePolicy(request: UpdateInstanceRequest): Promise<InstanceRecord> {
-    return this.#change(request.instanceId, "update", (record, tx) => {
-      record.instance.policy = updatedPolicy(tx, record, request);
+/** Changes an instance's policy, network, alarm and leases. These are no operations, since its state stays. */
+export class Settings {
+  constructor(private readonly needs: SettingsNeeds) {}
+
+  /** It resolves once a changed network is in force. */
+  async update(request: UpdateInstanceRequest, caller?: Caller): Promise<InstanceRecord> {
+    const { uses, sandboxes, addresses } = this.needs;
+    const updated = await this.#change(request.instanceId, "update", (record, tx) => {
+      const { instance } = record;
+      instance.policy = updatedPolicy(tx, record, request);
+      if (isChange(request)) {
+        instance.spec.network = changedNetwork(instance.spec.network, request, caller);
+        checkSecretsExist(tx.read, instance.project, request.network);
+        checkCanEnforce(instance.spec, sandboxes.runtimeOf(record));
+        reportIfUntrusting(tx, record, request.network);
+      }
       // A new TTL runs from now.
       if (request.updateMask?.paths.some((path) => path.endsWith("ttl_seconds")))
-        this.uses.touch(idOf(record));
+        uses.touch(idOf(record));
     });
+    if (isChange(request)) await addresses.applyNetworkOf(updated);
+    return updated;
   }
 
   setAlarm({ instanceId, wakeAt }: SetWakeRequest): Promise<InstanceRecord> {
@@ -39,7 +60,7 @@ export class Settings {
   setLease(idOrName: string, name: string, seconds: number): Promise<InstanceRecord> {
     return this.#change(idOrName, "keep awake", (record, tx) => {
       record.instance.leases = withLease(record, name, seconds, tx.nowMs);
-      this.uses.touch(idOf(record));
+      this.needs.uses.touch(idOf(record));
     });
   }
 
@@ -48,7 +69,7 @@ export class Settings {
     action: string,
     change: (record: InstanceRecord, tx: Transaction) => void,
   ) {
-    return this.journal.commit((tx) => {
+    return this.needs.journal.commit((tx) => {
       const record = tx.edit(idOf(tx.read.instance(idOrName)));
       if (record.instance.state === InstanceState.DESTROYED) {
         throw wrongState(record.instance, action, ErrorReason.INVALID_SPEC);

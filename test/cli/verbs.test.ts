@@ -202,7 +202,6 @@ test.each([
   [1, "INSTANCE_NOT_FOUND", "NotFound", ["pause", "nobody"]],
   [1, "UNSPECIFIED", "NotFound", ["operation", ulid()]],
   [3, "CAPABILITY_MISSING", "FailedPrecondition", ["run", "--require-hardware-isolation", image]],
-  [3, "CAPABILITY_MISSING", "FailedPrecondition", ["create", "--egress", "mediated", image]],
   [6, "INVALID_SPEC", "InvalidArgument", ["create", "--instance-id", "no-ulid", image]],
 ])("exit code %i goes with %s and %s", async (exitCode, reason, status, args) => {
   const { code, stdout, stderr } = await attempt("--json", ...args);

@@ -50,6 +50,17 @@ onEachRuntime(({ node, can, runtime }) => {
     });
   }
 
+  if (!can.egressControl) {
+    test.each([
+      { egress: { mediated: true } },
+      { network: { allowDomains: ["example.com"] } },
+      { network: { denyNets: ["203.0.113.0/24"] } },
+      { network: { headers: [{ domain: "example.com", name: "x-team", value: "a" }] } },
+    ])("%j is refused", async (spec) => {
+      expect(await refusal(create(spec))).toMatchObject({ reason: "CAPABILITY_MISSING" });
+    });
+  }
+
   if (!can.nodeNetwork) {
     test("allow_host_ports is refused", async () => {
       expect(await refusal(create({ network: { allowHostPorts: [8080] } }))).toMatchObject({

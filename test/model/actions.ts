@@ -45,7 +45,7 @@ export function setPolicy({ node, world }: Simulation, instanceId: string, polic
   world.note(`UPDATE ${instanceId}`);
   const check = (error: unknown) =>
     world.demand(error instanceof BaristaError, `An update is refused with ${error}`);
-  track(node, node.settings.updatePolicy(update).catch(check));
+  track(node, node.settings.update(update).catch(check));
 }
 
 function update(simulation: Simulation): void {

@@ -12,6 +12,7 @@ type UsedByNode =
   | "stopWorkload"
   | "watchWorkload"
   | "watchQuestions"
+  | "signalProcess"
   | "listProcesses";
 
 /** A channel to the agent in an instance's sandbox. One that is frozen does not answer. */
@@ -48,6 +49,8 @@ export function simulatedChannel(world: World, witness: Witness, instanceId: str
 
     listProcesses: (_, options) =>
       call("listProcesses", options, () => create(guest.ListProcessesResponseSchema)),
+
+    signalProcess: () => Promise.reject(new Error("A simulated guest has no commands.")),
 
     runRestoreDuties: ({ identity }, options) =>
       call("duties", options, (memory) => {

@@ -78,6 +78,8 @@ export function startNode(
       simulatedChannel(world, witness, ownerOf(token)),
     ),
     network: simulatedNetwork(world, subnet),
+    keyFile: { path: "the key", read: async () => "a key", make: async () => "a key" },
+    uploads: { receive: async () => "/an/upload" },
     room: new Room(simulatedReserve(world)),
   };
   const parts = wire(foundations, { overcommit: 1, keepAutomaticSnapshots: 1 + random.below(2) });

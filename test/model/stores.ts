@@ -124,6 +124,8 @@ export function simulatedNetwork(world: World, subnet: Subnet): Foundations["net
         world.openings = new Map(grants().map((it) => [it.address, it.policy.allowHostPorts]));
       }),
     repair: async () => [],
+    regroup: async () => false,
+    recheckConnections: async () => {},
   };
 }
 

@@ -3,7 +3,8 @@
 import { create } from "@bufbuild/protobuf";
 import { createContextValues } from "@connectrpc/connect";
 import { expect, onTestFinished } from "vitest";
-import { nodeService } from "../../src/api/node-service.js";
+import { guardedService } from "../../src/api/guard.js";
+import { callerOfCall } from "../../src/api/server.js";
 import { BaristaError } from "../../src/core/errors.js";
 import { newId } from "../../src/core/ids.js";
 import { hasEnded } from "../../src/core/states.js";
@@ -15,6 +16,7 @@ import {
   type Operation,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { Subnet } from "../../src/network/subnet.js";
+import { administrator } from "../../src/projects/callers.js";
 import { Simulation } from "./simulation.js";
 import { DIGESTS, snapshotIdsIn } from "./stores.js";
 
@@ -34,7 +36,9 @@ export class TestNode {
   });
   readonly world = Object.assign(this.simulation.world, { readyRate: 1 });
   readonly read = this.simulation.read;
-  #service = nodeService(this.parts);
+  /** Who makes the calls. */
+  caller = administrator("token");
+  #service = guardedService(this.parts);
 
   get parts() {
     return this.simulation.node;
@@ -59,8 +63,21 @@ export class TestNode {
 
   async restart(meanwhile?: () => void): Promise<void> {
     await this.simulation.restart(meanwhile);
-    this.#service = nodeService(this.parts);
+    this.#service = guardedService(this.parts);
     await this.until(() => this.parts.isServing);
+  }
+
+  /** Hands a request, or a stream of them, to the service. */
+  open(method: string, request, signal = new AbortController().signal) {
+    const values = createContextValues().set(callerOfCall, this.caller);
+    return this.#service[method](request, { signal, values, responseHeader: new Headers() });
+  }
+
+  /** Makes the work's calls as another caller. */
+  async as<T>(caller, work: () => Promise<T>): Promise<T> {
+    const earlier = this.caller;
+    this.caller = caller;
+    return work().finally(() => (this.caller = earlier));
   }
 
   /** Begins a call of Contract A, and lets no time pass. */
@@ -68,8 +85,7 @@ export class TestNode {
     const request = create(NodeAgent.method[method].input, { idempotencyKey: newId(), ...fields });
     const call = new AbortController();
     try {
-      const context = { signal: call.signal, values: createContextValues() };
-      return await this.#service[method](request, context);
+      return await this.open(method, request, call.signal);
     } finally {
       call.abort();
     }
@@ -149,7 +165,7 @@ export class TestNode {
   }
 
   get(instanceId: string) {
-    return this.#service.getInstance({ instanceId });
+    return this.open("getInstance", { instanceId });
   }
 
   stateOf(instanceId: string): string {

@@ -3,7 +3,7 @@ import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { afterAll, expect, onTestFinished, test } from "vitest";
-import { RELAY_PORT } from "../../src/network/helper/settings.js";
+import { RELAY_PORT } from "../../src/network/ports.js";
 import { launch } from "../cli/cli.js";
 import { eventually } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";

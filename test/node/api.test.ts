@@ -142,7 +142,7 @@ test.each([
   ["too little memory", { resources: { memMib: 1n } }, "INVALID_SPEC"],
   ["more processors than the host has", { resources: { vcpu: 100_000 } }, "RESOURCES_EXHAUSTED"],
   ["an unknown runtime", { runtime: "none" }, "CAPABILITY_MISSING"],
-  ["mediated egress", { egress: { mediated: true } }, "CAPABILITY_MISSING"],
+  ["a URL for a domain", { network: { allowDomains: ["https://a.example"] } }, "INVALID_SPEC"],
 ])("a spec with %s is refused, and no instance is made", async (_what, change, reason) => {
   const spec = await node.spec(image, change);
   expect((await refusal(node.api.createInstance({ spec, ...key() }))).reason).toBe(reason);

@@ -9,7 +9,7 @@ export const LARGE_MIB = IS_FULL ? 1024 : 32;
 /** Of the files that run on each runtime, those that a runtime meets. It has its own tests besides. */
 export const USUAL_FILES = {
   runsc: /./,
-  microvm: /\/(fork|standby|upgrade|kill-at-every-step|t12-[\w-]+)\.test/,
+  microvm: /\/(fork|standby|egress\/secrets|upgrade|kill-at-every-step|t12-[\w-]+)\.test/,
   hypeman: /\/(fork|snapshots|standby|waking|kill-at-every-step|t(1|3|12)-[\w-]+)\.test/,
   fake: /\/(exec|fork|greed|resources|snapshots|stop-signal|waking|kill-at-every-step|t(1|4|12)-[\w-]+)\.test/,
 };

@@ -24,6 +24,7 @@ export const SYSTEM_PYTHON = "/usr/bin/python3";
 
 const BUSYBOX = "/bin/busybox";
 const BASH = "/bin/bash";
+const CURL = "/usr/bin/curl";
 const CACHE_DIR = join(tmpdir(), `barista-test-images-${process.getuid?.()}`);
 const RECIPES = [import.meta.url, new URL("../../src/images/make-image.ts", import.meta.url)];
 const CONFIG = { cmd: ["sleep", "infinity"], env: { PATH: "/usr/bin:/bin" } };
@@ -38,6 +39,16 @@ export function nodeImage(): Promise<string> {
   return cachedImage("node", [BUSYBOX, process.execPath], async (rootfs) => {
     await addBusybox(rootfs);
     await addHostNode(rootfs);
+  });
+}
+
+/** The busybox image with the distribution's curl, and no list of authorities. */
+export function curlImage(): Promise<string> {
+  return cachedImage("curl", [BUSYBOX, CURL], async (rootfs) => {
+    await addBusybox(rootfs);
+    const { loader, libraries } = await sharedLibrariesOf(CURL);
+    for (const path of [CURL, loader, ...libraries])
+      await cp(path, join(rootfs, path), { dereference: true });
   });
 }
 

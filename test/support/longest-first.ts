@@ -4,6 +4,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 const LONG = [
   "faults/kill-at-every-step",
   "t11-compatibility",
+  "egress/clients",
   "gateway/",
   "e2b/",
   "conformance/fork",
@@ -11,6 +12,7 @@ const LONG = [
   "package/install.",
   "cli/demo",
   "t7-agent-session",
+  "egress/",
   "hypeman/",
   "runsc/",
   "model/",

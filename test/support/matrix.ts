@@ -9,6 +9,7 @@ const LOCAL = {
   nodeNetwork: true,
   diskQuota: true,
   standby: true,
+  egressControl: true,
   hardwareIsolation: false,
   cowFork: false,
   fullCopyFork: false,
@@ -23,6 +24,7 @@ export const CAPABILITIES = {
     liveCheckpoint: false,
     nodeNetwork: false,
     standby: false,
+    egressControl: false,
     hardwareIsolation: true,
   },
   fake: {
@@ -32,6 +34,7 @@ export const CAPABILITIES = {
     nodeNetwork: false,
     diskQuota: false,
     standby: false,
+    egressControl: false,
   },
 };
 

@@ -31,13 +31,13 @@ let made = 0;
  * A host in a network namespace of its own, linked to the tests'. The default range is one that
  * the node treats as the internet.
  */
-export async function outsideHost(range = "203.0.113") {
+export async function outsideHost(range = "203.0.113", servers = SERVERS) {
   // Test files run side by side in one namespace, so each worker has its own addresses.
   const last = Number(process.env.VITEST_POOL_ID ?? 0) * 64 + (made++ % 32) * 2;
   const [gateway, address] = [`${range}.${last}`, `${range}.${last + 1}`];
   const link = `test${last}`;
-  const child = spawn("unshare", ["--net", process.execPath, "-e", SERVERS], {
-    stdio: ["pipe", "pipe", "inherit"],
+  const child = spawn("unshare", ["--net", process.execPath, "-e", servers], {
+    stdio: ["pipe", "pipe", "inherit", "ipc"],
   });
   await once(child.stdout, "data");
   const heard: string[] = [];
@@ -59,5 +59,5 @@ export async function outsideHost(range = "203.0.113") {
     child.stdin.end();
     await once(child, "exit");
   }
-  return { address, gateway, heard, inside, close };
+  return { address, gateway, child, heard, inside, close };
 }

@@ -102,16 +102,24 @@ function withSpecOptions(verb: Command): Command {
     )
     .option(
       "--egress <policy>",
-      "ask for mediated egress, which no Barista runtime offers",
+      "mediated sends its TCP through the egress proxy, and mediated:http-https-only that to ports 80 and 443",
       egress,
     );
 }
 
 async function createOptions(command: string[], flags: CreateFlags): Promise<CreateOptions> {
   const { entrypoint, egress, deadline: _, ...same } = flags;
-  const { publish: ports, unpublish, resetAllowed, ...shared } = await forkOptions(flags);
-  if (unpublish || resetAllowed) {
-    throw new UsageError("--unpublish and --reset-allowed need --from. Leave them out.");
+  const {
+    publish: ports,
+    unpublish,
+    resetAllowed,
+    removeRules,
+    ...shared
+  } = await forkOptions(flags);
+  if (unpublish || resetAllowed || removeRules) {
+    throw new UsageError(
+      "--unpublish, --reset-allowed and --remove-rule need --from. Leave them out.",
+    );
   }
   const options = { ...same, ...shared, ports, mediatedEgress: egress };
   if (entrypoint === undefined) return { ...options, command };

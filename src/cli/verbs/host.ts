@@ -100,6 +100,16 @@ export function addHostVerbs(program: Command, context: Context): void {
     )
     .option("--subnet <cidr>", "the range from which instances get their addresses")
     .option("--dns <address>", "a name server for instances; may be repeated", each(String))
+    .addOption(
+      new Option(
+        "--upstream-proxy <url>",
+        "an HTTP proxy through which the egress proxy reaches the internet",
+      ).env("BARISTA_UPSTREAM_PROXY"),
+    )
+    .option(
+      "--secret-key-file <file>",
+      "the key that secrets are stored under, made if it is missing (default: DATA_DIR/secret-key)",
+    )
     .option(
       "--memory-mib <n>",
       "the memory available to instances (default: all of the host's)",

@@ -12,10 +12,18 @@ export function addImageVerbs(program: Command, context: Context): void {
     .description("fetch an image and print its digest")
     .argument("<image>", "a reference such as python:3.12, or a local form such as oci:DIR:TAG")
     .option("--as <name>", "also give the image this name")
-    .action(async (image: string, flags: { as?: string }) => {
+    .option(
+      "--on-node",
+      "over TCP, read a local form on the node's host instead of sending it from here",
+    )
+    .action(async (image: string, flags: { as?: string; onNode?: boolean }) => {
       const barista = await context.client();
       await context.follow(async (options) => {
-        const { digest } = await barista.pull(image, { ...options, name: flags.as });
+        const { digest } = await barista.pull(image, {
+          ...options,
+          name: flags.as,
+          onNode: flags.onNode,
+        });
         return digest;
       });
     });

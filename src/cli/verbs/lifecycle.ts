@@ -5,10 +5,11 @@ import { BaristaError } from "../../core/errors.js";
 import { InstanceState } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Context } from "../context.js";
 import { UsageError } from "../failure.js";
+import { withDropOptions } from "../fork-options.js";
 import { instanceJson } from "../json.js";
+import { type NetworkFlags, networkOptions, withNetworkOptions } from "../network-options.js";
 import type { PolicyFlags } from "../policy-options.js";
 import { policyOptions, withPolicyOptions } from "../policy-options.js";
-import { withUnpublishOption } from "../port-options.js";
 import type { Target, TargetFlags } from "../targets.js";
 import { findTargets, forEach, withTargets } from "../targets.js";
 import { duration } from "../times.js";
@@ -81,11 +82,13 @@ export function addLifecycleVerbs(program: Command, context: Context): void {
     .option("-y, --yes", "do not ask before removing named snapshots")
     .option("-f, --force", "the same as --yes");
 
-  withUnpublishOption(withPolicyOptions(program.command("update")))
+  withDropOptions(withNetworkOptions(withPolicyOptions(program.command("update"))))
     .argument("<instances...>", "ids or names", each(word))
-    .description("change an instance's name, TTL, standby, deadline, ports or waking")
-    .action(async (names: string[], flags: PolicyFlags) => {
-      const policy = policyOptions(flags);
+    .description(
+      "change an instance's name, TTL, standby, deadline, ports, waking, network rules or secrets",
+    )
+    .action(async (names: string[], flags: PolicyFlags & NetworkFlags) => {
+      const policy = { ...policyOptions(flags), ...networkOptions(flags) };
       if (Object.values(policy).every((value) => value === undefined)) {
         throw new UsageError("Give something to change, such as --ttl 10m.");
       }

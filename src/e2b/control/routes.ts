@@ -1,11 +1,10 @@
-// E2B's control plane: a REST API for the holder of the API key.
+// E2B's control plane: a REST API for the holders of keys.
 
 import { unescape as percentDecode } from "node:querystring";
 import { Code } from "@connectrpc/connect";
 import type { z } from "zod";
-import { isSameSecret } from "../../core/same-secret.js";
 import { isUp } from "../../core/states.js";
-import type { Adapter } from "../adapter.js";
+import type { Adapter, SignIn } from "../adapter.js";
 import { notServed, refusal } from "../errors.js";
 import { type Exchange, errorBody, header, sendJson } from "../http.js";
 import { idOf } from "../sandbox.js";
@@ -31,7 +30,7 @@ interface Call extends Exchange {
 /** The status is 200 by default, or 204 without a body. */
 type Reply = { status?: number; body?: unknown; nextToken?: string };
 
-const ROUTES: Record<string, (call: Call) => Promise<Reply>> = {
+export const ROUTES: Record<string, (call: Call) => Promise<Reply>> = {
   async "POST /sandboxes"({ adapter, request, body, signal }) {
     const key = header(request, "idempotency-key");
     const sandbox = await createOnce(adapter, await body(requests.CreateBody), key, signal);
@@ -116,13 +115,22 @@ export function isControlPath(path: string): boolean {
 }
 
 /** It never rejects: a failure is the answer. */
-export async function serveControl(adapter: Adapter, exchange: Exchange): Promise<void> {
+export async function serveControl(
+  shared: Adapter,
+  signIn: SignIn,
+  exchange: Exchange,
+): Promise<void> {
   const { request, response, url } = exchange;
   try {
-    if (!isSameSecret(header(request, "x-api-key"), adapter.apiKey)) {
-      const message = `Set E2B_API_KEY to the key in the file "e2b-key" of the node's data directory.`;
+    const own = signIn(header(request, "x-api-key"));
+    if (!own) {
+      const message = `Set E2B_API_KEY to a key from "barista key create", or to the one in the file "e2b-key" of the node's data directory.`;
       throw refusal(Code.Unauthenticated, message);
     }
+    // The node refuses the changes too, but some routes give out a token even if they change nothing.
+    if (own.isReadOnly && request.method !== "GET")
+      throw refusal(Code.PermissionDenied, "This key is read-only. Use a full key.");
+    const adapter = { ...shared, connection: own.connection, node: own.connection.rpc };
     const [, resource = "", id = "", rest = ""] = PATH.exec(url.pathname) ?? [];
     const route = `${request.method} /${resource}${id && "/ID"}${rest}`;
     const serve = url.pathname === "/templates/tags" ? undefined : ROUTES[route];

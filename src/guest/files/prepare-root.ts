@@ -12,6 +12,7 @@ import type { Bootstrap } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { attempt } from "../errors.js";
 import { isGvisor } from "../kernel/kind.js";
 import { prepareScratchFolders } from "./scratch-folders.js";
+import { trustAuthority } from "./trust.js";
 
 const GIT_CONFIG_FILE = "/etc/gitconfig";
 const IGNORE_INODE_NUMBERS = `
@@ -33,6 +34,7 @@ export function prepareRoot(instance: Bootstrap): void {
       writeFileSync(path, content);
     });
   }
+  trustAuthority(instance, instance.authority);
   if (isGvisor(kernel)) attempt(`write ${GIT_CONFIG_FILE}`, configureGit);
   attempt(`create ${workdir}`, () => mkdirSync(resolve("/", workdir), { recursive: true }));
 }

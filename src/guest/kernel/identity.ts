@@ -1,6 +1,7 @@
 import { appendFileSync, writeFileSync } from "node:fs";
 import { messageOf } from "../../core/errors.js";
 import type { Bootstrap, Identity } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { trustAuthority } from "../files/trust.js";
 import { libc } from "./libc.js";
 
 const PR_CAPBSET_DROP = 24;
@@ -12,9 +13,11 @@ export function dropAdminForChildren(): void {
 }
 
 /** Gives a fork its own token, environment and host name. It returns what failed, or "". */
-export function takeIdentity(instance: Bootstrap, { token, env, hostname, address }: Identity) {
+export function takeIdentity(instance: Bootstrap, identity: Identity) {
+  const { token, env, hostname, address, authority } = identity;
   if (instance.token === token) return "";
   Object.assign(instance, { token, env });
+  trustAuthority(instance, authority);
   try {
     libc.sethostname(hostname, hostname.length);
     writeFileSync("/etc/hostname", `${hostname}\n`);

@@ -7,6 +7,7 @@ import {
   type ProcessInfo,
   ProcessInfoSchema,
 } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { trustAuthority } from "../files/trust.js";
 import { afterRunningFor } from "../kernel/running-time.js";
 import { startBuffered } from "./buffered-child.js";
 import type { Child } from "./child.js";
@@ -48,6 +49,7 @@ export class Command {
 
   constructor(instance: Bootstrap, start: ExecStart) {
     const { processId, cmd, env, workdir, user, pty, termSize } = start;
+    trustAuthority(instance, start.authority);
     const stdio = pty ? terminal(termSize) : pipes({ hasInput: true });
     const started = startBuffered(instance, { cmd, env, workdir, user, stdio, pty });
     this.child = started.child;

@@ -1,6 +1,7 @@
 import { resolve } from "node:path";
 import { WORKLOAD_SOCKET } from "../../core/guest-layout.js";
 import type { Bootstrap } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { trustVariables } from "../files/trust.js";
 import { lookUpUser, type User } from "../kernel/users.js";
 
 const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -30,6 +31,7 @@ export function planLaunch(instance: Bootstrap, command: Invocation): Launch {
     PATH: DEFAULT_PATH,
     HOME: user.home,
     BARISTA_WORKLOAD_SOCKET: WORKLOAD_SOCKET,
+    ...trustVariables(),
   };
   const env = { ...defaults, ...terminal, ...instance.env, ...command.env };
   const workdir = resolve("/", instance.workdir, command.workdir ?? "");

@@ -12,6 +12,7 @@ import { MARGIN_BYTES } from "../../host/disk-reserve.js";
 import type { Needs, Reserve, Room } from "../../host/room.js";
 import type { Queries } from "../../journal/queries.js";
 import { type InstanceRecord, idOf } from "../../journal/records.js";
+import { checkQuota } from "../../projects/quotas.js";
 import type { Runtime, RuntimeSnapshots } from "../../runtimes/runtime.js";
 import type { Host } from "../host.js";
 import type { Standbys } from "../standbys.js";
@@ -62,6 +63,7 @@ export class Capacity {
       const message = `The node is being drained, so ${name} cannot run now. Try again afterwards.`;
       throw new BaristaError(ErrorReason.NODE_DRAINING, message);
     }
+    checkQuota(this.read, record.instance.project, "memMib", memMibOf(record));
     const running = this.read.instances(HOLDING_STATES);
     const leftMib = this.#memoryLeftMib(running);
     if (memMibOf(record) > leftMib) {

@@ -1,6 +1,7 @@
 import { create, isFieldSet } from "@bufbuild/protobuf";
 import { type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
 import { invalid } from "../../core/errors.js";
+import { checkName } from "../../core/names.js";
 import type {
   ForkInstanceRequest,
   InstancePolicy,
@@ -10,16 +11,20 @@ import { InstancePolicySchema, TtlAction } from "../../gen/barista/node/v1alpha1
 import type { InstanceRecord } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
 import type { Transaction } from "../../journal/transaction.js";
+import { isChange } from "./network.js";
 import { changePorts, checkPorts } from "./published-ports.js";
-import { checkName } from "./spec-checks.js";
 
 const LAST_TIME_MS = Date.UTC(9999, 11, 31);
 
 /** Refuses settings that the instance cannot have, and returns them as they are stored. */
-export function checkPolicy(tx: Transaction, instanceId: string, policy: InstancePolicy) {
+export function checkPolicy(
+  tx: Transaction,
+  { instanceId, project }: { instanceId: string; project: string },
+  policy: InstancePolicy,
+) {
   const name = policy.name.toLowerCase();
   if (name) checkName(name, "an instance");
-  const namesake = name && tx.read.findInstance(name);
+  const namesake = name && tx.read.of(project).findInstance(name);
   if (namesake && idOf(namesake) !== instanceId) {
     throw invalid(
       `The name "${name}" belongs to ${idOf(namesake)}. Destroy it, or choose another name.`,
@@ -50,11 +55,12 @@ export function updatedPolicy(
   request: UpdateInstanceRequest,
 ): InstancePolicy {
   const fields = (request.updateMask?.paths ?? []).map(fieldNamed);
-  if (fields.length + request.portChanges.length === 0) {
+  if (fields.length + request.portChanges.length === 0 && !isChange(request)) {
     throw invalid(`Name what to change in update_mask: ${FIELD_NAMES}.`);
   }
   const given = create(InstancePolicySchema, request.policy && pick(request.policy, fields));
-  const checked = pick(checkPolicy(tx, idOf(record), given), fields);
+  const { project } = record.instance;
+  const checked = pick(checkPolicy(tx, { instanceId: idOf(record), project }, given), fields);
   const policy = { ...create(InstancePolicySchema, record.instance.policy), ...checked };
   return { ...policy, ports: changePorts(policy.ports, request.portChanges) };
 }

@@ -7,6 +7,7 @@ import { HOLDING_STATES, wrongState } from "../../core/states.js";
 import { Busy } from "../../engine/admission.js";
 import type { Admission } from "../../engine/verb.js";
 import { CaptureRequestSchema } from "../../gen/barista/journal/v1/journal_pb.js";
+import type { NetworkPolicy } from "../../gen/barista/node/v1alpha1/network_pb.js";
 import type {
   ForkInstanceRequest,
   InstancePolicy,
@@ -36,8 +37,9 @@ export interface Source {
   /** Unset if the request names an instance. */
   manifest?: Manifest;
   content: Manifest | InstanceRecord;
-  /** What a fork's policy begins as. */
+  /** What a fork's policy and network begin as. */
   policy?: InstancePolicy;
+  network?: NetworkPolicy;
 }
 
 /** Finds the source, and has the operation refer to its snapshot, which may have yet to be taken. */
@@ -49,6 +51,10 @@ export function takeSource(
 ): Source {
   const { read } = tx;
   const found = findSource(read, request);
+  const { project } = found.instance;
+  // Its secrets and its image are that project's.
+  if (project !== read.project)
+    throw invalid(`That belongs to the project ${project}. Add --project ${project}.`);
   checkCanFork(sandboxes.runtimeOf(found));
   const manifest = "snapshot" in found ? found : undefined;
   const parentId = manifest?.snapshot.instanceId ?? idOf(found);
@@ -60,8 +66,8 @@ export function takeSource(
     const isOwn =
       read.isListed(notes.sourceSnapshotId) &&
       read.templateNamesOf(notes.sourceSnapshotId).length === 0;
-    const { policy } = (isOwn ? read.instance(parentId) : manifest).instance;
-    return { parentId, manifest, content: manifest, policy };
+    const { policy, spec } = (isOwn ? read.instance(parentId) : manifest).instance;
+    return { parentId, manifest, content: manifest, policy, network: spec.network };
   }
 
   // A pause goes with the instance's own disk, so it is captured like the instance itself.
@@ -75,7 +81,8 @@ export function takeSource(
     snapshotId: notes.sourceSnapshotId,
     pauseSnapshotId: snapshotId,
   });
-  return { parentId, manifest, content: record, policy: record.instance.policy };
+  const { policy, spec } = record.instance;
+  return { parentId, manifest, content: record, policy, network: spec.network };
 }
 
 function findSource(read: Queries, request: SourceRequest): Manifest | InstanceRecord {

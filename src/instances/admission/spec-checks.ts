@@ -5,6 +5,7 @@ import { isDigest } from "../../core/image-source.js";
 import { templateHash } from "../../core/snapshot-keys.js";
 import {
   type CreateInstanceRequest,
+  EgressMode,
   ErrorReason,
   type InstanceSpec,
   type Resources,
@@ -12,17 +13,15 @@ import {
   TtlAction,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Queries } from "../../journal/queries.js";
-import { checkAllowedNets } from "../../network/allowed-nets.js";
+import { mediationOf, networkOf } from "../../network/policy.js";
 import type { Runtime } from "../../runtimes/runtime.js";
 import type { Host } from "../host.js";
 
-const NAME = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
 const DEFAULT_RESOURCES = { vcpu: 2, memMib: 1024, diskMib: 10_240n };
 const MIN_MIB = 16n;
 const MAX_MIB = 4n << 20n;
 const MAX_LABELS = 256;
 const MAX_LABEL_LENGTH = 4096;
-const MAX_HOST_PORTS = 256;
 const MAX_HOOK_TIMEOUT_MS = 3_600_000;
 
 /** Refuses a spec that no node could serve. */
@@ -36,7 +35,7 @@ export function checkSpec(spec: InstanceSpec): void {
       `template.oci.digest is "${digest}", and must be "sha256:" and 64 hex digits. "barista pull IMAGE" prints it.`,
     );
   }
-  const { process, hooks, labels, network } = spec;
+  const { process, hooks, labels, egress } = spec;
   checkCommand(process?.env ?? {}, process?.workdir ?? "", [
     process?.startCmd,
     process?.args,
@@ -53,12 +52,9 @@ export function checkSpec(spec: InstanceSpec): void {
     throw invalid(`idle_action ${spec.idleAction} is not known.`);
   }
 
+  if (!((egress?.mode ?? 0) in EgressMode))
+    throw invalid(`The egress mode ${egress?.mode} is not known.`);
   checkLabels(labels);
-  const ports = network?.allowHostPorts ?? [];
-  if (ports.length > MAX_HOST_PORTS || ports.some((port) => port < 1 || port > 65_535)) {
-    throw invalid(`Allow at most ${MAX_HOST_PORTS} host ports, each from 1 to 65535.`);
-  }
-  checkAllowedNets(network?.allowNets ?? []);
 }
 
 export function checkLabels(labels: Record<string, string>): void {
@@ -69,9 +65,12 @@ export function checkLabels(labels: Record<string, string>): void {
 }
 
 /** The id of a new instance, as it is stored. */
-export function unusedId(read: Queries, asked: string): string {
+export function unusedId(read: Queries, project: string, asked: string): string {
   const instanceId = asked.toUpperCase();
-  if (!read.findInstance(instanceId)) return instanceId;
+  const { wholeNode } = read;
+  // Usage outlives an instance, and so do the tokens that are derived from its id.
+  const wasAnothers = wholeNode.projects.usersOf(instanceId).some((it) => it !== project);
+  if (!wholeNode.findInstance(instanceId) && !wasAnothers) return instanceId;
   throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
 }
 
@@ -90,14 +89,6 @@ function checkCommand(
   ) {
     throw invalid("A command, variable or folder holds a NUL character. Remove it.");
   }
-}
-
-/** A name has to fit in a host name, and must not be mistaken for an id. */
-export function checkName(name: string, what: string, { mayBeId = false } = {}): void {
-  if (NAME.test(name) && (mayBeId || !isUlid(name))) return;
-  throw invalid(
-    `"${name}" cannot name ${what}. Use up to 63 of a-z, 0-9 and inner dashes${mayBeId ? "" : ", and not an id"}.`,
-  );
 }
 
 export function resolveResources(asked: Resources | undefined, host: Host): Resources {
@@ -119,19 +110,46 @@ export function resolveResources(asked: Resources | undefined, host: Host): Reso
   return create(ResourcesSchema, { vcpu, memMib, diskMib });
 }
 
+type Need = [isAsked: unknown, what: string, isMet: (runtime: Runtime) => boolean];
+
+const has = (capability: keyof Runtime["capabilities"]) => (it: Runtime) =>
+  !!it.capabilities[capability];
+
+function networkNeeds(spec: InstanceSpec): Need[] {
+  const { allowHostPorts, allowNets, denyNets, none } = networkOf(spec);
+  return [
+    [
+      mediationOf(spec),
+      "mediated egress, which rules by name and secrets need",
+      has("egressControl"),
+    ],
+    [allowHostPorts.length, "a network for allow_host_ports", has("nodeNetwork")],
+    [allowNets.length, "a network for allow_nets", has("nodeNetwork")],
+    [denyNets.length, "a firewall for deny_nets", has("nodeNetwork")],
+    [none, "a firewall for network none", has("nodeNetwork")],
+  ];
+}
+
+/** For an instance whose runtime has been chosen already. */
+export function checkCanEnforce(spec: InstanceSpec, runtime: Runtime): void {
+  const [, what] =
+    networkNeeds(spec).find(([isAsked, , isMet]) => isAsked && !isMet(runtime)) ?? [];
+  if (!what) return;
+  throw new BaristaError(
+    ErrorReason.CAPABILITY_MISSING,
+    `The ${runtime.name} runtime lacks ${what}.`,
+  );
+}
+
 /** The first runtime that has all that the request needs. */
 export function chooseRuntime(request: CreateInstanceRequest, runtimes: Runtime[]): Runtime {
-  const { runtime: name, network, egress, resources } = request.spec ?? {};
-  const has = (capability: keyof Runtime["capabilities"]) => (it: Runtime) =>
-    !!it.capabilities[capability];
-  const needs: [isAsked: unknown, what: string, isMet: (runtime: Runtime) => boolean][] = [
+  const { spec } = request;
+  const name = spec?.runtime;
+  const needs: Need[] = [
     [name, `the name "${name}"`, (it) => it.name === name?.toLowerCase()],
     [request.requireHardwareIsolation, "hardware isolation", has("hardwareIsolation")],
-    [egress?.mediated, "mediated egress", has("egressControl")],
-    [network?.allowHostPorts.length, "a network for allow_host_ports", has("nodeNetwork")],
-    [network?.allowNets.length, "a network for allow_nets", has("nodeNetwork")],
-    [network?.none, "a firewall for network none", has("nodeNetwork")],
-    [resources?.diskMib, "a quota for disk_mib", has("diskQuota")],
+    ...(spec ? networkNeeds(spec) : []),
+    [spec?.resources?.diskMib, "a quota for disk_mib", has("diskQuota")],
   ];
   const asked = needs.filter(([isAsked]) => isAsked);
   const candidates = name ? runtimes : runtimes.filter((it) => !it.needsNaming);

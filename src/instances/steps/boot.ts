@@ -35,6 +35,7 @@ export function checkIsolation({ target: { record, runtime } }: Run): void {
 export async function coldBoot(run: Run): Promise<void> {
   const { target, signal } = run;
   const { runtime, sandbox } = target;
+  sandbox.bootstrap.authority = await target.authority();
   await runtime.prepare(sandbox, {}, signal);
   const { shortfall } = await runtime.go(sandbox, {}, signal);
   if (shortfall) run.degrade(shortfall);

@@ -69,7 +69,7 @@ export async function runRestoreDuties(run: Run): Promise<string | undefined> {
 async function askByDatagram(run: Run): Promise<RestoreDutiesResponse | undefined> {
   const sandbox = run.target.sandbox;
   const token = run.target.record.inheritedToken || sandbox.bootstrap.token;
-  const request = dutiesOf(run);
+  const request = await dutiesOf(run);
   const datagram = create(RestoreDutiesDatagramSchema, { token, request });
   const question = Buffer.concat([
     ...(request.identity ? [] : [shortRequest(token, request.entropy, request.hostTime)]),
@@ -89,23 +89,25 @@ async function askByGrpc(run: Run): Promise<RestoreDutiesResponse> {
   // The time is read once there is a connection, which can take long.
   await channel.connected();
   const options = { signal, timeoutMs: DUTIES_TIMEOUT_MS };
-  if (!record.inheritedToken) return guest.runRestoreDuties(dutiesOf(run), options);
+  if (!record.inheritedToken) return guest.runRestoreDuties(await dutiesOf(run), options);
 
   const headers = { [TOKEN_HEADER]: record.inheritedToken };
-  return guest.runRestoreDuties(dutiesOf(run), { ...options, headers }).catch((error) => {
-    // An earlier try may have got this far, and its answer was lost.
-    if (ConnectError.from(error).code !== Code.Unauthenticated) throw error;
-    return guest.runRestoreDuties(dutiesOf(run), options);
-  });
+  return guest
+    .runRestoreDuties(await dutiesOf(run), { ...options, headers })
+    .catch(async (error) => {
+      // An earlier try may have got this far, and its answer was lost.
+      if (ConnectError.from(error).code !== Code.Unauthenticated) throw error;
+      return guest.runRestoreDuties(await dutiesOf(run), options);
+    });
 }
 
-function dutiesOf({ target: { record, id }, clock }: Run) {
+async function dutiesOf({ target, clock }: Run) {
+  const { record, id } = target;
   const { bootstrap, guestAddress: address } = sandboxOf(record);
   const { token, env } = bootstrap;
   const hostname = id.toLowerCase();
-  return {
-    entropy: randomBytes(ENTROPY_BYTES),
-    hostTime: timestampFromMs(clock.now()),
-    identity: record.inheritedToken ? { token, env, address, hostname } : undefined,
-  };
+  const identity = record.inheritedToken
+    ? { token, env, address, hostname, authority: await target.authority() }
+    : undefined;
+  return { entropy: randomBytes(ENTROPY_BYTES), hostTime: timestampFromMs(clock.now()), identity };
 }

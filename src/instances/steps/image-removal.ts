@@ -30,10 +30,14 @@ export function deleteImagesStep(journal: Journal, images: Pick<ImageStore, "rem
       const name = journal.read.imageNames().find((it) => it.digest === digest)?.name;
       if (who || name) {
         const why = who ? `needed by ${who}` : `named ${name}`;
-        run.degrade(`the image ${digest} is kept, because it is now ${why}`);
+        // Those may be another project's.
+        const told = run.stored.caller?.seesAll === false ? "in use" : why;
+        run.degrade(`the image ${digest} is kept, because it is now ${told}`);
         removed.images = removed.images.filter((image) => image.digest !== digest);
       } else {
         await images.remove(digest);
+        const claims = journal.read.projects.imageClaims().filter((it) => it.digest === digest);
+        for (const claim of claims) run.store((tx) => tx.projects.unclaimImage(claim));
       }
     }
   }

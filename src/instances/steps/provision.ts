@@ -4,27 +4,37 @@ import { GUEST_PORT } from "../../core/guest-layout.js";
 import { required } from "../../core/required.js";
 import type { Bootstrap } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { BootstrapSchema } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import type { Caller } from "../../gen/barista/journal/v1/journal_pb.js";
 import type { InstanceSpec, OciImageRef } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { ProcessSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { ImageStore, StoredImage } from "../../images/image-store.js";
+import { Grant } from "../../gen/barista/node/v1alpha1/projects_pb.js";
+import type { ImageStore, PullOptions, StoredImage } from "../../images/image-store.js";
+import type { Journal } from "../../journal/journal.js";
+import { checkImageSource } from "../../projects/privileges.js";
+import { checkQuota } from "../../projects/quotas.js";
 import { newToken } from "../secrets.js";
 import type { Run, Step } from "../verb.js";
 
 // The steps of a create. A start repeats them, which retries a create that failed and otherwise
 // finds nothing to do.
 
-type Images = Pick<ImageStore, "get" | "pull">;
+export interface ImageNeeds {
+  journal: Journal;
+  images: Pick<ImageStore, "get" | "pull">;
+}
 
-export function fetchImageStep(images: Images): Step {
+export function fetchImageStep(needs: ImageNeeds): Step {
   return {
     name: "fetch-image",
     isPlanned: (_, { tx, draft }) => !tx.edit(draft.operation.instanceId).bootstrap,
     async run(run) {
-      const { spec } = run.target.record.instance;
+      const { instance, creator } = run.target.record;
+      const { spec } = instance;
       const { config } = await ensureImage(
         run,
-        images,
+        needs,
         required(spec.template?.oci, "an instance's image"),
+        creator,
       );
       const resolved = resolveBootstrap(spec, config);
       run.store((tx) => {
@@ -34,18 +44,43 @@ export function fetchImageStep(images: Images): Step {
   };
 }
 
-/** The image, which is fetched if the node lacks it. */
+/** The image, which is fetched if the node lacks it. It is the operation's project's from here on. */
 export async function ensureImage(
   run: Run,
-  images: Images,
+  needs: ImageNeeds,
   { image, digest }: OciImageRef,
+  caller: Caller | undefined,
 ): Promise<StoredImage> {
+  const options = { ...pullOptionsOf(run, needs, caller), digest };
+  if (options.claimant?.has(digest) === false) await needs.images.pull(image, options);
   for (;;) {
-    const present = await images.get(digest);
-    if (present) return present;
+    const present = await needs.images.get(digest);
+    if (present) return claimImage(run, needs, present);
     // This may join an earlier pull just as its image is removed, hence the second look.
-    await images.pull(image, { digest, signal: run.signal, onProgress: run.showProgress });
+    await needs.images.pull(image, options);
   }
+}
+
+export function claimImage(run: Run, { journal }: ImageNeeds, image: StoredImage): StoredImage {
+  const { project } = run.operation;
+  const { digest, sizeBytes } = image;
+  if (!journal.read.of(project).projects.hasImage(digest))
+    checkQuota(journal.read, project, "diskMib", Math.ceil(sizeBytes / 2 ** 20));
+  run.store((tx) => tx.projects.claimImage({ project, digest, sizeBytes }));
+  return image;
+}
+
+/** A pull has the rights of whoever asked for it. */
+export function pullOptionsOf(run: Run, { journal }: ImageNeeds, caller?: Caller): PullOptions {
+  const { project } = run.operation;
+  const has = (digest: string) => journal.read.of(project).projects.hasImage(digest);
+  return {
+    signal: run.signal,
+    onProgress: run.showProgress,
+    claimant: caller && !caller.isAdmin ? { project, has } : undefined,
+    isAnonymous: caller && !caller.grants.includes(Grant.REGISTRY_LOGIN),
+    checkSource: caller && ((source) => checkImageSource(caller, source)),
+  };
 }
 
 export function makeDisk({ target, signal }: Run): Promise<void> {

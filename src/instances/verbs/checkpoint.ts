@@ -4,6 +4,7 @@
 import type { MessageShape } from "@bufbuild/protobuf";
 import { BaristaError } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
+import { checkName } from "../../core/names.js";
 import { required } from "../../core/required.js";
 import type { Admission } from "../../engine/verb.js";
 import { CaptureRequestSchema } from "../../gen/barista/journal/v1/journal_pb.js";
@@ -16,7 +17,7 @@ import {
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord, Manifest } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
-import { checkName } from "../admission/spec-checks.js";
+import { checkDiskIsLeft } from "../../projects/quotas.js";
 import { begin, claim, enter } from "../admission/transitions.js";
 import type { OpenRequests } from "../open-requests.js";
 import type { Sandboxes } from "../sandboxes.js";
@@ -64,6 +65,7 @@ export function snapshotVerbs(needs: Needs) {
       const message = `The ${name} runtime takes no snapshots. Use one that has memory_snapshot in "barista node info".`;
       throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
     }
+    checkDiskIsLeft(admission.tx.read, record.instance.project);
     claim(admission, idOrName);
     admission.draft.notes.snapshotId = newId();
     if (restingStates.includes(record.instance.state)) return record;

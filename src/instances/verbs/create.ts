@@ -8,7 +8,10 @@ import {
   InstanceState,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { ImageStore } from "../../images/image-store.js";
+import type { Journal } from "../../journal/journal.js";
 import { asInstanceRecord } from "../../journal/records.js";
+import { checkQuota } from "../../projects/quotas.js";
+import { checkedNetwork, checkSecretsExist } from "../admission/network.js";
 import { checkPolicy } from "../admission/policy.js";
 import {
   checkPins,
@@ -25,13 +28,14 @@ import { stopSignalOf } from "../steps/stop-signal.js";
 import { defineVerb } from "../verb.js";
 
 interface Needs {
+  journal: Journal;
   host: Host;
   sandboxes: Sandboxes;
   images: Pick<ImageStore, "get" | "pull">;
   defaultStandbySeconds: number;
 }
 
-export function createVerb({ host, sandboxes, images, defaultStandbySeconds }: Needs) {
+export function createVerb({ host, journal, sandboxes, images, defaultStandbySeconds }: Needs) {
   return defineVerb({
     kind: "create",
     request: CreateInstanceRequestSchema,
@@ -40,25 +44,36 @@ export function createVerb({ host, sandboxes, images, defaultStandbySeconds }: N
       const { spec, policy: asked = create(InstancePolicySchema) } = request;
       if (!spec) throw invalid("The request has no spec.");
       checkSpec(spec);
+      const { project } = tx.read;
+      const network = spec.network && checkedNetwork(spec.network);
+      checkSecretsExist(tx.read, project, network);
       const resources = resolveResources(spec.resources, host);
       const runtime = chooseRuntime(request, sandboxes.runtimes);
       checkPins(spec, resources, runtime, host);
+      checkQuota(tx.read, project, "instances", 1);
+      checkQuota(tx.read, project, "diskMib", resources.diskMib);
 
-      const instanceId = unusedId(tx.read, spec.instanceId);
-      const policy = checkPolicy(tx, instanceId, {
-        ...asked,
-        ttlSeconds: asked.ttlSeconds || spec.ttlSeconds,
-        ttlAction: asked.ttlAction || spec.ttlAction,
-        standbySeconds: asked.standbySeconds ?? (runtime.standby ? defaultStandbySeconds : 0),
-      });
+      const instanceId = unusedId(tx.read, project, spec.instanceId);
+      const policy = checkPolicy(
+        tx,
+        { instanceId, project },
+        {
+          ...asked,
+          ttlSeconds: asked.ttlSeconds || spec.ttlSeconds,
+          ttlAction: asked.ttlAction || spec.ttlAction,
+          standbySeconds: asked.standbySeconds ?? (runtime.standby ? defaultStandbySeconds : 0),
+        },
+      );
       const record = create(InstanceRecordSchema, {
         instance: {
-          spec: { ...spec, instanceId },
+          spec: { ...spec, instanceId, network },
+          project,
           policy,
           resources,
           runtime: runtime.name,
           createdAt: timestampFromMs(tx.nowMs),
         },
+        creator: draft.caller,
         requiresHardwareIsolation: request.requireHardwareIsolation,
       });
       tx.addInstance(asInstanceRecord(record));
@@ -67,7 +82,7 @@ export function createVerb({ host, sandboxes, images, defaultStandbySeconds }: N
     },
 
     steps: [
-      fetchImageStep(images),
+      fetchImageStep({ journal, images }),
       {
         name: "provision",
         async run(run) {

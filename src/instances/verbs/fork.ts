@@ -15,13 +15,16 @@ import {
 import { idOf, wipeSecrets } from "../../journal/records.js";
 import type { Transaction } from "../../journal/transaction.js";
 import type { LogStore } from "../../logs/log-store.js";
+import { checkQuota } from "../../projects/quotas.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
 import { forkRecord } from "../admission/fork-spec.js";
 import { requireRestorable } from "../admission/restorable.js";
 import { takeSource } from "../admission/source.js";
+import { checkCanEnforce } from "../admission/spec-checks.js";
 import { enter } from "../admission/transitions.js";
 import type { Host } from "../host.js";
+import { reportIfUntrusting } from "../mediator.js";
 import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import { hasMemory } from "../snapshot-catalog.js";
@@ -59,7 +62,11 @@ export function forkVerb(needs: Needs) {
     if (source.manifest && request.requireMemory)
       requireRestorable(host, runtime, source.content, source.manifest);
 
-    const record = forkRecord(source, request, tx);
+    const record = forkRecord(source, request, tx, draft.caller);
+    const { spec, project, resources } = record.instance;
+    checkCanEnforce(spec, runtime);
+    checkQuota(tx.read, project, "instances", 1);
+    checkQuota(tx.read, project, "diskMib", resources.diskMib);
     capacity.admit(record);
     addresses.assign(tx, record);
     tx.addInstance(record);
@@ -73,6 +80,7 @@ export function forkVerb(needs: Needs) {
       opId,
       message: `forked from instance ${source.parentId}`,
     });
+    reportIfUntrusting(tx, record, request.network);
   }
 
   async function copy(run: ForkRun): Promise<void> {

@@ -7,23 +7,21 @@ import {
   OciImageRefSchema,
   PullImageRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { ImageStore } from "../../images/image-store.js";
-import type { Journal } from "../../journal/journal.js";
-import { ensureImage } from "../steps/provision.js";
+import { pullUpload } from "../../images/uploads.js";
+import { checkDiskIsLeft } from "../../projects/quotas.js";
+import { claimImage, ensureImage, type ImageNeeds, pullOptionsOf } from "../steps/provision.js";
 import type { Run } from "../verb.js";
 import { defineVerb } from "../verb.js";
 
-interface Needs {
-  journal: Journal;
-  images: Pick<ImageStore, "get" | "pull">;
-}
+export function pullVerb(needs: ImageNeeds) {
+  const { journal, images } = needs;
 
-export function pullVerb({ journal, images }: Needs) {
-  async function alreadyHere({ request }: Run<PullImageRequest>) {
+  async function alreadyHere({ request, operation }: Run<PullImageRequest>) {
     const source = parseImageSource(request.image);
+    const own = journal.read.of(operation.project);
     // A folder or an archive is read every time, since it may have been built again.
     if (source.kind === "local" || source.digest) return undefined;
-    const known = journal.read.imageNamed(source.name);
+    const known = own.imageNamed(source.name);
     if (!known || !(await images.get(known.digest))) return undefined;
     // No registry knows a name that was given here.
     const isAlias = known.image !== source.name;
@@ -31,12 +29,16 @@ export function pullVerb({ journal, images }: Needs) {
   }
 
   async function fetch(run: Run<PullImageRequest>): Promise<OciImageRef> {
-    const { request, signal, showProgress } = run;
-    const { digest } = await images.pull(request.image, {
-      signal,
-      onProgress: showProgress,
-    });
-    return create(OciImageRefSchema, { image: parseImageSource(request.image).name, digest });
+    const { request, notes, operation, stored } = run;
+    const { project } = operation;
+    const source = parseImageSource(request.image);
+    checkDiskIsLeft(journal.read, project);
+    const options = pullOptionsOf(run, needs, stored.caller);
+    const image = await (notes.uploadPath
+      ? pullUpload(images, source.name, notes.uploadPath, options)
+      : images.pull(request.image, options));
+    const { digest } = claimImage(run, needs, image);
+    return create(OciImageRefSchema, { image: source.name, digest });
   }
 
   return defineVerb({
@@ -62,7 +64,8 @@ export function pullVerb({ journal, images }: Needs) {
         // Only now does the journal show who needs the image, so a removal may have come in between.
         name: "keep-image",
         async run(run) {
-          await ensureImage(run, images, required(run.operation.image, "the pulled image"));
+          const image = required(run.operation.image, "the pulled image");
+          await ensureImage(run, needs, image, run.stored.caller);
         },
       },
     ],
@@ -71,8 +74,9 @@ export function pullVerb({ journal, images }: Needs) {
       const image = required(operation.image, "the pulled image");
       const source = parseImageSource(request.image);
       // A pull by digest says nothing about where the tag points.
-      if (source.kind === "local" || !source.digest) tx.nameImage(source.name, image);
-      if (request.name) tx.nameImage(parseImageSource(request.name).name, image);
+      if (source.kind === "local" || !source.digest)
+        tx.nameImage(operation.project, source.name, image);
+      if (request.name) tx.nameImage(operation.project, parseImageSource(request.name).name, image);
     },
   });
 }

@@ -15,8 +15,12 @@ export function removeImageVerb(needs: ImageUsersNeeds) {
   async function choose(run: Run<RemoveImageRequest>): Promise<void> {
     const { request } = run;
     await checkNoStrays(needs);
-    const stored = await images.list();
-    const { read } = journal;
+    const { project } = run.operation;
+    const read = journal.read.of(project);
+    const seesAll = run.stored.caller?.seesAll ?? true;
+    const stored = (await images.list()).filter(
+      ({ digest }) => seesAll || read.projects.hasImage(digest),
+    );
     const allNames = read.imageNames();
 
     const target = readTarget(request.image);
@@ -32,13 +36,19 @@ export function removeImageVerb(needs: ImageUsersNeeds) {
 
     const names = allNames.filter((it) => it.digest === digest);
     if (named && names.length > 1) return condemn(run, [named], []);
-    const who = imageNeeds(read).get(digest);
+    const who = imageNeeds(seesAll ? journal.read : read).get(digest);
     if (who) {
       throw invalid(
         `Cannot remove ${request.image}: it is needed by ${who}. Destroy its instances, and delete their snapshots and templates first.`,
       );
     }
-    condemn(run, names, found);
+    const claims = journal.read.projects.imageClaims().filter((it) => it.digest === digest);
+    const other = claims.find((it) => it.project !== project);
+    if (other && seesAll)
+      run.degrade(`its files are kept, because the project ${other.project} has it`);
+    const isKept = other || imageNeeds(journal.read).has(digest);
+    condemn(run, names, isKept ? [] : found);
+    run.store((tx) => tx.projects.unclaimImage({ project, digest }));
   }
 
   return defineVerb({

@@ -3,6 +3,7 @@ import {
   StartInstanceRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { ImageStore } from "../../images/image-store.js";
+import type { Journal } from "../../journal/journal.js";
 import type { OperationRecord } from "../../journal/records.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
@@ -15,13 +16,14 @@ import type { Run } from "../verb.js";
 import { defineVerb } from "../verb.js";
 
 interface Needs {
+  journal: Journal;
   capacity: Capacity;
   addresses: Addresses;
   teardown: Teardown;
   images: Pick<ImageStore, "get" | "pull">;
 }
 
-export function startVerb({ capacity, addresses, teardown, images }: Needs) {
+export function startVerb({ journal, capacity, addresses, teardown, images }: Needs) {
   async function provision(run: Run): Promise<void> {
     const { target, stored } = run;
     // A node may have died while it read the stopped instance's files, in a sandbox without the workload.
@@ -55,7 +57,7 @@ export function startVerb({ capacity, addresses, teardown, images }: Needs) {
     },
 
     steps: [
-      fetchImageStep(images),
+      fetchImageStep({ journal, images }),
       { name: "provision", run: provision },
       { name: "boot", run: coldBoot },
     ],

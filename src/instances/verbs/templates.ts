@@ -1,6 +1,7 @@
 import { create, fromBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { BaristaError } from "../../core/errors.js";
+import { checkName } from "../../core/names.js";
 import { TemplateRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
 import {
   CreateTemplateRequestSchema,
@@ -11,7 +12,7 @@ import type { Queries } from "../../journal/queries.js";
 import type { OperationRecord } from "../../journal/records.js";
 import { byTemplate, deleteIfLast } from "../../journal/snapshot-references.js";
 import { takeSource } from "../admission/source.js";
-import { checkLabels, checkName } from "../admission/spec-checks.js";
+import { checkLabels } from "../admission/spec-checks.js";
 import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
 import { hasMemory } from "../snapshot-catalog.js";
@@ -51,9 +52,11 @@ export function createTemplateVerb({ sandboxes, catalog, captureSource }: Needs)
     finish(run, tx) {
       const { name, labels } = run.request;
       const snapshotId = run.notes.sourceSnapshotId;
-      const replacedId = tx.read.findTemplate(name)?.snapshotId;
+      const { project } = run.operation;
+      const replacedId = tx.read.of(project).findTemplate(name)?.snapshotId;
       tx.putTemplate(
         create(TemplateRecordSchema, {
+          project,
           name,
           snapshotId,
           labels,
@@ -83,7 +86,7 @@ export function deleteTemplateVerb({ catalog }: Pick<Needs, "catalog">) {
         const message = `There is no template "${name}". "barista template ls" lists them.`;
         throw new BaristaError(ErrorReason.TEMPLATE_NOT_FOUND, message);
       }
-      tx.deleteTemplate(template.name);
+      tx.deleteTemplate(template);
       deleteIfLast(tx, template.snapshotId, byTemplate(template.name));
       draft.notes.snapshotId = template.snapshotId;
     },
@@ -105,7 +108,7 @@ function checkNameIsFree(read: Queries, name: string, mayReplace: boolean): void
   const creates = ({ operation, request }: OperationRecord) =>
     operation.kind === "create_template" &&
     fromBinary(CreateTemplateRequestSchema, request).name === name;
-  const isBeingMade = read.openOperations().some(creates);
+  const isBeingMade = read.of(read.project).openOperations().some(creates);
   if (!isBeingMade && (mayReplace || !read.findTemplate(name))) return;
   const message = isBeingMade
     ? `A template "${name}" is being made already. Try again when that has ended.`

@@ -4,9 +4,10 @@ import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { createServer, type Socket } from "node:net";
 import { pipeline } from "node:stream/promises";
+import { RELAY_PORT } from "../ports.js";
 import { Range } from "../range.js";
 import { askResolvers, connectToResolver, HEADER_BYTES, hostResolvers } from "../resolvers.js";
-import { type HelperSettings, RELAY_PORT } from "./settings.js";
+import type { HelperSettings } from "./settings.js";
 
 /** Questions and connections that wait for a resolver. Further ones are dropped, and clients repeat them. */
 const MAX_OPEN_PER_GUEST = 256;

@@ -8,9 +8,10 @@ import { readIfPresent } from "../../host/files.js";
 import { kill, pollUntil } from "../../host/processes.js";
 import { run } from "../../host/programs.js";
 import { linksNamed } from "../links.js";
+import { RELAY_PORT } from "../ports.js";
 import { relayDns } from "./dns-relay.js";
 import { holdLatch, latchHolders } from "./latch.js";
-import { HELPER_NAME, type HelperSettings, RELAY_PORT } from "./settings.js";
+import { HELPER_NAME, type HelperSettings } from "./settings.js";
 
 const CHECK_GAP_MS = 1000;
 const TAKEOVER_TIMEOUT_MS = 10_000;

@@ -1,12 +1,6 @@
 /** The helper's name in a list of processes. */
 export const HELPER_NAME = "barista-net";
 
-/**
- * Where the helper takes questions, on the gateway's address. A resolver of the host may hold port 53
- * on every address. No service is assigned this one, and only root can take it.
- */
-export const RELAY_PORT = 253;
-
 export interface HelperSettings {
   table: string;
   linkPrefix: string;

@@ -4,6 +4,7 @@ import { connect } from "node:tls";
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
 import { mutualTls } from "../../core/mutual-tls.js";
+import { opened } from "../../core/opened.js";
 import { required } from "../../core/required.js";
 import {
   RuntimeCapabilitiesSchema,
@@ -13,7 +14,6 @@ import {
 import { remove } from "../../host/files.js";
 import type { SnapshotStore } from "../../snapshots/snapshot-store.js";
 import type { BootInputs } from "../boot-inputs.js";
-import { opened } from "../connect.js";
 import type { Limit } from "../limits.js";
 import { flushGuest, limitsSeenByGuest } from "../own-kernel.js";
 import type { Holding, ReachAgent, Runtime, Sandbox, Started, StartOptions } from "../runtime.js";

@@ -24,6 +24,7 @@ export const LOCAL_CAPABILITIES = {
   nodeNetwork: true,
   diskQuota: true,
   standby: true,
+  egressControl: true,
 };
 
 export abstract class LocalRuntime {
@@ -38,6 +39,10 @@ export abstract class LocalRuntime {
 
   isAlive(instanceId: string) {
     return this.paths.isAlive(instanceId);
+  }
+
+  async cpuSeconds(instanceId: string): Promise<number> {
+    return (await this.paths.cgroup(instanceId).usage()).cpuSeconds;
   }
 
   async kill(instanceId: string): Promise<void> {

@@ -1,0 +1,67 @@
+import { toBinary } from "@bufbuild/protobuf";
+import { SecretRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
+import type { Secret } from "../gen/barista/node/v1alpha1/network_pb.js";
+import {
+  type Key,
+  KeySchema,
+  type Quota,
+  QuotaSchema,
+} from "../gen/barista/node/v1alpha1/projects_pb.js";
+import type { Consumption, ImageClaim, StoredSecret } from "./project-queries.js";
+import type { Write } from "./writer.js";
+
+/** A transaction's changes to what projects have besides their instances. */
+export class ProjectWrites {
+  constructor(private readonly writes: Write[]) {}
+
+  putSecret(record: StoredSecret): void {
+    const { project, name } = record.secret;
+    const bytes = toBinary(SecretRecordSchema, record);
+    this.writes.push(["REPLACE INTO secrets VALUES (?, ?, ?)", project, name, bytes]);
+  }
+
+  deleteSecret({ project, name }: Secret): void {
+    this.writes.push(["DELETE FROM secrets WHERE project = ? AND name = ?", project, name]);
+  }
+
+  addKey(key: Key, hash: string): void {
+    const bytes = toBinary(KeySchema, key);
+    this.writes.push(["INSERT INTO keys VALUES (?, ?, ?, ?)", key.project, key.name, hash, bytes]);
+  }
+
+  deleteKey({ project, name }: Key): void {
+    this.writes.push(["DELETE FROM keys WHERE project = ? AND name = ?", project, name]);
+  }
+
+  putQuota(project: string, quota: Quota): void {
+    this.writes.push(["REPLACE INTO quotas VALUES (?, ?)", project, toBinary(QuotaSchema, quota)]);
+  }
+
+  claimImage({ project, digest, sizeBytes }: ImageClaim): void {
+    this.writes.push(["REPLACE INTO image_claims VALUES (?, ?, ?)", project, digest, sizeBytes]);
+  }
+
+  unclaimImage({ project, digest }: Omit<ImageClaim, "sizeBytes">): void {
+    const sql = "DELETE FROM image_claims WHERE project = ? AND digest = ?";
+    this.writes.push([sql, project, digest]);
+  }
+
+  addConsumption(day: number, used: Consumption, cpuReading: number): void {
+    this.writes.push([
+      `INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+       cpu_seconds = cpu_seconds + excluded.cpu_seconds, cpu_reading = excluded.cpu_reading,
+       memory_mib_seconds = memory_mib_seconds + excluded.memory_mib_seconds`,
+      used.instanceId,
+      day,
+      used.project,
+      JSON.stringify(used.labels),
+      used.cpuSeconds,
+      used.memoryMibSeconds,
+      cpuReading,
+    ]);
+  }
+
+  forgetConsumption(beforeDay: number): void {
+    this.writes.push(["DELETE FROM usage WHERE day < ?", beforeDay]);
+  }
+}
