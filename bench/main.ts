@@ -8,6 +8,7 @@ import { measureCheckpoints } from "./checkpoints.js";
 import { measureClones } from "./clones.js";
 import { measureCrowd } from "./crowd.js";
 import { measureEcho } from "./echo.js";
+import { measureEgress } from "./egress.js";
 import { measureGateway } from "./gateway.js";
 import { measureExec, measureIdleMemory } from "./idle.js";
 import { measureMicrovm } from "./microvm.js";
@@ -35,6 +36,7 @@ const ON_GVISOR: Record<string, Part> = {
   sleepers: measureSleepers,
   crowd: measureCrowd,
   streams: measureStreams,
+  egress: measureEgress,
 };
 const PARTS = [...Object.keys(ON_GVISOR), "microvm"];
 
