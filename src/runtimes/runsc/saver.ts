@@ -21,8 +21,9 @@ export class Saver {
     private readonly provideFor: (freezing: Promise<void>) => Promise<void>,
   ) {}
 
-  async freeze(): Promise<void> {
-    const freezing = freeze(this.dir, this.bundleRef, this.signal);
+  /** Both `first` and the freeze may need more memory than the sandbox has. */
+  async freeze(first = Promise.resolve()): Promise<void> {
+    const freezing = first.then(() => freeze(this.dir, this.bundleRef, this.signal));
     await this.provideFor(freezing).catch((error) => explainCrash(this.dir, error));
     milestone("The sandbox is frozen");
   }

@@ -77,8 +77,7 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     if (isOld) {
       await this.guards.save(saver, sandbox.address, signal);
     } else {
-      await untilLoaded(dir, signal);
-      await saver.freeze();
+      await saver.freeze(untilLoaded(dir, signal));
       const forDeletedFiles = await bytesToSave(dir);
       if (forDeletedFiles > 0)
         await allEnded([lend(imageBytes + forDeletedFiles), grant(dir, forDeletedFiles)]);
