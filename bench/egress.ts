@@ -39,7 +39,7 @@ async function measureTraffic({ barista, samples, rounds }: Rig, authority: stri
   for (let round = -1; round < rounds; round++) {
     for (const [side, box] of Object.entries(sides)) {
       const timesOf = async (url: string) => {
-        const line = `curl -sSf -o /dev/null -w '%{time_total}\\n' -H "X-Key: $KEY" '${url}'`;
+        const line = `curl -sSf -o /dev/null -w '%{time_total}\\n' -H "X-Api-Key: $KEY" '${url}'`;
         const { exitCode, stdout, stderr } = await box.exec(line);
         if (exitCode !== 0) throw new Error(stderr);
         return stdout

@@ -257,7 +257,10 @@ test.each(["expires", "is revoked"])("a key that %s ends its streams too", async
 
 test("lifting an administrator's denial inside an opened range takes the grant", async () => {
   const { instanceId } = red;
-  const network = { allowNets: ["192.168.0.0/16"], denyNets: ["192.168.5.0/24", "203.0.113.7"] };
+  const network = {
+    allowNets: ["192.168.0.0/16", "203.0.113.0/24"],
+    denyNets: ["192.168.5.0/24", "203.0.113.7"],
+  };
   await node.as(administrator("token"), () => node.call("updateInstance", { instanceId, network }));
   for (const change of [
     { removeRules: ["192.168.5.0/24"] },

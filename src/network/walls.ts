@@ -58,10 +58,14 @@ export async function standingOf(
   return isHost || PRIVATE_RANGES.some(holdsIt) ? "private" : "public";
 }
 
+export function touchesWalls(range: Range, subnet?: Range): boolean {
+  const walled = [...NEVER_OPEN, ...PRIVATE_RANGES, ...(subnet ? [subnet] : [])];
+  return walled.some((it) => it.holds(range) || range.holds(it));
+}
+
 /** Whether opening the range would open nothing but the public internet. */
 export async function isInternet(range: Range, subnet?: Range): Promise<boolean> {
-  const walled = [...NEVER_OPEN, ...PRIVATE_RANGES, ...(subnet ? [subnet] : [])];
-  if (walled.some((it) => it.holds(range) || range.holds(it))) return false;
+  if (touchesWalls(range, subnet)) return false;
   return range.size > 1 || !(await isHostAddress(range.address(0)));
 }
 

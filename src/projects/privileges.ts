@@ -6,7 +6,7 @@ import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type { NetworkPolicy } from "../gen/barista/node/v1alpha1/network_pb.js";
 import { Grant } from "../gen/barista/node/v1alpha1/projects_pb.js";
 import { Range } from "../network/range.js";
-import { isInternet } from "../network/walls.js";
+import { isInternet, touchesWalls } from "../network/walls.js";
 
 /** `what` completes "This caller may not". */
 export function requireGrant({ grants }: Caller, grant: Grant, what: string): void {
@@ -33,14 +33,13 @@ export async function checkOpenings(caller: Caller, network: NetworkPolicy, subn
 
 /** An administrator may have opened a range, and denied a part of it. */
 export function checkLifted(caller: Caller, lifted: string[], { allowNets }: NetworkPolicy): void {
-  for (const range of lifted.map(Range.parse)) {
-    const opened = allowNets.map(Range.parse).filter((it) => it.holds(range) || range.holds(it));
-    if (opened.length > 0)
-      requireGrant(
-        caller,
-        Grant.PRIVATE_NETWORK,
-        `lift the denial of ${range}, which ${opened[0]} would open`,
-      );
+  for (const denied of lifted.map(Range.parse)) {
+    for (const allowed of allowNets.map(Range.parse)) {
+      const overlap = allowed.holds(denied) ? denied : denied.holds(allowed) && allowed;
+      // A single address may be the host's own.
+      if (overlap && (touchesWalls(overlap) || allowed.size === 1))
+        requireGrant(caller, Grant.PRIVATE_NETWORK, `lift the denial that closes ${overlap}`);
+    }
   }
 }
 

@@ -66,9 +66,9 @@ test("while the proxy is dead nothing passes, and it comes back by itself", asyn
   await eventually(() => internet.requests.length > count);
   // 7 is curl's code for a refused connection.
   expect(await node.sh(box.id, "touch /enough; cat /tries")).toMatch(/^7$/m);
-  expect(await curl(box, '-H "X-Key: $KEY" https://api.test/?last')).toBe("api.test");
+  expect(await curl(box, '-H "X-Api-Key: $KEY" https://api.test/?last')).toBe("api.test");
   const { headers } = internet.requests.find(({ url }) => url === "/?last");
-  expect(headers["x-key"]).toBe("a value of some length");
+  expect(headers["x-api-key"]).toBe("a value of some length");
 });
 
 test("one instance's flood of connections and lookups leaves another served", async () => {

@@ -37,6 +37,7 @@ export class Guest {
   readonly connections = new Set<OpenConnection>();
   openQuestions = 0;
   openRequests = 0;
+  openDials = 0;
 
   constructor(
     public rules: Rules,

@@ -129,9 +129,9 @@ function http1Server(handle: (request: Request, response: Response, isUpgrade?: 
 function agentFor(guest: Guest, origin: Origin): Agent {
   return new (class extends Agent {
     override createConnection(_: unknown, done?: (error: Error | null, socket: Duplex) => void) {
-      // A request that its client cancels leaves this behind, so it counts as one.
-      guest.openRequests++;
-      const connecting = origin.connect().finally(() => guest.openRequests--);
+      // A request that its client cancels leaves this behind, so it is counted too.
+      guest.openDials++;
+      const connecting = origin.connect().finally(() => guest.openDials--);
       connecting.then(
         (socket) => done?.(null, socket),
         (error) =>
@@ -154,7 +154,7 @@ interface Exchange {
 
 async function pass(guest: Guest, exchange: Exchange, origin: Origin, agent: Agent): Promise<void> {
   const { request, response, ended } = exchange;
-  if (guest.openRequests > MAX_OPEN_REQUESTS)
+  if (Math.max(guest.openRequests, guest.openDials) > MAX_OPEN_REQUESTS)
     throw new BadRequest(429, `The instance has ${MAX_OPEN_REQUESTS} requests open.`);
   const { path, headers, hide } = origin.rewrite(
     request.url ?? "",

@@ -22,8 +22,8 @@ function carry(from: Socket, to: Socket): Promise<void> {
 /** Ends a connection in such a way that a download that was cut never looks complete. */
 export function breakOff(socket: Socket): void {
   // Node.js never closes a socket that is reset while its half-close is under way.
-  if (socket.destroyed || (socket.writableEnded && !socket.writableFinished))
-    return void socket.destroy();
+  const isClosing = socket.writableEnded && !socket.writableFinished && socket.writableLength === 0;
+  if (socket.destroyed || isClosing) return void socket.destroy();
   try {
     socket.resetAndDestroy();
   } catch {

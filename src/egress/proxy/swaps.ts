@@ -13,12 +13,16 @@ import { Refusal, type Rules } from "./route.js";
 /** A shorter value would be found in answers that do not quote it. */
 const MIN_HIDDEN_LENGTH = 8;
 const BASIC = /^(basic +)([a-z\d+/]+=*)$/i;
-/** A server may quote any other header in the body of an error, which would give the guest the value. */
-const CARRIES_CREDENTIAL = /auth|cookie|credential|key|passw|secret|session|token/;
+/**
+ * The guest chooses a request's headers. A server may quote any other in the body of an error, and an
+ * object store keeps those with "meta", which would give the guest the value.
+ */
+const CARRIES_CREDENTIAL =
+  /^(?!.*(meta|idempoten))(authorization|cookie|.*(api[-_]?key|subscription-key|secret|token))$/;
 
 export interface Swapped {
   headers: OutgoingHttpHeaders;
-  /** Takes the values that were put in out of a header of the answer. */
+  /** Takes the values out of a header of the answer. */
   hide(text: string): string;
 }
 
@@ -43,6 +47,10 @@ export function swapIn(rules: Rules, name: string, given: OutgoingHttpHeaders): 
   const secretNames = new Map(
     Object.entries(rules.network.secrets).map(([variable, it]) => [placeholderOf(variable), it]),
   );
+  for (const [placeholder, secretName] of secretNames) {
+    const value = reveal(secretName) ?? "";
+    if (value.length >= MIN_HIDDEN_LENGTH) standIns.set(value, placeholder);
+  }
   const swap = (text: string) =>
     text.replace(PLACEHOLDER, (it) => use(reveal(secretNames.get(it) ?? ""), it));
 
