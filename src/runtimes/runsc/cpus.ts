@@ -26,20 +26,33 @@ export function someCpus(count: number): string | undefined {
  * Lets every thread in the group use all of the node's CPUs. The group's quota still binds them.
  * It never fails: the guest runs already, and has as many CPUs as it asked for either way.
  */
-export async function unpin(cgroup: Cgroup): Promise<void> {
-  const all = maskOf(0);
-  const unpinThread = (thread: number) => {
-    if (maskOf(thread).equals(all)) return false;
-    libc().setAffinity(thread, MASK_BYTES, all);
+export async function unpin(cgroup: Pick<Cgroup, "pids">): Promise<void> {
+  await confine(cgroup, maskOf(0)).catch(() => {});
+}
+
+/** Keeps all of a process's threads on one CPU during the work. */
+export async function onOneCpu(pid: number, work: () => Promise<void>): Promise<void> {
+  const cpu = someCpus(1);
+  if (cpu === undefined) return work();
+  const mask = Buffer.alloc(MASK_BYTES);
+  mask[Number(cpu) >> 3] = 1 << (Number(cpu) & 7);
+  const process = { pids: async () => [pid] };
+  await confine(process, mask)
+    .then(work)
+    .finally(() => unpin(process));
+}
+
+async function confine(group: Pick<Cgroup, "pids">, mask: Buffer): Promise<void> {
+  const confineThread = (thread: number) => {
+    if (maskOf(thread).equals(mask)) return false;
+    libc().setAffinity(thread, MASK_BYTES, mask);
     return true;
   };
-  try {
-    // A thread that begins meanwhile may be missed, and the next round finds it.
-    for (let round = 0; round < MOST_ROUNDS; round++) {
-      const threads = (await cgroup.pids()).flatMap((pid) => unlessEnded(threadsOf, pid) ?? []);
-      if (!threads.map((thread) => unlessEnded(unpinThread, thread)).includes(true)) return;
-    }
-  } catch {}
+  // A thread that begins meanwhile may be missed, and the next round finds it.
+  for (let round = 0; round < MOST_ROUNDS; round++) {
+    const threads = (await group.pids()).flatMap((pid) => unlessEnded(threadsOf, pid) ?? []);
+    if (!threads.map((thread) => unlessEnded(confineThread, thread)).includes(true)) return;
+  }
 }
 
 function threadsOf(pid: number): number[] {

@@ -12,6 +12,7 @@ import { isInStandby } from "../local/standby.js";
 import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.js";
 import { traitsOf } from "./bundle.js";
 import { PAGES_FILE, untilLoaded } from "./checkpoint.js";
+import { unpin } from "./cpus.js";
 import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
 import { syncDisk, unwrittenBytes } from "./disk.js";
 import { thaw } from "./freezer.js";
@@ -21,6 +22,7 @@ import { hostLimits } from "./limits.js";
 import { grant, grantedBytes, lendDuring, loanToLoad, SPARE_BYTES } from "./memory-loan.js";
 import type { RunscSandboxes } from "./sandboxes.js";
 import { Saver } from "./saver.js";
+import { despiteTimers } from "./timer-race.js";
 
 /** Saves the memory of gVisor sandboxes. */
 export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
@@ -82,7 +84,8 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
       if (forDeletedFiles > 0)
         await allEnded([lend(imageBytes + forDeletedFiles), grant(dir, forDeletedFiles)]);
       if (isPause && !keepsConnections) await connections.resetNow(sandbox, signal);
-      await connections.noteDuring(sandbox, saver.write().catch(explainDeletedPipe));
+      const writing = despiteTimers(dir, () => saver.write(), signal);
+      await connections.noteDuring(sandbox, writing.catch(explainDeletedPipe));
     }
     if (!isPause) await grantForState(dir, folder);
     const holder = required(await dir.pid("holder"), "the sandbox's holder");
@@ -107,6 +110,8 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     } finally {
       await thaw(paths.runDir(sandbox.instanceId));
     }
+    // A node may have died while the save had the sandbox on one CPU.
+    await unpin(paths.cgroup(sandbox.instanceId));
     await this.sandboxes.connections.afterThaw(sandbox);
     return { needsRestoreDuties: false };
   }

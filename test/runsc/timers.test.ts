@@ -1,0 +1,39 @@
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { nodeForFile } from "../support/fixtures.js";
+import { runDirOf } from "../support/host.js";
+import { pythonImage } from "../support/images.js";
+
+const ROUNDS = Number(process.env.ROUNDS ?? 1);
+/** Half-closed connections that time out over the next seconds, as closed ones do after a minute. */
+const CLOSING = `
+import os, resource, socket, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
+server = socket.create_server(("127.0.0.1", 0))
+pairs = [(socket.create_connection(server.getsockname()), server.accept()) for _ in range(1000)]
+for n, (client, _) in enumerate(pairs):
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_LINGER2, 1 + n % 6)
+    client.close()
+    time.sleep(0.0005)
+if os.fork() == 0:
+    os.closerange(0, 3)
+    time.sleep(8)
+`;
+
+const node = await nodeForFile();
+
+test("saves succeed while TCP's timers remove connections", async () => {
+  const id = await node.run(await pythonImage());
+  for (let round = 0; round < ROUNDS; round++) {
+    expect(await node.exec(id, ["python3", "-c", CLOSING])).toMatchObject({ code: 0 });
+    for (let count = 0; count < 3; count++)
+      await node.deleteSnapshot((await node.checkpoint(id)).snapshotId);
+    await node.pause(id, { requireMemory: true });
+    expect((await node.resume(id, { requireMemory: true })).degraded).toBe("");
+  }
+  await node.checkpoint(id);
+  const pid = readFileSync(`${runDirOf(id)}/sandbox.pid`, "utf8").trim();
+  const cpusOf = (pid: string) =>
+    /Cpus_allowed:.*/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[0];
+  expect(cpusOf(pid)).toBe(cpusOf("self"));
+});
