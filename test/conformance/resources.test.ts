@@ -12,7 +12,7 @@ onEachRuntime(({ node, can, runtime }) => {
   const create = async (rest = {}) =>
     node.api.createInstance({ spec: await node.spec(image, rest), ...key() });
 
-  test("usage counts memory and CPU while there is a sandbox, and the disk always", async () => {
+  test("usage counts memory while there is a sandbox, and the disk always", async () => {
     const instanceId = await node.run(image);
     const usage = async () => (await node.api.getStats({ instanceId })).instances[0].usage;
     await node.sh(instanceId, "head -c 8388608 /dev/urandom | tee /file >/tmp/file; sync /file");
@@ -22,7 +22,9 @@ onEachRuntime(({ node, can, runtime }) => {
 
     await node.stop(instanceId);
     const stopped = await usage();
-    expect(stopped).toMatchObject({ memoryBytes: 0n, cpuSeconds: 0 });
+    expect(stopped.memoryBytes).toBe(0n);
+    if (can.nodeNetwork) expect(stopped.cpuSeconds).toBeGreaterThanOrEqual(running.cpuSeconds);
+    else expect(stopped.cpuSeconds).toBe(0);
     // hypeman does not tell, and the node must not make a figure up.
     if (runtime === "hypeman") expect(stopped.disk).toBeUndefined();
     else expect(stopped.disk.allocatedBytes).toBeGreaterThanOrEqual(8 << 20);

@@ -93,9 +93,12 @@ onEachRuntime(({ node, runtime }) => {
     await untilShown("before 42");
 
     const snapshotId = await node.snapshot(instanceId);
-    type("echo after $((n * 9))\n");
-    if (cutsAtEverySave) await expect(untilShown("after 54")).rejects.toThrow("The stream was cut");
-    else await untilShown("after 54");
+    if (cutsAtEverySave) {
+      await expect(untilShown("after 54")).rejects.toThrow("The stream was cut");
+    } else {
+      type("echo after $((n * 9))\n");
+      await untilShown("after 54");
+    }
 
     const fork = { instanceId: (await node.fork(snapshotId, WITH_MEMORY)).instanceId };
     await eventually(async () => {

@@ -3,7 +3,9 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { open } from "node:fs/promises";
 import { createServer } from "node:net";
+import { create } from "@bufbuild/protobuf";
 import { afterAll, expect, onTestFinished, test } from "vitest";
+import { NetworkPolicySchema } from "../../src/gen/barista/node/v1alpha1/network_pb.js";
 import { run } from "../../src/host/programs.js";
 import { INNER_ADDRESS, INNER_GATEWAY } from "../../src/network/inner-addresses.js";
 import { Network } from "../../src/network/network.js";
@@ -70,7 +72,9 @@ test("the inner gateway leads to no port of the host that was not allowed", asyn
   const dial = () =>
     inside("busybox", "nc", "-w", "9", INNER_GATEWAY, `${server.address().port}`, "-e", "true");
   const allow = (allowNets: string[], allowHostPorts: number[]) =>
-    network.allow(() => [{ address: ADDRESSES[0], policy: { allowNets, allowHostPorts } }]);
+    network.allow(() => [
+      { address: ADDRESSES[0], policy: create(NetworkPolicySchema, { allowNets, allowHostPorts }) },
+    ]);
 
   // A host has this address itself if it reaches IPv4 through IPv6.
   host(`ip address add ${INNER_GATEWAY} dev lo`);
