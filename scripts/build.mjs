@@ -17,7 +17,7 @@ await build({
     "cli/main": "src/cli/main.ts",
     "chunks/writer-thread": "src/journal/writer-thread.ts",
     "chunks/page-thread": "src/snapshots/pages/page-thread.ts",
-    "chunks/repair-thread": "src/runtimes/runsc/legacy/repair-thread.ts",
+    "chunks/state-thread": "src/runtimes/runsc/state-thread.ts",
     "chunks/mount-thread": "src/host/mount-thread.ts",
     "chunks/network-helper": "src/network/helper/main.ts",
     "chunks/egress-proxy": "src/egress/proxy/main.ts",

@@ -1,10 +1,11 @@
 import { readFileSync } from "node:fs";
+import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { nodeForFile } from "../support/fixtures.js";
 import { runDirOf } from "../support/host.js";
 import { pythonImage } from "../support/images.js";
 
-const ROUNDS = Number(process.env.ROUNDS ?? 1);
+const ROUNDS = Number(process.env.ROUNDS ?? 2);
 /** Half-closed connections that time out over the next seconds, as closed ones do after a minute. */
 const CLOSING = `
 import os, resource, socket, time
@@ -17,19 +18,20 @@ for n, (client, _) in enumerate(pairs):
     time.sleep(0.0005)
 if os.fork() == 0:
     os.closerange(0, 3)
-    time.sleep(8)
+    time.sleep(600)
 `;
 
 const node = await nodeForFile();
 
-test("saves succeed while TCP's timers remove connections", async () => {
+test("saves succeed, and restore soundly, while TCP's timers remove connections", async () => {
   const id = await node.run(await pythonImage());
   for (let round = 0; round < ROUNDS; round++) {
     expect(await node.exec(id, ["python3", "-c", CLOSING])).toMatchObject({ code: 0 });
-    for (let count = 0; count < 3; count++)
-      await node.deleteSnapshot((await node.checkpoint(id)).snapshotId);
+    await setTimeout(500);
     await node.pause(id, { requireMemory: true });
     expect((await node.resume(id, { requireMemory: true })).degraded).toBe("");
+    // The other ends now send a packet for each connection, which would find any entry that is torn.
+    await node.sh(id, "killall python3; sleep 0.5");
   }
   await node.checkpoint(id);
   const pid = readFileSync(`${runDirOf(id)}/sandbox.pid`, "utf8").trim();

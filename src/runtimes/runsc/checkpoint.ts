@@ -8,7 +8,7 @@ import type { RunDir } from "../local/run-dir.js";
 import { COMMAND_TIMEOUT_MS, runsc } from "./command.js";
 import { CallRefused, callSandbox, reads } from "./control-socket.js";
 
-const STATE_FILE = "checkpoint.img";
+export const STATE_FILE = "checkpoint.img";
 export const PAGES_FILE = "pages.img";
 /** In the order in which the call takes them. */
 const FILES = [STATE_FILE, "pages_meta.img", PAGES_FILE];

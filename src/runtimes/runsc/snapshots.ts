@@ -22,7 +22,7 @@ import { hostLimits } from "./limits.js";
 import { grant, grantedBytes, lendDuring, loanToLoad, SPARE_BYTES } from "./memory-loan.js";
 import type { RunscSandboxes } from "./sandboxes.js";
 import { Saver } from "./saver.js";
-import { despiteTimers } from "./timer-race.js";
+import { writeDespiteTimers } from "./timer-race.js";
 
 /** Saves the memory of gVisor sandboxes. */
 export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
@@ -84,7 +84,7 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
       if (forDeletedFiles > 0)
         await allEnded([lend(imageBytes + forDeletedFiles), grant(dir, forDeletedFiles)]);
       if (isPause && !keepsConnections) await connections.resetNow(sandbox, signal);
-      const writing = despiteTimers(dir, () => saver.write(), signal);
+      const writing = writeDespiteTimers(dir, saver, signal);
       await connections.noteDuring(sandbox, writing.catch(explainDeletedPipe));
     }
     if (!isPause) await grantForState(dir, folder);

@@ -1,19 +1,14 @@
 // Everything that works around faults of gVisor before March 2026, such as Debian's 20240729. The
-// rest of the runtime reaches this folder only through `needsGuards` and `Guards`.
-import { once } from "node:events";
-import { join } from "node:path";
+// rest of the runtime reaches this folder only through `needsGuards`, `Guards` and `repairImage`.
 import { setTimeout } from "node:timers/promises";
-import { Worker } from "node:worker_threads";
-import pLimit from "p-limit";
 import { BaristaError, messageOf } from "../../../core/errors.js";
 import { ErrorReason } from "../../../gen/barista/node/v1alpha1/node_pb.js";
 import { MS } from "../../../host/mounts.js";
 import type { Network } from "../../../network/network.js";
 import { CURRENT_RUNSC_RELEASE } from "../binary.js";
 import type { Saver } from "../saver.js";
+import { readState } from "../state-reader.js";
 import { Handshakes } from "./handshakes.js";
-import type { Verdict } from "./repair.js";
-import type { RepairReply } from "./repair-thread.js";
 
 const UPGRADE = `gVisor ${CURRENT_RUNSC_RELEASE} or later has no such limit: "sudo barista setup" installs it, for instances started afterwards.`;
 
@@ -40,8 +35,6 @@ export class Guards {
   };
 
   readonly handshakes: Handshakes;
-  readonly #inTurn = pLimit(1);
-  #thread?: Worker;
 
   constructor(network: Network) {
     this.handshakes = new Handshakes(network);
@@ -71,24 +64,10 @@ export class Guards {
       if (file === undefined) throw error;
       return `A process holds "/${file}", which was deleted, and this gVisor cannot save that. End the process and try again.`;
     }
-    if ((await this.#repair(join(saver.folder, "checkpoint.img"))) === "restorable") return;
+    const verdict = await readState("repairImage", saver.folder).catch((error) => {
+      throw new Error(`${messageOf(error)} ${UPGRADE}`);
+    });
+    if (verdict === "restorable") return;
     return "A loopback connection was being made at every try, and this gVisor cannot restore that. Try again.";
   }
-
-  /** A busy guest's state takes long enough to read that it would stall other instances' streams. */
-  #repair(path: string): Promise<Verdict> {
-    return this.#inTurn(async () => {
-      this.#thread ??= new Worker(new URL("./repair-thread.js", import.meta.url));
-      const thread = this.#thread.once("exit", this.#forgetThread);
-      thread.postMessage(path);
-      const [reply] = (await once(thread, "message")) as [RepairReply];
-      thread.off("exit", this.#forgetThread).unref();
-      if ("verdict" in reply) return reply.verdict;
-      throw new Error(`The saved state could not be checked: ${reply.failure} ${UPGRADE}`);
-    });
-  }
-
-  readonly #forgetThread = () => {
-    this.#thread = undefined;
-  };
 }

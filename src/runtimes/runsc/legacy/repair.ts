@@ -1,5 +1,5 @@
 import { readFileSync, truncateSync, writeFileSync } from "node:fs";
-import { StateFile, TRUE, ZERO } from "./state-file.js";
+import { StateFile, TRUE, ZERO } from "../state-file.js";
 
 const SYN_SENT = 2;
 const SYN_RECEIVED = 3;
@@ -8,7 +8,7 @@ export type Verdict = "restorable" | "mid-handshake";
 
 /** Mends a checkpoint.img in place, or says that no repair would make it restore. */
 export function repairImage(path: string): Verdict {
-  const file = new StateFile(readFileSync(path));
+  const file = new StateFile(readFileSync(path), "chunked");
   if (hasHandshake(file)) return "mid-handshake";
   repairEpoll(file);
   // Emptying the file first would make ext4 wait for the disk, behind all of the pages.

@@ -26,6 +26,7 @@ enum TypeSpec {
   Array,
   Slice,
   Map,
+  Nil,
 }
 
 const MAGIC = "gVisorSF";
@@ -47,9 +48,9 @@ export interface Struct {
 }
 
 /**
- * An uncompressed checkpoint.img of runsc 20240729: a header, then length-prefixed chunks that
- * together hold two graphs of objects, the CPU's features and the kernel. This reads just enough of
- * the kernel's graph to find structs by type and to replace their fields.
+ * An uncompressed checkpoint.img: a header, and then two graphs of objects, the CPU's features and the
+ * kernel. In 20240729 a hash follows the header, and the graphs come in length-prefixed chunks. This reads
+ * just enough of the kernel's graph to find structs by type and to replace their fields.
  */
 export class StateFile {
   readonly #header: Buffer;
@@ -59,17 +60,17 @@ export class StateFile {
   #objects = new Map<number, number>();
   #at = 0;
 
-  constructor(file: Buffer) {
+  constructor(file: Buffer, form: "chunked" | "plain") {
     if (file.toString("latin1", 0, MAGIC.length) !== MAGIC) throw new Error("It is no state file.");
-    let at = 16 + Number(file.readBigUInt64BE(8)) + HASH_BYTES;
+    let at = 16 + Number(file.readBigUInt64BE(8)) + (form === "chunked" ? HASH_BYTES : 0);
     this.#header = file.subarray(0, at);
     const chunks = [];
-    while (at < file.length) {
+    while (form === "chunked" && at < file.length) {
       const end = at + 4 + file.readUInt32BE(at);
       chunks.push(file.subarray(at + 4, end));
       at = end;
     }
-    this.#data = Buffer.concat(chunks);
+    this.#data = form === "chunked" ? Buffer.concat(chunks) : file.subarray(at);
     this.#indexGraph();
     this.#indexGraph();
   }
@@ -109,6 +110,16 @@ export class StateFile {
     if (this.#uint() !== Tag.Map) return ids;
     this.#skipEntries(() => ids.push(this.#skipRef()));
     return ids;
+  }
+
+  /** Whether a slice of interfaces begins with one that is not nil. */
+  hasFirst({ start }: Span): boolean {
+    this.#at = start;
+    if (this.#uint() !== Tag.Slice || this.#uint() === 0) return false;
+    this.#uint();
+    this.#at = this.#objects.get(this.#skipRef()) ?? this.#data.length;
+    if (this.#uint() !== Tag.Array || this.#uint() === 0) return false;
+    return this.#uint() === Tag.Interface && this.#uint() !== TypeSpec.Nil;
   }
 
   replace(span: Span, value: Buffer): void {
