@@ -1,6 +1,9 @@
 import { readFileSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { findRunsc } from "../../src/runtimes/runsc/binary.js";
+import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
+import { isTorn } from "../../src/runtimes/runsc/state-thread.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { runDirOf } from "../support/host.js";
 import { pythonImage } from "../support/images.js";
@@ -21,6 +24,7 @@ if os.fork() == 0:
     time.sleep(600)
 `;
 
+const isOld = needsGuards((await findRunsc()).release);
 const node = await nodeForFile();
 
 test("saves succeed, and restore soundly, while TCP's timers remove connections", async () => {
@@ -28,7 +32,10 @@ test("saves succeed, and restore soundly, while TCP's timers remove connections"
   for (let round = 0; round < ROUNDS; round++) {
     expect(await node.exec(id, ["python3", "-c", CLOSING])).toMatchObject({ code: 0 });
     await setTimeout(500);
-    await node.pause(id, { requireMemory: true });
+    const { snapshotId } = await node.pause(id, { requireMemory: true });
+    // Only some torn entries lead to a crash. Debian's gVisor saves no such table.
+    const state = `${node.dataDir}/snapshots/${snapshotId}/memory/checkpoint.img`;
+    if (!isOld) expect(isTorn(state)).toBe(false);
     expect((await node.resume(id, { requireMemory: true })).degraded).toBe("");
     // The other ends now send a packet for each connection, which would find any entry that is torn.
     await node.sh(id, "killall python3; sleep 0.5");

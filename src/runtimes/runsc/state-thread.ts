@@ -5,7 +5,7 @@ import { repairImage } from "./legacy/repair.js";
 import { StateFile } from "./state-file.js";
 
 /** Whether the table of connections has an entry that lost its connection while it was being saved. */
-function isTorn(path: string): boolean {
+export function isTorn(path: string): boolean {
   const file = new StateFile(readFileSync(path), "plain");
   const endpointsOf = (type: string) =>
     file.structs(`pkg/tcpip/stack.${type}`).map((it) => it.field("endpoints"));
