@@ -53,8 +53,9 @@ test("a microVM has the same walls as a sandbox, before a pause and after it", a
   // The guest's root owns its kernel, and so can give itself any address.
   const pingFrom = async (source: string) =>
     (await node.exec(id, ["ping", "-c1", "-W2", "-I", source, internet.address])).code;
+  // Only pings count: the host may also have told it that a paused guest was unreachable.
   const heard = async () =>
-    /^Icmp: (\d+)/m.exec(await internet.inside(["cat", "/proc/net/snmp"]))[1];
+    /^Icmp:(?: \d+){8} (\d+)/m.exec(await internet.inside(["cat", "/proc/net/snmp"]))[1];
   await node.sh(id, `ip address add ${siblingAddress}/32 dev eth0`);
   await pingFrom(siblingAddress);
   await pingFrom(INNER_ADDRESS);
