@@ -11,7 +11,7 @@ export const USUAL_FILES = {
   runsc: /./,
   microvm: /\/(fork|standby|egress\/secrets|upgrade|kill-at-every-step|t12-[\w-]+)\.test/,
   hypeman: /\/(fork|snapshots|standby|waking|kill-at-every-step|t(1|3|12)-[\w-]+)\.test/,
-  fake: /\/(exec|fork|greed|resources|snapshots|stop-signal|waking|kill-at-every-step|t(1|4|12)-[\w-]+)\.test/,
+  fake: /\/(commands|exec|fork|greed|resources|snapshots|stop-signal|waking|kill-at-every-step|t(1|4|12)-[\w-]+)\.test/,
 };
 
 /** Whether a runtime meets the whole of such a file, and not only the tests that set it apart. */

@@ -30,7 +30,7 @@ export const openLog: OpenStdio = (user, kernel, track) => {
     fchmodSync(read, 0o622);
     attempt("redirect the output of process 1 to the log", () => {
       // In a container, which can mount nothing, the agent is process 1 itself.
-      if (kernel === Kernel.SHARED) redirectOwnOutput(write);
+      if (kernel === Kernel.SHARED) redirectOwnOutput(LOG_PIPE);
       else linkInitOutput();
     });
   }
@@ -55,16 +55,15 @@ function linkInitOutput(): void {
 export function closeLog(kernel: Kernel): void {
   if (!kernel) return;
   attempt("close the log", () => {
-    if (kernel === Kernel.SHARED) {
-      const nothing = openSync("/dev/null", "w");
-      redirectOwnOutput(nothing);
-      closeSync(nothing);
-    }
+    if (kernel === Kernel.SHARED) redirectOwnOutput("/dev/null");
     symlinkSync("/dev/null", `${LOG_PIPE}.next`);
     renameSync(`${LOG_PIPE}.next`, LOG_PIPE);
   });
 }
 
-function redirectOwnOutput(fd: number): void {
+/** Node.js makes its own output non-blocking, so it must not share the workload's descriptor. */
+function redirectOwnOutput(path: string): void {
+  const fd = openSync(path, "w");
   for (const own of [1, 2]) libc.dup2(fd, own);
+  closeSync(fd);
 }
