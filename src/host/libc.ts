@@ -81,6 +81,9 @@ function bind() {
     getsockopt: c.settingErrno<[fd: number, level: number, name: number, Bytes, Int32Array]>(
       "int getsockopt(int, int, int, void *, void *)",
     ),
+    setsockopt: c.settingErrno<[fd: number, level: number, name: number, Int32Array, number]>(
+      "int setsockopt(int, int, int, void *, int)",
+    ),
     listen: c.settingErrno<[number, number]>("int listen(int, int)"),
     accept: c.settingErrno<[number, null, null]>("int accept(int, void *, void *)"),
     sendto: c.settingErrno<[number, Bytes, number, 0, Bytes, number]>(

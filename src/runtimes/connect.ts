@@ -3,7 +3,9 @@ import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { setTimeout } from "node:timers/promises";
 import { withDeadline } from "../core/deadline.js";
+import { GUEST_CONNECTION_WINDOW_BYTES } from "../core/http2.js";
 import { opened } from "../core/opened.js";
+import { libc } from "../host/libc.js";
 import type { Sandbox } from "./runtime.js";
 
 const BOOT_TIMEOUT_MS = 5 * 60_000;
@@ -13,13 +15,24 @@ const ATTEMPT_GAP_MS = 50;
 const ANSWER_TIMEOUT_MS = 2000;
 /** A larger one would travel in fragments. */
 const MAX_DATAGRAM_BYTES = 1400;
+const [SOL_SOCKET, SO_SNDBUFFORCE] = [1, 32];
 
 /** Connects to a guest agent at the instance's address. */
-export function connectToAgent(
+export async function connectToAgent(
   { address, bootstrap }: Sandbox,
   signal: AbortSignal,
 ): Promise<Socket> {
-  return opened(connect({ host: address, port: bootstrap.port, noDelay: true }), "connect", signal);
+  const socket = connect({ host: address, port: bootstrap.port, noDelay: true });
+  await opened(socket, "connect", signal);
+  // Node.js reads nothing while its write waits, and neither does the agent. A new connection's buffer
+  // is small, so both could wait for ever. This one takes all that the agent lets the node send.
+  const bytes = Int32Array.of(2 * GUEST_CONNECTION_WINDOW_BYTES);
+  try {
+    libc().setsockopt(Reflect.get(socket, "_handle").fd, SOL_SOCKET, SO_SNDBUFFORCE, bytes, 4);
+  } catch {
+    // Root in a user namespace may not, and the kernel then grows the buffer as usual.
+  }
+  return socket;
 }
 
 /** Exchanges one datagram with a guest agent at the instance's address. */
