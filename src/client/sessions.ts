@@ -26,8 +26,11 @@ export class Sessions {
 
   async request(...call: Parameters<Http2SessionManager["request"]>) {
     const [, path] = call;
-    if (path !== DOWNLOAD_PATH) return this.#main.request(...call);
-    const stream = await this.#downloads.request(...call);
+    const stream = await (path === DOWNLOAD_PATH ? this.#downloads : this.#main).request(...call);
+    // The node resets a stream after its status. If the request is still open then, Node.js gives
+    // a reader that lags behind "Premature close" in place of that status.
+    stream.once("trailers", () => stream.end());
+    if (path !== DOWNLOAD_PATH) return stream;
     // Unlike a stream's window, that of the whole connection is not among the settings.
     const { session } = stream;
     if (session && !session.destroyed) session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);

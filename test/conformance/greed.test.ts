@@ -60,10 +60,10 @@ onEachRuntime(({ node, runtime }) => {
     return () => barista.close();
   });
 
-  /** It needs no fork, so it works while a bomb is dying. */
+  /** A bomb's dead processes hold their slots until they are reaped, which the subshell finds out. */
   const untilFew = () =>
     eventually(async () => {
-      const { stdout } = await node.exec(id, ["sh", "-c", "echo /proc/[0-9]*/exe"]);
+      const { stdout } = await node.exec(id, ["sh", "-c", "(:) && echo /proc/[0-9]*/exe"]);
       return stdout && stdout.split(" ").length < 100;
     });
 

@@ -91,6 +91,9 @@ onEachRuntime(({ node, runtime }) => {
     }
     type("n=6; echo before $((n * 7))\n");
     await untilShown("before 42");
+    // Output that is still unread at a cut must not hide the cut's status.
+    type("echo unread; touch /echoed\n");
+    await node.sh(instanceId, "until [ -e /echoed ]; do sleep 0.05; done");
 
     const snapshotId = await node.snapshot(instanceId);
     if (cutsAtEverySave) {

@@ -7,8 +7,8 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { createClient } from "@connectrpc/connect";
-import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
-import { SESSION_MEMORY_MB } from "../../src/core/http2.js";
+import { createGrpcTransport } from "@connectrpc/connect-node";
+import { Sessions } from "../../src/client/sessions.js";
 import { InstanceState, NodeAgent } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
 import { Driver } from "./driver.js";
@@ -52,7 +52,7 @@ export class TestNode extends Driver {
   subnet = `100.${64 + Number(process.env.VITEST_POOL_ID ?? 0)}.${nodesMade++}.0/24`;
   /** Below the range of outgoing connections, so that none can take it during a restart. */
   #gatewayPort = 20_000 + 300 * Number(process.env.VITEST_POOL_ID ?? 0) + nodesMade;
-  #sessions?: Http2SessionManager;
+  #sessions?: Sessions;
 
   constructor(
     readonly dir: string,
@@ -85,11 +85,7 @@ export class TestNode extends Driver {
     });
     this.process.stderr?.on("data", (data) => (this.log += data));
     this.#sessions?.abort();
-    this.#sessions = new Http2SessionManager(
-      "http://node",
-      {},
-      { createConnection: () => connect(this.socket), maxSessionMemory: SESSION_MEMORY_MB },
-    );
+    this.#sessions = new Sessions(() => connect(this.socket));
     this.api = createClient(
       NodeAgent,
       createGrpcTransport({ baseUrl: "http://node", sessionManager: this.#sessions }),

@@ -1,5 +1,6 @@
 import { constants } from "node:os";
 import { type Bootstrap, Limit } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
+import { orNothing } from "../errors.js";
 import { isLinux } from "../kernel/kind.js";
 import { tasksInUse } from "../kernel/meters.js";
 import { listProcesses, type ProcessInfo, processIds, sampleOf } from "../kernel/process-list.js";
@@ -16,6 +17,7 @@ const GAP_MS = 100;
 /** How often a kill looks again for processes that were forked while it worked. */
 const MAX_ROUNDS = 16;
 const LONGEST_STOP_MS = 15_000;
+const REKILL_MS = 20;
 const SAMPLE_SIZE = 12;
 
 /**
@@ -60,7 +62,7 @@ export class BombGuard {
     } else if (bomb.group === this.workload() || (leader && !bomb.includes(leader))) {
       this.#killAmongOthers(bomb, sample, standstill);
     } else {
-      sendSignal(-bomb.group, SIGKILL);
+      killGroup(bomb.group);
       noteKill(Limit.PROCESSES, bomb.session);
     }
   }
@@ -123,6 +125,12 @@ export class BombGuard {
     if (isLinux(this.instance.kernel)) sendSignal(pid, SIGSTOP);
     else forbidForks(pid);
   }
+}
+
+/** A fork that was under way at the signal gives a child that has not had it, and would start the bomb again. */
+function killGroup(group: number, untilMs = performance.now() + LONGEST_STOP_MS): void {
+  const hasMembers = orNothing(() => process.kill(-group, SIGKILL));
+  if (hasMembers && performance.now() < untilMs) setTimeout(killGroup, REKILL_MS, group, untilMs);
 }
 
 /** A command's client goes on when its first process ends, and its next command needs free slots. */
