@@ -18,7 +18,8 @@ import { mount } from "../kernel/mounts.js";
 import { namedPipe, type OpenStdio, ownedBy, plainPipe } from "./stdio.js";
 
 const INIT = "/proc/1";
-const REAL_PROC = `${PRIVATE_MOUNTS}/proc`;
+/** A search of all files leaves out /proc, and anywhere else it would hang in the kernel's log. */
+const REAL_PROC = `${INIT}/.proc`;
 const LOG_PIPE = `${PRIVATE_MOUNTS}/log`;
 
 /** Stdout and stderr share one pipe, which keeps them in order. */
@@ -42,9 +43,9 @@ export const openLog: OpenStdio = (user, kernel, track) => {
  * of /proc/1 is replaced by links to the real one.
  */
 function linkInitOutput(): void {
-  mount("proc", REAL_PROC);
   const names = readdirSync(INIT).filter((name) => name !== "fd");
   mount("tmpfs", INIT, "mode=555");
+  mount("proc", REAL_PROC);
   for (const name of names) symlinkSync(`${REAL_PROC}/1/${name}`, `${INIT}/${name}`);
   mkdirSync(`${INIT}/fd`);
   symlinkSync("/dev/null", `${INIT}/fd/0`);
