@@ -29,7 +29,7 @@ await build({
   format: "esm",
   splitting: true,
   chunkNames: "chunks/[name]-[hash]",
-  external: ["koffi"],
+  external: ["koffi", "ssh2"],
   // Some dependencies are CommonJS.
   banner: {
     js: 'const require = process.getBuiltinModule("module").createRequire(import.meta.url);',
@@ -39,10 +39,18 @@ chmodSync("dist/cli/main.js", 0o755);
 
 await build({
   ...common,
+  entryPoints: ["src/core/docker-syntax.ts"],
+  outdir: "dist/core",
+  format: "esm",
+});
+
+await build({
+  ...common,
   entryPoints: {
     start: "src/guest/start.ts",
     agent: "src/guest/main.ts",
     "workload-cli": "src/guest/workload-cli.ts",
+    "sftp-server": "src/guest/sftp/main.ts",
     "demo-agent": "src/demo/agent/main.ts",
   },
   outdir: "dist/bundled",

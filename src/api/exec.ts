@@ -73,8 +73,13 @@ export async function* exec(
     }
   }
   if (opening.case === "start") {
-    // The instance may have been given a secret since its agent was told its variables.
-    const env = { ...placeholdersOf(running.instance.spec.network), ...opening.value.env };
+    // The instance may have been given variables or a secret since its agent was told them.
+    const changed = running.envIsChanged && running.bootstrap?.env;
+    const env = {
+      ...changed,
+      ...placeholdersOf(running.instance.spec.network),
+      ...opening.value.env,
+    };
     Object.assign(opening.value, { env, authority: await sandboxes.authorityFor(running) });
   }
   opened.abort();

@@ -83,6 +83,13 @@ export function folderCalls(reach: Reach) {
       );
     },
 
+    async changePath({ instanceId, path, mode, uid, gid }, { signal }) {
+      const channel = await reach(instanceId, "change a path in", signal);
+      return askGuest(channel, signal, (guest, options) =>
+        guest.changePath({ path, mode, uid, gid }, options),
+      );
+    },
+
     async getUser({ instanceId, user: asked, fallback }, { signal }) {
       const channel = await reach(instanceId, "look up a user in", signal);
       const { user, name, home } = await askGuest(channel, signal, (guest, options) =>

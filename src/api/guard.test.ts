@@ -32,6 +32,7 @@ beforeEach(async () => {
   const { snapshotId, opId } = await node.done("createSnapshot", { instanceId, name: NAME });
   await node.done("createTemplate", { name: NAME, source: instanceId });
   await node.done("pullImage", { image: "registry.invalid/app", name: NAME });
+  await node.done("createVolume", { name: NAME });
   red = { instanceId, snapshotId, opId, name: NAME };
 });
 
@@ -51,6 +52,8 @@ function aimed(schema: DescMessage, things: typeof red) {
     },
     ...{ targetInstanceId: newId(), idempotencyKey: newId() },
     ...(schema.name === "RemoveImageRequest" && { image: name }),
+    ...(schema.name === "PushImageRequest" && { image: name }),
+    ...(schema.name === "CreateVolumeRequest" && { name: newId() }),
   };
   const fields = schema.fields.flatMap((field) => {
     const isPart = field.message && (field.oneof?.name === "frame" || field.name === "fork");
@@ -92,7 +95,8 @@ function stateOfRed() {
   const { projects } = read;
   const stored = [read.instance(red.instanceId), [...read.scanManifests()], read.templates()];
   const events = read.eventsAfter(0n, "", -1);
-  return asText([stored, events, projects.secrets(), projects.imageClaims(), projects.quota()]);
+  const kept = [projects.secrets(), projects.imageClaims(), projects.volumes(), projects.quota()];
+  return asText([stored, events, kept]);
 }
 
 test("every call has an access level", () => {
@@ -222,6 +226,29 @@ test.each(["oci:/root/image:tag", "docker-archive:/root/a.tar", "docker-daemon:a
     await node.done("pullImage", { image });
   },
 );
+
+test("a host folder is for callers on the socket, in each call that has mounts", async () => {
+  const mounts = [{ source: { case: "hostPath", value: "/" }, path: "/host" }];
+  const run = () => ({ source: { case: "create", value: node.newInstance({ mounts }) } });
+  const fork = () => ({ source: red.instanceId, targetInstanceId: newId(), mounts });
+  const requests = () => [
+    ["createInstance", node.newInstance({ mounts })],
+    ["runInstance", run()],
+    ["buildTemplate", { template: { name: "t" }, run: run() }],
+    ["forkInstance", fork()],
+    ["runInstance", { source: { case: "fork", value: fork() } }],
+  ];
+  const granted = await keyOf("red", { grants: [Grant.HOST_PATHS] });
+  for (node.caller of [granted, administrator("token", "red")]) {
+    for (const [name, request] of requests())
+      expect(await node.refusal(name, request)).toContain("unix socket");
+  }
+  node.caller = administrator("socket", "red");
+  await node.done("createTemplate", { name: "mounted", source: await node.run({ mounts }) });
+  node.caller = granted;
+  const inheriting = { source: "mounted", targetInstanceId: newId() };
+  expect(await node.refusal("forkInstance", inheriting)).toContain("unix socket");
+});
 
 test("a runtime without walls takes a grant", async () => {
   const { runtimes } = node.parts.sandboxes;

@@ -1,5 +1,6 @@
 // The one place that decides what a caller may ask of Contract A. Each call that it lets through gets a
 // service whose journal shows only what that caller may see.
+import { realpath, stat } from "node:fs/promises";
 import { type DescMessage, isMessage, type Message } from "@bufbuild/protobuf";
 import { reflect } from "@bufbuild/protobuf/reflect";
 import type { HandlerContext, ServiceImpl } from "@connectrpc/connect";
@@ -16,9 +17,15 @@ import {
   PullImageRequestSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Grant } from "../gen/barista/node/v1alpha1/projects_pb.js";
+import { MountSchema } from "../gen/barista/node/v1alpha1/volumes_pb.js";
 import { chooseRuntime } from "../instances/admission/spec-checks.js";
 import type { Network } from "../network/network.js";
-import { checkHostPath, checkOpenings, requireGrant } from "../projects/privileges.js";
+import {
+  checkHostFolders,
+  checkHostPath,
+  checkOpenings,
+  requireGrant,
+} from "../projects/privileges.js";
 import { type ApiNeeds, nodeService } from "./node-service.js";
 import { callerOfCall } from "./server.js";
 
@@ -36,6 +43,10 @@ export const ACCESS: Record<keyof Service, "read" | "write" | "admin" | "node"> 
   drainNode: "node",
   pullImage: "write",
   uploadImage: "write",
+  uploadFiles: "write",
+  buildImage: "write",
+  commitInstance: "write",
+  pushImage: "write",
   listImages: "read",
   removeImage: "write",
   collectGarbage: "node",
@@ -48,11 +59,13 @@ export const ACCESS: Record<keyof Service, "read" | "write" | "admin" | "node"> 
   checkpointInstance: "write",
   forkInstance: "write",
   destroyInstance: "write",
+  resizeInstance: "write",
   updateInstance: "write",
   setWake: "write",
   keepAwake: "write",
   // Its token opens the instance's ports.
   getEndpoint: "write",
+  forward: "write",
   getInstance: "read",
   waitUntilReady: "read",
   listInstances: "read",
@@ -60,8 +73,12 @@ export const ACCESS: Record<keyof Service, "read" | "write" | "admin" | "node"> 
   listSnapshots: "read",
   deleteSnapshot: "write",
   createTemplate: "write",
+  buildTemplate: "write",
   listTemplates: "read",
   deleteTemplate: "write",
+  createVolume: "write",
+  listVolumes: "read",
+  deleteVolume: "write",
   getOperation: "read",
   watchOperation: "read",
   watchEvents: "read",
@@ -77,6 +94,7 @@ export const ACCESS: Record<keyof Service, "read" | "write" | "admin" | "node"> 
   makeDirectory: "write",
   makeSymlink: "write",
   movePath: "write",
+  changePath: "write",
   removePath: "write",
   watchPath: "read",
   getUser: "read",
@@ -95,7 +113,7 @@ export const ACCESS: Record<keyof Service, "read" | "write" | "admin" | "node"> 
 export function guardedService(needs: GuardNeeds): Service {
   function guard(name: keyof Service) {
     const { input, methodKind } = NodeAgent.method[name];
-    // An upload's local form names a file of the client's, and no other stream takes a grant.
+    // An upload's local form names a file of the client's. A build makes calls of its own, which are checked.
     const needsGrants = methodKind === "unary" && ACCESS[name] === "write";
     return (request: Message, context: HandlerContext) => {
       const given = required(context.values.get(callerOfCall), "a call's caller");
@@ -137,6 +155,9 @@ async function checkGrants(
   for (const part of partsOf(schema, request)) {
     if (isMessage(part, NetworkPolicySchema)) {
       await checkOpenings(caller, part, needs.network?.subnet.range);
+    } else if (isMessage(part, MountSchema) && part.source.case === "hostPath") {
+      checkHostFolders(caller, [part]);
+      part.source.value = await realFolder(part.source.value);
     } else if (isMessage(part, PullImageRequestSchema)) {
       if (isLocalForm(part.image)) checkHostPath(caller, part.image);
     } else if (isMessage(part, OciImageRefSchema)) {
@@ -150,6 +171,15 @@ async function checkGrants(
       if (!capabilities.nodeNetwork) requireGrant(caller, Grant.UNWALLED_RUNTIMES, what);
     }
   }
+}
+
+/** The symlinks that a caller names are followed now, and none is ever again. */
+async function realFolder(path: string): Promise<string> {
+  const real = path.startsWith("/") && (await realpath(path).catch(() => undefined));
+  if (real && (await stat(real)).isDirectory()) return real;
+  throw invalid(
+    `"${path}" is not the absolute path of a folder on the node's host. Make it first.`,
+  );
 }
 
 function* partsOf(schema: DescMessage, message: Message): Generator<Message> {

@@ -15,7 +15,8 @@ export async function listImages(
   { seesAll, project }: Caller,
 ): Promise<ListImagesResponse> {
   const stored = (await images.list()).filter(
-    ({ digest }) => seesAll || journal.read.projects.hasImage(digest),
+    ({ digest, isBuildCache }) =>
+      !isBuildCache && (seesAll || journal.read.projects.hasImage(digest)),
   );
   const names = journal.read.of(project).imageNames();
   const users = [

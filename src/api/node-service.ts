@@ -10,6 +10,7 @@ import type { LogStore } from "../logs/log-store.js";
 import { drain } from "../sleep/drain.js";
 import { fileCalls } from "./files.js";
 import { folderCalls } from "./folders.js";
+import { type ForwardNeeds, forward } from "./forward.js";
 import type { ReachNeeds } from "./guest-access.js";
 import { reachGuests } from "./guest-access.js";
 import { listImages } from "./images.js";
@@ -25,6 +26,7 @@ import type { SleepNeeds } from "./sleep.js";
 import { sleepCalls } from "./sleep.js";
 import type { UsageNeeds } from "./usage.js";
 import { diskUsage, stats } from "./usage.js";
+import { listVolumes } from "./volumes.js";
 import { checkCursor, watchEvents } from "./watch.js";
 
 export type ApiNeeds = OperationNeeds &
@@ -32,7 +34,11 @@ export type ApiNeeds = OperationNeeds &
   ReachNeeds &
   UsageNeeds &
   ProjectNeeds &
-  NodeInfoNeeds & { logs: Pick<LogStore, "read"> };
+  ForwardNeeds &
+  NodeInfoNeeds & { logs: Pick<LogStore, "read">; buildCalls(caller: Caller): BuildCalls };
+
+/** A build is a client of this API itself, so the node supplies these. */
+export type BuildCalls = Pick<ServiceImpl<typeof NodeAgent>, "uploadFiles" | "buildImage">;
 
 /** Contract A for one caller, behind guard.ts. Each mutation hands its request to the engine, and each read goes to the journal. */
 export function nodeService(needs: ApiNeeds, caller: Caller): ServiceImpl<typeof NodeAgent> {
@@ -57,6 +63,11 @@ export function nodeService(needs: ApiNeeds, caller: Caller): ServiceImpl<typeof
     listSnapshots: (request) => listSnapshots(read, request),
     listTemplates: ({ name }) => listTemplates(read, name),
     listImages: () => listImages(journal, images, caller),
+
+    uploadFiles: (...call) => needs.buildCalls(caller).uploadFiles(...call),
+    buildImage: (...call) => needs.buildCalls(caller).buildImage(...call),
+    listVolumes: ({ name }) => listVolumes(read, name),
+    forward: (frames, { signal }) => forward(needs, frames, signal),
 
     getOperation: ({ opId }) => read.operation(opId).operation,
     watchOperation: ({ opId }, { signal }) => watchOperation(journal, opId, signal),

@@ -93,6 +93,12 @@ export function operationCalls(
       void Promise.allSettled([ended]).then(() => remove(path).catch(() => {}));
       return pulling;
     },
+    commitInstance: submit(verbs.commit),
+    pushImage: submit(verbs.push),
+    createVolume: submit(verbs.createVolume),
+    deleteVolume: submit(verbs.deleteVolume),
+    resizeInstance: submit(verbs.resize),
+    buildTemplate: submit(verbs.buildTemplate),
     removeImage: submit(verbs.removeImage),
     collectGarbage: submit(verbs.collectGarbage),
     createInstance: (request, context) =>

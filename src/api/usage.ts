@@ -56,6 +56,7 @@ export async function diskUsage(needs: UsageNeeds) {
       apparentBytes: total("apparentBytes"),
     },
     snapshots: await sizeOfUnseen(inodes, file("snapshots")),
+    volumes: await sizeOfUnseen(inodes, file("volumes")),
     pages: await needs.compactor.size(),
     images: { allocatedBytes: imageBytes, apparentBytes: imageBytes },
     logs: await needs.logs.size(),

@@ -3,12 +3,12 @@ import { createRequire } from "node:module";
 import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { invalid } from "../core/errors.js";
+import { COMMAND_FILE, type GuestCommand, nodeCommand } from "../core/guest-command.js";
 import { BOOTSTRAP_FILE, GUEST_BOOT_DIR, GUEST_BUNDLE_DIR } from "../core/guest-layout.js";
 import { sharedLibrariesOf } from "../host/libraries.js";
 import { findProgram, missingProgram } from "../host/programs.js";
 import type { BundleFiles } from "./bundle-file.js";
 
-const COMMAND_FILE = "command.json";
 const LOADER_PRELOAD_LIST = "/etc/ld.so.preload";
 
 /**
@@ -16,12 +16,6 @@ const LOADER_PRELOAD_LIST = "/etc/ld.so.preload";
  * would then refuse the code cache, both the agent's and that of Node's own modules.
  */
 const NODE_FLAGS = ["--v8-pool-size=1"];
-
-/** What a sandbox runs as PID 1. This is its whole environment: the image's has no part in it. */
-export interface GuestCommand {
-  argv: string[];
-  env: Record<string, string>;
-}
 
 /** The half of a bundle that a sandbox sees: the agent, and all that it needs from this host. */
 export async function guestFiles(): Promise<BundleFiles> {
@@ -82,12 +76,6 @@ export function splitGuestFiles(guest: BundleFiles): { inside: BundleFiles; comm
 /** The command is stored in the bundle, because its flags suit that bundle's Node.js. */
 export async function guestCommand(bundlePath: string): Promise<GuestCommand> {
   return JSON.parse(await readFile(join(bundlePath, "guest", COMMAND_FILE), "utf8"));
-}
-
-/** The part of the agent's command that runs the bundle's Node.js, for another script to follow. */
-export function nodeCommand({ argv }: GuestCommand): string[] {
-  const script = argv.findIndex((word) => word.endsWith(".cjs"));
-  return argv.slice(argv.indexOf(inBundle("bin/loader")), script);
 }
 
 function built(name: string): string {

@@ -1,10 +1,8 @@
 export type { BundleFile, BundleFiles } from "./bundle-file.js";
 export { BundleStore } from "./bundle-store.js";
 export {
-  type GuestCommand,
   guestCommand,
   guestFiles,
-  nodeCommand,
   splitGuestFiles,
 } from "./guest-bundle.js";
 export { readGuestFolder, writeGuestFolder } from "./guest-folder.js";

@@ -1,6 +1,6 @@
 // The options that a fork may change. `run` and `create` have them too.
 import type { Command } from "commander";
-import type { ForkOptions } from "../sdk/index.js";
+import type { ForkOptions, MountOptions, SizeOptions } from "../sdk/index.js";
 import { type EnvFlags, environmentOf, withEnvOptions } from "./env-file.js";
 import {
   type NetworkFlags,
@@ -10,19 +10,30 @@ import {
 } from "./network-options.js";
 import { type PolicyFlags, policyOptions, withPolicyOptions } from "./policy-options.js";
 import { withUnpublishOption } from "./port-options.js";
-import { pair } from "./values.js";
+import { sizeOptions, withSizeOptions } from "./size-options.js";
+import { each, mount, pair } from "./values.js";
 
-export interface ForkFlags extends PolicyFlags, EnvFlags, NetworkFlags {
+export interface ForkFlags extends PolicyFlags, EnvFlags, NetworkFlags, SizeOptions {
   label?: Record<string, string>;
+  volume?: MountOptions[];
 }
 
-export function withForkOptions(verb: Command): Command {
+/** What `update` can change too. */
+export function withSettingOptions(verb: Command): Command {
   withEnvOptions(withPolicyOptions(verb)).option(
     "-l, --label <key=value>",
     "set a label; may be repeated",
     pair,
   );
-  return withNetworkOptions(verb);
+  return withSizeOptions(withNetworkOptions(verb));
+}
+
+export function withForkOptions(verb: Command): Command {
+  return withSettingOptions(verb).option(
+    "-v, --volume <source:path[:ro]>",
+    "mount a volume, or a folder of the node's host; may be repeated",
+    each(mount),
+  );
 }
 
 /** The options that take a setting away, from an instance or from what a fork inherits. */
@@ -36,5 +47,7 @@ export async function forkOptions(flags: ForkFlags): Promise<ForkOptions> {
     ...networkOptions(flags),
     env: await environmentOf(flags),
     labels: flags.label,
+    mounts: flags.volume,
+    ...sizeOptions(flags),
   };
 }

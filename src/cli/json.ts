@@ -30,6 +30,7 @@ import {
   TtlActionSchema,
   UsageSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { MountSchema } from "../gen/barista/node/v1alpha1/volumes_pb.js";
 
 /**
  * A message with the proto's own field names. Protobuf's JSON does not fit, because `--json` has
@@ -98,6 +99,7 @@ export function instanceJson(instance: Instance) {
     deadline_action: action(policy?.deadlineAction),
     idle_action: spec?.idleAction === undefined ? null : action(spec.idleAction),
     labels: spec?.labels,
+    mounts: spec?.mounts.map((it) => jsonOf(MountSchema, it)),
     address: network?.address ?? null,
     network: jsonOf(NetworkPolicySchema, spec?.network),
     egress: spec?.egress ? jsonOf(EgressPolicySchema, spec.egress) : null,

@@ -45,7 +45,12 @@ export function withPolicyOptions(verb: Command): Command {
       action,
     )
     .option("--wake-on-use", "resume it for a command or a file call")
-    .option("--no-wake-on-use", "fail commands and file calls while it is paused (default)");
+    .option("--no-wake-on-use", "fail commands and file calls while it is paused (default)")
+    .option(
+      "--awake-while-busy",
+      "restart the TTL while a command runs and the processor is in use",
+    )
+    .option("--no-awake-while-busy", "let a detached command's work count for nothing (default)");
 }
 
 export function policyOptions(flags: PolicyFlags): PolicyOptions & PortChangeOptions {
@@ -61,6 +66,7 @@ export function policyOptions(flags: PolicyFlags): PolicyOptions & PortChangeOpt
     deadline,
     deadlineAction,
     wakeOnUse,
+    awakeWhileBusy: flags.awakeWhileBusy,
     ...portOptions(flags),
   };
 }

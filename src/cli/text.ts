@@ -34,7 +34,16 @@ import {
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { jsonOf, workloadOf } from "./json.js";
 
-const DISK_PARTS = ["disks", "snapshots", "pages", "images", "logs", "bundles", "journal"] as const;
+const DISK_PARTS = [
+  "disks",
+  "volumes",
+  "snapshots",
+  "pages",
+  "images",
+  "logs",
+  "bundles",
+  "journal",
+] as const;
 
 export function instanceTable(instances: Instance[]): string {
   const rows = instances.map((instance) => [
@@ -43,7 +52,7 @@ export function instanceTable(instances: Instance[]): string {
     InstanceState[instance.state],
     instance.ready ? "yes" : "no",
     instance.runtime,
-    instance.spec?.template?.oci?.image ?? "",
+    instance.spec?.template?.oci?.image.replace(/@.*/, "") ?? "",
     portsText(instance.policy?.ports),
   ]);
   return tableWithProjects(
@@ -69,13 +78,20 @@ export function instanceText(instance: Instance): string {
     ["last limit", lastLimit && `at ${timeText(lastLimit.at)}, ${lastLimit.detail}`],
     ["failure", instance.failure?.message],
     ["failed in", instance.failedOpId && `operation ${instance.failedOpId}`],
-    ["image", spec?.template?.oci?.image],
+    ["image", spec?.template?.oci?.image.replace(/@.*/, "")],
     ["digest", spec?.template?.oci?.digest],
     ["command", commandText(command)],
     ["user", user],
     ["workdir", workdir],
     ["runtime", instance.runtime],
     ["resources", resourcesText(instance.resources)],
+    ["booted with", instance.bootResources && resourcesText(instance.bootResources)],
+    ...(spec?.mounts ?? []).map(
+      ({ source, path, readOnly }): Field => [
+        "mount",
+        `${source.value}:${path}${readOnly ? ":ro" : ""}`,
+      ],
+    ),
     ["network", networkText(spec?.network)],
     ["egress", spec?.egress?.mediated ? "mediated" : ""],
     ["secrets", secretsText(spec?.network)],
@@ -239,7 +255,11 @@ export function table(rows: string[][]): string {
 }
 
 /** A node that has only the default project is spared the column. */
-function tableWithProjects(head: string[], rows: string[][], owned: { project: string }[]): string {
+export function tableWithProjects(
+  head: string[],
+  rows: string[][],
+  owned: { project: string }[],
+): string {
   if (owned.every(({ project }) => !project || project === DEFAULT_PROJECT))
     return table([head, ...rows]);
   return table([

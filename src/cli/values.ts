@@ -1,5 +1,6 @@
 // Readers for the values of options. The parser puts the option's name before their messages.
 import { InvalidArgumentError } from "commander";
+import type { MountOptions } from "../sdk/index.js";
 
 const MAX_UINT32 = 2 ** 32 - 1;
 
@@ -42,6 +43,19 @@ export function word(text: string): string {
 /** Makes an option one that may be repeated. */
 export function each<T>(read: (text: string) => T): (text: string, earlier?: T[]) => T[] {
   return (text, earlier = []) => [...earlier, read(text)];
+}
+
+/** `VOLUME:/path` or `/host/folder:/path`, with `:ro` or `:rw` after it. A folder may also begin with a dot. */
+export function mount(text: string): MountOptions {
+  const [, source = "", path, mode] = /^(.+?):(\/.*?)(?::(ro|rw))?$/is.exec(text.trim()) ?? [];
+  if (!path || /:[\w,]*$/.test(path))
+    throw new InvalidArgumentError(
+      "Give VOLUME:/path or /host/folder:/path, and :ro after it for read-only.",
+    );
+  const readOnly = mode?.toLowerCase() === "ro";
+  return /^[./]/.test(source)
+    ? { hostPath: source, path, readOnly }
+    : { volume: source, path, readOnly };
 }
 
 type Pairs = Record<string, string>;

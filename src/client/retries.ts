@@ -8,6 +8,9 @@ import { couldNotDial, isFromNode } from "./outage.js";
 const REPEATABLE =
   /^(Get|List|Stat|WaitUntilReady$|UpdateInstance$|SetWake$|SetSecret$|SetQuota$|KeepAwake$)/;
 
+const { exec, forward, uploadFiles } = NodeAgent.method;
+const NOT_RETRIED: DescMethod[] = [exec, forward, uploadFiles];
+
 /** Sends a call again while its node is unreachable, unless it could then have its effect twice. */
 export function retries(connectionOf: () => Connection): Interceptor {
   return (next) => async (request) => {
@@ -24,8 +27,8 @@ export function retries(connectionOf: () => Connection): Interceptor {
         const mayHaveActed = !couldNotDial(failure);
         const isWorthIt = connection.hasNodeAnswered || isRetry || (mayHaveActed && hasKey(method));
         const isSafe = !mayHaveActed || hasKey(method) || isRepeatable(method);
-        // A command attaches again by itself, with its own timeout.
-        if (!isWorthIt || !isSafe || method === NodeAgent.method.exec) throw failure;
+        // A command attaches again by itself, with its own timeout, and no stream can be sent twice.
+        if (!isWorthIt || !isSafe || NOT_RETRIED.includes(method)) throw failure;
         await outage.waitAfter(failure);
       }
     }

@@ -16,6 +16,13 @@ export const PRIVATE_MOUNTS = "/dev/.barista";
 /** Where a current gVisor gives the agent a tmpfs for /tmp that keeps its files' content on the disk. */
 export const LARGE_TMPFS = `${PRIVATE_MOUNTS}/large`;
 
+/** Where a runtime offers the agent an instance's volumes and host folders, as 0, 1 and so on. */
+export const OFFERED_MOUNTS = `${PRIVATE_MOUNTS}/mounts`;
+
+/** Where the node's authority is kept in an instance. From these a distribution builds its bundle anew. */
+export const AUTHORITY_FILE = "/usr/local/share/ca-certificates/barista.crt";
+export const RED_HAT_AUTHORITY_FILE = "/etc/pki/ca-trust/source/anchors/barista.crt";
+
 /** The folders whose files a pause keeps and a stop does not, with their usual modes. */
 export const SCRATCH_FOLDERS = { "/tmp": "1777", "/run": "755", "/dev/shm": "1777" };
 

@@ -3,6 +3,9 @@ import type { IncomingMessage } from "node:http";
 
 export const MAX_HEADER_BYTES = 64 << 10;
 
+/** In an instance's own Host header, this stands for the port. */
+export const PORT_MARK = "$" + "{PORT}";
+
 /** These concern one connection, and so stop at a proxy. */
 export const HOP_BY_HOP = [
   "connection",

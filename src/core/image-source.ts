@@ -59,6 +59,18 @@ export function parseImageSource(typed: string): ImageSource {
   return parseReference(text.replace(/^docker:\/\//, ""));
 }
 
+/** The name that is stored for one that a user gives to an image. */
+export function imageNameOf(typed: string): string {
+  const source = parseImageSource(typed);
+  if (source.kind === "registry" && !source.digest) return source.name;
+  throw invalid(`"${typed}" cannot name an image. Use a name such as my-agent or my-agent:2.`);
+}
+
+/** Where an image that was made here is said to be from. Unlike its name, no pull asks a registry for it. */
+export function madeImageRef(name: string, digest: string) {
+  return { image: `${name}@${digest}`, digest };
+}
+
 /** Anchors a local form's path at the client's working folder, which is not the node's. */
 export function withAbsolutePath(text: string, cwd: string): string {
   const [, transport, path, tag = ""] = FILE_FORM.exec(text.trim()) ?? [];

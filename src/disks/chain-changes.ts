@@ -72,6 +72,13 @@ export async function replaceLayers(
   await commit(folder, { ...chain, sealed: chain.sealed.toSpliced(first, end - first, name) });
 }
 
+/** Makes a durable file that holds every block the folder's whole disk, under a new top. */
+export async function replaceAll(folder: string, path: string, sizeBytes: number): Promise<void> {
+  const name = sealedName(PLAIN_FILE);
+  await rename(path, join(folder, name));
+  await commitWithNewTop(folder, sizeBytes, [name]);
+}
+
 /** What a change that was cut short has left. */
 export async function straysIn(folder: string, chain: Chain): Promise<string[]> {
   const isOurs = (name: string) =>

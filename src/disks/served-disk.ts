@@ -1,4 +1,4 @@
-import { closeSync, existsSync, statSync } from "node:fs";
+import { closeSync, existsSync, readdirSync, statSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import { setTimeout } from "node:timers/promises";
@@ -22,10 +22,13 @@ const END_TIMEOUT_MS = 60_000;
 const POLL_MS = 20;
 /** Long enough for the node to notice, and to give up part of its reserve. */
 const STUCK_MS = 5000;
+/** Below a run folder, each of the sandbox's volumes has a folder here for its server's files. */
+export const VOLUME_SERVERS = "volumes";
 
 /**
  * An instance's disk as its sandbox has it: by way of a server, which makes a write wait while the
  * host is full. The server ends by itself once the descriptor and all its copies are closed.
+ * What is asked of the server also goes for those of the sandbox's volumes.
  */
 export class ServedDisk {
   constructor(
@@ -61,17 +64,19 @@ export class ServedDisk {
   }
 
   isWaiting(): boolean {
-    return existsSync(this.#file(WAITING_FILE));
+    return this.#files(WAITING_FILE).some((path) => existsSync(path));
   }
 
   /** Whether writes have waited for longer than a passing shortage would explain. */
   isStuck(): boolean {
-    const waiting = statSync(this.#file(WAITING_FILE), { throwIfNoEntry: false });
-    return !!waiting && Date.now() - waiting.mtimeMs >= STUCK_MS;
+    return this.#files(WAITING_FILE).some((path) => {
+      const waiting = statSync(path, { throwIfNoEntry: false });
+      return !!waiting && Date.now() - waiting.mtimeMs >= STUCK_MS;
+    });
   }
 
   async onShortage(shortage: Shortage): Promise<void> {
-    await unlessMissing(writeFile(this.#file(SHORTAGE_FILE), shortage));
+    for (const path of this.#files(SHORTAGE_FILE)) await unlessMissing(writeFile(path, shortage));
   }
 
   /** Throws unless the writes that wait find room soon. */
@@ -97,7 +102,7 @@ export class ServedDisk {
 
   /** Whether the server was killed. Then the disk takes no more writes, as after a power cut. */
   async isLost(): Promise<boolean> {
-    return (await this.#state()) === "killed";
+    return (await this.#states()).includes("killed");
   }
 
   /** If the server was killed, the guest's memory no longer matches the disk, and must not be saved. */
@@ -107,24 +112,30 @@ export class ServedDisk {
 
   /** Makes all that has reached the server durable. Until then, a layer's map is only in its memory. */
   async sync(): Promise<void> {
-    (await borrow(this.#file(SOCKET_FILE)))?.destroy();
+    for (const path of this.#files(SOCKET_FILE)) (await borrow(path))?.destroy();
     await this.checkNotLost();
   }
 
   /** Once this returns, nothing writes to the disk's files. */
   untilClosed(): Promise<void> {
-    const isClosed = async () => (await this.#state()) !== "serving";
+    const isClosed = async () => !(await this.#states()).includes("serving");
     return pollUntil("the guest's last writes to reach the disk", END_TIMEOUT_MS, isClosed);
   }
 
-  async #state(): Promise<"none" | "serving" | "killed"> {
-    const pid = await readIfPresent(this.#file(PID_FILE));
-    if (!pid) return "none";
-    const title = await readIfPresent(`/proc/${pid}/comm`);
-    return title?.trim() === PROCESS_TITLE && (await isRunning(Number(pid))) ? "serving" : "killed";
+  #states() {
+    return Promise.all(this.#files(PID_FILE).map(stateOf));
   }
 
-  #file(name: string): string {
-    return join(this.runDir, name);
+  #files(name: string): string[] {
+    const volumes = join(this.runDir, VOLUME_SERVERS);
+    const others = existsSync(volumes) ? readdirSync(volumes) : [];
+    return [join(this.runDir, name), ...others.map((it) => join(volumes, it, name))];
   }
+}
+
+async function stateOf(pidFile: string): Promise<"none" | "serving" | "killed"> {
+  const pid = await readIfPresent(pidFile);
+  if (!pid) return "none";
+  const title = await readIfPresent(`/proc/${pid}/comm`);
+  return title?.trim() === PROCESS_TITLE && (await isRunning(Number(pid))) ? "serving" : "killed";
 }

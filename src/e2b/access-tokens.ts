@@ -1,6 +1,10 @@
 import { createHash, createHmac, timingSafeEqual } from "node:crypto";
 
-/** A token opens the commands and files of one sandbox. It is derived from the API key, not stored. */
+/** It opens the commands and files of one sandbox, and is derived from the API key, not stored. */
+export function accessToken(apiKey: string, id: string): string {
+  return createHmac("sha256", apiKey).update(id.toLowerCase()).digest("hex");
+}
+
 export class AccessTokens {
   /** Anybody may send a signed URL, so checking one must not cost a listing of the sandboxes. */
   #cache: Promise<{ id: string; token: string }[]> | undefined;
@@ -11,7 +15,7 @@ export class AccessTokens {
   ) {}
 
   of(id: string): string {
-    return createHmac("sha256", this.apiKey).update(id.toLowerCase()).digest("hex");
+    return accessToken(this.apiKey, id);
   }
 
   /** Call this when there is a new sandbox. */

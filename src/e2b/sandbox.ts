@@ -1,9 +1,11 @@
 // An E2B sandbox is an instance that has these labels.
 import { Code } from "@connectrpc/connect";
+import type { Connection } from "../client/connection.js";
 import { isUlid } from "../core/ids.js";
 import { type Instance, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Adapter } from "./adapter.js";
 import { ignoring } from "./errors.js";
+
+type Client = { node: Connection["rpc"] };
 
 /** A fork inherits every label and can drop none, so each sandbox has all of them. */
 export const LABELS = {
@@ -14,6 +16,8 @@ export const LABELS = {
   metadata: "e2b.metadata",
   /** The create's idempotency key and the hash of its request, or nothing. */
   request: "e2b.request",
+  /** Where commands start, if its template says. */
+  workdir: "e2b.workdir",
 };
 
 /** An instance that is stopped still has its disk, which is what E2B calls paused without memory. */
@@ -52,15 +56,17 @@ export function isSandbox(instance: Instance): boolean {
   return labelOf(instance, "sandbox") === idOf(instance);
 }
 
-export async function findSandbox({ node }: Adapter, id: string): Promise<Instance | undefined> {
+export async function findSandbox({ node }: Client, id: string): Promise<Instance | undefined> {
   if (!isUlid(id)) return undefined;
   const instance = await node.getInstance({ instanceId: id }).catch(ignoring(Code.NotFound));
   return instance && isSandbox(instance) && stateOf(instance) ? instance : undefined;
 }
 
 /** The oldest comes first. */
-export async function allSandboxes({ node }: Adapter): Promise<Instance[]> {
-  const states = Object.keys(STATES).map(Number);
+export async function allSandboxes(
+  { node }: Client,
+  states: InstanceState[] = Object.keys(STATES).map(Number),
+): Promise<Instance[]> {
   const { instances } = await node.listInstances({ states });
   return instances.filter(isSandbox);
 }

@@ -154,7 +154,7 @@ test("a call that only looks is made again when a snapshot has cut it", async ()
     getUser: cutOnce(async () => ({ home: "/root" })),
     listProcesses: cutOnce(async () => ({ processes: [] })),
     listDirectory: cutOnce(async function* () {
-      yield { entries: [{ path: "/root/a", mode: 0, symlinkTarget: "" }] };
+      yield { entries: [{ path: "/root/a", mode: 0, symlinkTarget: "", attributes: {} }] };
     }),
   });
   expect(await post("/filesystem.Filesystem/Stat", "{}")).toMatchObject({ entry: { name: "a" } });
@@ -238,7 +238,7 @@ test("a body without a length is read, up to the limit", async () => {
   });
 });
 
-test.for(["/v2/sandboxes/a/other", "/other", "/v1/templates", "/volumecontent/a/file"])(
+test.for(["/v2/sandboxes/a/other", "/other", "/v1/teams", "/volumecontent/a/other"])(
   "POST %s is not served, and says so in E2B's form",
   async (path) => {
     expect(await (await serve({})).post(path, "")).toMatchObject({ code: 501 });

@@ -1,27 +1,17 @@
 import type { RequestListener } from "node:http";
 import { sendText } from "../core/send-text.js";
 import { Turns } from "../core/turns.js";
-import type { Instance } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { AccessTokens } from "./access-tokens.js";
 import type { Adapter, SignIn } from "./adapter.js";
+import { Builds } from "./builds/builds.js";
 import { isControlPath, serveControl } from "./control/routes.js";
 import { envdHandler, isEnvdPath } from "./envd/routes.js";
-import { allSandboxes, idOf, isSandbox } from "./sandbox.js";
-
-/** Where an SDK without E2B_SANDBOX_URL expects envd, the daemon in each of E2B's own sandboxes. */
-const ENVD_PORT = 49_983;
-
-/** Whether a host name that the gateway would pass to a workload is the adapter's to serve. */
-export function isForEnvd(
-  target: { port: number; instance: string },
-  find: (id: string) => Instance | undefined,
-): boolean {
-  const instance = target.port === ENVD_PORT && find(target.instance);
-  return !!instance && isSandbox(instance);
-}
+import { MetricsHistory } from "./metrics-history.js";
+import { allSandboxes, idOf } from "./sandbox.js";
+import { Tickets } from "./tickets.js";
 
 /** `connection` serves whoever has a sandbox's token, and so reaches every project. */
-export interface E2bParts extends Pick<Adapter, "connection" | "endpoints"> {
+export interface E2bParts extends Pick<Adapter, "connection" | "endpoints" | "isPublic"> {
   /** The node's own key, from which the sandboxes' tokens are derived. */
   apiKey: string;
   signIn: SignIn;
@@ -33,7 +23,12 @@ export function e2bHandler(
   shutdownSignal: AbortSignal,
 ): RequestListener {
   const tokens = new AccessTokens(apiKey, async () => (await allSandboxes(adapter)).map(idOf));
-  const adapter: Adapter = { ...parts, node: parts.connection.rpc, tokens, turns: new Turns() };
+  const node = parts.connection.rpc;
+  const adapter: Adapter = {
+    ...{ ...parts, node, tokens, turns: new Turns(), tickets: new Tickets(apiKey) },
+    builds: new Builds(shutdownSignal),
+    metrics: new MetricsHistory(node, shutdownSignal),
+  };
   const serveEnvd = envdHandler(adapter, shutdownSignal);
   const { hostname } = adapter.endpoints.origin;
 

@@ -42,7 +42,7 @@ export class Endpoints {
   }
 }
 
-const canBePublished = (port: number) => port >= 1 && port <= 65_535 && port !== GUEST_PORT;
+export const canBePublished = (port: number) => port >= 1 && port <= 65_535 && port !== GUEST_PORT;
 
 export function findPort({ instance }: InstanceRecord, port: number): PublishedPort | undefined {
   if (!canBePublished(port)) return undefined;

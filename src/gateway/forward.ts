@@ -17,6 +17,8 @@ export interface Exchange {
   response: ServerResponse;
   /** The request asks for another protocol, such as WebSocket. */
   isUpgrade: boolean;
+  /** In place of the client's Host header. */
+  host?: string;
   /** A Set-Cookie header of the gateway's own. */
   cookie?: string;
   /** Breaks the exchange off. */
@@ -46,16 +48,21 @@ export async function forward(exchange: Exchange, agent: Agent, port: number): P
   const { statusCode = 0, statusMessage } = answer;
   if (statusCode < 200) throw new Error(`its status was ${statusCode}`);
   const headers = [...(cookie ? ["Set-Cookie", cookie] : []), ...forClient(answer).flat()];
-  response.writeHead(statusCode, statusMessage, headers);
+  // HTTP/2 has no status message.
+  if (exchange.request.httpVersionMajor > 1) response.writeHead(statusCode, headers);
+  else response.writeHead(statusCode, statusMessage, headers);
   // A stream's first bytes may be long in coming.
   if (!answer.complete && answer.readableLength === 0) response.write(NOTHING);
-  await pipeline(answer, response);
+  if (exchange.request.httpVersionMajor === 1) return pipeline(answer, response);
+  // A pipeline would end the stream of HTTP/2 in order, even if the answer is cut short.
+  await pipeline(answer, response, { end: false });
+  response.end();
 }
 
 function sendRequest(exchange: Exchange, agent: Agent, port: number) {
   const { request, isUpgrade, signal } = exchange;
   const { method = "", url: path } = request;
-  const headers = forWorkload(request, isUpgrade);
+  const headers = forWorkload(exchange);
   return new Promise<{ answer: IncomingMessage; upgraded?: Duplex }>((resolve, reject) => {
     const outgoing = send({
       agent,

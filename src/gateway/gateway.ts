@@ -1,21 +1,22 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { Code } from "@connectrpc/connect";
-import { BaristaError, messageOf } from "../core/errors.js";
+import { messageOf } from "../core/errors.js";
+import { PORT_MARK } from "../core/http-headers.js";
 import { DEFAULT_PROJECT } from "../core/projects.js";
 import { isSameSecret } from "../core/same-secret.js";
-import { sendText } from "../core/send-text.js";
-import { displayName, HOLDING_STATES, isUp } from "../core/states.js";
-import { EventType, InstanceState, PortAccess } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { displayName } from "../core/states.js";
+import { PortAccess } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { OpenRequests } from "../instances/open-requests.js";
-import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Journal } from "../journal/journal.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
 import type { Keys } from "../projects/keys.js";
 import type { Uses } from "../sleep/uses.js";
 import type { Waker } from "../sleep/waker.js";
-import { Connections } from "./connections.js";
+import type { Connections } from "./connections.js";
 import { type Endpoints, findPort, publishedPort } from "./endpoints.js";
-import { forward } from "./forward.js";
+import { type Exchange, forward } from "./forward.js";
+import { forwardHttp2 } from "./forward-http2.js";
+import type { Ports } from "./ports.js";
+import { Refusal, type Reword, refuse } from "./refusal.js";
 import { comesFromLoopback, takeTokens } from "./tokens.js";
 
 /** For each instance. Requests that wait for it to wake count too. */
@@ -27,7 +28,7 @@ export interface GatewayNeeds {
   waker: Waker;
   uses: Uses;
   requests: OpenRequests;
-  sandboxes: Sandboxes;
+  ports: Ports;
 }
 
 export interface GatewaySettings {
@@ -43,29 +44,19 @@ export interface PortRequest {
   response: ServerResponse;
   target: { instance: string; port: number };
   isUpgrade: boolean;
+  /** Its answer, if its router has found a fault. */
+  refusal?: Refusal;
+  reword?: Reword;
 }
 
 /** Takes requests to the ports that instances publish, and wakes the instances for them. */
 export class Gateway {
-  readonly #connections = new Map<string, Connections>();
   readonly #openRequests = new Map<string, number>();
 
   constructor(
     private readonly needs: GatewayNeeds,
     private readonly settings: GatewaySettings,
-  ) {
-    needs.journal.on("event", ({ type, instanceId, state }) => {
-      if (type !== EventType.STATE_CHANGED) return;
-      const connections = this.#connections.get(instanceId);
-      if (isUp(state)) return connections?.setFrozen(state === InstanceState.CHECKPOINTING);
-      connections?.retire();
-      this.#connections.delete(instanceId);
-      // A sandbox that has ended closes none of its connections.
-      if (!HOLDING_STATES.includes(state)) needs.requests.cutAll(instanceId);
-    });
-    // A wake that has let a request in may yet lose its sandbox, and go on as a cold boot.
-    needs.sandboxes.on("end", (instanceId) => needs.requests.cutAll(instanceId));
-  }
+  ) {}
 
   /** It never rejects: a failure is the answer. */
   async serve(call: PortRequest): Promise<void> {
@@ -73,11 +64,12 @@ export class Gateway {
     // The default reason is an error, whose stack trace every request would pay for.
     call.response.once("close", () => closed.abort("closed"));
     try {
+      if (call.refusal) throw call.refusal;
       const { record, wakes, cookie } = this.#authorize(call);
       this.#countOpen(record, closed.signal);
       await this.#wakeAndForward(call, record, { wakes, cookie }, closed.signal);
     } catch (caught) {
-      refuse(call.response, caught);
+      refuse(call.response, caught, call.reword);
     }
   }
 
@@ -150,55 +142,35 @@ export class Gateway {
       use,
       (running, resumed) => {
         this.needs.requests.add(idOf(running), open, closed);
-        return { connections: this.#connectionsTo(running), resumed };
+        return { connections: this.needs.ports.of(running), resumed };
       },
     );
     const onEndless = () => {
       open.isEndless = true;
     };
     const onInput = () => closed.aborted || this.needs.uses.noteWork(idOf(record));
-    const exchange = { ...call, cookie, signal: cancel.signal, resumed, onEndless, onInput };
-    await forward(exchange, connections, port).catch(async (error) => {
+    const host = record.instance.policy?.hostHeader.replaceAll(PORT_MARK, String(port));
+    const exchange = { ...call, host, cookie, signal: cancel.signal, resumed, onEndless, onInput };
+    await pass(exchange, connections, port).catch(async (error) => {
       const wasCancelled = cancel.signal.aborted;
       cancel.abort();
       // A resume that has failed is the better explanation.
       await resumed;
       if (wasCancelled) throw cancel.signal.reason;
       const message = `Port ${port} of ${name} gave no answer: ${messageOf(error)}. "barista logs" shows the workload's output.`;
-      throw new Refusal(502, message);
+      throw new Refusal(502, message, { cause: error });
     });
   }
-
-  #connectionsTo(record: InstanceRecord): Connections {
-    const connections =
-      this.#connections.get(idOf(record)) ??
-      new Connections(record.address, () => this.needs.sandboxes.channelTo(record));
-    this.#connections.set(idOf(record), connections);
-    return connections;
-  }
 }
 
-class Refusal extends Error {
-  constructor(
-    readonly status: number,
-    message: string,
-  ) {
-    super(message);
-  }
+/**
+ * A browser takes HTTP/2 wherever there is TLS, whatever the workload speaks. So only gRPC, and a client
+ * that has chosen HTTP/2 without TLS, are reasons to try it on the workload.
+ */
+async function pass(exchange: Exchange, connections: Connections, port: number): Promise<void> {
+  const { httpVersionMajor, headers, socket } = exchange.request;
+  const isGrpc = /^application\/grpc($|[+;])/i.test(headers["content-type"] ?? "");
+  const mayBeHttp2 = httpVersionMajor === 2 && (isGrpc || !("encrypted" in socket));
+  const session = mayBeHttp2 && (await connections.http2.to(port, isGrpc));
+  return session ? forwardHttp2(exchange, session) : forward(exchange, connections, port);
 }
-
-/** An answer that has begun can only be broken off, so that the client does not take it for whole. */
-function refuse(response: ServerResponse, caught: unknown): void {
-  if (response.headersSent || response.destroyed) return void response.destroy();
-  const status = caught instanceof Refusal ? caught.status : statusOf(BaristaError.from(caught));
-  // The header tells the gateway's own answers from the workload's.
-  const headers = { "barista-gateway": "refused", "x-content-type-options": "nosniff" };
-  const challenge = status === 401 && { "www-authenticate": "Bearer" };
-  // A failed attempt to send the workload's headers leaves its status message and length set.
-  const text = `${messageOf(caught)}\n`;
-  const length = { "content-length": Buffer.byteLength(text) };
-  response.statusMessage = "";
-  sendText(response, status, text, { ...headers, ...challenge, ...length });
-}
-
-const statusOf = ({ code }: BaristaError) => (code === Code.NotFound ? 404 : 503);

@@ -4,29 +4,32 @@ import {
   type RequestListener,
   ServerResponse,
 } from "node:http";
+import { createServer as createHttp2Server } from "node:http2";
 import type { Socket } from "node:net";
+import { TLSSocket } from "node:tls";
 import { hasBody, headOf, MAX_HEADER_BYTES, pairsOf } from "../core/http-headers.js";
+import { byProtocol, SESSION_MEMORY_MB } from "../core/http2.js";
 import { sendText } from "../core/send-text.js";
 import { NODE_STOPPING, type Shutdown } from "../core/shutdown.js";
-import type { Endpoints } from "./endpoints.js";
-import type { Gateway } from "./gateway.js";
+import type { Gateway, PortRequest } from "./gateway.js";
 
 /** Longer than clients keep an idle connection, so that it is they who close it. */
 const KEEP_ALIVE_MS = 120_000;
 const HEADERS_TIMEOUT_MS = 60_000;
 /** Node.js reads pipelined requests without limit while no answer is being written. */
 const MAX_PIPELINED = 128;
+const MAX_STREAMS = 256;
 
 export interface GatewayRoutes {
   gateway: Gateway;
   /** The port of an instance that a request is for, if it is for one. */
-  targetOf: Endpoints["targetOf"];
+  routeOf(request: IncomingMessage): Pick<PortRequest, "target" | "refusal" | "reword"> | undefined;
   /** Serves every other request. */
   fallback: RequestListener;
 }
 
-/** Serves HTTP/1.1 and its upgrades on the connections that it is given. */
-export function gatewayHandler({ gateway, targetOf, fallback }: GatewayRoutes, shutdown: Shutdown) {
+/** Serves HTTP/2, and HTTP/1.1 with its upgrades, on the connections that it is given. */
+export function gatewayHandler({ gateway, routeOf, fallback }: GatewayRoutes, shutdown: Shutdown) {
   const pipelined = new WeakMap<Socket, number>();
 
   /** Holds a pipelined request until it has the socket. Before that, it would not see its client leave. */
@@ -47,12 +50,13 @@ export function gatewayHandler({ gateway, targetOf, fallback }: GatewayRoutes, s
       return;
     }
     if (shutdown.begun.aborted) {
-      sendText(response, 503, `${NODE_STOPPING.rawMessage}\n`, { connection: "close" });
+      const closing = request.httpVersionMajor === 1 && { connection: "close" };
+      sendText(response, 503, `${NODE_STOPPING.rawMessage}\n`, { ...closing });
       return;
     }
     if (!isUpgrade) shutdown.awaitClose(response);
-    const target = targetOf(request.headers.host);
-    if (target) void gateway.serve({ request, response, target, isUpgrade });
+    const route = routeOf(request);
+    if (route) void gateway.serve({ request, response, ...route, isUpgrade });
     else fallback(request, response);
   }
 
@@ -92,5 +96,34 @@ export function gatewayHandler({ gateway, targetOf, fallback }: GatewayRoutes, s
 
   // Node.js starts to enforce the timeouts at this event, and this server never listens itself.
   server.emit("listening");
-  return (socket: Socket) => void server.emit("connection", socket);
+
+  const http2 = http2Server(handle, shutdown);
+  const acceptPlain = byProtocol(server, http2);
+  return (socket: Socket): void => {
+    socket.on("error", () => {});
+    if (!(socket instanceof TLSSocket)) acceptPlain(socket);
+    else (socket.alpnProtocol === "h2" ? http2 : server).emit("connection", socket);
+  };
+}
+
+/** Node.js gives its requests and responses the methods of HTTP/1.1's, and this gives them the headers. */
+function http2Server(handle: RequestListener, { ended }: Shutdown) {
+  const options = {
+    settings: { maxConcurrentStreams: MAX_STREAMS, maxHeaderListSize: MAX_HEADER_BYTES },
+    maxSessionMemory: SESSION_MEMORY_MB,
+  };
+  return createHttp2Server(options, (request, response) => {
+    const { headers, stream } = request;
+    headers.host = headers[":authority"] ?? headers.host;
+    if (!stream.endAfterHeaders && !headers["content-length"])
+      headers["transfer-encoding"] = "chunked";
+    stream.on("error", () => {});
+    handle(request as unknown as IncomingMessage, response as unknown as ServerResponse);
+  }).on("session", (session) => {
+    const close = () => session.close();
+    ended.addEventListener("abort", close);
+    session.once("close", () => ended.removeEventListener("abort", close));
+    // It ends only once its streams have.
+    session.removeAllListeners("timeout").setTimeout(KEEP_ALIVE_MS, close);
+  });
 }

@@ -32,7 +32,7 @@ if (isLinux(instance.kernel)) {
   process.env.UV_THREADPOOL_SIZE = "1";
   access("/", () => {});
 }
-prepareRoot(instance);
+const bootError = prepareRoot(instance);
 const workloadSocket = openWorkloadSocket();
 const workload = startWorkload(instance);
 
@@ -45,5 +45,5 @@ void startTheRest().then(() => {
 /** These modules load while the workload starts, and not before. */
 async function startTheRest(): Promise<void> {
   const { listen } = await import("./rpc/listen.js");
-  await listen(instance, workload, workloadSocket);
+  await listen(instance, workload, workloadSocket, bootError);
 }

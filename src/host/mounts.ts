@@ -4,12 +4,14 @@ import { Worker } from "node:worker_threads";
 import { libc } from "./libc.js";
 
 /** These have the same numbers on every architecture. */
-export const SYSCALL = { moveMount: 429, fsopen: 430, fsconfig: 431, fsmount: 432 };
+export const SYSCALL = { openTree: 428, moveMount: 429, fsopen: 430, fsconfig: 431, fsmount: 432 };
 export const FSCONFIG = { setFlag: 0, setString: 1, create: 6 };
 export const CLOEXEC = 1;
 /** Flags of mount(2). The first three also serve as attributes for `openFileSystem`. */
-export const MS = { readOnly: 1, noSuid: 2, noDev: 4, bind: 4096 };
+export const MS = { readOnly: 1, noSuid: 2, noDev: 4, remount: 32, bind: 4096, private: 1 << 18 };
 export const MOUNT_ATTR_NOATIME = 0x10;
+/** OPEN_TREE_CLONE, OPEN_TREE_CLOEXEC and AT_EMPTY_PATH. */
+const CLONE_ITSELF = 1 | 0x8_0000 | 0x1000;
 
 /** The arguments of mount(2), or a descriptor from `openFileSystem` and the place for it. */
 export type Mount =
@@ -75,6 +77,11 @@ export async function openFileSystem(
   } finally {
     letGo(context);
   }
+}
+
+/** Gives a descriptor of a bind mount of an open folder, which like the above is mounted nowhere yet. */
+export function cloneFolder(folderFd: number): number {
+  return libc().openTree(SYSCALL.openTree, folderFd, "", CLONE_ITSELF);
 }
 
 /** Closes a descriptor on another thread. If it is the last that holds a file system, that waits for the disk. */

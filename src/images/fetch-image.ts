@@ -6,7 +6,7 @@ import { BaristaError, invalid } from "../core/errors.js";
 import { type ImageSource, withAbsolutePath } from "../core/image-source.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { remove, unlessMissing } from "../host/files.js";
-import { ARCH } from "../host/machine.js";
+import { OCI_ARCH } from "../host/machine.js";
 import { findProgram } from "../host/programs.js";
 import { loginFlags } from "./credentials.js";
 import { abortBeforeDiskFills } from "./disk-room.js";
@@ -15,7 +15,7 @@ import { parseJson } from "./parse-json.js";
 import { wrongDigest, wrongPlatform } from "./pull-errors.js";
 import { transfer } from "./transfer.js";
 
-const OUR_PLATFORM = `linux/${ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")}`;
+const OUR_PLATFORM = `linux/${OCI_ARCH}`;
 const SAVED_FILE = "saved.tar";
 const LOOPBACK = /^(localhost|127(\.\d{1,3}){3})(:\d+)?$/;
 
@@ -94,7 +94,13 @@ export async function fetchImage(
   const config = parseConfig(source, configText);
   if (nameOf(config) !== OUR_PLATFORM) throw wrongPlatform(source, [nameOf(config)], OUR_PLATFORM);
 
-  const unpacking = (bytes: number) => `Unpacking ${source.name}: ${mebibytes(bytes)}`;
+  await unpackLayout(source.name, rootfs, context);
+  return toImageConfig(config);
+}
+
+/** Unpacks the work folder's layout into the new folder `rootfs`, and removes it. */
+export async function unpackLayout(name: string, rootfs: string, context: FetchContext) {
+  const unpacking = (bytes: number) => `Unpacking ${name}: ${mebibytes(bytes)}`;
   await withProgress(
     "umoci",
     ["raw", "unpack", "--image=layout:image", rootfs],
@@ -103,10 +109,9 @@ export async function fetchImage(
   );
   // A whiteout can name the root folder itself.
   if (!(await unlessMissing(lstat(rootfs)))?.isDirectory()) {
-    throw invalid(`${source.name} deletes its own root folder. Build it again.`);
+    throw invalid(`${name} deletes its own root folder. Build it again.`);
   }
-  await remove(layout);
-  return toImageConfig(config);
+  await remove(join(context.workDir, "layout"));
 }
 
 /** Fetches only the configuration of the image with this digest. */
@@ -147,7 +152,7 @@ async function locate(source: ImageSource, digest: string | undefined, context: 
 }
 
 /** skopeo's flags for a registry: its login, and plain HTTP if it is on the loopback. */
-async function accessFlags(source: ImageSource, context: FetchContext, prefix = "--") {
+export async function accessFlags(source: ImageSource, context: FetchContext, prefix = "--") {
   if (source.kind === "local") return [];
   const { workDir: cwd, signal, stallMs } = context;
   const login = context.isAnonymous
@@ -158,14 +163,18 @@ async function accessFlags(source: ImageSource, context: FetchContext, prefix = 
 
 type Describe = (writtenBytes: number) => string;
 
-function skopeo(args: string[], context: FetchContext, describe?: Describe): Promise<Buffer> {
+export function skopeo(
+  args: string[],
+  context: FetchContext,
+  describe?: Describe,
+): Promise<Buffer> {
   // Trust comes from the digest, as in Docker, so the host needs no signature policy.
   const flags = ["--insecure-policy", "--tmpdir=."];
   return withProgress("skopeo", [...flags, ...args], context, describe);
 }
 
 /** The programs run inside the work folder, because an image's path cannot hold a colon. */
-function withProgress(
+export function withProgress(
   program: string,
   args: string[],
   { workDir, signal, stallMs, onProgress, claimedBytes }: FetchContext,
@@ -183,6 +192,6 @@ function nameOf(platform: z.infer<typeof platformSchema>): string {
   return `${platform.os}/${platform.architecture}`;
 }
 
-function mebibytes(bytes: number): string {
+export function mebibytes(bytes: number): string {
   return `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 }

@@ -3,7 +3,12 @@ import { existsSync } from "node:fs";
 import { link, mkdir, mkdtemp, rename, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { BaristaError, hasErrno, invalid } from "../core/errors.js";
-import { type ImageSource, isDigest, parseImageSource } from "../core/image-source.js";
+import {
+  type ImageSource,
+  isDigest,
+  parseImageSource,
+  type RegistrySource,
+} from "../core/image-source.js";
 import { required } from "../core/required.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import {
@@ -20,6 +25,7 @@ import { abortBeforeDiskFills } from "./disk-room.js";
 import { type FetchContext, fetchConfig, fetchImage, resolveDigest } from "./fetch-image.js";
 import type { ImageConfig } from "./image-config.js";
 import { explainPullFailure, wrongDigest } from "./pull-errors.js";
+import { pushImage } from "./push-image.js";
 import { SharedWork, type Watcher } from "./shared-work.js";
 
 const FORMAT_VERSION = 1;
@@ -35,9 +41,11 @@ export interface StoredImage {
   /** The space that the files take on disk. */
   sizeBytes: number;
   config: ImageConfig;
+  /** It is a build's context or step. Its size is only what it adds to the image that it was made of. */
+  isBuildCache?: boolean;
 }
 
-export type ListedImage = Pick<StoredImage, "digest" | "sizeBytes">;
+export type ListedImage = Pick<StoredImage, "digest" | "sizeBytes" | "isBuildCache">;
 
 export interface PullOptions extends Watcher {
   /** The pull gives exactly this content, or fails. Empty or absent means whatever the name has. */
@@ -55,7 +63,12 @@ export interface PullOptions extends Watcher {
 
 export type Packer = (rootfs: string, path: string, signal: AbortSignal) => Promise<unknown>;
 
-interface Metadata extends Pick<StoredImage, "sizeBytes" | "config"> {
+export type Filler = (
+  rootfs: string,
+  context: FetchContext,
+) => Promise<Pick<StoredImage, "config" | "isBuildCache"> & { parent?: StoredImage }>;
+
+interface Metadata extends Pick<StoredImage, "sizeBytes" | "config" | "isBuildCache"> {
   formatVersion: number;
 }
 
@@ -100,7 +113,11 @@ export class ImageStore {
         const shared = { signal: all.signal, onProgress: (text: string) => all.onProgress(text) };
         if (stored) return this.#withStopSignal(source, stored, { ...options, ...shared });
         return this.#inWorkDir({ ...options, ...shared }, (context) =>
-          this.#add(source, digest, context),
+          this.#add(digest, context, async (rootfs) => {
+            const config = await fetchImage(source, digest, rootfs, context);
+            context.onProgress(`Saving ${source.name}`);
+            return { config };
+          }),
         );
       });
     } catch (error) {
@@ -114,7 +131,7 @@ export class ImageStore {
     const folder = this.#folderOf(digest);
     const text = await readIfPresent(join(folder, METADATA_FILE));
     if (text === undefined) return undefined;
-    const { formatVersion, sizeBytes, config }: Metadata = JSON.parse(text);
+    const { formatVersion, ...metadata }: Metadata = JSON.parse(text);
     if (formatVersion !== FORMAT_VERSION) {
       throw new BaristaError(
         ErrorReason.CAPABILITY_MISSING,
@@ -122,7 +139,19 @@ export class ImageStore {
           `format ${FORMAT_VERSION}. Upgrade Barista.`,
       );
     }
-    return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config };
+    return { ...metadata, digest, rootfs: join(folder, "rootfs") };
+  }
+
+  /** Stores an image that is made here. `fill` makes the folder of its files. */
+  add(digest: string, watcher: Watcher, fill: Filler): Promise<StoredImage> {
+    return this.#inWorkDir(watcher, (context) => this.#add(digest, context, fill));
+  }
+
+  /** Gives the digest that the image has in the registry. */
+  async push(digest: string, destination: RegistrySource, options: PullOptions): Promise<string> {
+    await options.checkSource?.(destination);
+    const image = required(await this.get(digest), "the image to push");
+    return this.#inWorkDir(options, (context) => pushImage(image, destination, context));
   }
 
   /**
@@ -197,15 +226,17 @@ export class ImageStore {
     }
   }
 
-  async #add(source: ImageSource, digest: string, context: FetchContext): Promise<StoredImage> {
+  async #add(digest: string, context: FetchContext, fill: Filler): Promise<StoredImage> {
     const draft = join(context.workDir, "image");
     await mkdir(draft, { mode: 0o700 });
-    const config = await fetchImage(source, digest, join(draft, "rootfs"), context);
+    const { config, isBuildCache, parent } = await fill(join(draft, "rootfs"), context);
 
-    context.onProgress(`Saving ${source.name}`);
+    // du counts a file under the first path that has it.
+    const paths = [...(isBuildCache && parent ? [parent.rootfs] : []), draft];
     const limits = { signal: context.signal, timeoutMs: DISK_TIMEOUT_MS };
-    const sizeBytes = Number.parseInt(await run("du", ["-sB1", draft], limits), 10);
-    const metadata: Metadata = { formatVersion: FORMAT_VERSION, sizeBytes, config };
+    const sizes = (await run("du", ["-sB1", ...paths], limits)).trim().split("\n");
+    const sizeBytes = Number.parseInt(sizes.at(-1) ?? "", 10);
+    const metadata: Metadata = { formatVersion: FORMAT_VERSION, sizeBytes, config, isBuildCache };
     await writeFile(join(draft, METADATA_FILE), JSON.stringify(metadata));
     await syncFileSystem(draft);
 
@@ -214,7 +245,7 @@ export class ImageStore {
       // Another project has it, or an aborted pull of the same image has just finished it.
       if (!hasErrno(error, "ENOTEMPTY")) throw error;
     });
-    return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config };
+    return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config, isBuildCache };
   }
 
   /** Release 0.1.0 stored images without their stop signal, which only their source still has. */

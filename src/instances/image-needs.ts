@@ -39,7 +39,7 @@ export function imageNeeds(read: Queries): Map<string, string> {
   const damagedIds = read.damagedLiveIds();
   if (damagedIds.length > 0) throw cannotTell(`its record of ${some(damagedIds)} is damaged`);
   for (const { operation } of read.openOperations()) {
-    if (operation.image) add(operation.image.digest, `the pull ${operation.opId}`);
+    if (operation.image) add(operation.image.digest, `the ${operation.kind} ${operation.opId}`);
   }
   return new Map([...needs].map(([digest, all]) => [digest, some([...all])]));
 }

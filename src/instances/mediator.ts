@@ -8,7 +8,7 @@ import { type InstanceRecord, idOf } from "../journal/records.js";
 import type { Transaction } from "../journal/transaction.js";
 import { INNER_ADDRESS } from "../network/inner-addresses.js";
 import { mediationOf, networkOf } from "../network/policy.js";
-import { changesHeaders, secretsNamedBy } from "../network/secret-rules.js";
+import { changesHeaders, secretsIn, secretsNamedBy } from "../network/secret-rules.js";
 import type { SecretStore } from "../projects/secret-store.js";
 
 /** Keeps the egress proxy in step with the instances and their secrets. */
@@ -43,7 +43,10 @@ export class Mediator {
         const secret = await this.secrets
           .open(instance.project, name)
           .catch((error) => this.#report(error));
-        if (secret) secrets[name] = secret;
+        if (!secret) continue;
+        const rules = network.headers.filter((rule) => secretsIn(rule).includes(name));
+        const domains = secret.followsRules ? rules.map(({ domain }) => domain) : secret.domains;
+        secrets[name] = { value: secret.value, domains };
       }
       all.push({ instanceId: idOf(record), address, network, secrets });
     }

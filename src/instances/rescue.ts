@@ -122,6 +122,8 @@ export class Rescues {
     const { sandbox } = target;
     const withoutWorkload = { startCmd: [], readyCmd: [], staysUp: true, isRescue: true };
     sandbox.bootstrap = { ...sandbox.bootstrap, ...withoutWorkload };
+    // A stopped instance has given its volumes up.
+    sandbox.mounts = [];
     await runtime.prepare(sandbox, {}, signal);
     await runtime.go(sandbox, {}, signal);
     await untilAgentAnswers(target.channel, signal);

@@ -3,7 +3,7 @@ import type { GuestChannel, GuestEndpoint } from "../channel/guest-channel.js";
 import { BaristaError } from "../core/errors.js";
 import { required } from "../core/required.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { InstanceRecord } from "../journal/records.js";
+import { bootResourcesOf, type InstanceRecord } from "../journal/records.js";
 import { changesHeaders, placeholdersOf } from "../network/secret-rules.js";
 import type { Runtime, Sandbox } from "../runtimes/runtime.js";
 
@@ -86,7 +86,7 @@ export class Sandboxes extends EventEmitter<{
 }
 
 export function sandboxOf(record: InstanceRecord): Sandbox {
-  const { spec, resources } = record.instance;
+  const { spec, resources, project } = record.instance;
   const { image, digest } = required(spec.template?.oci, "an instance's image");
   const bootstrap = required(record.bootstrap, "an instance's bootstrap");
   return {
@@ -94,9 +94,16 @@ export function sandboxOf(record: InstanceRecord): Sandbox {
     imageName: image,
     imageDigest: digest,
     resources,
+    bootResources: bootResourcesOf(record),
+    project,
+    mounts: spec.mounts,
     address: record.address,
     guestAddress: record.guestAddress,
     bundleRef: record.bundleRef,
-    bootstrap: { ...bootstrap, env: { ...bootstrap.env, ...placeholdersOf(spec.network) } },
+    bootstrap: {
+      ...bootstrap,
+      mountPaths: spec.mounts.map(({ path }) => path),
+      env: { ...bootstrap.env, ...placeholdersOf(spec.network) },
+    },
   };
 }

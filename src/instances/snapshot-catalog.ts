@@ -64,7 +64,7 @@ export class SnapshotCatalog {
       kind,
       origin,
       cpuClass,
-      templateHash: templateHash({ ...sandbox, arch }),
+      templateHash: templateHash({ ...sandbox, resources: sandbox.bootResources, arch }),
       runtimeBundleRef: sandbox.bundleRef,
       tier: SnapshotTier.LOCAL,
       createdAt: timestampFromMs(run.clock.now()),

@@ -8,6 +8,7 @@ import {
   type Quota,
   QuotaSchema,
 } from "../gen/barista/node/v1alpha1/projects_pb.js";
+import { type Volume, VolumeSchema } from "../gen/barista/node/v1alpha1/volumes_pb.js";
 import { byName, type Rows } from "./rows.js";
 
 export type StoredSecret = SecretRecord & { secret: Secret };
@@ -29,6 +30,7 @@ export interface Consumption {
 }
 
 const decodeKey = (bytes: Uint8Array) => fromBinary(KeySchema, bytes);
+const decodeVolume = (bytes: Uint8Array) => fromBinary(VolumeSchema, bytes);
 
 function decodeSecret(bytes: Uint8Array): StoredSecret {
   const record = fromBinary(SecretRecordSchema, bytes);
@@ -64,6 +66,15 @@ export class ProjectQueries {
     return this.rows.list(decodeKey, `${byName("keys")} ORDER BY project, name`);
   }
 
+  findVolume(name: string): Volume | undefined {
+    const rows = `${byName("volumes")} WHERE project = :project AND name = ?`;
+    return this.rows.one(decodeVolume, rows, name);
+  }
+
+  volumes(): Volume[] {
+    return this.rows.list(decodeVolume, `${byName("volumes")} ORDER BY project, name`);
+  }
+
   quota(): Quota {
     const [bytes] = this.rows.column<Buffer>("SELECT record FROM quotas WHERE project = :project");
     return bytes ? fromBinary(QuotaSchema, bytes) : create(QuotaSchema);
@@ -76,6 +87,12 @@ export class ProjectQueries {
   hasImage(digest: string): boolean {
     const sql = "SELECT 1 FROM image_claims WHERE project = :project AND digest = ?";
     return this.rows.column(sql, digest).length > 0;
+  }
+
+  /** The digest of the image that a build's step has given. */
+  cachedStep(key: string): string | undefined {
+    const sql = "SELECT digest FROM build_cache WHERE project = :project AND key = ?";
+    return this.rows.column<string>(sql, key)[0];
   }
 
   /** Days are counted from the epoch. */

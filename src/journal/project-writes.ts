@@ -7,6 +7,7 @@ import {
   type Quota,
   QuotaSchema,
 } from "../gen/barista/node/v1alpha1/projects_pb.js";
+import { type Volume, VolumeSchema } from "../gen/barista/node/v1alpha1/volumes_pb.js";
 import type { Consumption, ImageClaim, StoredSecret } from "./project-queries.js";
 import type { Write } from "./writer.js";
 
@@ -33,6 +34,15 @@ export class ProjectWrites {
     this.writes.push(["DELETE FROM keys WHERE project = ? AND name = ?", project, name]);
   }
 
+  addVolume(volume: Volume): void {
+    const bytes = toBinary(VolumeSchema, volume);
+    this.writes.push(["INSERT INTO volumes VALUES (?, ?, ?)", volume.project, volume.name, bytes]);
+  }
+
+  deleteVolume({ project, name }: Volume): void {
+    this.writes.push(["DELETE FROM volumes WHERE project = ? AND name = ?", project, name]);
+  }
+
   putQuota(project: string, quota: Quota): void {
     this.writes.push(["REPLACE INTO quotas VALUES (?, ?)", project, toBinary(QuotaSchema, quota)]);
   }
@@ -42,8 +52,12 @@ export class ProjectWrites {
   }
 
   unclaimImage({ project, digest }: Omit<ImageClaim, "sizeBytes">): void {
-    const sql = "DELETE FROM image_claims WHERE project = ? AND digest = ?";
-    this.writes.push([sql, project, digest]);
+    for (const table of ["image_claims", "build_cache"])
+      this.writes.push([`DELETE FROM ${table} WHERE project = ? AND digest = ?`, project, digest]);
+  }
+
+  cacheStep(project: string, key: string, digest: string): void {
+    this.writes.push(["REPLACE INTO build_cache VALUES (?, ?, ?)", project, key, digest]);
   }
 
   addConsumption(day: number, used: Consumption, cpuReading: number): void {

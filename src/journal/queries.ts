@@ -118,6 +118,12 @@ export class Queries {
     return this.#rows.scan(decodeInstance, IN_STATES, JSON.stringify(states));
   }
 
+  /** Those whose record has this text. The search of the bytes saves decoding all others. */
+  instancesMentioning(text: string, states: InstanceState[]): InstanceRecord[] {
+    const rows = `${IN_STATES} AND instr(record, CAST(? AS BLOB)) ORDER BY id`;
+    return this.#rows.list(decodeInstance, rows, JSON.stringify(states), text);
+  }
+
   countInstances(state: InstanceState): number {
     return (
       this.#rows.column<number>("SELECT count(*) FROM instances WHERE state = ?", state)[0] ?? 0

@@ -69,8 +69,8 @@ export const fullBytesOf = ({ fullBytes, snapshot: { sizeBytes } }: Manifest) =>
 /** The manifest of a snapshot that is taken of this instance. */
 export function manifestOf(record: InstanceRecord, snapshot: Snapshot, cpuFeatures = ""): Manifest {
   const { bootstrap, guestAddress, requiresHardwareIsolation } = record;
-  const { spec, policy, resources, runtime, lineage, project } = record.instance;
-  const instance = { spec, policy, resources, runtime, lineage, project };
+  const { spec, policy, resources, bootResources, runtime, lineage, project } = record.instance;
+  const instance = { spec, policy, resources, bootResources, runtime, lineage, project };
   const content = {
     snapshot,
     instance,
@@ -91,6 +91,10 @@ export function wipeSecrets(record: InstanceRecord): void {
 }
 
 export const idOf = (record: Pick<InstanceRecord, "instance">) => record.instance.spec.instanceId;
+
+/** The sizes that the instance's memory was booted with. */
+export const bootResourcesOf = ({ instance }: Pick<InstanceRecord, "instance">) =>
+  instance.bootResources ?? instance.resources;
 
 export const imageDigestOf = ({ instance }: Pick<InstanceRecord, "instance">) =>
   instance.spec.template?.oci?.digest ?? "";

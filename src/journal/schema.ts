@@ -3,6 +3,7 @@ import { invalid } from "../core/errors.js";
 import { openSqlite } from "../host/sqlite.js";
 import { toFormat3 } from "./format-3.js";
 import { TO_FORMAT_4 } from "./format-4.js";
+import { TO_FORMAT_5 } from "./format-5.js";
 
 /**
  * One entry for each version of the format. A released entry never changes. Each row holds a
@@ -32,6 +33,7 @@ export const MIGRATIONS: (string | ((db: Database.Database) => void))[] = [
    CREATE INDEX instances_by_alarm ON instances (wake_ms) WHERE wake_ms IS NOT NULL;`,
   toFormat3,
   TO_FORMAT_4,
+  TO_FORMAT_5,
 ];
 
 /** Opens the journal's database, and brings its format up to date. */

@@ -124,7 +124,11 @@ export class Transaction {
     this.#writes.push(["DELETE FROM templates WHERE project = ? AND name = ?", project, name]);
   }
 
-  nameImage(project: string, name: string, { image, digest }: OciImageRef): void {
+  nameImage(
+    project: string,
+    name: string,
+    { image, digest }: Pick<OciImageRef, "image" | "digest">,
+  ): void {
     this.#writes.push([
       "REPLACE INTO image_names VALUES (?, ?, ?, ?)",
       project,

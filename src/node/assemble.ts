@@ -17,6 +17,7 @@ import { namesIn, readIfPresent } from "../host/files.js";
 import { ARCH } from "../host/machine.js";
 import { Room } from "../host/room.js";
 import { ImageStore } from "../images/image-store.js";
+import { MadeImages } from "../images/made-images.js";
 import { Uploads } from "../images/uploads.js";
 import { Sandboxes } from "../instances/sandboxes.js";
 import { Journal } from "../journal/journal.js";
@@ -28,6 +29,7 @@ import type { Runtime } from "../runtimes/runtime.js";
 import { openSnapshots } from "../snapshots/index.js";
 import { PageStore } from "../snapshots/pages/page-store.js";
 import { keepStraySnapshots } from "../upkeep/strays.js";
+import { VolumeStore } from "../volumes/volume-store.js";
 import type { DataDir } from "./data-dir.js";
 import { type EgressSettings, openEgress, secretKeyFile, upstreamProxyOf } from "./egress.js";
 import { logJournal } from "./journal-log.js";
@@ -88,6 +90,7 @@ export async function assemble(
   const claimedBytes = () => readClaimed(reserve.claimedPath);
   const images = new ImageStore(dataDir.file("images"), undefined, claimedBytes);
   const uploads = new Uploads(dataDir.file("uploads"), claimedBytes);
+  const madeImages = new MadeImages(images);
   await Promise.all([images.clearUnfinished(), uploads.clear()]);
   await claimEarlierImages(journal, images);
   const bundles = new BundleStore(dataDir.file("bundles"));
@@ -97,7 +100,9 @@ export async function assemble(
     pages,
     systemClock,
   );
-  const shared = { nodeId, dataDir, journal, bundles, images, snapshots, room, openNetwork, log };
+  const volumes = new VolumeStore(dataDir.file("volumes"));
+  const stores = { journal, images, snapshots, volumes, room };
+  const shared = { ...stores, nodeId, dataDir, bundles, openNetwork, log };
   const runtimes = await openRuntimes(options, shared);
   await removeUnusedBundles(bundles, journal, runtimes);
 
@@ -115,9 +120,9 @@ export async function assemble(
   const egress = network && openEgress({ nodeId, dataDir, journal, network, log }, options);
   const sandboxes = new Sandboxes(runtimes, openGuestChannel, egress && (() => egress.authority()));
   const keyFile = secretKeyFile(dataDir, options);
-  const stores = { journal, images, uploads, snapshots, compactor, verifier, logs, room, keyFile };
+  const others = { uploads, compactor, verifier, logs, keyFile, madeImages };
   const parts = wire(
-    { ...stores, host, clock: systemClock, log, network, egress, sandboxes },
+    { ...stores, ...others, host, clock: systemClock, log, network, egress, sandboxes },
     options,
   );
   logJournal(journal, log);

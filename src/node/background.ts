@@ -1,8 +1,10 @@
 import { Background, SECOND_MS } from "../core/background.js";
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { keepBusyAwake } from "../sleep/busy.js";
 import { resumeDrained, watchForEndOfDrain } from "../sleep/drain.js";
 import { Scheduler } from "../sleep/scheduler.js";
 import { stopTheDead, supervise } from "../supervisor/supervisor.js";
+import { destroyLeftSteps } from "../upkeep/builds.js";
 import { compactUnused, giveWayToWakes } from "../upkeep/compaction.js";
 import { watchDiskSpace } from "../upkeep/disk-space.js";
 import { repairFirewall } from "../upkeep/firewall.js";
@@ -42,8 +44,10 @@ export async function startBackground(
   reportPageDamage(parts, log);
   engine.recover(Object.values(parts.verbs));
   await Promise.all([stopTheDead(parts, signal), watchStandbys(parts, background)]);
+  await destroyLeftSteps(parts);
 
   new Scheduler(parts, background).start();
+  keepBusyAwake(parts, background);
   supervise(parts, background);
   watchForEndOfDrain(parts);
   void watchDiskSpace(parts, background, resumeDrained(parts, signal));
@@ -59,6 +63,10 @@ export async function startBackground(
     return (
       MINUTE_MS * Math.max(1, journal.read.countInstances(InstanceState.PAUSED) / SWEPT_A_MINUTE)
     );
+  });
+  void background.repeat("volumes", MINUTE_MS, async () => {
+    for (const volume of journal.read.projects.volumes())
+      await parts.volumes.tidy(volume, { extent: "most", room: parts.room, signal });
   });
   void background.repeat("journal", MINUTE_MS, async () => {
     for (const [id, error] of journal.read.damagedRows) log.error({ id, error }, "damaged record");

@@ -1,26 +1,22 @@
 import { isIP, type Socket } from "node:net";
-import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
-import { type GuardNeeds, guardedService } from "../api/guard.js";
-import { inProcessTransport } from "../api/in-process.js";
-import { Connection } from "../client/connection.js";
 import { formatAddress, isLoopback, parseAddress, usesTls } from "../core/address.js";
 import { invalid } from "../core/errors.js";
 import { isSameSecret } from "../core/same-secret.js";
 import type { Shutdown } from "../core/shutdown.js";
-import { e2bHandler, isForEnvd } from "../e2b/server.js";
+import { portRouter } from "../e2b/ports.js";
+import { e2bHandler } from "../e2b/server.js";
 import { Endpoints } from "../gateway/endpoints.js";
 import type { GatewayNeeds } from "../gateway/gateway.js";
 import { Gateway } from "../gateway/gateway.js";
 import { gatewayHandler } from "../gateway/server.js";
-import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
+import type { Range } from "../network/range.js";
+import { isInternet } from "../network/walls.js";
 import { E2B_KEY, SANDBOX_TOKEN } from "../projects/callers.js";
+import { type ApiParts, openApi } from "./api.js";
 import type { DataDir } from "./data-dir.js";
 import { type Listener, listen } from "./listen.js";
 import { type TlsOptions, tlsTransport } from "./tls.js";
-
-/** Each key that uses E2B's API has a connection of its own to the node. */
-const MOST_CONNECTIONS = 256;
 
 export interface GatewayOptions extends TlsOptions {
   /** HOST:PORT. The default is no gateway. */
@@ -40,12 +36,14 @@ export function planGateway(options: GatewayOptions) {
   const address = parseAddress(gateway);
   if ("path" in address) throw invalid("--gateway takes HOST:PORT, such as 127.0.0.1:8080.");
   const isTls = usesTls(address) && (address.scheme === "https" || !!options.tlsCert);
-  const secure = isTls ? tlsTransport(formatAddress(address), options, ["http/1.1"]) : undefined;
+  const secure = isTls
+    ? tlsTransport(formatAddress(address), options, ["h2", "http/1.1"])
+    : undefined;
   const originAt = originOf(gatewayDomain, isTls);
   const listensOnLoopback = isLoopback(address.host);
 
   return async (
-    parts: GuardNeeds & GatewayNeeds,
+    parts: ApiParts & GatewayNeeds,
     dataDir: DataDir,
     shutdown: Shutdown,
     log: Logger,
@@ -61,26 +59,21 @@ export function planGateway(options: GatewayOptions) {
 
     const settings = { endpoints, nodeToken, listensOnLoopback };
     const gateway = new Gateway(parts, settings);
-    const service = guardedService({ ...parts, endpoints });
-    const connections = new LRUCache<string, Connection, Caller>({
-      max: MOST_CONNECTIONS,
-      memoMethod: (_, __, { context }) =>
-        new Connection(inProcessTransport(service, context, shutdown)),
-    });
-    const connectionOf = (caller: Caller) =>
-      connections.memo(JSON.stringify(caller), { context: caller });
+    const { connectionOf } = openApi({ ...parts, endpoints }, shutdown);
     const signIn = (given: string) => {
       const caller = isSameSecret(given, apiKey) ? E2B_KEY : parts.keys.callerWith(given);
       return caller && { connection: connectionOf(caller), isReadOnly: caller.readOnly };
     };
     const connection = connectionOf(SANDBOX_TOKEN);
-    const fallback = e2bHandler({ connection, endpoints, apiKey, signIn }, shutdown.ended);
-    const find = (id: string) => parts.journal.read.findInstance(id)?.instance;
-    const targetOf = (host?: string) => {
-      const target = endpoints.targetOf(host);
-      return target && isForEnvd(target, find) ? undefined : target;
-    };
-    accept = gatewayHandler({ gateway, targetOf, fallback }, shutdown);
+    const isPublic = (range: Range) => isInternet(range, parts.network?.subnet.range);
+    const e2b = { connection, endpoints, apiKey, signIn, isPublic };
+    const fallback = e2bHandler(e2b, shutdown.ended);
+    const routeOf = portRouter(
+      endpoints,
+      apiKey,
+      (id) => parts.journal.read.findInstance(id)?.instance,
+    );
+    accept = gatewayHandler({ gateway, routeOf, fallback }, shutdown);
     if (!isTls && !listensOnLoopback) {
       log.warn("the gateway has no TLS, so its tokens travel in the clear: give --tls-cert");
     }

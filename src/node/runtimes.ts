@@ -21,6 +21,7 @@ import { findRunsc } from "../runtimes/runsc/binary.js";
 import { RunscRuntime } from "../runtimes/runsc/runsc-runtime.js";
 import type { Runtime } from "../runtimes/runtime.js";
 import type { SnapshotStore } from "../snapshots/snapshot-store.js";
+import type { VolumeStore } from "../volumes/volume-store.js";
 import type { DataDir } from "./data-dir.js";
 
 export interface RuntimeOptions {
@@ -47,6 +48,7 @@ export interface Shared {
   bundles: BundleStore;
   images: ImageStore;
   snapshots: SnapshotStore;
+  volumes: VolumeStore;
   room: Room;
   /** Brings the node's network up, which only a runtime that uses it may ask of the host. */
   openNetwork(): Promise<Network>;

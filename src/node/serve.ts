@@ -3,7 +3,6 @@ import { createRequire } from "node:module";
 import { setTimeout } from "node:timers/promises";
 import type { ConnectRouter } from "@connectrpc/connect";
 import type { Access } from "../api/access.js";
-import { guardedService } from "../api/guard.js";
 import { healthService } from "../api/health.js";
 import { scrapeHandler } from "../api/metrics-page.js";
 import { addReflection } from "../api/reflection.js";
@@ -14,6 +13,7 @@ import { Shutdown } from "../core/shutdown.js";
 import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Health } from "../gen/grpc/health/v1/health_pb.js";
 import { takeOwedChecksums } from "../upkeep/verification.js";
+import { openApi } from "./api.js";
 import { assemble, type NodeOptions } from "./assemble.js";
 import type { BackgroundOptions } from "./background.js";
 import { startBackground } from "./background.js";
@@ -75,7 +75,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   try {
     await startBackground(node, { ...options, metersUsage: true }, supervision.signal);
     gateway = await openGateway?.(parts, dataDir, shutdown, log);
-    const service = guardedService({ ...parts, endpoints: gateway?.endpoints });
+    const { service } = openApi({ ...parts, endpoints: gateway?.endpoints }, shutdown);
     const routes = (router: ConnectRouter) =>
       addReflection(
         router.service(NodeAgent, service).service(Health, healthService(shutdown.begun)),

@@ -1,10 +1,13 @@
 import type { Logger } from "pino";
 import type { Clock } from "../core/clock.js";
+import { HOLDING_STATES } from "../core/states.js";
 import type { Egress } from "../egress/egress.js";
 import { Engine } from "../engine/engine.js";
+import { Ports } from "../gateway/ports.js";
 import { EventType } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Room } from "../host/room.js";
 import type { ImageStore } from "../images/image-store.js";
+import type { MadeImages } from "../images/made-images.js";
 import type { Uploads } from "../images/uploads.js";
 import { Addresses } from "../instances/addresses.js";
 import { Capacity } from "../instances/admission/capacity.js";
@@ -28,6 +31,7 @@ import { Uses } from "../sleep/uses.js";
 import { Waker } from "../sleep/waker.js";
 import type { Compactor } from "../snapshots/compactor.js";
 import type { Verifier } from "../snapshots/verifier.js";
+import type { VolumeStore } from "../volumes/volume-store.js";
 
 /** What a node is built on. A simulation gives its own. */
 export interface Foundations {
@@ -35,7 +39,9 @@ export interface Foundations {
   clock: Clock;
   log: Logger;
   journal: Journal;
-  images: Pick<ImageStore, "get" | "pull" | "list" | "remove">;
+  images: Pick<ImageStore, "get" | "pull" | "push" | "list" | "remove">;
+  madeImages: Pick<MadeImages, keyof MadeImages>;
+  volumes: Pick<VolumeStore, "create" | "remove" | "tidy">;
   snapshots: SnapshotFiles;
   compactor: Pick<Compactor, keyof Compactor>;
   verifier: Pick<Verifier, keyof Verifier>;
@@ -67,9 +73,15 @@ export function wire(foundations: Foundations, options: WiringOptions) {
   const secrets = new SecretStore(journal, foundations.keyFile);
   const mediator = new Mediator(journal, secrets, foundations.egress);
   const addresses = new Addresses(read, network, mediator, sandboxes, engine, standbys);
-  journal.on("event", ({ type, instanceId }) => {
-    if (type === EventType.STATE_CHANGED) foundations.logs.wakeReaders(instanceId);
+  const requests = new OpenRequests(clock);
+  journal.on("event", ({ type, instanceId, state }) => {
+    if (type !== EventType.STATE_CHANGED) return;
+    foundations.logs.wakeReaders(instanceId);
+    // A sandbox that has ended closes none of its connections.
+    if (!HOLDING_STATES.includes(state)) requests.cutAll(instanceId);
   });
+  // A wake that has let a request in may yet lose its sandbox, and go on as a cold boot.
+  sandboxes.on("end", (instanceId) => requests.cutAll(instanceId));
   const parts = {
     ...foundations,
     engine,
@@ -80,7 +92,8 @@ export function wire(foundations: Foundations, options: WiringOptions) {
     secrets,
     keys: new Keys(journal, clock),
     meter: new Meter(journal, sandboxes, clock),
-    requests: new OpenRequests(clock),
+    requests,
+    ports: new Ports(journal, sandboxes),
     settings: new Settings({ journal, uses, sandboxes, addresses }),
   };
   const verbs = defineVerbs(parts, options);

@@ -5,6 +5,7 @@ import type { ImageSource } from "../core/image-source.js";
 import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type { NetworkPolicy } from "../gen/barista/node/v1alpha1/network_pb.js";
 import { Grant } from "../gen/barista/node/v1alpha1/projects_pb.js";
+import type { Mount } from "../gen/barista/node/v1alpha1/volumes_pb.js";
 import { Range } from "../network/range.js";
 import { isInternet, touchesWalls } from "../network/walls.js";
 
@@ -18,6 +19,15 @@ export function requireGrant({ grants }: Caller, grant: Grant, what: string): vo
 export function checkHostPath(caller: Caller, image: string): void {
   const what = `pull "${image}" from the node's own host, as callers on its unix socket may`;
   requireGrant(caller, Grant.HOST_PATHS, what);
+}
+
+/** A folder gives its instance root's rights over it, so no grant opens this to a key. */
+export function checkHostFolders({ name }: Caller, mounts: Mount[]): void {
+  const folder = mounts.find(({ source }) => source.case === "hostPath")?.source.value;
+  if (folder === undefined || name === "socket") return;
+  throw forbidden(
+    `Only callers on the node's unix socket may mount a folder of its host, such as "${folder}". Use a volume.`,
+  );
 }
 
 /** `subnet` is the range of the node's instances. */
@@ -53,7 +63,7 @@ export async function checkImageSource(caller: Caller, source: ImageSource): Pro
     // Of IPv6, only 2000::/3 is public.
     if (family === 4 ? await isInternet(Range.parse(address)) : /^[23]\w{3}:/.test(address))
       continue;
-    const what = `pull from ${source.registry}, which is not on the public internet`;
+    const what = `use the registry ${source.registry}, which is not on the public internet`;
     requireGrant(caller, Grant.PRIVATE_NETWORK, what);
   }
 }

@@ -8,6 +8,7 @@ import {
   QuotaSchema,
   type SetQuotaRequest,
 } from "../gen/barista/node/v1alpha1/projects_pb.js";
+import type { ImageClaim } from "../journal/project-queries.js";
 import type { Queries } from "../journal/queries.js";
 import { fullBytesOf } from "../journal/records.js";
 
@@ -29,7 +30,7 @@ const RESOURCES: Record<Resource, { unit: string; advice: string; taken(read: Qu
     },
     diskMib: {
       unit: "MiB of disk",
-      advice: "Ask for a smaller --disk-mib, remove instances, snapshots or images",
+      advice: "Ask for a smaller --disk-mib, remove instances, snapshots, volumes or images",
       taken(read) {
         const disks = sum(
           read.scanInstances(EXISTING_STATES),
@@ -37,7 +38,8 @@ const RESOURCES: Record<Resource, { unit: string; advice: string; taken(read: Qu
         );
         const snapshots = sum(read.scanManifests(), fullBytesOf);
         const images = sum(read.projects.imageClaims(), ({ sizeBytes }) => sizeBytes);
-        return disks + Math.ceil((snapshots + images) / MIB);
+        const volumes = sum(read.projects.volumes(), ({ sizeMib }) => sizeMib);
+        return disks + volumes + Math.ceil((snapshots + images) / MIB);
       },
     },
   };
@@ -64,6 +66,11 @@ export function checkQuota(
 /** For a snapshot or an image, whose size is not known until it is there. */
 export function checkDiskIsLeft(read: Queries, project: string): void {
   checkQuota(read, project, "diskMib", 1);
+}
+
+export function checkImageFits(read: Queries, { project, digest, sizeBytes }: ImageClaim): void {
+  if (!read.of(project).projects.hasImage(digest))
+    checkQuota(read, project, "diskMib", Math.ceil(sizeBytes / MIB));
 }
 
 export function describeProject(read: Queries) {

@@ -40,16 +40,24 @@ export class SecretStore {
     checkVariable(name);
     const value = checkedValue(request.value);
     const asked = checkedDomains(request.domains);
+    if (JSON.stringify(request.labels).length > MAX_VALUE_BYTES)
+      throw invalid(`A secret's labels have at most ${MAX_VALUE_BYTES} characters.`);
     const key = await this.#inTurn(() => this.#keyToSeal());
     const stored = await this.journal.commit((tx) => {
       const { projects } = tx.read.of(project);
       const earlier = projects.findSecret(name)?.secret;
-      const domains = asked.length > 0 ? asked : earlier?.domains;
+      const followsRules = asked.length === 0 && (request.followsRules || !!earlier?.followsRules);
+      const domains = followsRules || asked.length > 0 ? asked : earlier?.domains;
       if (!domains) throw invalid(`Name the hosts that may be sent ${name}, with --domain.`);
       if (!earlier && projects.secrets().length >= MAX_SECRETS)
         throw invalid(`A project has at most ${MAX_SECRETS} secrets. Remove one.`);
       const updatedAt = timestampFromMs(tx.nowMs);
-      const secret = create(SecretSchema, { name, project, domains, updatedAt });
+      const secret = create(SecretSchema, {
+        ...{ name, project, domains, followsRules, updatedAt },
+        labels: { ...earlier?.labels, ...request.labels },
+        version: (earlier?.version ?? 0) + 1,
+        createdAt: earlier?.createdAt ?? updatedAt,
+      });
       const record = create(SecretRecordSchema, { sealedValue: seal(key, secret, value) });
       tx.projects.putSecret({ ...record, secret });
       return secret;
@@ -73,7 +81,7 @@ export class SecretStore {
     const value = key && unseal(key, record.secret, record.sealedValue);
     if (!value) throw this.#wrongKey();
     this.#key = key;
-    return { value, domains: record.secret.domains };
+    return { value, domains: record.secret.domains, followsRules: record.secret.followsRules };
   }
 
   /** A key that is missing, as on a volume that is not mounted, must not be replaced by a second one. */

@@ -64,8 +64,8 @@ export function reached(marks: Partial<Record<Limit, boolean>>): Limit[] {
 /** Says what happened and what to do, in words that follow "it". */
 export function explainLimit(limit: Limit, resources: Resources): string {
   return {
-    memory: `ran out of memory: mem_mib is ${resources.memMib}. Use less, or create an instance with more`,
+    memory: `ran out of memory: mem_mib is ${resources.memMib}. Use less, or raise that with "barista update --mem-mib"`,
     processes: `ran up against its limit of ${processLimit(resources)} processes and threads, which grows with mem_mib. End some, or create an instance with more`,
-    disk: `filled its disk: disk_mib is ${resources.diskMib}. Delete files, or create an instance with more`,
+    disk: `filled its disk: disk_mib is ${resources.diskMib}. Delete files, or raise that with "barista update --disk-mib"`,
   }[limit];
 }

@@ -7,6 +7,8 @@ import type {
   RuntimeCapabilities,
   Usage,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Mount } from "../gen/barista/node/v1alpha1/volumes_pb.js";
+import type { DiskFiles } from "../images/apply-changes.js";
 import type { Limit } from "./limits.js";
 
 /** All that a runtime is told about an instance. */
@@ -16,6 +18,12 @@ export interface Sandbox {
   imageName: string;
   imageDigest: string;
   resources: Resources;
+  /** What its memory was booted with. The instance may have grown since. */
+  bootResources: Resources;
+  /** Its volumes are this project's. */
+  project: string;
+  /** It has any only if the runtime claims `mounts`. */
+  mounts: Mount[];
   /** The instance's address on the node's network. */
   address: string;
   /** The address that the guest knows as its own, which the network translates. */
@@ -86,6 +94,12 @@ export interface Runtime {
 
   /** Makes the instance's empty disk, unless it has one. It throws if one that was booted is gone. */
   create(sandbox: Sandbox, signal: AbortSignal): Promise<void>;
+
+  /**
+   * Present exactly if the runtime claims `resize`. Brings the disk of an instance that has no sandbox up to
+   * its size. `prepare` does so too, before a cold boot and with `liveResize` also before a restore.
+   */
+  growDisk?(sandbox: Sandbox, signal: AbortSignal): Promise<void>;
 
   /**
    * Does all that a start needs short of the guest's first instruction, and leaves the memory usable.
@@ -216,6 +230,12 @@ export interface RuntimeSnapshots {
 
   /** Moves the disk in the folder into the place of any that the instance has, atomically and durably. */
   takeDisk(instanceId: string, folder: string): Promise<void>;
+
+  /**
+   * Present exactly if the runtime claims `commit`. Shows `work` the files of the disk in the folder, over the
+   * image's. It adds to the folder, which must be a working copy.
+   */
+  readDisk?<T>(folder: string, rootfs: string, work: (files: DiskFiles) => Promise<T>): Promise<T>;
 
   /** Gives back the room that copies have left the disk holding. It may run beside any other call. */
   tidyDisk?(instanceId: string, tidying: Tidying): Promise<void>;

@@ -6,7 +6,12 @@ import { type OperationOptions, perform } from "../client/operations.js";
 import type { RemoteOptions } from "../client/remote-connection.js";
 import { RemoteConnection } from "../client/remote-connection.js";
 import { invalid } from "../core/errors.js";
-import { isLocalForm, parseImageSource, withAbsolutePath } from "../core/image-source.js";
+import {
+  imageNameOf,
+  isLocalForm,
+  parseImageSource,
+  withAbsolutePath,
+} from "../core/image-source.js";
 import { EXISTING_STATES } from "../core/states.js";
 import { type Image, type Removed, RemovedSchema } from "../gen/barista/node/v1alpha1/images_pb.js";
 import type { RunInstanceRequestSchema, Template } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -22,6 +27,7 @@ import {
   type Snapshot,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Project, UsageRow } from "../gen/barista/node/v1alpha1/projects_pb.js";
+import { type BuildOptions, build } from "./build.js";
 import type { CreateOptions } from "./create-options.js";
 import { createRequest } from "./create-options.js";
 import { type EventOptions, type EventStream, subscribe } from "./events.js";
@@ -34,6 +40,7 @@ import { Keys } from "./keys.js";
 import { type QuotaOptions, quotaRequest, type UsageOptions, usageRequest } from "./projects.js";
 import { Secrets } from "./secrets.js";
 import { uploadImage } from "./upload-image.js";
+import { Volumes } from "./volumes.js";
 
 export interface BaristaOptions extends RemoteOptions {}
 
@@ -44,6 +51,11 @@ export interface PullOptions extends OperationOptions {
   ifMissing?: boolean;
   /** Over TCP, has the node read a local form on its own host. The default is to send it from here. */
   onNode?: boolean;
+}
+
+export interface PushOptions extends OperationOptions {
+  /** A registry reference. The default is the image's own name. */
+  destination?: string;
 }
 
 export interface GarbageOptions extends OperationOptions {
@@ -80,17 +92,21 @@ export interface TemplateOptions extends OperationOptions {
   labels?: Record<string, string>;
 }
 
+export interface BuildTemplateOptions extends RunOptions, Pick<TemplateOptions, "replace"> {}
+
 const NOT_DESTROYED = EXISTING_STATES.filter((state) => state !== InstanceState.UNSPECIFIED);
 
 /** A client of one node. Every failure is a BaristaError. An idle client lets the process exit. */
 export class Barista implements AsyncDisposable {
   readonly secrets: Secrets;
   readonly keys: Keys;
+  readonly volumes: Volumes;
   readonly #connection: Connection;
 
   constructor(options: BaristaOptions = {}) {
     this.#connection = new RemoteConnection(options, [jsonReplies]);
     this.secrets = new Secrets(this.#connection);
+    this.volumes = new Volumes(this.#connection);
     this.keys = new Keys(this.#connection);
   }
 
@@ -144,6 +160,29 @@ export class Barista implements AsyncDisposable {
       ? uploadImage(this.#connection, source, options)
       : perform(this.#connection, "pullImage", request, options));
     return create(OciImageRefSchema, operation.image);
+  }
+
+  /** Builds the Dockerfile of a folder on this machine, whose files are its context. */
+  build(folder: string, options: BuildOptions): Promise<OciImageRef> {
+    return build(this.#connection, folder, options);
+  }
+
+  /** Makes an image of the files of an instance, a snapshot or a template. It has none of their variables. */
+  async commit(source: string, name: string, options: OperationOptions = {}): Promise<OciImageRef> {
+    const request = { source, name: imageNameOf(name) };
+    return create(
+      OciImageRefSchema,
+      (await perform(this.#connection, "commitInstance", request, options)).image,
+    );
+  }
+
+  /** Sends an image to the registry of its name, or of `destination`, and gives its digest there. */
+  async push(image: string, options: PushOptions = {}): Promise<OciImageRef> {
+    const request = { image, destination: options.destination };
+    return create(
+      OciImageRefSchema,
+      (await perform(this.#connection, "pushImage", request, options)).image,
+    );
   }
 
   /** The images that the node has, with their names and the instances that need them. */
@@ -230,6 +269,18 @@ export class Barista implements AsyncDisposable {
   createTemplate(name: string, source: string, options: TemplateOptions = {}): Promise<Operation> {
     const { replace, labels } = options;
     return perform(this.#connection, "createTemplate", { name, source, replace, labels }, options);
+  }
+
+  /** Runs an image until it is ready, saves that as a template, and destroys the instance. */
+  async buildTemplate(
+    name: string,
+    image: string,
+    options: BuildTemplateOptions = {},
+  ): Promise<Operation> {
+    const source = { case: "create", value: await this.#createRequest(image, options) } as const;
+    const run = { source, readyTimeoutMs: readyTimeoutOf(options) };
+    const template = { name, replace: options.replace, labels: options.labels };
+    return perform(this.#connection, "buildTemplate", { template, run }, options);
   }
 
   /** Lists the templates by name. */

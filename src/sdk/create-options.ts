@@ -7,10 +7,16 @@ import { argvOf, type CommandLine } from "./commands/command-line.js";
 import { type NetworkOptions, networkPolicy } from "./network.js";
 import type { PolicyOptions } from "./policy.js";
 import { instancePolicy } from "./policy.js";
+import { resourcesOf, type SizeOptions } from "./sizes.js";
+import { type MountOptions, mountsOf } from "./volumes.js";
 import { wholeBigInt, wholeNumber } from "./whole-number.js";
 
 /** What is left out comes from the image, or else from the node's defaults. */
-export interface CreateOptions extends OperationOptions, PolicyOptions, NetworkOptions {
+export interface CreateOptions
+  extends OperationOptions,
+    PolicyOptions,
+    NetworkOptions,
+    SizeOptions {
   /** The image's `sha256:` digest. By default a pull looks it up. */
   digest?: string;
   /** A ULID. The default is a new one. */
@@ -27,9 +33,8 @@ export interface CreateOptions extends OperationOptions, PolicyOptions, NetworkO
   workdir?: string;
   /** USER or USER:GROUP, by name or number. */
   user?: string;
-  vcpu?: number;
-  memMib?: number;
-  diskMib?: number;
+  /** Volumes, and folders of the node's host. */
+  mounts?: MountOptions[];
   /** The instance is ready while this exits 0. Without it, a running instance is ready. */
   readyCmd?: CommandLine;
   /** Runs before the memory is saved. */
@@ -61,11 +66,8 @@ function instanceSpec(connection: Connection, options: CreateOptions) {
     instanceId: options.instanceId ?? newInstanceId(connection, options.idempotencyKey),
     labels: options.labels,
     runtime: options.runtime,
-    resources: {
-      vcpu: wholeNumber("vcpu", options.vcpu),
-      memMib: wholeBigInt("memMib", options.memMib),
-      diskMib: wholeBigInt("diskMib", options.diskMib),
-    },
+    resources: resourcesOf(options),
+    mounts: mountsOf(options.mounts),
     process: {
       startCmd: options.entrypoint,
       args: argvOf(options.command),

@@ -11,6 +11,8 @@ import {
   portChanges,
   updateMask,
 } from "./policy.js";
+import { hasSizes, resourcesOf, type SizeOptions } from "./sizes.js";
+import { mountsOf } from "./volumes.js";
 
 /** A fork has its parent's spec, TTL, standby, ports and `wakeOnUse`, unless they are given here. */
 export interface ForkOptions
@@ -18,7 +20,8 @@ export interface ForkOptions
     PolicyOptions,
     PortChangeOptions,
     NetworkChangeOptions,
-    Pick<CreateOptions, "instanceId"> {
+    SizeOptions,
+    Pick<CreateOptions, "instanceId" | "mounts"> {
   /** Added to the parent's, or replacing those with the same key. */
   labels?: Record<string, string>;
   /** Likewise, for hooks and new commands. A running process keeps its environment. */
@@ -67,6 +70,8 @@ export function forkRequest(
     policy: instancePolicy(options),
     policyMask: updateMask(options),
     portChanges: portChanges(options),
+    resources: hasSizes(options) ? resourcesOf(options) : undefined,
+    mounts: mountsOf(options.mounts),
     ...networkChange(options),
     ...{ count, labels, env, requireCow, requireMemory },
   };

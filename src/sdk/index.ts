@@ -53,19 +53,23 @@ export {
   type Quota,
   type UsageRow,
 } from "../gen/barista/node/v1alpha1/projects_pb.js";
+export type { Mount, Volume } from "../gen/barista/node/v1alpha1/volumes_pb.js";
 export { PathChangeKind } from "../gen/barista/types/v1alpha1/types_pb.js";
 export {
   Barista,
   type BaristaOptions,
+  type BuildTemplateOptions,
   type GarbageOptions,
   type ListOptions,
   type PullOptions,
+  type PushOptions,
   type RunFromOptions,
   type RunOptions,
   type SnapshotListOptions,
   type StatsOptions,
   type TemplateOptions,
 } from "./barista.js";
+export type { BuildEvent, BuildOptions } from "./build.js";
 export type { CommandLine } from "./commands/command-line.js";
 export type { ExecOptions, ExecResult } from "./commands/exec.js";
 export type { CommandHandle } from "./commands/handle.js";
@@ -102,3 +106,5 @@ export type { HeaderOptions, NetworkChangeOptions, NetworkOptions } from "./netw
 export type { PolicyOptions, PortChangeOptions, PortOptions } from "./policy.js";
 export type { QuotaOptions, UsageOptions } from "./projects.js";
 export type { SecretOptions, Secrets } from "./secrets.js";
+export type { SizeOptions } from "./sizes.js";
+export type { MountOptions, VolumeOptions, Volumes } from "./volumes.js";

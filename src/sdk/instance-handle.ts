@@ -1,3 +1,4 @@
+import type { Duplex } from "node:stream";
 import type { CallOptions, Connection } from "../client/connection.js";
 import { listSnapshots } from "../client/lists.js";
 import { type OperationOptions, perform } from "../client/operations.js";
@@ -26,6 +27,7 @@ import {
 import { type EventOptions, type EventStream, subscribe } from "./events.js";
 import { InstanceFiles } from "./files/instance-files.js";
 import { type ForkOptions, fork } from "./fork.js";
+import { dial } from "./forward.js";
 import type {
   DestroyOptions,
   LogOptions,
@@ -42,6 +44,7 @@ import { withJson } from "./json.js";
 import { type KeepAwakeOptions, LeaseHandle, type LeaseOptions, setLease } from "./lease-handle.js";
 import { networkChange } from "./network.js";
 import { instancePolicy, portChanges, portNumber, timestampOf, updateMask } from "./policy.js";
+import { hasSizes, resourcesOf } from "./sizes.js";
 import { wholeNumber } from "./whole-number.js";
 
 /**
@@ -68,16 +71,36 @@ export class InstanceHandle implements AsyncDisposable {
     return this.#connection.rpc.getInstance({ instanceId: this.id }, { signal });
   }
 
-  /** Changes the settings that are given, at once and in any state, and leaves the others. */
+  /**
+   * Changes the settings that are given, at once and in any state, and leaves the others. Sizes can only
+   * grow, which is an operation that `onProgress` shows.
+   */
   async update(options: UpdateOptions): Promise<Instance> {
+    const { labels, removeLabels, env, signal } = options;
+    const instanceId = this.id;
+    const network = networkChange(options);
     const request = {
-      instanceId: this.id,
+      ...{ instanceId, labels, removeLabels, env, ...network },
       policy: instancePolicy(options),
       updateMask: updateMask(options),
       portChanges: portChanges(options),
-      ...networkChange(options),
     };
-    return this.#connection.rpc.updateInstance(request, { signal: options.signal });
+    const update = () => this.#connection.rpc.updateInstance(request, { signal });
+    if (!hasSizes(options)) return update();
+    const { vcpu, memMib, diskMib, signal: _, onProgress, idempotencyKey, ...others } = options;
+    if (Object.values(others).some((it) => it !== undefined)) await update();
+    await perform(
+      this.#connection,
+      "resizeInstance",
+      { instanceId, resources: resourcesOf(options) },
+      options,
+    );
+    return this.get({ signal });
+  }
+
+  /** A TCP connection to any of its ports, which resumes it and keeps it awake. A pause cuts that. */
+  dial(port: number, { signal }: CallOptions = {}): Promise<Duplex> {
+    return dial(this.#connection, this.id, port, signal);
   }
 
   /** Sets the one alarm, which resumes or starts the instance. `null` clears it. */

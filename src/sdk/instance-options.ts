@@ -5,6 +5,7 @@ import type { OperationOptions } from "../client/operations.js";
 import { timeoutField } from "../client/operations.js";
 import type { NetworkChangeOptions } from "./network.js";
 import type { PolicyOptions, PortChangeOptions } from "./policy.js";
+import type { SizeOptions } from "./sizes.js";
 
 export interface StopOptions extends OperationOptions {
   /** The time between the image's stop signal and the kill. The default is 10 s, and 0 kills at once. */
@@ -49,7 +50,14 @@ export interface UpdateOptions
   extends PolicyOptions,
     PortChangeOptions,
     NetworkChangeOptions,
-    CallOptions {}
+    SizeOptions,
+    OperationOptions {
+  /** Added to the instance's, or replacing those with the same key. */
+  labels?: Record<string, string>;
+  removeLabels?: string[];
+  /** Likewise, for new commands and for the workload's next boot. */
+  env?: Record<string, string>;
+}
 
 export interface ReadyOptions extends CallOptions {
   /** How long to wait for the instance to be ready. The default is 300 s. */

@@ -36,6 +36,8 @@ export interface PolicyOptions {
   ports?: (number | PortOptions)[];
   /** Whether a command or a file call resumes it if it is paused. The default is false. */
   wakeOnUse?: boolean;
+  /** Whether the TTL restarts while a command runs and the processor is in use. The default is false. */
+  awakeWhileBusy?: boolean;
 }
 
 /** Changes to single ports, for an update or a fork. They apply after `ports`. */
@@ -52,7 +54,7 @@ export function portChanges({ publish = [], unpublish = [] }: PortChangeOptions)
 }
 
 export function instancePolicy(options: PolicyOptions) {
-  const { name, ttlAction, deadlineAction, wakeOnUse } = options;
+  const { name, ttlAction, deadlineAction, wakeOnUse, awakeWhileBusy } = options;
   return {
     name,
     ttlSeconds: wholeBigInt("ttlSeconds", options.ttlSeconds),
@@ -62,6 +64,7 @@ export function instancePolicy(options: PolicyOptions) {
     deadlineAction,
     ports: options.ports?.map(publishedPort),
     wakeOnUse,
+    awakeWhileBusy,
   };
 }
 

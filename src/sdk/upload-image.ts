@@ -1,8 +1,5 @@
 // Sends an image from this machine to a node that cannot read its files.
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { createReadStream } from "node:fs";
-import { text } from "node:stream/consumers";
 import { ulid } from "ulid";
 import type { Connection } from "../client/connection.js";
 import { type OperationOptions, untilDone } from "../client/operations.js";
@@ -10,6 +7,7 @@ import { CHUNK_BYTES } from "../core/chunks.js";
 import { BaristaError, messageOf } from "../core/errors.js";
 import type { LocalSource } from "../core/image-source.js";
 import { ErrorReason, type Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { outputOf } from "./output-of.js";
 
 export async function uploadImage(
   connection: Connection,
@@ -42,17 +40,4 @@ function archiveOf({ name, path }: LocalSource): AsyncIterable<Buffer> {
   if (name.startsWith("oci:"))
     return outputOf("tar", ["-chf", "-", "--hard-dereference", "-C", path, "."]);
   return createReadStream(path, { highWaterMark: CHUNK_BYTES });
-}
-
-async function* outputOf(program: string, args: string[]): AsyncGenerator<Buffer> {
-  const child = spawn(program, args, { stdio: ["ignore", "pipe", "pipe"] });
-  await once(child, "spawn");
-  const ended = Promise.all([once(child, "close"), text(child.stderr)]);
-  try {
-    yield* child.stdout;
-    const [[code], complaint] = await ended;
-    if (code !== 0) throw new Error(complaint.trim());
-  } finally {
-    child.kill();
-  }
 }

@@ -134,7 +134,11 @@ describe("a deadline", () => {
   test("that passes during a checkpoint acts when that has ended", async () => {
     const instanceId = await node.run();
     await setDeadline(instanceId, TtlAction.STOP);
-    node.parts.requests.add(instanceId, { isEndless: false }, new AbortController().signal);
+    node.parts.requests.add(
+      instanceId,
+      { isEndless: false, cut() {} },
+      new AbortController().signal,
+    );
     const checkpoint = await node.done("checkpointInstance", { instanceId });
     expect(timestampMs(checkpoint.finishedAt) - timestampMs(checkpoint.createdAt)).toBeGreaterThan(
       1000,

@@ -1,14 +1,15 @@
+import { create } from "@bufbuild/protobuf";
 import { wrongState } from "../core/states.js";
 import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type {
   SetWakeRequest,
   UpdateInstanceRequest,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason, InstanceState, ProcessSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Addresses } from "../instances/addresses.js";
 import { changedNetwork, checkSecretsExist, isChange } from "../instances/admission/network.js";
-import { checkFuture, updatedPolicy } from "../instances/admission/policy.js";
-import { checkCanEnforce } from "../instances/admission/spec-checks.js";
+import { changesSpec, checkFuture, updatedPolicy } from "../instances/admission/policy.js";
+import { checkCanEnforce, checkSpec } from "../instances/admission/spec-checks.js";
 import { reportIfUntrusting } from "../instances/mediator.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Journal } from "../journal/journal.js";
@@ -25,7 +26,7 @@ export interface SettingsNeeds {
   addresses: Addresses;
 }
 
-/** Changes an instance's policy, network, alarm and leases. These are no operations, since its state stays. */
+/** Changes an instance's policy, network, labels, variables, alarm and leases. These are no operations, since its state stays. */
 export class Settings {
   constructor(private readonly needs: SettingsNeeds) {}
 
@@ -41,6 +42,7 @@ export class Settings {
         checkCanEnforce(instance.spec, sandboxes.runtimeOf(record));
         reportIfUntrusting(tx, record, request.network);
       }
+      if (changesSpec(request)) changeSpec(record, request);
       // A new TTL runs from now.
       if (request.updateMask?.paths.some((path) => path.endsWith("ttl_seconds")))
         uses.touch(idOf(record));
@@ -78,4 +80,16 @@ export class Settings {
       return record;
     });
   }
+}
+
+function changeSpec(record: InstanceRecord, { labels, removeLabels, env }: UpdateInstanceRequest) {
+  const { spec } = record.instance;
+  for (const key of removeLabels) delete spec.labels[key];
+  Object.assign(spec.labels, labels);
+  if (Object.keys(env).length > 0) {
+    spec.process ??= create(ProcessSchema);
+    for (const own of [spec.process, record.bootstrap]) Object.assign(own?.env ?? {}, env);
+    record.envIsChanged = true;
+  }
+  checkSpec(spec);
 }

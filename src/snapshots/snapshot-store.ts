@@ -183,6 +183,11 @@ export class SnapshotStore {
     return (await Promise.all(listing)).flat();
   }
 
+  async removeMemory(snapshotId: string): Promise<void> {
+    const folder = this.folder(snapshotId, "memory");
+    await this.activity.use(snapshotId, () => this.#remove(snapshotId, ["memory"], folder));
+  }
+
   async remove(snapshotId: string): Promise<void> {
     if (!snapshotId) throw new Error("Invariant broken: a snapshot to remove has no id.");
     const path = join(this.dir, snapshotId);

@@ -10,7 +10,7 @@ function setUp() {
   };
   const engine = { unlessBusy: async (_: string, chore: () => unknown) => host.isBusy || chore() };
   const record = {
-    instance: { spec: { instanceId: "one", template: { oci: {} } } },
+    instance: { spec: { instanceId: "one", template: { oci: {} }, mounts: [] } },
     bootstrap: {},
   };
   const running = { record, background: { clock: { now: () => 0 } } };

@@ -24,7 +24,7 @@ async function addBashAndUser(rootfs: string) {
 }
 
 test("without a base, the error says how to make one", async () => {
-  expect(await failure(Sandbox.create())).toMatch(/404: .*"barista pull IMAGE --as base"/);
+  expect(await failure(Sandbox.create())).toMatch(/404: .*"barista build --recipe base"/);
 });
 
 test("a template may be a registry reference, and not a path on the host", async () => {

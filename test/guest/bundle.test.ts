@@ -2,7 +2,8 @@ import { copyFile, mkdir, mkdtemp, readFile, writeFile } from "node:fs/promises"
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { codeCacheOf } from "../../src/bundles/code-cache.js";
-import { BundleStore, guestCommand, guestFiles, nodeCommand } from "../../src/bundles/index.js";
+import { BundleStore, guestCommand, guestFiles } from "../../src/bundles/index.js";
+import { nodeCommand } from "../../src/core/guest-command.js";
 import { BOOTSTRAP_FILE, GUEST_BOOT_DIR, GUEST_BUNDLE_DIR } from "../../src/core/guest-layout.js";
 import { remove } from "../../src/host/files.js";
 import { findProgram, run as runOnHost } from "../../src/host/programs.js";

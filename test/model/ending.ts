@@ -53,6 +53,8 @@ function checkJournalAgainstWorld(simulation: Simulation): void {
   for (const record of read.instances(ALL_STATES)) checkInstance(simulation, record);
   for (const { snapshot } of read.scanManifests()) witness.checkFiles(snapshot);
   world.demand(read.unnamedSnapshotIds().length === 0, "A manifest outlives its last reference.");
+  for (const { name } of read.projects.volumes())
+    world.demand(world.volumes.has(name), `The volume ${name} has no files.`);
   for (const snapshotId of snapshotIdsIn(world)) {
     world.demand(read.findSnapshot(snapshotId), `The files of ${snapshotId} are orphaned.`);
   }
@@ -135,6 +137,11 @@ async function checkEveryInstanceCanRun(simulation: Simulation): Promise<void> {
       const hasAddress = read.instance(instanceId).address !== "";
       if (hasAddress && simulation.node.capacity.allocatable().memMib >= memMib) break;
       await perform(request("stop", { instanceId: idOf(other) }));
+    }
+    // A volume has one writer, who keeps it while paused.
+    for (const other of record.instance.spec.mounts.length > 0 ? read.instances(ALL_STATES) : []) {
+      if (other.instance.spec.mounts.length > 0 && idOf(other) !== instanceId)
+        await perform(request("stop", { instanceId: idOf(other), fromAnyState: true }));
     }
     await perform(
       record.pauseSnapshotId || record.instance.state === State.PAUSED

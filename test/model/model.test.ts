@@ -27,6 +27,8 @@ const MUST_REACH = [
   "a resume falls back to a cold boot",
   "a rollback",
   "a stopped instance's files are read",
+  "a volume is read",
+  "a volume is written",
   "a wake finds its standby dead",
   "a wake from standby",
   "an address changes hands",

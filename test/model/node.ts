@@ -16,9 +16,11 @@ import {
   simulatedCompactor,
   simulatedImages,
   simulatedLogs,
+  simulatedMadeImages,
   simulatedNetwork,
   simulatedReserve,
   simulatedSnapshots,
+  simulatedVolumes,
 } from "./stores.js";
 import { MEMORY_MIB, type Witness } from "./witness.js";
 import type { World } from "./world.js";
@@ -70,6 +72,8 @@ export function startNode(
     log: watchfulLog(world),
     journal,
     images: simulatedImages(world, witness),
+    madeImages: simulatedMadeImages(world),
+    volumes: simulatedVolumes(world),
     snapshots: simulatedSnapshots(world, witness),
     compactor: simulatedCompactor(world),
     verifier: { owed: () => [], verify: async () => true },

@@ -49,6 +49,8 @@ const createTemplate = request("createTemplate", { name: "t", source: instanceId
 const resume = request("resume", { target: { case: "instanceId", value: instanceId } });
 const rollBack = request("resume", { target: { case: "snapshotId", value: "a" } });
 const fork = request("fork", forkOfIt);
+const resize = request("resize", { instanceId, resources: { memMib: 384n } });
+const createVolume = request("createVolume", { name: "v" });
 
 /** For a verb, or for one of its steps, the requests that lead there. The last one has the step. */
 const WAYS: Record<string, Request[]> = {
@@ -80,6 +82,13 @@ const WAYS: Record<string, Request[]> = {
   delete_snapshot: [run, snapshot, request("deleteSnapshot", { snapshotId: "a" })],
   create_template: [run, createTemplate],
   delete_template: [run, createTemplate, request("deleteTemplate", { name: "t" })],
+  build_template: [request("buildTemplate", { template: { name: "t" }, run: run.init })],
+  resize: [run, resize],
+  grow: [run, resize],
+  commit: [run, request("commit", { source: instanceId, name: "made" })],
+  push: [pull, request("push", { image: "app" })],
+  create_volume: [createVolume],
+  delete_volume: [createVolume, request("deleteVolume", { name: "v" })],
   destroy: [run, pause, request("destroy", { instanceId, keepSnapshots: true })],
   remove_image: [pull, request("removeImage", { image: "app" })],
   collect_garbage: [run, pause, request("collectGarbage", {})],

@@ -29,7 +29,14 @@ export const HOOKS = { preSnapshotCmd: ["quiesce"], postRestoreCmd: ["go-on"] };
 const randomNetwork = ({ random }: World) =>
   random.chance(0.5) ? { allowHostPorts: [1 + random.below(1000)] } : undefined;
 
-function newInstance({ world, witness }: Simulation) {
+function randomMounts({ world: { random }, read }: Simulation) {
+  const value = random.pick(read.projects.volumes())?.name;
+  const source = { case: "volume", value };
+  return value ? [{ source, path: "/data", readOnly: random.chance(0.5) }] : [];
+}
+
+function newInstance(simulation: Simulation) {
+  const { world, witness } = simulation;
   const { random } = world;
   return {
     // Until a create is stored, the next one races it for the id.
@@ -41,6 +48,7 @@ function newInstance({ world, witness }: Simulation) {
       process: { readyCmd: random.chance(0.2) ? ["ready"] : [] },
       hooks: random.chance(0.5) ? HOOKS : undefined,
       network: randomNetwork(world),
+      mounts: randomMounts(simulation),
     },
     policy: random.chance(0.2) ? randomPolicy(world) : undefined,
   };
@@ -139,6 +147,25 @@ const createTemplate: Maker = (instanceId, simulation) => {
 const deleteTemplate: Maker = (_, { world, read }) =>
   request("deleteTemplate", { name: world.random.pick(read.templates())?.name ?? "none" });
 
+const buildTemplate: Maker = (_, simulation) =>
+  request("buildTemplate", {
+    template: { name: simulation.world.random.pick(TEMPLATES), replace: true },
+    run: runNew("", simulation).init,
+  });
+
+const resize: Maker = (instanceId, { world }) =>
+  request("resize", { instanceId, resources: { memMib: world.random.pick([256n, 512n, 768n]) } });
+
+const commit: Maker = (instanceId, simulation) =>
+  request("commit", { source: someSource(instanceId, simulation), name: "made" });
+
+const push: Maker = () => request("push", { image: "made" });
+const createVolume: Maker = () => request("createVolume", { name: "v" });
+const deleteVolume: Maker = () => request("deleteVolume", { name: "v" });
+
+/** What a team does around its instances. */
+const KEEPING = [resize, resize, commit, push, createVolume, createVolume, deleteVolume] as const;
+
 /** What is done with an instance that has something to copy, and with the copies. */
 const COPYING = [
   fork,
@@ -221,10 +248,11 @@ function likelyRequest(simulation: Simulation): Request {
   const { states } = simulation.witness;
   const live = liveInstances(simulation);
   if (live.length < MAX_LIVE_INSTANCES && random.chance(0.2 ** live.length)) {
-    return random.pick([create, runNew])("", simulation);
+    return random.pick([create, create, runNew, runNew, buildTemplate])("", simulation);
   }
   const isWild = random.chance(0.15);
   const instanceId = random.pick(isWild ? [...states.keys()] : live) ?? instanceIdOf(1);
+  if (random.chance(0.12)) return random.pick(KEEPING)(instanceId, simulation);
   if (random.chance(0.25)) return random.pick(COPYING)(instanceId, simulation);
   const fitting = isWild ? [] : (FITTING[states.get(instanceId) ?? State.UNSPECIFIED] ?? []);
   return (random.pick(fitting) ?? random.pick(ANY))(instanceId, simulation);

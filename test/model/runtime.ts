@@ -171,6 +171,12 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     },
     takeDisk: (instanceId, path) =>
       call(`takeDisk ${instanceId} from ${path}`, () => takeDisk(instanceId, path)),
+    async readDisk(path, _, work) {
+      await call(`readDisk ${path}`, () =>
+        world.demand(folderAt(path).diskContent, `There is no disk to read in ${path}.`),
+      );
+      return work({ merged: path, upper: path });
+    },
   };
 
   const isIntact = (instanceId: string) => {
@@ -225,6 +231,10 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
       liveCheckpoint: keepsMemory,
       fullCopyFork: keepsMemory,
       standby: keepsMemory,
+      mounts: keepsMemory,
+      commit: keepsMemory,
+      resize: true,
+      liveResize: keepsMemory,
       nodeNetwork: true,
       diskQuota: true,
     }),
@@ -232,6 +242,11 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
     create({ instanceId }, signal) {
       const make = () => void (machines.get(instanceId) ?? addMachine(instanceId));
       return call(`create ${instanceId}`, make, signal, "disk");
+    },
+    growDisk({ instanceId }, signal) {
+      const grow = () =>
+        world.demand(!machines.get(instanceId)?.needsRelease, `${instanceId} grows a disk in use.`);
+      return call(`growDisk ${instanceId}`, grow, signal, "disk");
     },
     prepare: ({ instanceId }, { memory }, signal) =>
       call(`prepare ${instanceId}`, () => prepare(instanceId, memory?.folder), signal),

@@ -57,6 +57,8 @@ export function simulatedSnapshots(world: World, witness: Witness): Foundations[
     unmarkUsed: (id) => world.call(`unmark ${id}`, () => setUsed(id, false)),
     isUsed: (id) => world.call(`isUsed ${id}`, () => !!folders.get(`${id}/memory`)?.isUsed),
     size: (id) => world.call(`size ${id}`, () => create(SizeSchema)),
+    removeMemory: (id) =>
+      world.call(`remove the memory of ${id}`, () => void folders.delete(`${id}/memory`)),
     remove: (id) =>
       world.call(`remove ${id}`, () => {
         witness.beforeSnapshotIsRemoved(id);
@@ -100,12 +102,35 @@ export function simulatedImages(world: World, witness: Witness): Foundations["im
       await world.call(`pull ${digest}`, () => images.add(digest), { signal, needs: ["disk"] });
       return imageOf(digest);
     },
+    push: (digest, _, { signal }) => world.call(`push ${digest}`, () => digest, { signal }),
     async remove(digest) {
       witness.beforeImageIsRemoved(digest);
       const removing = world.call(`remove ${digest}`, () => images.delete(digest));
       leaving = Promise.allSettled([leaving, removing]);
       await removing;
     },
+  };
+}
+
+export function simulatedMadeImages(world: World) {
+  return {
+    async commit(parent, _, { digest, config }, { signal }) {
+      await world.call(`make ${digest}`, () => world.images.add(digest), {
+        signal,
+        needs: ["disk"],
+      });
+      return { ...parent, digest, config };
+    },
+  } as Foundations["madeImages"];
+}
+
+export function simulatedVolumes(world: World): Foundations["volumes"] {
+  const { volumes } = world;
+  return {
+    create: ({ name }, _, signal) =>
+      world.call(`make volume ${name}`, () => void volumes.add(name), { signal, needs: ["disk"] }),
+    remove: ({ name }) => world.call(`remove volume ${name}`, () => void volumes.delete(name)),
+    async tidy() {},
   };
 }
 

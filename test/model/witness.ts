@@ -9,6 +9,7 @@ import {
   type Operation,
   OperationState,
   PauseInstanceRequestSchema,
+  ResizeInstanceRequestSchema,
   ResumeInstanceRequestSchema,
   type Snapshot,
   SnapshotKind,
@@ -54,7 +55,6 @@ export class Witness {
   lastCursor = 0n;
   /** Called with the verb and the name of each step that begins. */
   onStep = (_kind: string, _step: string) => {};
-  readonly #memMib = new Map<string, number>();
   /** The operation that made each fork, as it was admitted. */
   readonly #forks = new Map<string, OperationRecord>();
   readonly #addressOwners = new Map<string, string>();
@@ -99,8 +99,10 @@ export class Witness {
   }
 
   /** A guest finds open exactly what its own spec asks for, at an address that is its alone. */
-  beforeSandboxRuns({ instanceId, address }: Sandbox): void {
+  beforeSandboxRuns(sandbox: Sandbox): void {
     const { world } = this;
+    const { instanceId, address } = sandbox;
+    this.#checkMounts(sandbox);
     const own = this.read.instance(instanceId).instance.spec.network?.allowHostPorts ?? [];
     const open = world.openings.get(address) ?? [];
     // A destroy closes them.
@@ -268,17 +270,7 @@ export class Witness {
     world.reach(change);
     states.set(instanceId, state);
     if (state === State.CREATED || state === State.RUNNING) this.#hasHadDisk.add(instanceId);
-    if (from === State.UNSPECIFIED) {
-      this.#memMib.set(
-        instanceId,
-        Number(this.read.instance(instanceId).instance.resources.memMib),
-      );
-    }
-
-    let promisedMib = 0;
-    for (const [id, its] of states)
-      promisedMib += TAKES_MEMORY.has(its) ? (this.#memMib.get(id) ?? 0) : 0;
-    world.demand(promisedMib <= MEMORY_MIB, `${promisedMib} MiB of memory are promised.`);
+    this.#checkPromisedMemory();
 
     const machine = world.machines.get(instanceId);
     if (machine && state === State.RUNNING) machine.isOwed = true;
@@ -300,6 +292,32 @@ export class Witness {
       stopReason?.requested || stopReason?.detail,
       `${instanceId} stops with no reason.`,
     );
+  }
+
+  #checkPromisedMemory(): void {
+    let promisedMib = 0n;
+    for (const [id, state] of this.states)
+      promisedMib += TAKES_MEMORY.has(state)
+        ? this.read.instance(id).instance.resources.memMib
+        : 0n;
+    this.world.demand(promisedMib <= MEMORY_MIB, `${promisedMib} MiB of memory are promised.`);
+  }
+
+  /** A volume has its files, and no sandbox has it while another one writes it. */
+  #checkMounts({ instanceId, mounts }: Sandbox): void {
+    const { world } = this;
+    for (const { source, readOnly } of mounts) {
+      if (source.case !== "volume") continue;
+      world.demand(world.volumes.has(source.value), `${instanceId} mounts a volume that is gone.`);
+      world.reach(`a volume is ${readOnly ? "read" : "written"}`);
+      for (const [id, { sandbox }] of world.machines) {
+        const [theirs] =
+          id !== instanceId && sandbox ? this.read.instance(id).instance.spec.mounts : [];
+        // A reader has a view of its own.
+        const isShared = theirs && !theirs.readOnly && !readOnly;
+        world.demand(!isShared, `${instanceId} and ${id} both write a volume.`);
+      }
+    }
   }
 
   /** The operation names every fork that it has begun, and is DONE only if all have been made. */
@@ -336,6 +354,14 @@ export class Witness {
     if (made) this.checkFiles(made);
     const machine = world.machines.get(instanceId);
     const now = this.states.get(instanceId);
+    if (/^(resize|grow)$/.test(kind)) {
+      this.#checkPromisedMemory();
+      const asked =
+        fromBinary(ResizeInstanceRequestSchema, admitted.request).resources?.memMib ?? 0n;
+      const { memMib } = this.read.instance(instanceId).instance.resources;
+      demand(error || memMib >= asked, `is done, and leaves ${memMib} MiB`);
+      return;
+    }
     if (operation.steps.length === 0) {
       demand(!error && now === GOALS[kind], `is skipped, though it is ${State[now ?? 0]}`);
       world.reach(`a ${kind} is already there`);

@@ -6,7 +6,7 @@ import { UsageError } from "../failure.js";
 import { type ForkFlags, forkOptions, withDropOptions, withForkOptions } from "../fork-options.js";
 import { action } from "../policy-options.js";
 import { trailingCommand } from "../trailing-command.js";
-import { oneOf, wholeNumber, word } from "../values.js";
+import { oneOf, word } from "../values.js";
 
 /** Most flags have the name of the SDK's option. These are the others. */
 interface CreateFlags extends Omit<CreateOptions, "entrypoint" | "deadline">, ForkFlags {
@@ -15,8 +15,8 @@ interface CreateFlags extends Omit<CreateOptions, "entrypoint" | "deadline">, Fo
   egress?: EgressMode;
 }
 
-const IMAGE = "a reference such as python:3.12, a name from pull --as, or oci:DIR:TAG";
-const COMMAND = "replaces the image's CMD";
+export const IMAGE = "a reference such as python:3.12, a name from pull --as, or oci:DIR:TAG";
+export const COMMAND = "replaces the image's CMD";
 const egress = oneOf({
   mediated: EgressMode.ALL,
   "mediated:all": EgressMode.ALL,
@@ -78,15 +78,12 @@ async function runFrom(run: Command, snapshot: string, context: Context): Promis
   );
 }
 
-function withSpecOptions(verb: Command): Command {
+export function withSpecOptions(verb: Command): Command {
   return withForkOptions(verb)
     .passThroughOptions()
     .option("-w, --workdir <dir>", "the working folder")
     .option("-u, --user <user[:group]>", "the user to run as, by name or number")
     .option("--entrypoint <program>", "replaces the image's ENTRYPOINT; empty for none")
-    .option("--vcpu <count>", "the number of CPUs", wholeNumber(0))
-    .option("--mem-mib <mib>", "the memory limit", wholeNumber(0))
-    .option("--disk-mib <mib>", "the size of its writable disk", wholeNumber(0))
     .option("--runtime <name>", "the runtime (default: the first that meets the requirements)")
     .option("--require-hardware-isolation", "refuse a runtime that shares the host's kernel")
     .option("--ready-cmd <line>", "the instance is ready while this shell line exits 0")
@@ -107,7 +104,7 @@ function withSpecOptions(verb: Command): Command {
     );
 }
 
-async function createOptions(command: string[], flags: CreateFlags): Promise<CreateOptions> {
+export async function createOptions(command: string[], flags: CreateFlags): Promise<CreateOptions> {
   const { entrypoint, egress, deadline: _, ...same } = flags;
   const {
     publish: ports,

@@ -3,13 +3,17 @@ import { isatty } from "node:tty";
 import { type Command, Option } from "commander";
 import { BaristaError } from "../../core/errors.js";
 import { InstanceState } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Operation } from "../../sdk/index.js";
 import type { Context } from "../context.js";
 import { UsageError } from "../failure.js";
-import { withDropOptions } from "../fork-options.js";
+import {
+  type ForkFlags,
+  forkOptions,
+  withDropOptions,
+  withSettingOptions,
+} from "../fork-options.js";
 import { instanceJson } from "../json.js";
-import { type NetworkFlags, networkOptions, withNetworkOptions } from "../network-options.js";
-import type { PolicyFlags } from "../policy-options.js";
-import { policyOptions, withPolicyOptions } from "../policy-options.js";
+import { Progress } from "../progress.js";
 import type { Target, TargetFlags } from "../targets.js";
 import { findTargets, forEach, withTargets } from "../targets.js";
 import { duration } from "../times.js";
@@ -82,18 +86,25 @@ export function addLifecycleVerbs(program: Command, context: Context): void {
     .option("-y, --yes", "do not ask before removing named snapshots")
     .option("-f, --force", "the same as --yes");
 
-  withDropOptions(withNetworkOptions(withPolicyOptions(program.command("update"))))
+  withDropOptions(withSettingOptions(program.command("update")))
     .argument("<instances...>", "ids or names", each(word))
+    .option("--remove-label <key>", "take a label away; may be repeated", each(word))
     .description(
-      "change an instance's name, TTL, standby, deadline, ports, waking, network rules or secrets",
+      "change an instance's settings, labels or variables, or give it more memory, CPUs or disk",
     )
-    .action(async (names: string[], flags: PolicyFlags & NetworkFlags) => {
-      const policy = { ...policyOptions(flags), ...networkOptions(flags) };
-      if (Object.values(policy).every((value) => value === undefined)) {
+    .action(async (names: string[], flags: ForkFlags & { removeLabel?: string[] }) => {
+      const { env, ...rest } = await forkOptions(flags);
+      const hasEnv = Object.keys(env ?? {}).length > 0;
+      const changes = { ...rest, env: hasEnv ? env : undefined, removeLabels: flags.removeLabel };
+      if (Object.values(changes).every((value) => value === undefined)) {
         throw new UsageError("Give something to change, such as --ttl 10m.");
       }
       const targets = await findTargets(context, names, {});
-      const updated = await forEach(context, targets, ({ instance }) => instance.update(policy));
+      const updated = await forEach(context, targets, ({ instance, name }) => {
+        const progress = new Progress(process.stderr, context.json, name);
+        const onProgress = (operation: Operation) => progress.show(operation);
+        return instance.update({ ...changes, onProgress }).finally(() => progress.clear());
+      });
       if (updated.length > 0) context.print(updated.map(instanceJson), "");
     });
 }

@@ -3,11 +3,14 @@ import type { Context } from "../context.js";
 import { templateJson } from "../json.js";
 import { forEach, subjectsOf } from "../targets.js";
 import { templateTable } from "../text.js";
+import { trailingCommand } from "../trailing-command.js";
 import { each, pair, word } from "../values.js";
+import { COMMAND, createOptions, IMAGE, withSpecOptions } from "./create.js";
 
 export function addTemplateVerbs(program: Command, context: Context): void {
   const template = program
     .command("template")
+    .enablePositionalOptions()
     .description("save, list or remove starting points for run --from");
 
   template
@@ -21,6 +24,22 @@ export function addTemplateVerbs(program: Command, context: Context): void {
       const barista = await context.client();
       await context.follow((options) =>
         barista.createTemplate(name, source, { ...options, replace, labels }),
+      );
+    });
+
+  const build = withSpecOptions(template.command("build"))
+    .description(
+      "run an image until it is ready, save that as a template, and destroy the instance",
+    )
+    .argument("<name>", "up to 63 of a-z, 0-9 and inner dashes", word)
+    .argument("<image>", IMAGE)
+    .argument("[command...]", COMMAND)
+    .option("--replace", "replace a template that has this name")
+    .action(async (name: string, image: string, words: string[], { replace }) => {
+      const spec = await createOptions(trailingCommand(build, words), build.opts());
+      const barista = await context.client();
+      await context.follow((options) =>
+        barista.buildTemplate(name, image, { ...spec, ...options, replace }),
       );
     });
 

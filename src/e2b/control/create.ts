@@ -13,11 +13,13 @@ import {
   TtlAction,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
+import { findTemplate } from "../builds/names.js";
 import { refusal } from "../errors.js";
 import { allSandboxes, findSandbox, idOf, LABELS, labelOf } from "../sandbox.js";
 import { getSandbox, kill } from "./lifecycle.js";
+import { EGRESS_FIELDS, networkFor } from "./network.js";
 import type { CreateBody } from "./requests.js";
-import { findTemplate, isSnapshot, resolveImage } from "./templates.js";
+import { isSnapshot, resolveImage } from "./templates.js";
 import { setTimeoutOf } from "./timeouts.js";
 
 const START_LIMIT_MS = 600_000;
@@ -62,10 +64,24 @@ async function create(adapter: Adapter, body: CreateBody, request: string, signa
     ...own.labels,
   };
   const env = { E2B_SANDBOX: "true", E2B_TEMPLATE_ID: templateID, ...body.envVars, ...own.env };
-  const network = { none: body.allow_internet_access === false || !!body.network?.denyOut?.length };
+  const network = await networkFor(adapter, {
+    ...body.network,
+    allow_internet_access: body.allow_internet_access,
+  });
+  const mounts = body.volumeMounts?.map(({ name, path }) => ({
+    path,
+    source: { case: "volume", value: name } as const,
+  }));
   const policy = policyFor(body);
-  const spec = { instanceId, template: { oci }, process: { env, staysUp: true }, labels, network };
-  const fork = { targetInstanceId: instanceId, labels, env, network, policy };
+  const spec = {
+    instanceId,
+    template: { oci },
+    process: { env, staysUp: true },
+    labels,
+    network,
+    mounts,
+  };
+  const fork = { targetInstanceId: instanceId, labels, env, network, policy, mounts };
   const launching = template
     ? perform(connection, "forkInstance", { ...fork, ...takenFrom(template, body) })
     : perform(connection, "createInstance", { spec, policy }).then(() =>
@@ -122,7 +138,13 @@ function policyFor({ autoPause, autoPauseMemory, autoResume, network }: CreateBo
   const access = network?.allowPublicTraffic === false ? PortAccess.PRIVATE : PortAccess.PUBLIC;
   return {
     ttlAction: autoPause ? pauseAction : TtlAction.DESTROY,
-    ports: [{ port: 0, access, neverWakes: !autoResume?.enabled }],
+    ports: [0, ...new Set(network?.httpsPorts)].map((port) => ({
+      port,
+      access,
+      neverWakes: !autoResume?.enabled,
+      usesTls: port > 0,
+    })),
+    hostHeader: network?.maskRequestHost,
     wakeOnUse: autoResume?.enabled,
     ...startDeadline(),
   };
@@ -130,16 +152,25 @@ function policyFor({ autoPause, autoPauseMemory, autoResume, network }: CreateBo
 
 /** The part of a fork's request that says what the sandbox inherits from its template. */
 function takenFrom(template: Template, body: CreateBody) {
-  const keepsAccess = isSnapshot(template) && body.network?.allowPublicTraffic === undefined;
+  const { allowPublicTraffic, httpsPorts, maskRequestHost, ...egress } = body.network ?? {};
+  const keepsAccess = isSnapshot(template) && allowPublicTraffic === undefined && !httpsPorts;
+  const policyFields = [
+    ...LIFECYCLE_FIELDS,
+    ...(keepsAccess ? [] : ["ports"]),
+    ...(maskRequestHost ? ["host_header"] : []),
+  ];
   const keepsInternet = body.allow_internet_access === undefined;
+  const hasRules = Object.keys(egress).length > 0;
+  // What an administrator has closed to a template stays closed to rules alone.
+  const replaced = hasRules && isSnapshot(template) ? EGRESS_FIELDS : keepsInternet ? [] : ["none"];
   return {
     sourceSnapshotId: template.snapshot?.snapshotId,
     requireMemory: template.snapshot?.kind === SnapshotKind.MEMORY_AND_DISK,
     staysUp: true,
-    policyMask: { paths: keepsAccess ? LIFECYCLE_FIELDS : [...LIFECYCLE_FIELDS, "ports"] },
+    policyMask: { paths: policyFields },
     portChanges: [{ port: 0, neverWakes: !body.autoResume?.enabled }],
     // The API key opens neither the host nor a private range, even if the template's instance had them.
-    networkMask: { paths: ["allow_host_ports", "allow_nets", ...(keepsInternet ? [] : ["none"])] },
+    networkMask: { paths: ["allow_host_ports", "allow_nets", ...replaced] },
   };
 }
 

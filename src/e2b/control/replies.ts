@@ -3,6 +3,7 @@ import { required } from "../../core/required.js";
 import { type Instance, PortAccess, TtlAction } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
 import { idOf, labelOf, metadataOf, stateOf } from "../sandbox.js";
+import { egressInfo } from "./network.js";
 import { endMsOf } from "./timeouts.js";
 
 /** The SDKs offer a feature only from some version of envd on. This one has all that they know. */
@@ -21,6 +22,7 @@ export function connectionTo({ endpoints, tokens }: Adapter, sandbox: Instance) 
 
 export function infoOf({ endpoints }: Adapter, sandbox: Instance) {
   const { resources, policy, spec } = sandbox;
+  const httpsPorts = policy?.ports.filter((it) => it.usesTls).map(({ port }) => port);
   return {
     ...identityOf(sandbox),
     domain: endpoints.origin.host,
@@ -32,7 +34,13 @@ export function infoOf({ endpoints }: Adapter, sandbox: Instance) {
     memoryMB: Number(resources?.memMib),
     diskSizeMB: Number(resources?.diskMib),
     allowInternetAccess: !spec?.network?.none,
-    network: { allowPublicTraffic: isPublic(sandbox) },
+    network: {
+      ...egressInfo(spec?.network),
+      allowPublicTraffic: isPublic(sandbox),
+      maskRequestHost: policy?.hostHeader || undefined,
+      httpsPorts: httpsPorts?.length ? httpsPorts : undefined,
+    },
+    volumeMounts: spec?.mounts.map(({ source, path }) => ({ name: source.value, path })),
     lifecycle: {
       onTimeout: policy?.ttlAction === TtlAction.DESTROY ? "kill" : "pause",
       autoResume: policy?.wakeOnUse,

@@ -9,29 +9,35 @@ const DEFAULT_TIMEOUT_SECONDS = 300;
 const MAX_METADATA_LENGTH = 4096;
 const MAX_FORKS = 20;
 const MAX_PAGE = 100;
-const EVERYWHERE = "0.0.0.0/0";
 
-const TextMap = z.record(z.string(), z.string());
+export const TextMap = z.record(z.string(), z.string());
 const seconds = z.int32().min(0);
 const timeout = seconds.default(DEFAULT_TIMEOUT_SECONDS);
 const flag = z.boolean().optional();
 const memory = z.boolean().default(true);
-/** An option that cannot be honoured may still be sent empty. */
-const unserved = z
-  .unknown()
-  .refine((it) => Object.keys(it ?? {}).length === 0, { params: { isUnserved: true } })
-  .optional();
 
-const Network = z.strictObject({
-  allowPublicTraffic: flag,
-  denyOut: z
-    .array(z.string())
-    .refine((it) => it.length === 0 || it.includes(EVERYWHERE), { params: { isUnserved: true } })
+const Egress = z.strictObject({
+  allowOut: z.array(z.string()).optional(),
+  denyOut: z.array(z.string()).optional(),
+  dnsServers: z.array(z.ipv4()).optional(),
+  rules: z
+    .record(
+      z.string(),
+      z.array(
+        z.strictObject({ transform: z.strictObject({ headers: TextMap.optional() }).optional() }),
+      ),
+    )
     .optional(),
-  allowOut: unserved,
-  rules: unserved,
-  httpsPorts: unserved,
 });
+
+const Network = Egress.extend({
+  allowPublicTraffic: flag,
+  maskRequestHost: z.string().optional(),
+  httpsPorts: z.array(z.int().min(1).max(65_535)).optional(),
+});
+
+export const NetworkBody = Egress.extend({ allow_internet_access: flag });
+export type NetworkBody = z.infer<typeof NetworkBody>;
 
 export const CreateBody = z.strictObject({
   templateID: z.string().min(1).max(1024),
@@ -48,7 +54,9 @@ export const CreateBody = z.strictObject({
   network: Network.optional(),
   /** Every sandbox has an access token, whatever this says. */
   secure: flag,
-  volumeMounts: unserved,
+  volumeMounts: z.array(z.strictObject({ name: z.string(), path: z.string() })).optional(),
+  /** The SDK itself starts the servers, by a command. */
+  mcp: z.unknown().optional(),
 });
 export type CreateBody = z.infer<typeof CreateBody>;
 
@@ -61,7 +69,7 @@ export const ForkBody = z.strictObject({
 });
 export const SnapshotBody = z.strictObject({ name: z.string().optional(), memory });
 
-const Page = z.strictObject({
+export const Page = z.strictObject({
   limit: z.coerce.number().int().min(1).max(MAX_PAGE).default(MAX_PAGE),
   nextToken: z.ulid().optional(),
 });
@@ -117,8 +125,6 @@ export function parse<T>(schema: z.ZodType<T>, given: unknown): T {
   if (!issue) return data as T;
   const isUnknown = issue.code === "unrecognized_keys";
   const option = [...issue.path, ...(isUnknown ? issue.keys.slice(0, 1) : [])].join(".");
-  if (isUnknown || (issue.code === "custom" && issue.params?.isUnserved)) {
-    throw notServed(`the option "${option}"`, "Leave it out.");
-  }
+  if (isUnknown) throw notServed(`the option "${option}"`, "Leave it out.");
   throw invalid(`${option ? `"${option}"` : "The request"} is not valid. ${issue.message}.`);
 }

@@ -7,6 +7,7 @@ import { perform } from "../../client/operations.js";
 import { notFound } from "../../core/errors.js";
 import { isUlid, newId } from "../../core/ids.js";
 import { isLocalForm, parseImageSource } from "../../core/image-source.js";
+import { RECIPES } from "../../core/recipes.js";
 import { fromConnectError } from "../../core/wire-errors.js";
 import {
   ErrorReason,
@@ -14,10 +15,9 @@ import {
   type Template,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
+import { findTemplate } from "../builds/names.js";
 import { ignoring, refusal } from "../errors.js";
 
-/** What the SDKs ask for when they are given no template. */
-const DEFAULT_TEMPLATE = "base";
 const SNAPSHOT_LABEL = "e2b.snapshot";
 
 /** Whether the template was made through this API, which may then list, replace and delete it. */
@@ -25,15 +25,11 @@ export function isSnapshot(template: Template | undefined): boolean {
   return template?.labels[SNAPSHOT_LABEL] === "true";
 }
 
-export async function findTemplate({ node }: Adapter, name: string): Promise<Template | undefined> {
-  return name ? (await node.listTemplates({ name })).templates[0] : undefined;
-}
-
 /** Gives the name as it is stored. An older snapshot loses it, and is deleted. */
 export function createSnapshot(
   adapter: Adapter,
   sandboxId: string,
-  given = newId(),
+  { name: given = newId(), memory }: { name?: string; memory: boolean },
 ): Promise<string> {
   const name = given.trim().toLowerCase();
   return adapter.turns.take(`snapshot ${name}`, async () => {
@@ -43,7 +39,7 @@ export function createSnapshot(
       throw refusal(Code.AlreadyExists, message);
     }
     const labels = { [SNAPSHOT_LABEL]: "true" };
-    const request = { name, source: sandboxId, labels, replace: !!namesake };
+    const request = { name, source: sandboxId, labels, replace: !!namesake, diskOnly: !memory };
     await perform(adapter.connection, "createTemplate", request);
     return name;
   });
@@ -69,7 +65,7 @@ export async function resolveImage(adapter: Adapter, id: string): Promise<OciIma
   }
   // Asking a registry for these would tell it a snapshot's id, or run a stranger's image as the default.
   if (isUlid(id)) throw noSnapshot(id);
-  if (id === DEFAULT_TEMPLATE && !(await hasImage(adapter, id))) throw noTemplate(id);
+  if (RECIPES.includes(id) && !(await hasImage(adapter, id))) throw noTemplate(id);
   try {
     const request = { image: id, ifMissing: true };
     return (await perform(adapter.connection, "pullImage", request)).image;
@@ -79,9 +75,10 @@ export async function resolveImage(adapter: Adapter, id: string): Promise<OciIma
   }
 }
 
-async function hasImage({ node }: Adapter, id: string): Promise<boolean> {
+export async function hasImage({ node }: Adapter, id: string): Promise<boolean> {
   const { images } = await node.listImages({});
-  return images.some(({ names }) => names.includes(parseImageSource(id).name));
+  const name = isLocalForm(id) ? "" : parseImageSource(id).name;
+  return images.some(({ names }) => names.includes(name));
 }
 
 function noSnapshot(name: string): Error {
@@ -89,7 +86,8 @@ function noSnapshot(name: string): Error {
 }
 
 function noTemplate(id: string, cause = ""): Error {
+  const command = RECIPES.includes(id) ? `build --recipe ${id}` : `pull IMAGE --as ${id}`;
   return notFound(
-    `There is no template "${id}". Make one on the node with "barista pull IMAGE --as ${id}", or give a snapshot that name. ${cause}`.trim(),
+    `There is no template "${id}". Make one on the node with "barista ${command}", or give a snapshot that name. ${cause}`.trim(),
   );
 }

@@ -2,6 +2,7 @@
 
 import { Code } from "@connectrpc/connect";
 import { isSameSecret } from "../../core/same-secret.js";
+import type { Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
 import { refusal } from "../errors.js";
 import { type Exchange, header } from "../http.js";
@@ -9,7 +10,7 @@ import { findSandbox, stateOf } from "../sandbox.js";
 
 /** A SHA-256 in base64, without its padding. */
 const SIGNATURE = /^v1_([A-Za-z\d+/]{43})$/;
-const EXPIRY = /^[\d.]{1,32}$/;
+const EXPIRY = /^-?[\d.]{1,32}$/;
 
 /** The id of the sandbox whose access token the request has. */
 export function idByToken(adapter: Adapter, { request }: Exchange): string {
@@ -21,24 +22,23 @@ export function idByToken(adapter: Adapter, { request }: Exchange): string {
   throw refusal(Code.Unauthenticated, message);
 }
 
-/** The id of the sandbox whose token signed the URL, which need not name it in any other way. */
+/** The id of the sandbox whose token signed the URL, which need not name it. The refusals are in envd's words. */
 export async function idBySignature(adapter: Adapter, { request, url }: Exchange): Promise<string> {
   const given = (name: string) => url.searchParams.get(name) ?? "";
   const expiry = url.searchParams.get("signature_expiration");
-  if (expiry !== null && !(EXPIRY.test(expiry) && Number(expiry) * 1000 > Date.now())) {
-    throw refusal(Code.Unauthenticated, "The URL's signature has expired. Ask for a new URL.");
-  }
   const [, hash] = SIGNATURE.exec(given("signature")) ?? [];
   // Colons separate the signed fields, so one in the user name could move the end of the path.
-  if (hash && !given("username").includes(":")) {
+  if (hash && !given("username").includes(":") && (expiry === null || EXPIRY.test(expiry))) {
     const operation = request.method === "GET" ? "read" : "write";
     const before = `${given("path")}:${operation}:${given("username")}:`;
     const after = expiry === null ? "" : `:${expiry}`;
     const id = await adapter.tokens.findSigner(Buffer.from(hash, "base64"), before, after);
-    if (id && (await findSandbox(adapter, id))) return id;
+    if (id && (await findSandbox(adapter, id))) {
+      if (expiry === null || Number(expiry) * 1000 > Date.now()) return id;
+      throw refusal(Code.Unauthenticated, "signature is already expired");
+    }
   }
-  const message = "The URL's signature is wrong, or its sandbox is gone. Ask for a new URL.";
-  throw refusal(Code.Unauthenticated, message);
+  throw refusal(Code.Unauthenticated, "invalid signature");
 }
 
 /** Throws unless the sandbox runs or, where `mayWake` allows it, will be resumed by its use. */
@@ -46,9 +46,10 @@ export async function requireRunning(
   adapter: Adapter,
   id: string,
   { mayWake }: { mayWake: boolean },
-): Promise<void> {
+): Promise<Instance> {
   const sandbox = await findSandbox(adapter, id);
-  if (sandbox && (stateOf(sandbox) === "running" || (mayWake && sandbox.policy?.wakeOnUse))) return;
+  if (sandbox && (stateOf(sandbox) === "running" || (mayWake && sandbox.policy?.wakeOnUse)))
+    return sandbox;
   const why = sandbox
     ? "it is paused, and Sandbox.connect() resumes it"
     : "it was killed, or it timed out";

@@ -2,9 +2,10 @@ import { posix } from "node:path";
 import { createContextKey, type HandlerContext } from "@connectrpc/connect";
 import { required } from "../../core/required.js";
 import { fromConnectError } from "../../core/wire-errors.js";
-import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason, type Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { User } from "../../gen/barista/types/v1alpha1/types_pb.js";
 import type { Adapter } from "../adapter.js";
+import { idOf, labelOf } from "../sandbox.js";
 
 /** The account that E2B's templates have. An image without it gets root, unless it names a user. */
 const USUAL_USER = "user";
@@ -21,6 +22,8 @@ export class Caller {
     private readonly username: string,
     /** For each call to the node, so that it ends with the request. */
     readonly options: { signal: AbortSignal },
+    /** Where its commands start. Empty means the user's home. */
+    readonly workdir = "",
   ) {}
 
   get node() {
@@ -55,14 +58,19 @@ export function pathFor({ home }: User, path: string): string {
   return posix.resolve(home, path.replace(/^~(?=\/|$)/, "."));
 }
 
-export const sandboxOfCall = createContextKey<{ adapter: Adapter; id: string } | undefined>(
+export const sandboxOfCall = createContextKey<{ adapter: Adapter; sandbox?: Instance } | undefined>(
   undefined,
 );
 
 /** A Connect call names its user as in basic authentication, with no password. */
-export function callerOf({ values, requestHeader, signal }: HandlerContext): Caller {
-  const { adapter, id } = required(values.get(sandboxOfCall), "the sandbox of a call");
+export function callerOf({
+  values,
+  requestHeader,
+  signal,
+}: Pick<HandlerContext, "values" | "requestHeader" | "signal">): Caller {
+  const { adapter, sandbox: found } = required(values.get(sandboxOfCall), "the adapter of a call");
+  const sandbox = required(found, "the sandbox of a call");
   const [, encoded = ""] = /^Basic (.*)$/i.exec(requestHeader.get("authorization") ?? "") ?? [];
   const username = Buffer.from(encoded, "base64").toString().replace(/:$/, "");
-  return new Caller(adapter, id, username, { signal });
+  return new Caller(adapter, idOf(sandbox), username, { signal }, labelOf(sandbox, "workdir"));
 }

@@ -65,7 +65,10 @@ class CommandStream {
         if (!this.#hasEnded && fromConnectError(caught).code !== Code.Aborted) throw caught;
       }
       if (this.#hasEnded) return;
-      await requireRunning(adapter, instanceId, { mayWake: false });
+      // With any other words than "was not found", an SDK asks how the sandbox is, and says that it was killed.
+      await requireRunning(adapter, instanceId, { mayWake: false }).catch(() => {
+        throw refusal(Code.Unavailable, "The command's stream was cut");
+      });
     }
   }
 

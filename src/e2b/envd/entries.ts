@@ -6,6 +6,7 @@ import { type PathEntry, PathType } from "../../gen/barista/node/v1alpha1/folder
 import { type Entry, EntrySchema, FileType } from "../../gen/e2b/filesystem_pb.js";
 import { refusal } from "../errors.js";
 import { type Caller, MAX_LIST_MIB, retryIfCut } from "./caller.js";
+import { metadataIn } from "./metadata.js";
 
 const MAX_ENTRIES = 50_000;
 
@@ -60,7 +61,9 @@ function entryOf(entry: PathEntry): Entry {
     group,
     modifiedTime: entry.modifiedAt,
     isSymlink: type === FileType.SYMLINK,
-    symlinkTarget: entry.symlinkTarget || undefined,
-    metadata: entry.attributes,
+    symlinkTarget: entry.symlinkTarget
+      ? posix.resolve(posix.dirname(path), entry.symlinkTarget)
+      : undefined,
+    metadata: metadataIn(entry.attributes),
   });
 }

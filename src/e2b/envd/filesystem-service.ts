@@ -1,21 +1,16 @@
 import { posix } from "node:path";
-import type { MessageInitShape } from "@bufbuild/protobuf";
-import { Code, type HandlerContext, type ServiceImpl } from "@connectrpc/connect";
+import { Code, type ServiceImpl } from "@connectrpc/connect";
 import { invalid } from "../../core/errors.js";
 import { fromConnectError } from "../../core/wire-errors.js";
 import { PathChangeKind } from "../../gen/barista/types/v1alpha1/types_pb.js";
-import {
-  EventType,
-  type Filesystem,
-  type WatchRequest,
-  type WatchResponseSchema,
-} from "../../gen/e2b/filesystem_pb.js";
+import { EventType, type Filesystem, type WatchRequest } from "../../gen/e2b/filesystem_pb.js";
 import { ignoring, refusal } from "../errors.js";
 import { type Caller, callerOf, pathFor } from "./caller.js";
 import { entriesIn, entryAt } from "./entries.js";
 import { withKeepalive } from "./keepalive.js";
+import type { Watchers, WatchReply } from "./watchers.js";
 
-type WatchReply = MessageInitShape<typeof WatchResponseSchema>;
+type Context = Parameters<typeof callerOf>[0];
 
 const EVENT_TYPES: Partial<Record<PathChangeKind, EventType>> = {
   [PathChangeKind.CREATED]: EventType.CREATE,
@@ -27,7 +22,7 @@ const EVENT_TYPES: Partial<Record<PathChangeKind, EventType>> = {
 };
 
 /** The user decides where a relative path starts and who owns what is new, but limits nothing. */
-export const filesystemService: ServiceImpl<typeof Filesystem> = {
+export const filesystemService = (watchers: Watchers): ServiceImpl<typeof Filesystem> => ({
   async stat(request, context) {
     const { caller, path } = await locate(context, request.path);
     return { entry: await entryAt(caller, path) };
@@ -66,9 +61,25 @@ export const filesystemService: ServiceImpl<typeof Filesystem> = {
     const ping: WatchReply = { event: { case: "keepalive", value: {} } };
     return withKeepalive(context, watch(request, context), ping);
   },
-};
 
-async function locate(context: HandlerContext, given: string) {
+  async createWatcher(request, context) {
+    const { instanceId } = callerOf(context);
+    return {
+      watcherId: await watchers.add(instanceId, (signal) => watch(request, { ...context, signal })),
+    };
+  },
+
+  getWatcherEvents: ({ watcherId }, context) => ({
+    events: watchers.take(callerOf(context).instanceId, watcherId),
+  }),
+
+  removeWatcher({ watcherId }, context) {
+    watchers.remove(callerOf(context).instanceId, watcherId);
+    return {};
+  },
+});
+
+async function locate(context: Context, given: string) {
   const caller = callerOf(context);
   const user = await caller.user();
   return { caller, user, path: pathFor(user, given) };
@@ -90,7 +101,7 @@ async function move({ node, instanceId, options }: Caller, source: string, desti
   }
 }
 
-async function* watch(request: WatchRequest, context: HandlerContext): AsyncGenerator<WatchReply> {
+async function* watch(request: WatchRequest, context: Context): AsyncGenerator<WatchReply> {
   const { caller, path: folder } = await locate(context, request.path);
   const { node, instanceId, options } = caller;
   const { recursive, includeEntry } = request;

@@ -31,7 +31,7 @@ export const processService: ServiceImpl<typeof Process> = {
     const start = {
       cmd,
       env: { USER: user.name, LOGNAME: user.name, ...env },
-      workdir: pathFor(user, config.cwd ?? ""),
+      workdir: pathFor(user, config.cwd || caller.workdir),
       user: user.user,
       pty: !!pty,
       termSize: sizeOf(pty),
@@ -44,7 +44,11 @@ export const processService: ServiceImpl<typeof Process> = {
 
   async *connect({ process }, context) {
     const caller = callerOf(context);
-    const { processId, outputBytes } = await find(caller, process);
+    const { processId, outputBytes } = await find(caller, process).catch(async (caught) => {
+      // The client of one that has ended gets its exit code.
+      const ended = (await listed(caller)).findLast(({ pid }) => pid === process?.selector.value);
+      return ended ?? Promise.reject(caught);
+    });
     yield* withKeepalive(context, followCommand(caller, processId, outputBytes), PING);
   },
 

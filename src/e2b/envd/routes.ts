@@ -4,17 +4,18 @@ import { codeToHttpStatus, codeToString } from "@connectrpc/connect/protocol-con
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { mapErrors } from "../../core/map-errors.js";
 import { fromConnectError } from "../../core/wire-errors.js";
-import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason, type Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { Filesystem } from "../../gen/e2b/filesystem_pb.js";
 import { Process } from "../../gen/e2b/process_pb.js";
 import type { Adapter } from "../adapter.js";
-import { notServed } from "../errors.js";
-import { type Exchange, errorBody, sendJson } from "../http.js";
+import { notServed, refusal } from "../errors.js";
+import { type Exchange, errorBody, header, sendJson } from "../http.js";
 import { idBySignature, idByToken, requireRunning } from "./access.js";
 import { Caller, sandboxOfCall } from "./caller.js";
 import { filesystemService } from "./filesystem-service.js";
 import { processService } from "./process-service.js";
 import { download, upload } from "./transfers.js";
+import { Watchers } from "./watchers.js";
 
 const MAX_MESSAGE_BYTES = 16 << 20;
 const SERVICES = [Process, Filesystem];
@@ -32,10 +33,11 @@ export function isEnvdPath(path: string): boolean {
 
 /** The function that it gives never rejects: a failure is the answer. */
 export function envdHandler(adapter: Adapter, shutdownSignal: AbortSignal) {
-  const ids = new WeakMap<object, string>();
+  const sandboxes = new WeakMap<object, Instance>();
+  const watchers = new Watchers(shutdownSignal);
   const connect = connectNodeAdapter({
     routes: (router) =>
-      router.service(Process, processService).service(Filesystem, filesystemService),
+      router.service(Process, processService).service(Filesystem, filesystemService(watchers)),
     grpc: false,
     grpcWeb: false,
     readMaxBytes: MAX_MESSAGE_BYTES,
@@ -43,7 +45,7 @@ export function envdHandler(adapter: Adapter, shutdownSignal: AbortSignal) {
     shutdownSignal,
     interceptors: [mapErrors(forSdk)],
     contextValues: (request) =>
-      createContextValues().set(sandboxOfCall, { adapter, id: ids.get(request) ?? "" }),
+      createContextValues().set(sandboxOfCall, { adapter, sandbox: sandboxes.get(request) }),
   });
 
   /** The token is checked before any of the body is read. */
@@ -51,10 +53,9 @@ export function envdHandler(adapter: Adapter, shutdownSignal: AbortSignal) {
     const { request, response, url } = exchange;
     const id = idByToken(adapter, exchange);
     if (!RPC_PATHS.includes(url.pathname)) {
-      throw notServed(url.pathname, "To watch a folder, use the call that streams its events.");
+      throw notServed(url.pathname, "docs/guides/e2b.md lists what it serves.");
     }
-    await requireRunning(adapter, id, { mayWake: true });
-    ids.set(request, id);
+    sandboxes.set(request, await requireRunning(adapter, id, { mayWake: true }));
     // The adapter throws on a name that is not fit for a URL.
     request.headers.host = "node";
     connect(request, response);
@@ -82,6 +83,8 @@ async function serveHttp(adapter: Adapter, exchange: Exchange): Promise<void> {
     throw notServed(`${request.method} /files`, "Use GET or POST.");
   }
   const isSigned = url.searchParams.has("signature");
+  if (!isSigned && !header(request, "x-access-token"))
+    throw refusal(Code.Unauthenticated, "missing signature query parameter");
   const id = isSigned ? await idBySignature(adapter, exchange) : idByToken(adapter, exchange);
   await requireRunning(adapter, id, { mayWake: true });
   const caller = new Caller(adapter, id, url.searchParams.get("username") ?? "", { signal });

@@ -9,6 +9,7 @@ import { invalid, messageOf } from "../../core/errors.js";
 import type { User } from "../../gen/barista/types/v1alpha1/types_pb.js";
 import { type Exchange, header, sendJson } from "../http.js";
 import { type Caller, pathFor } from "./caller.js";
+import { attributesFor } from "./metadata.js";
 
 const METADATA_HEADER = "x-metadata-";
 const MAX_METADATA_BYTES = 4096;
@@ -44,8 +45,13 @@ export async function upload(caller: Caller, exchange: Exchange): Promise<void> 
   for await (const { path: given, content } of uploadsIn(exchange)) {
     if (!given) throw invalid("Name the file, in the URL's path parameter or as its filename.");
     const path = pathFor(user, given);
-    await write(caller, user, { path, content }, metadata);
-    written.push({ name: posix.basename(path), type: "file", path, metadata });
+    await write(caller, user, { path, content }, attributesFor(metadata));
+    written.push({
+      name: posix.basename(path),
+      type: "file",
+      path,
+      ...(Object.keys(metadata).length > 0 && { metadata }),
+    });
   }
   if (written.length === 0) throw invalid('The form has no file. Send one in the field "file".');
   sendJson(exchange, 200, written);

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file e2b/filesystem.proto.
  */
 export const file_e2b_filesystem: GenFile = /*@__PURE__*/
-  fileDesc("ChRlMmIvZmlsZXN5c3RlbS5wcm90bxIKZmlsZXN5c3RlbSIJCgdOb3RoaW5nIhsKC1BhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkiMgoLTW92ZVJlcXVlc3QSDgoGc291cmNlGAEgASgJEhMKC2Rlc3RpbmF0aW9uGAIgASgJIjEKDUVudHJ5UmVzcG9uc2USIAoFZW50cnkYASABKAsyES5maWxlc3lzdGVtLkVudHJ5IvECCgVFbnRyeRIMCgRuYW1lGAEgASgJEiIKBHR5cGUYAiABKA4yFC5maWxlc3lzdGVtLkZpbGVUeXBlEgwKBHBhdGgYAyABKAkSDAoEc2l6ZRgEIAEoAxIMCgRtb2RlGAUgASgNEhMKC3Blcm1pc3Npb25zGAYgASgJEg0KBW93bmVyGAcgASgJEg0KBWdyb3VwGAggASgJEjEKDW1vZGlmaWVkX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhsKDnN5bWxpbmtfdGFyZ2V0GAogASgJSACIAQESMQoIbWV0YWRhdGEYCyADKAsyHy5maWxlc3lzdGVtLkVudHJ5Lk1ldGFkYXRhRW50cnkSEgoKaXNfc3ltbGluaxgMIAEoCBovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCEQoPX3N5bWxpbmtfdGFyZ2V0Ii0KDkxpc3REaXJSZXF1ZXN0EgwKBHBhdGgYASABKAkSDQoFZGVwdGgYAiABKA0iNQoPTGlzdERpclJlc3BvbnNlEiIKB2VudHJpZXMYASADKAsyES5maWxlc3lzdGVtLkVudHJ5ImQKDFdhdGNoUmVxdWVzdBIMCgRwYXRoGAEgASgJEhEKCXJlY3Vyc2l2ZRgCIAEoCBIVCg1pbmNsdWRlX2VudHJ5GAMgASgIEhwKFGFsbG93X25ldHdvcmtfbW91bnRzGAQgASgIIpIBCg1XYXRjaFJlc3BvbnNlEiQKBXN0YXJ0GAEgASgLMhMuZmlsZXN5c3RlbS5Ob3RoaW5nSAASKAoKZmlsZXN5c3RlbRgCIAEoCzISLmZpbGVzeXN0ZW0uQ2hhbmdlSAASKAoJa2VlcGFsaXZlGAMgASgLMhMuZmlsZXN5c3RlbS5Ob3RoaW5nSABCBwoFZXZlbnQibAoGQ2hhbmdlEgwKBG5hbWUYASABKAkSIwoEdHlwZRgCIAEoDjIVLmZpbGVzeXN0ZW0uRXZlbnRUeXBlEiUKBWVudHJ5GAMgASgLMhEuZmlsZXN5c3RlbS5FbnRyeUgAiAEBQggKBl9lbnRyeSppCghGaWxlVHlwZRIZChVGSUxFX1RZUEVfVU5TUEVDSUZJRUQQABISCg5GSUxFX1RZUEVfRklMRRABEhcKE0ZJTEVfVFlQRV9ESVJFQ1RPUlkQAhIVChFGSUxFX1RZUEVfU1lNTElOSxADKpgBCglFdmVudFR5cGUSGgoWRVZFTlRfVFlQRV9VTlNQRUNJRklFRBAAEhUKEUVWRU5UX1RZUEVfQ1JFQVRFEAESFAoQRVZFTlRfVFlQRV9XUklURRACEhUKEUVWRU5UX1RZUEVfUkVNT1ZFEAMSFQoRRVZFTlRfVFlQRV9SRU5BTUUQBBIUChBFVkVOVF9UWVBFX0NITU9EEAUyggMKCkZpbGVzeXN0ZW0SOgoEU3RhdBIXLmZpbGVzeXN0ZW0uUGF0aFJlcXVlc3QaGS5maWxlc3lzdGVtLkVudHJ5UmVzcG9uc2USPQoHTWFrZURpchIXLmZpbGVzeXN0ZW0uUGF0aFJlcXVlc3QaGS5maWxlc3lzdGVtLkVudHJ5UmVzcG9uc2USOgoETW92ZRIXLmZpbGVzeXN0ZW0uTW92ZVJlcXVlc3QaGS5maWxlc3lzdGVtLkVudHJ5UmVzcG9uc2USNgoGUmVtb3ZlEhcuZmlsZXN5c3RlbS5QYXRoUmVxdWVzdBoTLmZpbGVzeXN0ZW0uTm90aGluZxJCCgdMaXN0RGlyEhouZmlsZXN5c3RlbS5MaXN0RGlyUmVxdWVzdBobLmZpbGVzeXN0ZW0uTGlzdERpclJlc3BvbnNlEkEKCFdhdGNoRGlyEhguZmlsZXN5c3RlbS5XYXRjaFJlcXVlc3QaGS5maWxlc3lzdGVtLldhdGNoUmVzcG9uc2UwAWIGcHJvdG8z", [file_google_protobuf_timestamp]);
+  fileDesc("ChRlMmIvZmlsZXN5c3RlbS5wcm90bxIKZmlsZXN5c3RlbSIJCgdOb3RoaW5nIhsKC1BhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkiMgoLTW92ZVJlcXVlc3QSDgoGc291cmNlGAEgASgJEhMKC2Rlc3RpbmF0aW9uGAIgASgJIjEKDUVudHJ5UmVzcG9uc2USIAoFZW50cnkYASABKAsyES5maWxlc3lzdGVtLkVudHJ5IvECCgVFbnRyeRIMCgRuYW1lGAEgASgJEiIKBHR5cGUYAiABKA4yFC5maWxlc3lzdGVtLkZpbGVUeXBlEgwKBHBhdGgYAyABKAkSDAoEc2l6ZRgEIAEoAxIMCgRtb2RlGAUgASgNEhMKC3Blcm1pc3Npb25zGAYgASgJEg0KBW93bmVyGAcgASgJEg0KBWdyb3VwGAggASgJEjEKDW1vZGlmaWVkX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhsKDnN5bWxpbmtfdGFyZ2V0GAogASgJSACIAQESMQoIbWV0YWRhdGEYCyADKAsyHy5maWxlc3lzdGVtLkVudHJ5Lk1ldGFkYXRhRW50cnkSEgoKaXNfc3ltbGluaxgMIAEoCBovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCEQoPX3N5bWxpbmtfdGFyZ2V0Ii0KDkxpc3REaXJSZXF1ZXN0EgwKBHBhdGgYASABKAkSDQoFZGVwdGgYAiABKA0iNQoPTGlzdERpclJlc3BvbnNlEiIKB2VudHJpZXMYASADKAsyES5maWxlc3lzdGVtLkVudHJ5ImQKDFdhdGNoUmVxdWVzdBIMCgRwYXRoGAEgASgJEhEKCXJlY3Vyc2l2ZRgCIAEoCBIVCg1pbmNsdWRlX2VudHJ5GAMgASgIEhwKFGFsbG93X25ldHdvcmtfbW91bnRzGAQgASgIIpIBCg1XYXRjaFJlc3BvbnNlEiQKBXN0YXJ0GAEgASgLMhMuZmlsZXN5c3RlbS5Ob3RoaW5nSAASKAoKZmlsZXN5c3RlbRgCIAEoCzISLmZpbGVzeXN0ZW0uQ2hhbmdlSAASKAoJa2VlcGFsaXZlGAMgASgLMhMuZmlsZXN5c3RlbS5Ob3RoaW5nSABCBwoFZXZlbnQiHQoHV2F0Y2hlchISCgp3YXRjaGVyX2lkGAEgASgJIi0KB0NoYW5nZXMSIgoGZXZlbnRzGAEgAygLMhIuZmlsZXN5c3RlbS5DaGFuZ2UibAoGQ2hhbmdlEgwKBG5hbWUYASABKAkSIwoEdHlwZRgCIAEoDjIVLmZpbGVzeXN0ZW0uRXZlbnRUeXBlEiUKBWVudHJ5GAMgASgLMhEuZmlsZXN5c3RlbS5FbnRyeUgAiAEBQggKBl9lbnRyeSppCghGaWxlVHlwZRIZChVGSUxFX1RZUEVfVU5TUEVDSUZJRUQQABISCg5GSUxFX1RZUEVfRklMRRABEhcKE0ZJTEVfVFlQRV9ESVJFQ1RPUlkQAhIVChFGSUxFX1RZUEVfU1lNTElOSxADKpgBCglFdmVudFR5cGUSGgoWRVZFTlRfVFlQRV9VTlNQRUNJRklFRBAAEhUKEUVWRU5UX1RZUEVfQ1JFQVRFEAESFAoQRVZFTlRfVFlQRV9XUklURRACEhUKEUVWRU5UX1RZUEVfUkVNT1ZFEAMSFQoRRVZFTlRfVFlQRV9SRU5BTUUQBBIUChBFVkVOVF9UWVBFX0NITU9EEAUyuwQKCkZpbGVzeXN0ZW0SOgoEU3RhdBIXLmZpbGVzeXN0ZW0uUGF0aFJlcXVlc3QaGS5maWxlc3lzdGVtLkVudHJ5UmVzcG9uc2USPQoHTWFrZURpchIXLmZpbGVzeXN0ZW0uUGF0aFJlcXVlc3QaGS5maWxlc3lzdGVtLkVudHJ5UmVzcG9uc2USOgoETW92ZRIXLmZpbGVzeXN0ZW0uTW92ZVJlcXVlc3QaGS5maWxlc3lzdGVtLkVudHJ5UmVzcG9uc2USNgoGUmVtb3ZlEhcuZmlsZXN5c3RlbS5QYXRoUmVxdWVzdBoTLmZpbGVzeXN0ZW0uTm90aGluZxJCCgdMaXN0RGlyEhouZmlsZXN5c3RlbS5MaXN0RGlyUmVxdWVzdBobLmZpbGVzeXN0ZW0uTGlzdERpclJlc3BvbnNlEkEKCFdhdGNoRGlyEhguZmlsZXN5c3RlbS5XYXRjaFJlcXVlc3QaGS5maWxlc3lzdGVtLldhdGNoUmVzcG9uc2UwARI+Cg1DcmVhdGVXYXRjaGVyEhguZmlsZXN5c3RlbS5XYXRjaFJlcXVlc3QaEy5maWxlc3lzdGVtLldhdGNoZXISPAoQR2V0V2F0Y2hlckV2ZW50cxITLmZpbGVzeXN0ZW0uV2F0Y2hlchoTLmZpbGVzeXN0ZW0uQ2hhbmdlcxI5Cg1SZW1vdmVXYXRjaGVyEhMuZmlsZXN5c3RlbS5XYXRjaGVyGhMuZmlsZXN5c3RlbS5Ob3RoaW5nYgZwcm90bzM", [file_google_protobuf_timestamp]);
 
 /**
  * @generated from message filesystem.Nothing
@@ -270,6 +270,40 @@ export const WatchResponseSchema: GenMessage<WatchResponse> = /*@__PURE__*/
   messageDesc(file_e2b_filesystem, 8);
 
 /**
+ * @generated from message filesystem.Watcher
+ */
+export type Watcher = Message<"filesystem.Watcher"> & {
+  /**
+   * @generated from field: string watcher_id = 1;
+   */
+  watcherId: string;
+};
+
+/**
+ * Describes the message filesystem.Watcher.
+ * Use `create(WatcherSchema)` to create a new message.
+ */
+export const WatcherSchema: GenMessage<Watcher> = /*@__PURE__*/
+  messageDesc(file_e2b_filesystem, 9);
+
+/**
+ * @generated from message filesystem.Changes
+ */
+export type Changes = Message<"filesystem.Changes"> & {
+  /**
+   * @generated from field: repeated filesystem.Change events = 1;
+   */
+  events: Change[];
+};
+
+/**
+ * Describes the message filesystem.Changes.
+ * Use `create(ChangesSchema)` to create a new message.
+ */
+export const ChangesSchema: GenMessage<Changes> = /*@__PURE__*/
+  messageDesc(file_e2b_filesystem, 10);
+
+/**
  * @generated from message filesystem.Change
  */
 export type Change = Message<"filesystem.Change"> & {
@@ -296,7 +330,7 @@ export type Change = Message<"filesystem.Change"> & {
  * Use `create(ChangeSchema)` to create a new message.
  */
 export const ChangeSchema: GenMessage<Change> = /*@__PURE__*/
-  messageDesc(file_e2b_filesystem, 9);
+  messageDesc(file_e2b_filesystem, 11);
 
 /**
  * @generated from enum filesystem.FileType
@@ -421,6 +455,32 @@ export const Filesystem: GenService<{
     methodKind: "server_streaming";
     input: typeof WatchRequestSchema;
     output: typeof WatchResponseSchema;
+  },
+  /**
+   * The same watch, for a client that polls.
+   *
+   * @generated from rpc filesystem.Filesystem.CreateWatcher
+   */
+  createWatcher: {
+    methodKind: "unary";
+    input: typeof WatchRequestSchema;
+    output: typeof WatcherSchema;
+  },
+  /**
+   * @generated from rpc filesystem.Filesystem.GetWatcherEvents
+   */
+  getWatcherEvents: {
+    methodKind: "unary";
+    input: typeof WatcherSchema;
+    output: typeof ChangesSchema;
+  },
+  /**
+   * @generated from rpc filesystem.Filesystem.RemoveWatcher
+   */
+  removeWatcher: {
+    methodKind: "unary";
+    input: typeof WatcherSchema;
+    output: typeof NothingSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_e2b_filesystem, 0);

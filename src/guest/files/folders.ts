@@ -1,5 +1,6 @@
 import {
   chmodSync,
+  chownSync,
   lchownSync,
   lstatSync,
   mkdirSync,
@@ -12,6 +13,7 @@ import {
 import { dirname } from "node:path";
 import { hasErrno } from "../../core/errors.js";
 import type {
+  ChangePathRequest,
   MakeDirectoryRequest,
   MakeSymlinkRequest,
   MovePathRequest,
@@ -80,6 +82,21 @@ export function movePath(instance: Bootstrap, { source, destination }: MovePathR
     return {};
   } catch (error) {
     throw fileError("move", `${from}" to "${to}`, error);
+  }
+}
+
+export function changePath(
+  instance: Bootstrap,
+  { path: given, mode, uid, gid }: ChangePathRequest,
+) {
+  const path = absolutePath(instance, given);
+  try {
+    // In this order, since a new owner takes the setuid bit away. An id of -1 stays as it is.
+    if (uid !== undefined || gid !== undefined) chownSync(path, uid ?? -1, gid ?? -1);
+    if (mode !== undefined) chmodSync(path, mode & 0o7777);
+    return {};
+  } catch (error) {
+    throw fileError("change", path, error);
   }
 }
 

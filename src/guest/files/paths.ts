@@ -38,7 +38,7 @@ export function requireFolder(path: string): void {
   throw statusError(Code.FailedPrecondition, `"${path}" is not a folder. Name the one it is in.`);
 }
 
-type Action = "read" | "write" | "list" | "create" | "move" | "remove" | "watch";
+type Action = "read" | "write" | "list" | "create" | "move" | "change" | "remove" | "watch";
 
 /** The status for a failed system call. Node's own words would name a temporary file. */
 export function fileError(action: Action, path: string, caught: unknown): BaristaError {

@@ -6,6 +6,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { BootstrapSchema } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { prepareRoot } from "./prepare-root.js";
 
+vi.mock("./offered-mounts.js", () => ({ bindOfferedMounts() {} }));
 vi.mock("./scratch-folders.js", () => ({}));
 
 test.each([

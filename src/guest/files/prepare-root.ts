@@ -8,9 +8,11 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, resolve } from "node:path";
+import { messageOf } from "../../core/errors.js";
 import type { Bootstrap } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { attempt } from "../errors.js";
 import { isGvisor } from "../kernel/kind.js";
+import { bindOfferedMounts } from "./offered-mounts.js";
 import { prepareScratchFolders } from "./scratch-folders.js";
 import { trustAuthority } from "./trust.js";
 
@@ -21,11 +23,21 @@ const IGNORE_INODE_NUMBERS = `
 \tcheckStat = minimal
 `;
 
-/** Writes the instance's files and makes its working directory, owned by root as in Docker. */
-export function prepareRoot(instance: Bootstrap): void {
+/**
+ * Writes the instance's files and makes its working directory, owned by root as in Docker. It returns
+ * why the instance must not be used, if there is a reason.
+ */
+export function prepareRoot(instance: Bootstrap): string | undefined {
   const { files, workdir, kernel } = instance;
   if (kernel) prepareScratchFolders(instance);
-  if (instance.isRescue) return;
+  if (instance.isRescue) return undefined;
+  try {
+    bindOfferedMounts(instance.mountPaths);
+  } catch (error) {
+    // What is meant for a volume must not go to the instance's own disk.
+    instance.startCmd = [];
+    return messageOf(error);
+  }
   for (const [path, content] of Object.entries(files)) {
     attempt(`create ${path}`, () => {
       mkdirSync(dirname(path), { recursive: true });
@@ -35,8 +47,9 @@ export function prepareRoot(instance: Bootstrap): void {
     });
   }
   trustAuthority(instance, instance.authority);
-  if (isGvisor(kernel)) attempt(`write ${GIT_CONFIG_FILE}`, configureGit);
+  if (isGvisor(kernel) && !instance.isBare) attempt(`write ${GIT_CONFIG_FILE}`, configureGit);
   attempt(`create ${workdir}`, () => mkdirSync(resolve("/", workdir), { recursive: true }));
+  return undefined;
 }
 
 /**

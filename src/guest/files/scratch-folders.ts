@@ -36,16 +36,17 @@ export function memoryFolders(kernel: Kernel): string[] {
   return kernel === Kernel.OLD_GVISOR ? ["/dev/shm", "/run", "/tmp"] : ["/dev/shm", "/run"];
 }
 
-export function prepareScratchFolders({ kernel, memoryMib, isRescue }: Bootstrap): void {
+export function prepareScratchFolders({ kernel, memoryMib, isRescue, isBare }: Bootstrap): void {
   const size = `size=${memoryMib << 20n}`;
   for (const path of IMAGE_FOLDERS) {
     attempt(`create ${path}`, () => {
       const isNew = mkdirSync(throughSymlinks(path), { recursive: true });
       // An empty /tmp may be no more than a mount point, which nobody has given its mode.
-      const isBare = path === "/tmp" && readdirSync(path).length === 0;
-      if (isNew || isBare) chmodSync(path, SCRATCH_FOLDERS[path]);
+      const isEmpty = path === "/tmp" && readdirSync(path).length === 0;
+      if (isNew || isEmpty) chmodSync(path, SCRATCH_FOLDERS[path]);
     });
   }
+  if (isBare) return;
   if (isLinux(kernel) && !isRescue) attempt("empty /tmp and /run", removeLeftovers);
   for (const path of IMAGE_FOLDERS.filter((it) => memoryFolders(kernel).includes(it))) {
     attempt(`mount ${path}`, () => {

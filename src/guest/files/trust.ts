@@ -9,12 +9,10 @@ import {
 } from "node:fs";
 import { dirname } from "node:path";
 import { SYSTEM_BUNDLES } from "../../core/certificate-files.js";
+import { AUTHORITY_FILE, RED_HAT_AUTHORITY_FILE } from "../../core/guest-layout.js";
 import type { Bootstrap } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { attempt, orNothing } from "../errors.js";
 
-/** From these two folders a distribution builds its bundle anew, as when its package is upgraded. */
-const AUTHORITY_FILE = "/usr/local/share/ca-certificates/barista.crt";
-const RED_HAT_FOLDER = "/etc/pki/ca-trust/source/anchors";
 /** Many clients bring a list of their own, unless one of these names another. */
 const BUNDLE_VARIABLES = [
   "SSL_CERT_FILE",
@@ -33,7 +31,8 @@ export function trustAuthority({ env }: Bootstrap, authority: string): void {
   if (!authority || authority === trusted.authority) return;
   attempt("trust the node's authority", () => {
     writeWithFolder(AUTHORITY_FILE, authority);
-    if (existsSync(RED_HAT_FOLDER)) writeWithFolder(`${RED_HAT_FOLDER}/barista.crt`, authority);
+    if (existsSync(dirname(RED_HAT_AUTHORITY_FILE)))
+      writeWithFolder(RED_HAT_AUTHORITY_FILE, authority);
     const bundle = SYSTEM_BUNDLES.find(isBundle) ?? makeBundle();
     const variables = {
       ...Object.fromEntries(BUNDLE_VARIABLES.map((name) => [name, bundle])),

@@ -41,7 +41,6 @@ interface Size {
  * thrash first and then take the largest process.
  */
 export class MemoryGuard {
-  readonly #limitBytes: number;
   /** The use at which a process is killed. It is above the limit while files keep the use there. */
   #thresholdBytes: number;
   #lastBytes = 0;
@@ -55,8 +54,12 @@ export class MemoryGuard {
     private readonly instance: Bootstrap,
     private readonly workload: () => number | undefined,
   ) {
-    this.#limitBytes = Number(instance.memoryMib) * MIB + AGENT_BYTES;
     this.#thresholdBytes = this.#limitBytes;
+  }
+
+  /** It grows with the instance. */
+  get #limitBytes(): number {
+    return Number(this.instance.memoryMib) * MIB + AGENT_BYTES;
   }
 
   /** Returns how soon to look again. */
@@ -66,9 +69,9 @@ export class MemoryGuard {
     this.#lastBytes = usedBytes;
     if (this.#dying) return this.#awaitDeaths(this.#dying, usedBytes);
 
-    this.#thresholdBytes = Math.min(
-      this.#thresholdBytes,
-      Math.max(this.#limitBytes, usedBytes + STEP_BYTES),
+    this.#thresholdBytes = Math.max(
+      this.#limitBytes,
+      Math.min(this.#thresholdBytes, usedBytes + STEP_BYTES),
     );
     if (usedBytes > this.#thresholdBytes) {
       const isCritical = usedBytes > this.#limitBytes + CRITICAL_BYTES;

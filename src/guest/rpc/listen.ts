@@ -14,13 +14,14 @@ export async function listen(
   instance: Bootstrap,
   workload: BufferedChild,
   workloadSocket?: number,
+  bootError?: string,
 ) {
   if (instance.kernel === Kernel.OLD_GVISOR) sweepAside();
   const { child } = workload;
   const watchdog = new Watchdog(instance, () => (child.exit ? undefined : child.pid));
   const questions = new Questions();
   if (workloadSocket !== undefined) serveWorkload(workloadSocket, questions);
-  await serve(instance, guestService(instance, workload, questions, watchdog));
+  await serve(instance, guestService(instance, workload, questions, watchdog, bootError));
   // A young generation that never grows keeps the agent's share of a memory image down. This comes
   // last because once any flag is set, V8 refuses the code cache of Node's own modules.
   setFlagsFromString("--semi-space-growth-factor=1");

@@ -1,6 +1,7 @@
 import type { Bootstrap, GuestAgent } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
-import { makeDirectory, makeSymlink, movePath, removePath } from "../files/folders.js";
+import { changePath, makeDirectory, makeSymlink, movePath, removePath } from "../files/folders.js";
 import { listFolder } from "../files/list-folder.js";
+import { bindOfferedMounts } from "../files/offered-mounts.js";
 import { readFile, statPath } from "../files/read-file.js";
 import { watchFolder } from "../files/watch-folder.js";
 import { writeFile } from "../files/write-file.js";
@@ -28,6 +29,7 @@ export function guestService(
   workload: BufferedChild,
   questions: Questions,
   watchdog: Watchdog,
+  bootError?: string,
 ): GuestService {
   const table = new ProcessTable(instance);
   const hooks = new Hooks(instance);
@@ -36,7 +38,7 @@ export function guestService(
   return {
     async health({ runReadyCmd }) {
       if (runReadyCmd) await readiness.probe();
-      const startError = instance.staysUp ? "" : workload.child.startError;
+      const startError = bootError ?? (instance.staysUp ? "" : workload.child.startError);
       return { alive: true, ...readiness.verdict, startError };
     },
     exec: (frames, closed) => exec(table, frames, closed),
@@ -55,6 +57,7 @@ export function guestService(
     makeDirectory: (request) => makeDirectory(instance, request),
     makeSymlink: (request) => makeSymlink(instance, request),
     movePath: (request) => movePath(instance, request),
+    changePath: (request) => changePath(instance, request),
     removePath: (request, closed) => removePath(instance, request, closed),
     watchPath: (request, closed) => watchFolder(instance, request, closed),
     getUser: (request) => getUser(instance, request),
@@ -66,6 +69,11 @@ export function guestService(
     },
     runHook: (request) => hooks.run(request),
     runRestoreDuties: (request) => runRestoreDuties(instance, request),
+    reconfigure({ memoryMib, mountPaths }) {
+      instance.memoryMib = memoryMib;
+      bindOfferedMounts(mountPaths);
+      return {};
+    },
     async syncDisk(request) {
       if (request.holdWorkload) holdWorkload();
       await libc.sync();

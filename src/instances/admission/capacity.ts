@@ -56,15 +56,22 @@ export class Capacity {
     return this.#resources(this.#memoryLeftMib(running), this.#diskLeftBytes(running));
   }
 
-  /** Throws unless the instance may be given a sandbox now. */
+  /** Throws unless the instance may be given a sandbox now, in place of any that it has. */
   admit(record: InstanceRecord): void {
     const name = displayName(record.instance);
     if (this.drains > 0) {
       const message = `The node is being drained, so ${name} cannot run now. Try again afterwards.`;
       throw new BaristaError(ErrorReason.NODE_DRAINING, message);
     }
-    checkQuota(this.read, record.instance.project, "memMib", memMibOf(record));
-    const running = this.read.instances(HOLDING_STATES);
+    const holding = this.read.instances(HOLDING_STATES);
+    const own = holding.find((it) => idOf(it) === idOf(record));
+    const running = holding.filter((it) => it !== own);
+    checkQuota(
+      this.read,
+      record.instance.project,
+      "memMib",
+      memMibOf(record) - (own ? memMibOf(own) : 0),
+    );
     const leftMib = this.#memoryLeftMib(running);
     if (memMibOf(record) > leftMib) {
       throw new BaristaError(

@@ -9,7 +9,9 @@ import { LineageSchema, ProcessSchema } from "../../gen/barista/node/v1alpha1/no
 import type { InstanceRecord } from "../../journal/records.js";
 import { asInstanceRecord } from "../../journal/records.js";
 import type { Transaction } from "../../journal/transaction.js";
+import { checkHostFolders } from "../../projects/privileges.js";
 import { newToken } from "../secrets.js";
+import { checkedMounts } from "./mounts.js";
 import { changedNetwork, checkSecretsExist } from "./network.js";
 import { checkPolicy, policyForFork } from "./policy.js";
 import type { Source } from "./source.js";
@@ -31,7 +33,9 @@ export function forkRecord(
     labels: { ...instance.spec.labels, ...request.labels },
     process: { ...process, staysUp, env: { ...process.env, ...request.env } },
     network: changedNetwork(source.network, request, caller),
+    mounts: checkedMounts(tx.read, request.mounts, instance.spec.mounts),
   };
+  if (caller) checkHostFolders(caller, spec.mounts);
   checkSpec(spec);
   const { project } = instance;
   checkSecretsExist(tx.read, project, request.network);
@@ -50,6 +54,7 @@ export function forkRecord(
       policy: checkPolicy(tx, { instanceId, project }, policyForFork(source.policy, request)),
       project,
       resources: instance.resources,
+      bootResources: instance.bootResources,
       runtime: instance.runtime,
       createdAt: timestampFromMs(tx.nowMs),
       lineage: {

@@ -1,6 +1,7 @@
 import { create, isFieldSet } from "@bufbuild/protobuf";
 import { type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
 import { invalid } from "../../core/errors.js";
+import { PORT_MARK } from "../../core/http-headers.js";
 import { checkName } from "../../core/names.js";
 import type {
   ForkInstanceRequest,
@@ -35,6 +36,10 @@ export function checkPolicy(
   }
   checkFuture(tx, "The deadline", policy.deadline);
   checkPorts(policy.ports);
+  if (!/^[\w.:[\]-]{0,255}$/.test(policy.hostHeader.replaceAll(PORT_MARK, "1")))
+    throw invalid(
+      `The host header must be a host name, with a port or ${PORT_MARK} if it needs one.`,
+    );
   return { ...policy, name };
 }
 
@@ -55,7 +60,11 @@ export function updatedPolicy(
   request: UpdateInstanceRequest,
 ): InstancePolicy {
   const fields = (request.updateMask?.paths ?? []).map(fieldNamed);
-  if (fields.length + request.portChanges.length === 0 && !isChange(request)) {
+  if (
+    fields.length + request.portChanges.length === 0 &&
+    !isChange(request) &&
+    !changesSpec(request)
+  ) {
     throw invalid(`Name what to change in update_mask: ${FIELD_NAMES}.`);
   }
   const given = create(InstancePolicySchema, request.policy && pick(request.policy, fields));
@@ -63,6 +72,10 @@ export function updatedPolicy(
   const checked = pick(checkPolicy(tx, { instanceId: idOf(record), project }, given), fields);
   const policy = { ...create(InstancePolicySchema, record.instance.policy), ...checked };
   return { ...policy, ports: changePorts(policy.ports, request.portChanges) };
+}
+
+export function changesSpec({ labels, removeLabels, env }: UpdateInstanceRequest): boolean {
+  return Object.keys({ ...labels, ...env }).length + removeLabels.length > 0;
 }
 
 /** A fork sleeps and wakes as its parent does, apart from whatever the request sets. */
@@ -73,7 +86,16 @@ export function policyForFork(
   const setFields = InstancePolicySchema.fields.filter((field) => isFieldSet(policy, field));
   const names = policyMask?.paths ?? setFields.map(({ name }) => name);
   const inherited =
-    parent && pick(parent, ["ttlSeconds", "ttlAction", "standbySeconds", "ports", "wakeOnUse"]);
+    parent &&
+    pick(parent, [
+      "ttlSeconds",
+      "ttlAction",
+      "standbySeconds",
+      "ports",
+      "wakeOnUse",
+      "awakeWhileBusy",
+      "hostHeader",
+    ]);
   const own = create(InstancePolicySchema, {
     ...inherited,
     ...pick(policy, names.map(fieldNamed)),

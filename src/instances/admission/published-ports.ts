@@ -29,6 +29,7 @@ export function changePorts(earlier: PublishedPort[], changes: PortChange[]): Pu
       const settings = {
         access: access ?? before?.access,
         neverWakes: neverWakes ?? before?.neverWakes,
+        usesTls: before?.usesTls,
       };
       ports.set(port, create(PublishedPortSchema, { port, ...settings }));
     } else if (port !== EVERY_PORT && ports.has(EVERY_PORT)) {

@@ -2,7 +2,7 @@ import { BaristaError } from "../../core/errors.js";
 import { templateHash } from "../../core/snapshot-keys.js";
 import { ErrorReason, SnapshotKind } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord, Manifest } from "../../journal/records.js";
-import { imageDigestOf } from "../../journal/records.js";
+import { bootResourcesOf, imageDigestOf } from "../../journal/records.js";
 import type { Runtime } from "../../runtimes/runtime.js";
 import type { Host } from "../host.js";
 
@@ -29,10 +29,9 @@ export function checkRestorable(
     const message = `The memory belongs to the bundle ${bundleRef}, which this node does not have.`;
     throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
   }
-  const { resources } = record.instance;
   const hash = templateHash({
     imageDigest: imageDigestOf(record),
-    resources,
+    resources: bootResourcesOf(manifest),
     bundleRef,
     arch: host.arch,
   });

@@ -91,14 +91,17 @@ function checkCommand(
   }
 }
 
+export function checkMib(field: string, mib: bigint): void {
+  if (mib < MIN_MIB || mib > MAX_MIB)
+    throw invalid(`${field} is ${mib}, and must be from ${MIN_MIB} to ${MAX_MIB}.`);
+}
+
 export function resolveResources(asked: Resources | undefined, host: Host): Resources {
   const vcpu = asked?.vcpu || Math.min(DEFAULT_RESOURCES.vcpu, host.cpus);
   const memMib = asked?.memMib || BigInt(Math.min(DEFAULT_RESOURCES.memMib, host.memMib));
   const diskMib = asked?.diskMib || DEFAULT_RESOURCES.diskMib;
-  for (const [field, mib] of Object.entries({ mem_mib: memMib, disk_mib: diskMib })) {
-    if (mib >= MIN_MIB && mib <= MAX_MIB) continue;
-    throw invalid(`${field} is ${mib}, and must be from ${MIN_MIB} to ${MAX_MIB}.`);
-  }
+  checkMib("mem_mib", memMib);
+  checkMib("disk_mib", diskMib);
   if (vcpu > host.cpus) {
     const message = `vcpu is ${vcpu}, and this host has ${host.cpus}. Ask for fewer.`;
     throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
@@ -115,7 +118,7 @@ type Need = [isAsked: unknown, what: string, isMet: (runtime: Runtime) => boolea
 const has = (capability: keyof Runtime["capabilities"]) => (it: Runtime) =>
   !!it.capabilities[capability];
 
-function networkNeeds(spec: InstanceSpec): Need[] {
+function needsOf(spec: InstanceSpec): Need[] {
   const { allowHostPorts, allowNets, denyNets, none } = networkOf(spec);
   return [
     [
@@ -127,13 +130,13 @@ function networkNeeds(spec: InstanceSpec): Need[] {
     [allowNets.length, "a network for allow_nets", has("nodeNetwork")],
     [denyNets.length, "a firewall for deny_nets", has("nodeNetwork")],
     [none, "a firewall for network none", has("nodeNetwork")],
+    [spec.mounts.length, "volumes and host folders", has("mounts")],
   ];
 }
 
 /** For an instance whose runtime has been chosen already. */
 export function checkCanEnforce(spec: InstanceSpec, runtime: Runtime): void {
-  const [, what] =
-    networkNeeds(spec).find(([isAsked, , isMet]) => isAsked && !isMet(runtime)) ?? [];
+  const [, what] = needsOf(spec).find(([isAsked, , isMet]) => isAsked && !isMet(runtime)) ?? [];
   if (!what) return;
   throw new BaristaError(
     ErrorReason.CAPABILITY_MISSING,
@@ -148,7 +151,8 @@ export function chooseRuntime(request: CreateInstanceRequest, runtimes: Runtime[
   const needs: Need[] = [
     [name, `the name "${name}"`, (it) => it.name === name?.toLowerCase()],
     [request.requireHardwareIsolation, "hardware isolation", has("hardwareIsolation")],
-    ...(spec ? networkNeeds(spec) : []),
+    ...(spec ? needsOf(spec) : []),
+    [spec?.process?.bare, "the commit that a build needs", has("commit")],
     [spec?.resources?.diskMib, "a quota for disk_mib", has("diskQuota")],
   ];
   const asked = needs.filter(([isAsked]) => isAsked);

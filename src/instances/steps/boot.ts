@@ -19,6 +19,7 @@ export function planBoot(run: Run): void {
 
 export function chooseForBoot(record: InstanceRecord, runtime: Runtime): void {
   record.bundleRef = runtime.bundleRef;
+  record.instance.bootResources = undefined;
   record.guestAddress = runtime.capabilities.nodeNetwork ? INNER_ADDRESS : "";
 }
 

@@ -5,6 +5,7 @@ import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { guestUnreachable, quoteGuest } from "../../channel/guest-errors.js";
+import { invalid } from "../../core/errors.js";
 import { TOKEN_HEADER } from "../../core/guest-layout.js";
 import { milestone } from "../../core/milestones.js";
 import { ENTROPY_BYTES, readShortAnswer, shortRequest } from "../../core/short-duties.js";
@@ -63,6 +64,31 @@ export async function runRestoreDuties(run: Run): Promise<string | undefined> {
     if (run.target.record.inheritedToken || !(await run.target.isAlive())) throw failure;
     run.degrade(`the restore duties may not have run: ${failure.message}`);
     return undefined;
+  }
+}
+
+/** Tells the agent in restored memory of a size that it may not know, and a fork's of its mounts. */
+export async function reconfigure(run: Run): Promise<void> {
+  const { record, runtime, sandbox } = run.target;
+  const { resources, bootResources } = sandbox;
+  const hasGrown = runtime.capabilities.liveResize && resources.memMib > bootResources.memMib;
+  const mayHaveNewMounts = record.inheritedToken && sandbox.mounts.length > 0;
+  if (!hasGrown && !mayHaveNewMounts) return;
+  const request = { memoryMib: resources.memMib, mountPaths: sandbox.bootstrap.mountPaths };
+  try {
+    await run.target.guest.reconfigure(request, {
+      signal: run.signal,
+      timeoutMs: DUTIES_TIMEOUT_MS,
+    });
+  } catch (error) {
+    const { code, rawMessage } = ConnectError.from(error);
+    if (mayHaveNewMounts)
+      throw invalid(`The fork cannot have its mounts: ${quoteGuest(rawMessage)}`);
+    // The agent of release 0.1.0 has no limit of its own to raise.
+    if (code !== Code.Unimplemented)
+      run.degrade(
+        `the guest may keep to its old memory limit until the next resume: ${quoteGuest(rawMessage)}`,
+      );
   }
 }
 

@@ -11,7 +11,7 @@ import { Grant } from "../../gen/barista/node/v1alpha1/projects_pb.js";
 import type { ImageStore, PullOptions, StoredImage } from "../../images/image-store.js";
 import type { Journal } from "../../journal/journal.js";
 import { checkImageSource } from "../../projects/privileges.js";
-import { checkQuota } from "../../projects/quotas.js";
+import { checkImageFits } from "../../projects/quotas.js";
 import { newToken } from "../secrets.js";
 import type { Run, Step } from "../verb.js";
 
@@ -62,11 +62,9 @@ export async function ensureImage(
 }
 
 export function claimImage(run: Run, { journal }: ImageNeeds, image: StoredImage): StoredImage {
-  const { project } = run.operation;
-  const { digest, sizeBytes } = image;
-  if (!journal.read.of(project).projects.hasImage(digest))
-    checkQuota(journal.read, project, "diskMib", Math.ceil(sizeBytes / 2 ** 20));
-  run.store((tx) => tx.projects.claimImage({ project, digest, sizeBytes }));
+  const claim = { ...image, project: run.operation.project };
+  checkImageFits(journal.read, claim);
+  run.store((tx) => tx.projects.claimImage(claim));
   return image;
 }
 
@@ -104,7 +102,8 @@ function resolveBootstrap(spec: InstanceSpec, image: StoredImage["config"]): Boo
   const startCmd = process.startCmd.length
     ? [...process.startCmd, ...process.args]
     : [...image.entrypoint, ...(process.args.length ? process.args : image.cmd)];
-  if (startCmd.length === 0 && !process.staysUp) {
+  const staysUp = process.staysUp || process.bare;
+  if (startCmd.length === 0 && !staysUp) {
     throw invalid(
       "The image has no ENTRYPOINT or CMD. Give a command, as in: IMAGE -- sleep 1000.",
     );
@@ -112,8 +111,9 @@ function resolveBootstrap(spec: InstanceSpec, image: StoredImage["config"]): Boo
   return create(BootstrapSchema, {
     token: newToken(),
     port: GUEST_PORT,
-    startCmd,
-    staysUp: process.staysUp,
+    startCmd: process.bare ? [] : startCmd,
+    staysUp,
+    isBare: process.bare,
     readyCmd: process.readyCmd,
     env: { ...image.env, ...process.env },
     workdir: process.workdir || image.workdir,

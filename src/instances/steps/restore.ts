@@ -1,12 +1,14 @@
+import { equals } from "@bufbuild/protobuf";
 import { BaristaError } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import {
   ErrorReason,
   EventType,
+  ResourcesSchema,
   SnapshotOrigin,
   WakeKind,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import type { Manifest } from "../../journal/records.js";
+import { bootResourcesOf, type Manifest } from "../../journal/records.js";
 import type { Started } from "../../runtimes/runtime.js";
 import type { Addresses } from "../addresses.js";
 import { checkRestorable, memoryRefused } from "../admission/restorable.js";
@@ -18,7 +20,7 @@ import type { Run, Step } from "../verb.js";
 import { checkIsolation, coldBoot, planBoot } from "./boot.js";
 import type { Capturer } from "./capture.js";
 import type { Copies } from "./copies.js";
-import { runRestoreDuties } from "./guest-kernel.js";
+import { reconfigure, runRestoreDuties } from "./guest-kernel.js";
 
 /** The reasons that say that memory will never restore, as opposed to not just now. */
 const REFUSALS = [
@@ -94,6 +96,10 @@ export class Restorer {
       record.pauseSnapshotId = snapshotId;
       record.bundleRef = original.snapshot.runtimeBundleRef;
       record.guestAddress = original.guestAddress;
+      // The instance keeps its size, though it may have grown since.
+      const booted = bootResourcesOf(original);
+      const hasGrown = !equals(ResourcesSchema, booted, record.instance.resources);
+      record.instance.bootResources = hasGrown ? booted : undefined;
       record.incarnation = run.operation.opId;
     });
   }
@@ -123,8 +129,10 @@ export class Restorer {
     if (hasRun && runtime.standby) await target.snapshots.thaw(sandbox);
     if (!hasRun || !operation.wakeKind) operation.wakeKind = WakeKind.DISK;
     milestone("The runtime loads the memory");
-    if (started.hostEntropyAndClock) announceIfServing(run);
+    if (started.shortfall) run.degrade(started.shortfall);
+    if (started.hostEntropyAndClock && !record.instance.bootResources) announceIfServing(run);
     const report = await runRestoreDuties(run);
+    await reconfigure(run);
     if (report) announce(run, report);
     return started;
   }

@@ -13,6 +13,7 @@ import {
   CreateSnapshotRequestSchema,
   ErrorReason,
   InstanceState,
+  SnapshotKind,
   SnapshotOrigin,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord, Manifest } from "../../journal/records.js";
@@ -39,6 +40,7 @@ type Request = MessageShape<Schema>;
 const { PAUSED, STOPPED, RUNNING } = InstanceState;
 
 const nameIn = (request: Request) => ("name" in request ? request.name.toLowerCase() : "");
+const isDiskOnly = ({ request }: Run<Request>) => "diskOnly" in request && request.diskOnly;
 const isLive = (run: Run) => run.stored.fromState === RUNNING;
 
 interface Needs {
@@ -82,12 +84,13 @@ export function snapshotVerbs(needs: Needs) {
     await capturer.copyRunning(run);
   }
 
-  async function copyAtRest(run: Run): Promise<Manifest> {
+  async function copyAtRest(run: Run<Request>): Promise<Manifest> {
     const { pause } = run.target;
     // A node may have died while it tidied up or read the instance's files, and left the disk mounted.
     if (!standbys.of(run.target.id)) await run.target.release();
     if (hasMemory(pause)) await catalog.files.check(pause.snapshot.snapshotId, "memory", "quick");
-    else run.degrade("the instance is at rest without its memory, so only the disk was kept");
+    else if (!isDiskOnly(run))
+      run.degrade("the instance is at rest without its memory, so only the disk was kept");
     const manifest = await capturer.copyAtRest(run, SnapshotOrigin.REQUESTED);
     await dropSpoiledStandby(run);
     return manifest;
@@ -103,7 +106,12 @@ export function snapshotVerbs(needs: Needs) {
 
   async function seal(run: Run<Request>): Promise<void> {
     const origin = isWorkloadsOwn(run) ? SnapshotOrigin.WORKLOAD : SnapshotOrigin.REQUESTED;
-    const manifest = await (isLive(run) ? capturer.sealRunning(run, origin) : copyAtRest(run));
+    let manifest = await (isLive(run) ? capturer.sealRunning(run, origin) : copyAtRest(run));
+    if (isDiskOnly(run)) {
+      // Only a save has every runtime bring the disk to rest.
+      await catalog.files.removeMemory(run.notes.snapshotId);
+      manifest = amended(manifest, { kind: SnapshotKind.DISK_ONLY });
+    }
     const isListed = run.operation.kind !== capture.kind;
     await catalog.insert(run, amended(manifest, { name: nameIn(run.request) }), isListed);
     if (isListed) run.operation.snapshotId = run.notes.snapshotId;

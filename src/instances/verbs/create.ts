@@ -11,6 +11,7 @@ import type { ImageStore } from "../../images/image-store.js";
 import type { Journal } from "../../journal/journal.js";
 import { asInstanceRecord } from "../../journal/records.js";
 import { checkQuota } from "../../projects/quotas.js";
+import { checkedMounts } from "../admission/mounts.js";
 import { checkedNetwork, checkSecretsExist } from "../admission/network.js";
 import { checkPolicy } from "../admission/policy.js";
 import {
@@ -49,6 +50,7 @@ export function createVerb({ host, journal, sandboxes, images, defaultStandbySec
       checkSecretsExist(tx.read, project, network);
       const resources = resolveResources(spec.resources, host);
       const runtime = chooseRuntime(request, sandboxes.runtimes);
+      const mounts = checkedMounts(tx.read, spec.mounts);
       checkPins(spec, resources, runtime, host);
       checkQuota(tx.read, project, "instances", 1);
       checkQuota(tx.read, project, "diskMib", resources.diskMib);
@@ -66,7 +68,7 @@ export function createVerb({ host, journal, sandboxes, images, defaultStandbySec
       );
       const record = create(InstanceRecordSchema, {
         instance: {
-          spec: { ...spec, instanceId, network },
+          spec: { ...spec, instanceId, network, mounts },
           project,
           policy,
           resources,

@@ -19,7 +19,9 @@ import { checkQuota } from "../../projects/quotas.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
 import { forkRecord } from "../admission/fork-spec.js";
+import { checkVolumesAreFree } from "../admission/mounts.js";
 import { requireRestorable } from "../admission/restorable.js";
+import { awaitsColdBoot, grownResources, setResources } from "../admission/sizes.js";
 import { takeSource } from "../admission/source.js";
 import { checkCanEnforce } from "../admission/spec-checks.js";
 import { enter } from "../admission/transitions.js";
@@ -63,8 +65,11 @@ export function forkVerb(needs: Needs) {
       requireRestorable(host, runtime, source.content, source.manifest);
 
     const record = forkRecord(source, request, tx, draft.caller);
+    const grown = grownResources(record.instance.resources, request.resources, runtime, host);
+    if (grown) setResources(record, grown);
     const { spec, project, resources } = record.instance;
     checkCanEnforce(spec, runtime);
+    checkVolumesAreFree(tx.read.of(project), idOf(record), spec.mounts);
     checkQuota(tx.read, project, "instances", 1);
     checkQuota(tx.read, project, "diskMib", resources.diskMib);
     capacity.admit(record);
@@ -102,7 +107,10 @@ export function forkVerb(needs: Needs) {
   }
 
   async function restore(run: ForkRun): Promise<void> {
-    const isShared = (await restorer.restore(run))?.sharesMemory;
+    const started = await restorer.restore(run);
+    const isShared = started?.sharesMemory;
+    const awaited = started && awaitsColdBoot(run.target.record, run.target.runtime);
+    if (awaited) run.degrade(awaited);
     if (run.request.requireCow && !isShared) throw noCow("The source has no memory to share.");
     run.operation.actualForkMode = isShared ? ForkMode.COW : ForkMode.FULL_COPY;
   }

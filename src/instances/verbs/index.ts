@@ -1,8 +1,10 @@
 import type { ResumeInstanceRequestSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Room } from "../../host/room.js";
 import type { ImageStore } from "../../images/image-store.js";
+import type { MadeImages } from "../../images/made-images.js";
 import type { Journal } from "../../journal/journal.js";
 import type { LogStore } from "../../logs/log-store.js";
+import type { VolumeStore } from "../../volumes/volume-store.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
 import type { CompactionNeeds } from "../compaction.js";
@@ -17,8 +19,10 @@ import { Copies } from "../steps/copies.js";
 import { Restorer } from "../steps/restore.js";
 import { Teardown } from "../steps/teardown.js";
 import type { Engine, Verb } from "../verb.js";
+import { buildTemplateVerb } from "./build-template.js";
 import { captureSourceStep, snapshotVerbs } from "./checkpoint.js";
 import { collectGarbageVerb } from "./collect-garbage.js";
+import { commitVerb } from "./commit.js";
 import { createVerb } from "./create.js";
 import { deleteSnapshotVerb } from "./delete-snapshot.js";
 import { destroyVerb } from "./destroy.js";
@@ -26,12 +30,15 @@ import { forkVerb } from "./fork.js";
 import { forkManyVerb } from "./fork-many.js";
 import { pauseVerb } from "./pause.js";
 import { pullVerb } from "./pull.js";
+import { pushVerb } from "./push.js";
 import { removeImageVerb } from "./remove-image.js";
+import { resizeVerbs } from "./resize.js";
 import { resumeVerb } from "./resume.js";
 import { runVerb } from "./run.js";
 import { startVerb } from "./start.js";
 import { stopVerb } from "./stop.js";
 import { createTemplateVerb, deleteTemplateVerb } from "./templates.js";
+import { volumeVerbs } from "./volumes.js";
 
 interface Parts {
   host: Host;
@@ -42,14 +49,15 @@ interface Parts {
   capacity: Capacity;
   addresses: Addresses;
   requests: OpenRequests;
-  images: Pick<ImageStore, "get" | "pull" | "list" | "remove">;
+  images: Pick<ImageStore, "get" | "pull" | "push" | "list" | "remove">;
+  madeImages: Pick<MadeImages, "commit">;
+  volumes: Pick<VolumeStore, "create" | "remove">;
   logs: Pick<LogStore, "record" | "remove" | "skipEarlierOutput">;
   snapshots: SnapshotFiles;
   compactor: CompactionNeeds["compactor"];
   room: Room;
 }
 
-/** Makes every kind of operation that a journal may hold, and gives each what it declares. */
 export interface VerbOptions {
   /** How many of the snapshots that the node makes unasked are kept for each instance. */
   keepAutomaticSnapshots: number;
@@ -57,6 +65,7 @@ export interface VerbOptions {
   standby?: number;
 }
 
+/** Makes every kind of operation that a journal may hold, and gives each what it declares. */
 export function defineVerbs(given: Parts, options: VerbOptions) {
   const { host, journal, engine, addresses, images, logs, snapshots, room } = given;
   const catalog = new SnapshotCatalog(journal, snapshots, host, options.keepAutomaticSnapshots);
@@ -84,11 +93,14 @@ export function defineVerbs(given: Parts, options: VerbOptions) {
   const { checkpoint, createSnapshot, capture } = snapshotVerbs(parts);
   const captureSource = captureSourceStep(engine, capture);
   const fork = forkVerb({ ...parts, captureSource });
+  const run = runVerb({ ...parts, create, start, fork });
+  const createTemplate = createTemplateVerb({ ...parts, captureSource });
+  const destroy = destroyVerb(parts);
   return {
     pull: pullVerb(parts),
     create,
     start,
-    run: runVerb({ ...parts, create, start, fork }),
+    run,
     stop,
     pause,
     resume,
@@ -98,9 +110,14 @@ export function defineVerbs(given: Parts, options: VerbOptions) {
     fork,
     forkMany: forkManyVerb({ ...parts, captureSource, fork }),
     deleteSnapshot: deleteSnapshotVerb(parts),
-    createTemplate: createTemplateVerb({ ...parts, captureSource }),
+    createTemplate,
+    buildTemplate: buildTemplateVerb({ ...parts, run, createTemplate, destroy }),
     deleteTemplate: deleteTemplateVerb(parts),
-    destroy: destroyVerb(parts),
+    ...resizeVerbs({ ...parts, pause, resume }),
+    destroy,
+    commit: commitVerb({ ...parts, captureSource }),
+    push: pushVerb(parts),
+    ...volumeVerbs(parts),
     removeImage: removeImageVerb(parts),
     collectGarbage: collectGarbageVerb(parts),
   };

@@ -1,6 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import { invalid } from "../../core/errors.js";
-import { parseImageSource } from "../../core/image-source.js";
+import { imageNameOf, parseImageSource } from "../../core/image-source.js";
 import { required } from "../../core/required.js";
 import type { OciImageRef, PullImageRequest } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
@@ -47,10 +46,7 @@ export function pullVerb(needs: ImageNeeds) {
 
     admit({ image, name }) {
       parseImageSource(image);
-      const alias = name ? parseImageSource(name) : undefined;
-      if (alias && (alias.kind === "local" || alias.digest)) {
-        throw invalid(`"${name}" cannot name an image. Use a name such as my-agent or my-agent:2.`);
-      }
+      if (name) imageNameOf(name);
     },
 
     steps: [
@@ -76,7 +72,7 @@ export function pullVerb(needs: ImageNeeds) {
       // A pull by digest says nothing about where the tag points.
       if (source.kind === "local" || !source.digest)
         tx.nameImage(operation.project, source.name, image);
-      if (request.name) tx.nameImage(operation.project, parseImageSource(request.name).name, image);
+      if (request.name) tx.nameImage(operation.project, imageNameOf(request.name), image);
     },
   });
 }

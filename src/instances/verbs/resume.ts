@@ -21,6 +21,7 @@ import type { InstanceRecord } from "../../journal/records.js";
 import { idOf } from "../../journal/records.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
+import { checkVolumesAreFree } from "../admission/mounts.js";
 import { requireRestorable } from "../admission/restorable.js";
 import { findListed, noSnapshot } from "../admission/snapshot-names.js";
 import { begin, claim, enter, setReady } from "../admission/transitions.js";
@@ -91,6 +92,9 @@ export function resumeVerb(needs: Needs) {
       return;
     }
     const waking = begin(admission, transition);
+    const { project, spec } = record.instance;
+    if (state === InstanceState.STOPPED)
+      checkVolumesAreFree(tx.read.of(project), spec.instanceId, spec.mounts);
     capacity.admit(waking);
     addresses.assign(tx, waking);
     // The restore step corrects this if the standby fails.

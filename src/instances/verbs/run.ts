@@ -10,6 +10,7 @@ import {
   RunInstanceRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../../journal/journal.js";
+import { checkVolumesAreFree } from "../admission/mounts.js";
 import { isReady, notReady, untilReadyOrAtRest } from "../readiness.js";
 import type { Engine, Run, Verb } from "../verb.js";
 import { defineVerb } from "../verb.js";
@@ -74,6 +75,10 @@ export function runVerb({ engine, journal, create, start, fork }: Needs) {
       else if (source.value.count > 1)
         throw invalid("A run makes one instance. Leave out the count.");
       else admission.check(fork, source.value);
+      // The start would refuse this too, but only after the create.
+      const { read } = admission.tx;
+      if (source.case === "create")
+        checkVolumesAreFree(read.of(read.project), "", source.value.spec?.mounts ?? []);
       const id =
         source.case === "create" ? source.value.spec?.instanceId : source.value.targetInstanceId;
       admission.draft.operation.instanceId = id?.toUpperCase() ?? "";

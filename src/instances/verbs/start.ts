@@ -7,6 +7,7 @@ import type { Journal } from "../../journal/journal.js";
 import type { OperationRecord } from "../../journal/records.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
+import { checkVolumesAreFree } from "../admission/mounts.js";
 import { begin, claim, enter } from "../admission/transitions.js";
 import { coldBoot, planBoot } from "../steps/boot.js";
 import { thaw } from "../steps/hooks.js";
@@ -52,6 +53,8 @@ export function startVerb({ journal, capacity, addresses, teardown, images }: Ne
       const failed = admission.tx.read.findOperation(failedOpId);
       admission.draft.notes.finishesRelease = !!failed && owesRelease(failed);
       const record = begin(admission, "start");
+      const { project, spec } = record.instance;
+      checkVolumesAreFree(admission.tx.read.of(project), spec.instanceId, spec.mounts);
       capacity.admit(record);
       addresses.assign(admission.tx, record);
     },

@@ -1,9 +1,10 @@
 import { create, fromBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { BaristaError } from "../../core/errors.js";
+import { BaristaError, invalid } from "../../core/errors.js";
 import { checkName } from "../../core/names.js";
 import { TemplateRecordSchema } from "../../gen/barista/journal/v1/journal_pb.js";
 import {
+  type CreateTemplateRequest,
   CreateTemplateRequestSchema,
   DeleteTemplateRequestSchema,
   ErrorReason,
@@ -39,12 +40,12 @@ export function createTemplateVerb({ sandboxes, catalog, captureSource }: Needs)
     isComposite: true,
 
     admit(request, admission) {
-      request.name = request.name.trim().toLowerCase();
-      // E2B's API names one by an id when it is given no name.
-      checkName(request.name, "a template", { mayBeId: true });
-      checkLabels(request.labels);
-      checkNameIsFree(admission.tx.read, request.name, request.replace);
+      checkNewTemplate(admission.tx.read, request);
       takeSource(admission, sandboxes, request, "make a template of");
+      const { capture } = admission.draft.notes;
+      if (capture) capture.diskOnly = request.diskOnly;
+      else if (request.diskOnly)
+        throw invalid("Only a template of an instance can leave out the memory.");
     },
 
     steps: [captureSource, { name: "check-files", run: checkFiles }],
@@ -101,6 +102,15 @@ export function deleteTemplateVerb({ catalog }: Pick<Needs, "catalog">) {
       },
     ],
   });
+}
+
+/** Puts the name as it is stored into the request. */
+export function checkNewTemplate(read: Queries, request: CreateTemplateRequest): void {
+  request.name = request.name.trim().toLowerCase();
+  // E2B's API names one by an id when it is given no name.
+  checkName(request.name, "a template", { mayBeId: true });
+  checkLabels(request.labels);
+  checkNameIsFree(read, request.name, request.replace);
 }
 
 /** One that is being made cannot be replaced, because it would take the name back if it ended last. */

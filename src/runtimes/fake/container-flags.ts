@@ -1,4 +1,4 @@
-import type { GuestCommand } from "../../bundles/index.js";
+import type { GuestCommand } from "../../core/guest-command.js";
 import { GUEST_BUNDLE_DIR } from "../../core/guest-layout.js";
 import { processLimit } from "../limits.js";
 import type { Sandbox } from "../runtime.js";

@@ -1,7 +1,8 @@
 import type { Duplex } from "node:stream";
 import { create } from "@bufbuild/protobuf";
-import { guestCommand, nodeCommand } from "../../bundles/index.js";
+import { guestCommand } from "../../bundles/index.js";
 import { BaristaError } from "../../core/errors.js";
+import { nodeCommand } from "../../core/guest-command.js";
 import { GUEST_BOOT_DIR } from "../../core/guest-layout.js";
 import { Kernel } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import {

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { chmod, mkdir } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { allEnded } from "../../core/all-ended.js";
 import { BaristaError } from "../../core/errors.js";
@@ -15,16 +15,22 @@ import {
 import { adopt, sealInto } from "../../disks/chain-changes.js";
 import { SOCKET_FILE } from "../../disks/control-files.js";
 import { withLock } from "../../disks/folder-lock.js";
+import { enlargeDisk, formatDisk } from "../../disks/format.js";
 import { type Tidying, tidy } from "../../disks/tidy.js";
 import { ErrorReason, type Size } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { namesIn, remove, renameDurably, syncPath, unlessMissing } from "../../host/files.js";
-import { run } from "../../host/programs.js";
+import { namesIn, remove, syncPath, unlessMissing } from "../../host/files.js";
+import type { Room } from "../../host/room.js";
 import { copySparse, sizeOf } from "../../host/space.js";
 import type { Sandbox } from "../runtime.js";
 import type { RunDir } from "./run-dir.js";
 
 /** More than a new top and two chains take. */
 const SEAL_BYTES = 1 << 20;
+
+/** The mode of `upper` is that of the guest's root folder. */
+const OVERLAY_FOLDERS = { upper: 0o755, work: 0o755 };
+/** In an instance's folder, what it has of the volumes that it only reads. */
+export const VIEWS_FOLDER = "views";
 
 /** The tidying and the removal of a folder take turns, and a removal cuts the tidying short. */
 const turns = new Turns();
@@ -47,10 +53,17 @@ export class Disk {
     try {
       // Only an instance that was never booted has no bundle, and so nothing on its disk to lose.
       if (bundleRef !== "" || readChain(this.folder)) readWholeChain(this.folder);
-      else await createDisk(this.#plainPath, resources.diskMib, signal);
+      else await formatDisk(this.folder, resources.diskMib, OVERLAY_FOLDERS, signal);
     } catch (error) {
       throw withAdvice(error, "Put it back, or destroy the instance.");
     }
+  }
+
+  /** Brings a disk that no sandbox has up to the instance's size. */
+  async grow({ resources }: Sandbox, room: Room, signal: AbortSignal): Promise<void> {
+    const sizeBytes = Number(resources.diskMib << 20n);
+    if ((readChain(this.folder)?.sizeBytes ?? sizeBytes) >= sizeBytes) return;
+    await this.#withoutTidying(() => enlargeDisk(this.folder, sizeBytes, room, signal));
   }
 
   /** It includes the layers that others share, and its apparent size is the one that the guest sees. */
@@ -75,7 +88,10 @@ export class Disk {
     const { folder } = this;
     await mkdir(folder, { recursive: true });
     try {
-      if (readChain(from)) await withLock(folder, undefined, () => adopt(folder, from));
+      if (readChain(from)) {
+        await remove(join(folder, VIEWS_FOLDER));
+        await withLock(folder, undefined, () => adopt(folder, from));
+      }
     } catch (error) {
       throw withAdvice(error, "Use another snapshot.");
     }
@@ -108,8 +124,12 @@ export class Disk {
 
   /** Removes the instance's whole folder. */
   remove(): Promise<void> {
+    return this.#withoutTidying(() => remove(this.folder));
+  }
+
+  #withoutTidying(work: () => Promise<void>): Promise<void> {
     for (const [removal, folder] of tidyings) if (folder === this.folder) removal.abort();
-    return turns.take(this.folder, () => remove(this.folder));
+    return turns.take(this.folder, work);
   }
 
   /** A sandbox that release 0.1.0 started has the plain file itself open, so that cannot be sealed. */
@@ -122,21 +142,4 @@ export class Disk {
 function withAdvice(error: unknown, advice: string): unknown {
   if (!(error instanceof DiskDamage)) return error;
   return new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, `${error.message} ${advice}`);
-}
-
-async function createDisk(path: string, sizeMib: bigint, signal: AbortSignal) {
-  const folder = dirname(path);
-  const skeleton = join(folder, "skeleton");
-  const draft = `${path}.draft`;
-  await remove(draft);
-  await mkdir(join(skeleton, "upper"), { recursive: true });
-  await mkdir(join(skeleton, "work"), { recursive: true });
-  // This is the mode of the guest's root folder.
-  await chmod(join(skeleton, "upper"), 0o755);
-
-  // A sparse file reads as zeros, so the journal need not be cleared.
-  const options = ["-q", "-m", "0", "-b", "4096", "-E", "lazy_journal_init=1", "-d", skeleton];
-  await run("mkfs.ext4", [...options, draft, `${sizeMib}m`], { signal });
-  await Promise.all([syncPath(draft), syncPath(dirname(folder)), remove(skeleton)]);
-  await renameDurably(draft, path);
 }

@@ -4,6 +4,7 @@ import type { Tidying } from "../../disks/tidy.js";
 import { kill } from "../../host/processes.js";
 import type { Room } from "../../host/room.js";
 import type { Network } from "../../network/network.js";
+import type { VolumeStore } from "../../volumes/volume-store.js";
 import type { BootInputs } from "../boot-inputs.js";
 import { askAgent, connectToAgent } from "../connect.js";
 import type { Sandbox } from "../runtime.js";
@@ -14,6 +15,7 @@ export interface LocalBootInputs extends BootInputs {
   room: Room;
   /** Holds a folder for each instance. */
   instancesDir: string;
+  volumes: VolumeStore;
 }
 
 export const LOCAL_CAPABILITIES = {
@@ -25,13 +27,21 @@ export const LOCAL_CAPABILITIES = {
   diskQuota: true,
   standby: true,
   egressControl: true,
+  resize: true,
 };
 
 export abstract class LocalRuntime {
   readonly connect = connectToAgent;
   readonly askAgent = askAgent;
 
-  constructor(protected readonly paths: Paths) {}
+  constructor(
+    protected readonly paths: Paths,
+    private readonly room: Room,
+  ) {}
+
+  growDisk(sandbox: Sandbox, signal: AbortSignal) {
+    return this.paths.disk(sandbox.instanceId).grow(sandbox, this.room, signal);
+  }
 
   create(sandbox: Sandbox, signal: AbortSignal) {
     return this.paths.disk(sandbox.instanceId).ensure(sandbox, signal);

@@ -96,6 +96,8 @@ export class Machines {
     if (existsSync(jail.dir.path)) await this.release(instanceId);
     // A power cut can undo their removal, and they may be hard links to a snapshot's files.
     await this.#removeMemory(instanceId);
+    // Saved memory has the file system mounted, at the size that it had.
+    if (!folder) await this.paths.disk(instanceId).grow(sandbox, room, signal);
     let isStarted = false;
     try {
       if (folder)
@@ -161,7 +163,7 @@ export class Machines {
   }
 
   async #start(sandbox: Sandbox, jail: Jail, savedDevices: string | undefined): Promise<void> {
-    const { instanceId, address, resources } = sandbox;
+    const { instanceId, address, resources, bootResources } = sandbox;
     const { bundles, images, network, room } = this.inputs;
     const bundle = bundles.path(sandbox.bundleRef);
     const accelerator = acceleratorOf(bundle);
@@ -177,11 +179,11 @@ export class Machines {
       await jail.prepare(bundle, { image }, { memory: this.memoryPath(instanceId) });
     }
     await writeFile(jail.dir.file("link"), link);
-    await jail.cgroup.create(hostLimits(resources.vcpu, ramMib));
+    await jail.cgroup.create(hostLimits(bootResources.vcpu, ramMib));
     if (!savedDevices) await writeInitramfs(jail.dir, sandbox, network);
 
     const args = [
-      ...bareMachine(accelerator, resources.vcpu, ramMib),
+      ...bareMachine(accelerator, bootResources.vcpu, ramMib),
       ...instanceDevices(ramMib, isCopyOnWrite),
       ...(savedDevices ? WARM_START : coldStart(accelerator)),
     ];

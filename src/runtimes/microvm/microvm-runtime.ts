@@ -45,7 +45,7 @@ export class MicrovmRuntime extends LocalRuntime implements Runtime {
     private readonly choice: AcceleratorChoice,
     readonly bundleRef: string,
   ) {
-    super(paths);
+    super(paths, options.room);
     this.#machines = new Machines(paths, options);
     this.snapshots = new MicrovmSnapshots(this.#machines, options.bundles);
     this.standby = new MicrovmStandby(this.#machines);

@@ -8,7 +8,7 @@ const TRAITS_FILE = "runsc/traits.json";
 /** What a bundle says about the runsc in it. */
 export type Traits = Pick<RunscBinary, "release" | "backgroundRestore" | "keepsConnections"> & {
   /** The version of the container's configuration: see config.ts. Bundles of version 1 do not state it. */
-  config?: 2;
+  config?: 2 | 3;
 };
 
 /** Stores the guest agent together with this runsc, and returns the bundle's ref. */
@@ -18,7 +18,7 @@ export async function addBundle(
   binary: RunscBinary,
 ): Promise<string> {
   const { files, release, backgroundRestore, keepsConnections } = binary;
-  const traits: Traits = { release, backgroundRestore, keepsConnections, config: 2 };
+  const traits: Traits = { release, backgroundRestore, keepsConnections, config: 3 };
   return bundles.add({
     ...guest,
     ...Object.fromEntries(Object.entries(files).map(([name, path]) => [`runsc/${name}`, path])),

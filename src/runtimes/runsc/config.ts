@@ -4,12 +4,14 @@
 // 1. /tmp, /run and /dev/shm are memory folders that runsc mounts.
 // 2. The agent mounts /tmp and /run, and reads the cgroup's memory figures. On a current gVisor, /tmp
 //    keeps its content on the disk, and setuid programs and raw sockets work.
+// 3. One more mount offers the agent the instance's volumes and host folders.
 
 import {
   GUEST_BOOT_DIR,
   GUEST_BUNDLE_DIR,
   LARGE_TMPFS,
   MEMORY_STAT_FILE,
+  OFFERED_MOUNTS,
   SCRATCH_FOLDERS,
 } from "../../core/guest-layout.js";
 import type { Resources } from "../../gen/barista/node/v1alpha1/node_pb.js";
@@ -72,8 +74,13 @@ export function restoreFlags({ backgroundRestore }: Traits): string[] {
   return backgroundRestore ? ["-background"] : [];
 }
 
+export const offersMounts = ({ config = 1 }: { config?: number }) => config >= 3;
+
+/** In the run folder. It is shared, so gVisor sees what the host changes below it. */
+export const MOUNTS_FOLDER = "mounts";
+
 function usesCurrentFeatures({ config, release }: Traits): boolean {
-  return config === 2 && release >= CURRENT_RUNSC_RELEASE;
+  return config !== undefined && release >= CURRENT_RUNSC_RELEASE;
 }
 
 interface ContainerOptions {
@@ -103,6 +110,12 @@ export function containerConfig(dir: RunDir, options: ContainerOptions): object 
     source: dir.file(source),
     options: ["bind", "ro"],
   });
+  const offered = {
+    destination: OFFERED_MOUNTS,
+    type: "bind",
+    source: dir.file(MOUNTS_FOLDER),
+    options: ["rbind", "nosuid", "nodev"],
+  };
   const scratchMounts = isVersion1
     ? Object.entries(SCRATCH_FOLDERS).map(([path, mode]) => memoryFolder(path, mode))
     : [memoryFolder("/dev/shm", SCRATCH_FOLDERS["/dev/shm"]), NO_TMP_MOUNT];
@@ -130,6 +143,7 @@ export function containerConfig(dir: RunDir, options: ContainerOptions): object 
       readOnly(GUEST_BOOT_DIR, "boot"),
       ...(isVersion1 ? [] : [readOnly(`${GUEST_BOOT_DIR}/${MEMORY_STAT_FILE}`, MEMORY_STAT_FILE)]),
       ...(largeTmpfs ? [largeTmpfs.mount] : []),
+      ...(offersMounts(traits) ? [offered] : []),
     ],
     annotations: largeTmpfs?.annotations,
     linux: {

@@ -39,8 +39,17 @@ export async function bytesToLoad(folder: string): Promise<number> {
   return MEMORY_PER_BYTE * (await stat(join(folder, "checkpoint.img"))).size;
 }
 
-/** Puts gVisor's words for the one kind of deleted file that it cannot save into plain ones. */
-export function explainDeletedPipe(error: unknown): never {
+/** Puts gVisor's words for the two kinds of deleted file that it cannot save into plain ones. */
+export function explainDeletedFile(error: unknown): never {
+  const gone = /gofer\.dentry\(\\*"\/?\d+\/(.*?)\\*"\)\.prepareSaveDead: invalidated/.exec(
+    messageOf(error),
+  )?.[1];
+  if (gone !== undefined) {
+    throw new BaristaError(
+      ErrorReason.CAPABILITY_MISSING,
+      `A process holds "${gone}" in a mount, which has been removed or replaced from outside, and gVisor cannot save that. End the process, or have it leave the folder, and try again.`,
+    );
+  }
   const path = /gofer\.dentry\("\/?(.*)"\)\.beforeSave: dead dentry.*synthetic=true/.exec(
     messageOf(error),
   )?.[1];

@@ -1,7 +1,8 @@
 import { statfs } from "node:fs/promises";
 import { join } from "node:path";
 import { isFull } from "../../core/full-disk.js";
-import { unlessMissing } from "../../host/files.js";
+import { VOLUME_SERVERS } from "../../disks/served-disk.js";
+import { namesIn, unlessMissing } from "../../host/files.js";
 import { MOUNT_ATTR_NOATIME, type Mount, MS, openFileSystem } from "../../host/mounts.js";
 import { run } from "../../host/programs.js";
 import type { RunDir } from "../local/run-dir.js";
@@ -36,7 +37,9 @@ export function rootMounts(dir: RunDir, instanceId: string, diskFd: number): Mou
  * thread of the node's, it would hold up other pauses, and keep the node from ending.
  */
 export async function syncDisk(dir: RunDir, holder: number): Promise<void> {
-  await run("sync", ["--file-system", mountedDisk(dir, holder)], { timeoutMs: 10 * 60_000 });
+  const volumes = (await namesIn(dir.file(VOLUME_SERVERS))).map((it) => volumeFolder(dir, it));
+  const mounted = [dir.file("disk"), ...volumes].map((path) => seenBy(holder, path));
+  await run("sync", ["--file-system", ...mounted], { timeoutMs: 10 * 60_000 });
 }
 
 export async function isDiskFull(dir: RunDir): Promise<boolean> {
@@ -52,10 +55,15 @@ export async function unwrittenBytes(dir: RunDir, allocatedBytes: number): Promi
 
 async function describeDisk(dir: RunDir) {
   const holder = await dir.pid("holder");
-  return holder ? unlessMissing(statfs(mountedDisk(dir, holder))) : undefined;
+  return holder ? unlessMissing(statfs(seenBy(holder, dir.file("disk")))) : undefined;
 }
 
-/** The disk is mounted only where the holder is. */
-function mountedDisk(dir: RunDir, holder: number): string {
-  return join(`/proc/${holder}/root`, dir.file("disk"));
+/** Where the file system of the sandbox's mount with this number is. */
+export function volumeFolder(dir: RunDir, index: number | string): string {
+  return dir.file(`volume-${index}`);
+}
+
+/** A sandbox's file systems are mounted only where its holder is. */
+export function seenBy(holder: number, path: string): string {
+  return join(`/proc/${holder}/root`, path);
 }

@@ -38,6 +38,6 @@ export async function limitsReached(sandbox: Sandbox, paths: Paths): Promise<Lim
   ]);
   // gVisor does not count the forks that it refuses. It has two host processes for each of the guest's,
   // and keeps those for reuse, so their number shows the most that the guest has had at once.
-  const processes = refusedTasks > 0 || isAtProcessLimit(pids.length / 2, sandbox.resources);
+  const processes = refusedTasks > 0 || isAtProcessLimit(pids.length / 2, sandbox.bootResources);
   return reached({ memory: oomKills > 0, processes, disk });
 }

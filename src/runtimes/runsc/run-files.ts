@@ -12,7 +12,7 @@ import type { Place } from "../local/paths.js";
 import type { RunDir } from "../local/run-dir.js";
 import type { Sandbox } from "../runtime.js";
 import type { Traits } from "./bundle.js";
-import { containerConfig } from "./config.js";
+import { containerConfig, MOUNTS_FOLDER } from "./config.js";
 import { Guards, needsGuards } from "./legacy/guards.js";
 
 /** The container's configuration has this name until the guest is to run. */
@@ -21,7 +21,7 @@ export const CONFIG_DRAFT = "config.draft";
 /** Makes a run folder with all that depends on no instance. */
 export function makeRunFolder({ dir, cgroup }: Place, bundle: string): void {
   mkdirSync(dir.path, { recursive: true, mode: 0o700 });
-  for (const name of ["disk", "rootfs", "boot"]) mkdirSync(dir.file(name));
+  for (const name of ["disk", "rootfs", "boot", MOUNTS_FOLDER]) mkdirSync(dir.file(name));
   symlinkSync(bundle, dir.file("bundle"));
   symlinkSync(cgroup.file("memory.stat"), dir.file(MEMORY_STAT_FILE));
   writeFileSync(dir.file(`boot/${MEMORY_STAT_FILE}`), "");
@@ -34,13 +34,13 @@ export async function writeRunFiles(
   traits: Traits,
   { bundles, images, network }: LocalBootInputs,
 ): Promise<void> {
-  const { resources } = sandbox;
+  const { resources, bootResources } = sandbox;
   const [image, command] = await Promise.all([
     images.get(sandbox.imageDigest),
     guestCommand(bundles.path(sandbox.bundleRef)),
   ]);
   const hostname = sandbox.instanceId.toLowerCase();
-  const config = containerConfig(dir, { hostname, resources, traits, ...command });
+  const config = containerConfig(dir, { hostname, resources: bootResources, traits, ...command });
   symlinkSync(required(image, "the instance's image").rootfs, dir.file("image"));
   writeFileSync(dir.file("meminfo"), `MemTotal: ${resources.memMib * 1024n} kB\n`);
   writeFileSync(dir.file(CONFIG_DRAFT), JSON.stringify(config));

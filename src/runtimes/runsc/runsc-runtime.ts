@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import { messageOf } from "../../core/errors.js";
 import { prepareSpareServer } from "../../disks/server-process.js";
 import { RuntimeCapabilitiesSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Limit } from "../limits.js";
@@ -32,14 +33,17 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
     private readonly options: RunscOptions,
     readonly bundleRef: string,
   ) {
-    super(new Paths(options.nodeId, options.instancesDir));
+    super(new Paths(options.nodeId, options.instancesDir), options.room);
     this.#sandboxes = new RunscSandboxes(this.paths, options);
     this.#guards = new Guards(options.network);
-    this.snapshots = new RunscSnapshots(this.#sandboxes, options.bundles, this.#guards);
+    this.snapshots = new RunscSnapshots(this.#sandboxes, options, this.#guards);
     this.standby = new RunscStandby(this.paths, this.#sandboxes.connections);
     this.capabilities = create(RuntimeCapabilitiesSchema, {
       ...LOCAL_CAPABILITIES,
       fullCopyFork: true,
+      mounts: true,
+      commit: true,
+      liveResize: true,
       lazyRestore: options.binary.backgroundRestore,
     });
   }
@@ -69,9 +73,17 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
   }
 
   async go(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<Started> {
-    await this.#sandboxes.go(sandbox.instanceId, signal);
+    const mounts = this.#sandboxes.mountsOf(sandbox);
+    let shortfall: string | undefined;
+    try {
+      await this.#sandboxes.go(sandbox.instanceId, signal);
+    } finally {
+      shortfall = await mounts
+        ?.finish()
+        .catch((error) => `empty files are left in a mount (${messageOf(error)})`);
+    }
     if (memory) await this.#sandboxes.connections.afterRestore(sandbox, memory.folder);
-    return { hostEntropyAndClock: true };
+    return { hostEntropyAndClock: true, shortfall };
   }
 
   release(instanceId: string): Promise<void> {

@@ -2,7 +2,7 @@ import { closeSync, openSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import pLimit from "p-limit";
 import { allEnded } from "../../core/all-ended.js";
-import { messageOf } from "../../core/errors.js";
+import { BaristaError, messageOf } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import type { Shortage } from "../../disks/control-files.js";
 import { readIfPresent } from "../../host/files.js";
@@ -24,6 +24,7 @@ import {
 } from "./launcher.js";
 import { hostLimits } from "./limits.js";
 import { grant } from "./memory-loan.js";
+import { SandboxMounts } from "./mounts/sandbox-mounts.js";
 import { hostViewMounts, writeRunFiles } from "./run-files.js";
 import { SpareLaunchers } from "./spare-launchers.js";
 
@@ -73,6 +74,7 @@ export class RunscSandboxes {
     const { instanceId } = sandbox;
     return this.#prepareSlot(async () => {
       if (this.paths.hasPlace(instanceId)) await this.release(instanceId);
+      await this.paths.disk(instanceId).grow(sandbox, this.inputs.room, signal);
       try {
         const traits = await traitsOf(this.inputs.bundles, sandbox.bundleRef);
         const kind = this.#kindFor(sandbox, traits, image !== undefined);
@@ -83,10 +85,19 @@ export class RunscSandboxes {
         if (image) launcher.offer(image);
         milestone("Its link and its mounts are made");
       } catch (error) {
+        await this.mountsOf(sandbox)
+          ?.finish()
+          .catch(() => {});
         await this.release(instanceId);
         throw error;
       }
     });
+  }
+
+  mountsOf(sandbox: Sandbox): SandboxMounts | undefined {
+    return sandbox.mounts.length > 0
+      ? new SandboxMounts(sandbox, this.paths, this.inputs)
+      : undefined;
   }
 
   /** Has a launcher wait for memory like this sandbox's, which is being saved. */
@@ -164,6 +175,8 @@ export class RunscSandboxes {
       await files
         .then(() => inNamespace("mnt", (fd) => mountIn(fd, mounts)))
         .finally(() => letGo(diskFd));
+      const own = this.mountsOf(sandbox);
+      if (own) await inNamespace("mnt", (fd) => own.mount(fd, traits, image?.folder));
     };
     await allEnded([
       files,
@@ -177,6 +190,7 @@ export class RunscSandboxes {
 }
 
 function didNotStart(cause: unknown): never {
+  if (cause instanceof BaristaError) throw cause;
   throw new Error(`The sandbox did not start: ${messageOf(cause)}`, { cause });
 }
 

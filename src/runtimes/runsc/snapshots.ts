@@ -1,11 +1,11 @@
-import { stat } from "node:fs/promises";
+import { stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { BundleStore } from "../../bundles/index.js";
 import { allEnded } from "../../core/all-ended.js";
 import { required } from "../../core/required.js";
 import { unlessMissing } from "../../host/files.js";
+import type { DiskFiles } from "../../images/apply-changes.js";
 import { bytesToWriteOut } from "../limits.js";
-import { LocalSnapshots } from "../local/local-runtime.js";
+import { type LocalBootInputs, LocalSnapshots } from "../local/local-runtime.js";
 import type { Paths } from "../local/paths.js";
 import type { RunDir } from "../local/run-dir.js";
 import { isInStandby } from "../local/standby.js";
@@ -13,15 +13,18 @@ import type { RuntimeSnapshots, Sandbox, SavePurpose, Thawed } from "../runtime.
 import { traitsOf } from "./bundle.js";
 import { PAGES_FILE, untilLoaded } from "./checkpoint.js";
 import { unpin } from "./cpus.js";
-import { bytesToLoad, bytesToSave, explainDeletedPipe, tmpfsBytes } from "./deleted-files.js";
+import { bytesToLoad, bytesToSave, explainDeletedFile, tmpfsBytes } from "./deleted-files.js";
 import { syncDisk, unwrittenBytes } from "./disk.js";
 import { thaw } from "./freezer.js";
 import type { Image } from "./launcher.js";
 import { type Guards, needsGuards } from "./legacy/guards.js";
 import { hostLimits } from "./limits.js";
 import { grant, grantedBytes, lendDuring, loanToLoad, SPARE_BYTES } from "./memory-loan.js";
+import { HELD_FILES } from "./mounts/held-files.js";
+import { readDisk } from "./read-disk.js";
 import type { RunscSandboxes } from "./sandboxes.js";
 import { Saver } from "./saver.js";
+import { readState } from "./state-reader.js";
 import { writeDespiteTimers } from "./timer-race.js";
 
 /** Saves the memory of gVisor sandboxes. */
@@ -30,10 +33,10 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
 
   constructor(
     private readonly sandboxes: RunscSandboxes,
-    bundles: BundleStore,
+    private readonly inputs: Pick<LocalBootInputs, "bundles" | "room">,
     private readonly guards: Guards,
   ) {
-    super(sandboxes.paths, bundles);
+    super(sandboxes.paths, inputs.bundles);
   }
 
   bytesFreedByRestore(savedBytes: number): number {
@@ -85,7 +88,11 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
         await allEnded([lend(imageBytes + forDeletedFiles), grant(dir, forDeletedFiles)]);
       if (isPause && !keepsConnections) await connections.resetNow(sandbox, signal);
       const writing = writeDespiteTimers(dir, saver, signal);
-      await connections.noteDuring(sandbox, writing.catch(explainDeletedPipe));
+      await connections.noteDuring(sandbox, writing.catch(explainDeletedFile));
+    }
+    if (sandbox.mounts.length > 0) {
+      const held = await readState(isOld ? "heldFilesOfOld" : "heldFiles", folder);
+      await writeFile(join(folder, HELD_FILES), JSON.stringify(held));
     }
     if (!isPause) await grantForState(dir, folder);
     const holder = required(await dir.pid("holder"), "the sandbox's holder");
@@ -114,6 +121,10 @@ export class RunscSnapshots extends LocalSnapshots implements RuntimeSnapshots {
     await unpin(paths.cgroup(sandbox.instanceId));
     await this.sandboxes.connections.afterThaw(sandbox);
     return { needsRestoreDuties: false };
+  }
+
+  readDisk<T>(folder: string, rootfs: string, work: (files: DiskFiles) => Promise<T>): Promise<T> {
+    return readDisk(folder, rootfs, this.inputs.room.reserve.claimedPath, work);
   }
 
   /** How the memory in the folder is to be loaded. */

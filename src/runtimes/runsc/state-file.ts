@@ -44,6 +44,8 @@ export interface Span {
 
 export interface Struct {
   id: number;
+  type: string;
+  has(field: string): boolean;
   field(name: string): Span;
 }
 
@@ -78,21 +80,52 @@ export class StateFile {
   /** Every object of a struct type, such as `pkg/sentry/vfs.EpollInstance`. */
   structs(typeName: string): Struct[] {
     const typeId = this.#types.findIndex(({ name }) => name === typeName) + 1;
-    const names = this.#types[typeId - 1]?.fields ?? [];
     const found: Struct[] = [];
     for (const [id, start] of typeId ? this.#objects : []) {
       this.#at = start;
-      if (this.#uint() !== Tag.Struct || this.#uint() !== typeId) continue;
-      if (this.#uint() !== Tag.Multiple) throw new Error(`${typeName} has an unknown shape.`);
-      const spans = Array.from({ length: this.#uint() }, () => this.#span());
-      const field = (name: string) => {
-        const span = spans[names.indexOf(name)];
-        if (!span) throw new Error(`${typeName} has no field ${name}.`);
-        return span;
-      };
-      found.push({ id, field });
+      if (this.#uint() === Tag.Struct && this.#uint() === typeId)
+        found.push(this.struct({ start }, id));
     }
     return found;
+  }
+
+  /** The struct that is a field of another. */
+  struct({ start }: Pick<Span, "start">, id = 0): Struct {
+    this.#at = start;
+    const type = this.#uint() === Tag.Struct ? this.#types[this.#uint() - 1] : undefined;
+    if (!type) throw new Error(`It has no struct at byte ${start}.`);
+    const { name, fields } = type;
+    // A single field comes without a count.
+    if (fields.length > 1 && this.#uint() !== Tag.Multiple)
+      throw new Error(`${name} has an unknown shape.`);
+    const spans = Array.from({ length: fields.length > 1 ? this.#uint() : 1 }, () => this.#span());
+    const field = (wanted: string) => {
+      const span = spans[fields.indexOf(wanted)];
+      if (!span) throw new Error(`${name} has no field ${wanted}.`);
+      return span;
+    };
+    return { id, type: name, has: (wanted) => fields.includes(wanted), field };
+  }
+
+  /** The struct that is the object with this id. */
+  object(id: number): Struct {
+    return this.struct({ start: this.#objects.get(id) ?? this.#data.length }, id);
+  }
+
+  isPointer({ start }: Span): boolean {
+    return this.#data[start] === Tag.Ref;
+  }
+
+  /** A value as it is encoded. */
+  encoded({ start, end }: Span): Buffer {
+    return this.#data.subarray(start, end);
+  }
+
+  /** A string's own bytes, which need not be UTF-8. */
+  bytes({ start, end }: Span): Buffer {
+    this.#at = start;
+    if (this.#uint() === Tag.String) this.#uint();
+    return this.#data.subarray(this.#at, end);
   }
 
   /** The value of an unsigned number, or the id of the object that a pointer points into. */

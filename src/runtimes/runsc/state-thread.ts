@@ -1,21 +1,15 @@
-import { readFileSync } from "node:fs";
 import { parentPort } from "node:worker_threads";
 import { messageOf } from "../../core/errors.js";
 import { repairImage } from "./legacy/repair.js";
-import { StateFile } from "./state-file.js";
+import { heldFiles } from "./mounts/held-files.js";
+import { isTorn } from "./torn-state.js";
 
-/** Whether the table of connections has an entry that lost its connection while it was being saved. */
-export function isTorn(path: string): boolean {
-  const file = new StateFile(readFileSync(path), "plain");
-  const endpointsOf = (type: string) =>
-    file.structs(`pkg/tcpip/stack.${type}`).map((it) => it.field("endpoints"));
-  return (
-    endpointsOf("endpointsByNIC").some((map) => file.mapValues(map).length === 0) ||
-    endpointsOf("multiPortEndpoint").some((slice) => !file.hasFirst(slice))
-  );
-}
-
-const TASKS = { repairImage, isTorn };
+const TASKS = {
+  repairImage,
+  isTorn,
+  heldFiles: (path: string) => heldFiles(path, "plain"),
+  heldFilesOfOld: (path: string) => heldFiles(path, "chunked"),
+};
 export type Tasks = typeof TASKS;
 
 parentPort?.on("message", ({ task, path }: { task: keyof Tasks; path: string }) => {

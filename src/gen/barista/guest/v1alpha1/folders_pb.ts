@@ -17,7 +17,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/guest/v1alpha1/folders.proto.
  */
 export const file_barista_guest_v1alpha1_folders: GenFile = /*@__PURE__*/
-  fileDesc("CiRiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2ZvbGRlcnMucHJvdG8SFmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEiXAoUTGlzdERpcmVjdG9yeVJlcXVlc3QSDAoEcGF0aBgBIAEoCRINCgVkZXB0aBgCIAEoDRIOCgZpdHNlbGYYAyABKAgSFwoPd2l0aF9hdHRyaWJ1dGVzGGQgASgIIksKFUxpc3REaXJlY3RvcnlSZXNwb25zZRIyCgdlbnRyaWVzGAEgAygLMiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoRW50cnkitgIKCVBhdGhFbnRyeRIMCgRwYXRoGAEgASgMEgwKBG1vZGUYAiABKA0SEgoKc2l6ZV9ieXRlcxgDIAEoBBILCgN1aWQYBCABKA0SCwoDZ2lkGAUgASgNEg0KBW93bmVyGAYgASgJEg0KBWdyb3VwGAcgASgJEi8KC21vZGlmaWVkX2F0GAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIWCg5zeW1saW5rX3RhcmdldBgJIAEoDBJFCgphdHRyaWJ1dGVzGGQgAygLMjEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoRW50cnkuQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIl8KFE1ha2VEaXJlY3RvcnlSZXF1ZXN0EgwKBHBhdGgYASABKAkSEQoEbW9kZRgCIAEoDUgAiAEBEg8KB3BhcmVudHMYAyABKAgSDAoEdXNlchhkIAEoCUIHCgVfbW9kZSJDChJNYWtlU3ltbGlua1JlcXVlc3QSDAoEcGF0aBgBIAEoCRIOCgZ0YXJnZXQYAiABKAkSDwoHcmVwbGFjZRgDIAEoCCI2Cg9Nb3ZlUGF0aFJlcXVlc3QSDgoGc291cmNlGAEgASgJEhMKC2Rlc3RpbmF0aW9uGAIgASgJIjQKEVJlbW92ZVBhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkSEQoJcmVjdXJzaXZlGAIgASgIIjkKElJlbW92ZVBhdGhSZXNwb25zZRIPCgdyZW1vdmVkGAEgASgIEhIKCnVuZmluaXNoZWQYAiABKAgiMwoQV2F0Y2hQYXRoUmVxdWVzdBIMCgRwYXRoGAEgASgJEhEKCXJlY3Vyc2l2ZRgCIAEoCCJIChFXYXRjaFBhdGhSZXNwb25zZRIzCgdjaGFuZ2VzGAEgAygLMiIuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoQ2hhbmdlImAKClBhdGhDaGFuZ2USNAoEa2luZBgBIAEoDjImLmJhcmlzdGEudHlwZXMudjFhbHBoYTEuUGF0aENoYW5nZUtpbmQSDAoEcGF0aBgCIAEoDBIOCgZpc19kaXIYAyABKAgiMAoOR2V0VXNlclJlcXVlc3QSDAoEdXNlchgBIAEoCRIQCghmYWxsYmFjaxgCIAEoCWIGcHJvdG8z", [file_barista_types_v1alpha1_types, file_google_protobuf_timestamp]);
+  fileDesc("CiRiYXJpc3RhL2d1ZXN0L3YxYWxwaGExL2ZvbGRlcnMucHJvdG8SFmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEiXAoUTGlzdERpcmVjdG9yeVJlcXVlc3QSDAoEcGF0aBgBIAEoCRINCgVkZXB0aBgCIAEoDRIOCgZpdHNlbGYYAyABKAgSFwoPd2l0aF9hdHRyaWJ1dGVzGGQgASgIIksKFUxpc3REaXJlY3RvcnlSZXNwb25zZRIyCgdlbnRyaWVzGAEgAygLMiEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoRW50cnkitgIKCVBhdGhFbnRyeRIMCgRwYXRoGAEgASgMEgwKBG1vZGUYAiABKA0SEgoKc2l6ZV9ieXRlcxgDIAEoBBILCgN1aWQYBCABKA0SCwoDZ2lkGAUgASgNEg0KBW93bmVyGAYgASgJEg0KBWdyb3VwGAcgASgJEi8KC21vZGlmaWVkX2F0GAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIWCg5zeW1saW5rX3RhcmdldBgJIAEoDBJFCgphdHRyaWJ1dGVzGGQgAygLMjEuYmFyaXN0YS5ndWVzdC52MWFscGhhMS5QYXRoRW50cnkuQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIl8KFE1ha2VEaXJlY3RvcnlSZXF1ZXN0EgwKBHBhdGgYASABKAkSEQoEbW9kZRgCIAEoDUgAiAEBEg8KB3BhcmVudHMYAyABKAgSDAoEdXNlchhkIAEoCUIHCgVfbW9kZSJDChJNYWtlU3ltbGlua1JlcXVlc3QSDAoEcGF0aBgBIAEoCRIOCgZ0YXJnZXQYAiABKAkSDwoHcmVwbGFjZRgDIAEoCCI2Cg9Nb3ZlUGF0aFJlcXVlc3QSDgoGc291cmNlGAEgASgJEhMKC2Rlc3RpbmF0aW9uGAIgASgJInEKEUNoYW5nZVBhdGhSZXF1ZXN0EgwKBHBhdGgYASABKAkSEQoEbW9kZRgCIAEoDUgAiAEBEhAKA3VpZBgDIAEoDUgBiAEBEhAKA2dpZBgEIAEoDUgCiAEBQgcKBV9tb2RlQgYKBF91aWRCBgoEX2dpZCI0ChFSZW1vdmVQYXRoUmVxdWVzdBIMCgRwYXRoGAEgASgJEhEKCXJlY3Vyc2l2ZRgCIAEoCCI5ChJSZW1vdmVQYXRoUmVzcG9uc2USDwoHcmVtb3ZlZBgBIAEoCBISCgp1bmZpbmlzaGVkGAIgASgIIjMKEFdhdGNoUGF0aFJlcXVlc3QSDAoEcGF0aBgBIAEoCRIRCglyZWN1cnNpdmUYAiABKAgiSAoRV2F0Y2hQYXRoUmVzcG9uc2USMwoHY2hhbmdlcxgBIAMoCzIiLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuUGF0aENoYW5nZSJgCgpQYXRoQ2hhbmdlEjQKBGtpbmQYASABKA4yJi5iYXJpc3RhLnR5cGVzLnYxYWxwaGExLlBhdGhDaGFuZ2VLaW5kEgwKBHBhdGgYAiABKAwSDgoGaXNfZGlyGAMgASgIIjAKDkdldFVzZXJSZXF1ZXN0EgwKBHVzZXIYASABKAkSEAoIZmFsbGJhY2sYAiABKAliBnByb3RvMw", [file_barista_types_v1alpha1_types, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message barista.guest.v1alpha1.ListDirectoryRequest
@@ -220,6 +220,38 @@ export const MovePathRequestSchema: GenMessage<MovePathRequest> = /*@__PURE__*/
   messageDesc(file_barista_guest_v1alpha1_folders, 5);
 
 /**
+ * @generated from message barista.guest.v1alpha1.ChangePathRequest
+ */
+export type ChangePathRequest = Message<"barista.guest.v1alpha1.ChangePathRequest"> & {
+  /**
+   * @generated from field: string path = 1;
+   */
+  path: string;
+
+  /**
+   * @generated from field: optional uint32 mode = 2;
+   */
+  mode?: number;
+
+  /**
+   * @generated from field: optional uint32 uid = 3;
+   */
+  uid?: number;
+
+  /**
+   * @generated from field: optional uint32 gid = 4;
+   */
+  gid?: number;
+};
+
+/**
+ * Describes the message barista.guest.v1alpha1.ChangePathRequest.
+ * Use `create(ChangePathRequestSchema)` to create a new message.
+ */
+export const ChangePathRequestSchema: GenMessage<ChangePathRequest> = /*@__PURE__*/
+  messageDesc(file_barista_guest_v1alpha1_folders, 6);
+
+/**
  * @generated from message barista.guest.v1alpha1.RemovePathRequest
  */
 export type RemovePathRequest = Message<"barista.guest.v1alpha1.RemovePathRequest"> & {
@@ -239,7 +271,7 @@ export type RemovePathRequest = Message<"barista.guest.v1alpha1.RemovePathReques
  * Use `create(RemovePathRequestSchema)` to create a new message.
  */
 export const RemovePathRequestSchema: GenMessage<RemovePathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 6);
+  messageDesc(file_barista_guest_v1alpha1_folders, 7);
 
 /**
  * @generated from message barista.guest.v1alpha1.RemovePathResponse
@@ -263,7 +295,7 @@ export type RemovePathResponse = Message<"barista.guest.v1alpha1.RemovePathRespo
  * Use `create(RemovePathResponseSchema)` to create a new message.
  */
 export const RemovePathResponseSchema: GenMessage<RemovePathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 7);
+  messageDesc(file_barista_guest_v1alpha1_folders, 8);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchPathRequest
@@ -285,7 +317,7 @@ export type WatchPathRequest = Message<"barista.guest.v1alpha1.WatchPathRequest"
  * Use `create(WatchPathRequestSchema)` to create a new message.
  */
 export const WatchPathRequestSchema: GenMessage<WatchPathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 8);
+  messageDesc(file_barista_guest_v1alpha1_folders, 9);
 
 /**
  * @generated from message barista.guest.v1alpha1.WatchPathResponse
@@ -304,7 +336,7 @@ export type WatchPathResponse = Message<"barista.guest.v1alpha1.WatchPathRespons
  * Use `create(WatchPathResponseSchema)` to create a new message.
  */
 export const WatchPathResponseSchema: GenMessage<WatchPathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 9);
+  messageDesc(file_barista_guest_v1alpha1_folders, 10);
 
 /**
  * @generated from message barista.guest.v1alpha1.PathChange
@@ -333,7 +365,7 @@ export type PathChange = Message<"barista.guest.v1alpha1.PathChange"> & {
  * Use `create(PathChangeSchema)` to create a new message.
  */
 export const PathChangeSchema: GenMessage<PathChange> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 10);
+  messageDesc(file_barista_guest_v1alpha1_folders, 11);
 
 /**
  * @generated from message barista.guest.v1alpha1.GetUserRequest
@@ -355,5 +387,5 @@ export type GetUserRequest = Message<"barista.guest.v1alpha1.GetUserRequest"> & 
  * Use `create(GetUserRequestSchema)` to create a new message.
  */
 export const GetUserRequestSchema: GenMessage<GetUserRequest> = /*@__PURE__*/
-  messageDesc(file_barista_guest_v1alpha1_folders, 11);
+  messageDesc(file_barista_guest_v1alpha1_folders, 12);
 

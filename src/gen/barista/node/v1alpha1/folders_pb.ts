@@ -17,7 +17,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/node/v1alpha1/folders.proto.
  */
 export const file_barista_node_v1alpha1_folders: GenFile = /*@__PURE__*/
-  fileDesc("CiNiYXJpc3RhL25vZGUvdjFhbHBoYTEvZm9sZGVycy5wcm90bxIVYmFyaXN0YS5ub2RlLnYxYWxwaGExIogBChRMaXN0RGlyZWN0b3J5UmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEg0KBWRlcHRoGAMgASgNEg4KBml0c2VsZhgEIAEoCBIXCg93aXRoX2F0dHJpYnV0ZXMYZCABKAgSFQoNYWxsb3dfc3RvcHBlZBhuIAEoCCJKChVMaXN0RGlyZWN0b3J5UmVzcG9uc2USMQoHZW50cmllcxgBIAMoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoRW50cnki9QIKCVBhdGhFbnRyeRIMCgRwYXRoGAEgASgJEi0KBHR5cGUYAiABKA4yHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuUGF0aFR5cGUSEgoKc2l6ZV9ieXRlcxgDIAEoBBIMCgRtb2RlGAQgASgNEgsKA3VpZBgFIAEoDRILCgNnaWQYBiABKA0SDQoFb3duZXIYByABKAkSDQoFZ3JvdXAYCCABKAkSLwoLbW9kaWZpZWRfYXQYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhYKDnN5bWxpbmtfdGFyZ2V0GAogASgJEg8KB2dhcmJsZWQYCyABKAgSRAoKYXR0cmlidXRlcxhkIAMoCzIwLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoRW50cnkuQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBInQKFE1ha2VEaXJlY3RvcnlSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSEQoEbW9kZRgDIAEoDUgAiAEBEg8KB3BhcmVudHMYBCABKAgSDAoEdXNlchhkIAEoCUIHCgVfbW9kZSJYChJNYWtlU3ltbGlua1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEcGF0aBgCIAEoCRIOCgZ0YXJnZXQYAyABKAkSDwoHcmVwbGFjZRgEIAEoCCJLCg9Nb3ZlUGF0aFJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDgoGc291cmNlGAIgASgJEhMKC2Rlc3RpbmF0aW9uGAMgASgJIkkKEVJlbW92ZVBhdGhSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSEQoJcmVjdXJzaXZlGAMgASgIIiUKElJlbW92ZVBhdGhSZXNwb25zZRIPCgdyZW1vdmVkGAEgASgIIkgKEFdhdGNoUGF0aFJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEcGF0aBgCIAEoCRIRCglyZWN1cnNpdmUYAyABKAgiRwoRV2F0Y2hQYXRoUmVzcG9uc2USMgoHY2hhbmdlcxgBIAMoCzIhLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoQ2hhbmdlImAKClBhdGhDaGFuZ2USNAoEa2luZBgBIAEoDjImLmJhcmlzdGEudHlwZXMudjFhbHBoYTEuUGF0aENoYW5nZUtpbmQSDAoEcGF0aBgCIAEoCRIOCgZpc19kaXIYAyABKAgiRQoOR2V0VXNlclJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEdXNlchgCIAEoCRIQCghmYWxsYmFjaxgDIAEoCSp+CghQYXRoVHlwZRIZChVQQVRIX1RZUEVfVU5TUEVDSUZJRUQQABISCg5QQVRIX1RZUEVfRklMRRABEhcKE1BBVEhfVFlQRV9ESVJFQ1RPUlkQAhIVChFQQVRIX1RZUEVfU1lNTElOSxADEhMKD1BBVEhfVFlQRV9PVEhFUhAEYgZwcm90bzM", [file_barista_types_v1alpha1_types, file_google_protobuf_timestamp]);
+  fileDesc("CiNiYXJpc3RhL25vZGUvdjFhbHBoYTEvZm9sZGVycy5wcm90bxIVYmFyaXN0YS5ub2RlLnYxYWxwaGExIogBChRMaXN0RGlyZWN0b3J5UmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEg0KBWRlcHRoGAMgASgNEg4KBml0c2VsZhgEIAEoCBIXCg93aXRoX2F0dHJpYnV0ZXMYZCABKAgSFQoNYWxsb3dfc3RvcHBlZBhuIAEoCCJKChVMaXN0RGlyZWN0b3J5UmVzcG9uc2USMQoHZW50cmllcxgBIAMoCzIgLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoRW50cnki9QIKCVBhdGhFbnRyeRIMCgRwYXRoGAEgASgJEi0KBHR5cGUYAiABKA4yHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuUGF0aFR5cGUSEgoKc2l6ZV9ieXRlcxgDIAEoBBIMCgRtb2RlGAQgASgNEgsKA3VpZBgFIAEoDRILCgNnaWQYBiABKA0SDQoFb3duZXIYByABKAkSDQoFZ3JvdXAYCCABKAkSLwoLbW9kaWZpZWRfYXQYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhYKDnN5bWxpbmtfdGFyZ2V0GAogASgJEg8KB2dhcmJsZWQYCyABKAgSRAoKYXR0cmlidXRlcxhkIAMoCzIwLmJhcmlzdGEubm9kZS52MWFscGhhMS5QYXRoRW50cnkuQXR0cmlidXRlc0VudHJ5GjEKD0F0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBInQKFE1ha2VEaXJlY3RvcnlSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSEQoEbW9kZRgDIAEoDUgAiAEBEg8KB3BhcmVudHMYBCABKAgSDAoEdXNlchhkIAEoCUIHCgVfbW9kZSJYChJNYWtlU3ltbGlua1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEcGF0aBgCIAEoCRIOCgZ0YXJnZXQYAyABKAkSDwoHcmVwbGFjZRgEIAEoCCJLCg9Nb3ZlUGF0aFJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDgoGc291cmNlGAIgASgJEhMKC2Rlc3RpbmF0aW9uGAMgASgJIoYBChFDaGFuZ2VQYXRoUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEhEKBG1vZGUYAyABKA1IAIgBARIQCgN1aWQYBCABKA1IAYgBARIQCgNnaWQYBSABKA1IAogBAUIHCgVfbW9kZUIGCgRfdWlkQgYKBF9naWQiSQoRUmVtb3ZlUGF0aFJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEcGF0aBgCIAEoCRIRCglyZWN1cnNpdmUYAyABKAgiJQoSUmVtb3ZlUGF0aFJlc3BvbnNlEg8KB3JlbW92ZWQYASABKAgiSAoQV2F0Y2hQYXRoUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEhEKCXJlY3Vyc2l2ZRgDIAEoCCJHChFXYXRjaFBhdGhSZXNwb25zZRIyCgdjaGFuZ2VzGAEgAygLMiEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLlBhdGhDaGFuZ2UiYAoKUGF0aENoYW5nZRI0CgRraW5kGAEgASgOMiYuYmFyaXN0YS50eXBlcy52MWFscGhhMS5QYXRoQ2hhbmdlS2luZBIMCgRwYXRoGAIgASgJEg4KBmlzX2RpchgDIAEoCCJFCg5HZXRVc2VyUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRIMCgR1c2VyGAIgASgJEhAKCGZhbGxiYWNrGAMgASgJKn4KCFBhdGhUeXBlEhkKFVBBVEhfVFlQRV9VTlNQRUNJRklFRBAAEhIKDlBBVEhfVFlQRV9GSUxFEAESFwoTUEFUSF9UWVBFX0RJUkVDVE9SWRACEhUKEVBBVEhfVFlQRV9TWU1MSU5LEAMSEwoPUEFUSF9UWVBFX09USEVSEARiBnByb3RvMw", [file_barista_types_v1alpha1_types, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message barista.node.v1alpha1.ListDirectoryRequest
@@ -289,6 +289,47 @@ export const MovePathRequestSchema: GenMessage<MovePathRequest> = /*@__PURE__*/
   messageDesc(file_barista_node_v1alpha1_folders, 5);
 
 /**
+ * Sets what is given, on what a symlink leads to.
+ *
+ * @generated from message barista.node.v1alpha1.ChangePathRequest
+ */
+export type ChangePathRequest = Message<"barista.node.v1alpha1.ChangePathRequest"> & {
+  /**
+   * @generated from field: string instance_id = 1;
+   */
+  instanceId: string;
+
+  /**
+   * @generated from field: string path = 2;
+   */
+  path: string;
+
+  /**
+   * Permission bits.
+   *
+   * @generated from field: optional uint32 mode = 3;
+   */
+  mode?: number;
+
+  /**
+   * @generated from field: optional uint32 uid = 4;
+   */
+  uid?: number;
+
+  /**
+   * @generated from field: optional uint32 gid = 5;
+   */
+  gid?: number;
+};
+
+/**
+ * Describes the message barista.node.v1alpha1.ChangePathRequest.
+ * Use `create(ChangePathRequestSchema)` to create a new message.
+ */
+export const ChangePathRequestSchema: GenMessage<ChangePathRequest> = /*@__PURE__*/
+  messageDesc(file_barista_node_v1alpha1_folders, 6);
+
+/**
  * A symlink is removed, and never followed. A call that fails may have removed a part of a folder.
  *
  * @generated from message barista.node.v1alpha1.RemovePathRequest
@@ -317,7 +358,7 @@ export type RemovePathRequest = Message<"barista.node.v1alpha1.RemovePathRequest
  * Use `create(RemovePathRequestSchema)` to create a new message.
  */
 export const RemovePathRequestSchema: GenMessage<RemovePathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 6);
+  messageDesc(file_barista_node_v1alpha1_folders, 7);
 
 /**
  * @generated from message barista.node.v1alpha1.RemovePathResponse
@@ -336,7 +377,7 @@ export type RemovePathResponse = Message<"barista.node.v1alpha1.RemovePathRespon
  * Use `create(RemovePathResponseSchema)` to create a new message.
  */
 export const RemovePathResponseSchema: GenMessage<RemovePathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 7);
+  messageDesc(file_barista_node_v1alpha1_folders, 8);
 
 /**
  * A watch counts as use of the instance only until it is in place, so it does not hold off a TTL.
@@ -371,7 +412,7 @@ export type WatchPathRequest = Message<"barista.node.v1alpha1.WatchPathRequest">
  * Use `create(WatchPathRequestSchema)` to create a new message.
  */
 export const WatchPathRequestSchema: GenMessage<WatchPathRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 8);
+  messageDesc(file_barista_node_v1alpha1_folders, 9);
 
 /**
  * @generated from message barista.node.v1alpha1.WatchPathResponse
@@ -390,7 +431,7 @@ export type WatchPathResponse = Message<"barista.node.v1alpha1.WatchPathResponse
  * Use `create(WatchPathResponseSchema)` to create a new message.
  */
 export const WatchPathResponseSchema: GenMessage<WatchPathResponse> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 9);
+  messageDesc(file_barista_node_v1alpha1_folders, 10);
 
 /**
  * @generated from message barista.node.v1alpha1.PathChange
@@ -419,7 +460,7 @@ export type PathChange = Message<"barista.node.v1alpha1.PathChange"> & {
  * Use `create(PathChangeSchema)` to create a new message.
  */
 export const PathChangeSchema: GenMessage<PathChange> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 10);
+  messageDesc(file_barista_node_v1alpha1_folders, 11);
 
 /**
  * A user that the instance lacks is INVALID_ARGUMENT.
@@ -452,7 +493,7 @@ export type GetUserRequest = Message<"barista.node.v1alpha1.GetUserRequest"> & {
  * Use `create(GetUserRequestSchema)` to create a new message.
  */
 export const GetUserRequestSchema: GenMessage<GetUserRequest> = /*@__PURE__*/
-  messageDesc(file_barista_node_v1alpha1_folders, 11);
+  messageDesc(file_barista_node_v1alpha1_folders, 12);
 
 /**
  * @generated from enum barista.node.v1alpha1.PathType

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/node/v1alpha1/network.proto.
  */
 export const file_barista_node_v1alpha1_network: GenFile = /*@__PURE__*/
-  fileDesc("CiNiYXJpc3RhL25vZGUvdjFhbHBoYTEvbmV0d29yay5wcm90bxIVYmFyaXN0YS5ub2RlLnYxYWxwaGExIrMCCg1OZXR3b3JrUG9saWN5EhgKEGFsbG93X2hvc3RfcG9ydHMYASADKA0SDAoEbm9uZRgCIAEoCBISCgphbGxvd19uZXRzGAMgAygJEhUKDWFsbG93X2RvbWFpbnMYBCADKAkSFAoMZGVueV9kb21haW5zGAUgAygJEhEKCWRlbnlfbmV0cxgGIAMoCRJCCgdzZWNyZXRzGAcgAygLMjEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLk5ldHdvcmtQb2xpY3kuU2VjcmV0c0VudHJ5EjIKB2hlYWRlcnMYCCADKAsyIS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuSGVhZGVyUnVsZRouCgxTZWNyZXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI5CgpIZWFkZXJSdWxlEg4KBmRvbWFpbhgBIAEoCRIMCgRuYW1lGAIgASgJEg0KBXZhbHVlGAMgASgJIi0KFkxpc3RDb25uZWN0aW9uc1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkiUwoXTGlzdENvbm5lY3Rpb25zUmVzcG9uc2USOAoMZGVzdGluYXRpb25zGAEgAygLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkRlc3RpbmF0aW9uIskBCgtEZXN0aW5hdGlvbhIMCgRuYW1lGAEgASgJEg8KB2FkZHJlc3MYAiABKAkSDAoEcG9ydBgDIAEoDRIQCghwcm90b2NvbBgEIAEoCRIvCgdvdXRjb21lGAUgASgOMh4uYmFyaXN0YS5ub2RlLnYxYWxwaGExLk91dGNvbWUSDgoGcmVhc29uGAYgASgJEg0KBWNvdW50GAcgASgEEisKB2xhc3RfYXQYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wImgKBlNlY3JldBIMCgRuYW1lGAEgASgJEg8KB3Byb2plY3QYAiABKAkSDwoHZG9tYWlucxgDIAMoCRIuCgp1cGRhdGVkX2F0GAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJAChBTZXRTZWNyZXRSZXF1ZXN0EgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAkSDwoHZG9tYWlucxgDIAMoCSIUChJMaXN0U2VjcmV0c1JlcXVlc3QiRQoTTGlzdFNlY3JldHNSZXNwb25zZRIuCgdzZWNyZXRzGAEgAygLMh0uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNlY3JldCIjChNEZWxldGVTZWNyZXRSZXF1ZXN0EgwKBG5hbWUYASABKAkiFgoURGVsZXRlU2VjcmV0UmVzcG9uc2UqdwoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASEwoPT1VUQ09NRV9SRUFDSEVEEAESFQoRT1VUQ09NRV9ERUNSWVBURUQQAhITCg9PVVRDT01FX1JFRlVTRUQQAxISCg5PVVRDT01FX0ZBSUxFRBAEYgZwcm90bzM", [file_google_protobuf_timestamp]);
+  fileDesc("CiNiYXJpc3RhL25vZGUvdjFhbHBoYTEvbmV0d29yay5wcm90bxIVYmFyaXN0YS5ub2RlLnYxYWxwaGExIrMCCg1OZXR3b3JrUG9saWN5EhgKEGFsbG93X2hvc3RfcG9ydHMYASADKA0SDAoEbm9uZRgCIAEoCBISCgphbGxvd19uZXRzGAMgAygJEhUKDWFsbG93X2RvbWFpbnMYBCADKAkSFAoMZGVueV9kb21haW5zGAUgAygJEhEKCWRlbnlfbmV0cxgGIAMoCRJCCgdzZWNyZXRzGAcgAygLMjEuYmFyaXN0YS5ub2RlLnYxYWxwaGExLk5ldHdvcmtQb2xpY3kuU2VjcmV0c0VudHJ5EjIKB2hlYWRlcnMYCCADKAsyIS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuSGVhZGVyUnVsZRouCgxTZWNyZXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI5CgpIZWFkZXJSdWxlEg4KBmRvbWFpbhgBIAEoCRIMCgRuYW1lGAIgASgJEg0KBXZhbHVlGAMgASgJIi0KFkxpc3RDb25uZWN0aW9uc1JlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkiUwoXTGlzdENvbm5lY3Rpb25zUmVzcG9uc2USOAoMZGVzdGluYXRpb25zGAEgAygLMiIuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkRlc3RpbmF0aW9uIskBCgtEZXN0aW5hdGlvbhIMCgRuYW1lGAEgASgJEg8KB2FkZHJlc3MYAiABKAkSDAoEcG9ydBgDIAEoDRIQCghwcm90b2NvbBgEIAEoCRIvCgdvdXRjb21lGAUgASgOMh4uYmFyaXN0YS5ub2RlLnYxYWxwaGExLk91dGNvbWUSDgoGcmVhc29uGAYgASgJEg0KBWNvdW50GAcgASgEEisKB2xhc3RfYXQYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIqoCCgZTZWNyZXQSDAoEbmFtZRgBIAEoCRIPCgdwcm9qZWN0GAIgASgJEg8KB2RvbWFpbnMYAyADKAkSLgoKdXBkYXRlZF9hdBgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFQoNZm9sbG93c19ydWxlcxgFIAEoCBI5CgZsYWJlbHMYBiADKAsyKS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU2VjcmV0LkxhYmVsc0VudHJ5Eg8KB3ZlcnNpb24YByABKA0SLgoKY3JlYXRlZF9hdBgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLLAQoQU2V0U2VjcmV0UmVxdWVzdBIMCgRuYW1lGAEgASgJEg0KBXZhbHVlGAIgASgJEg8KB2RvbWFpbnMYAyADKAkSFQoNZm9sbG93c19ydWxlcxgEIAEoCBJDCgZsYWJlbHMYBSADKAsyMy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU2V0U2VjcmV0UmVxdWVzdC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIhQKEkxpc3RTZWNyZXRzUmVxdWVzdCJFChNMaXN0U2VjcmV0c1Jlc3BvbnNlEi4KB3NlY3JldHMYASADKAsyHS5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU2VjcmV0IiMKE0RlbGV0ZVNlY3JldFJlcXVlc3QSDAoEbmFtZRgBIAEoCSIWChREZWxldGVTZWNyZXRSZXNwb25zZSp3CgdPdXRjb21lEhcKE09VVENPTUVfVU5TUEVDSUZJRUQQABITCg9PVVRDT01FX1JFQUNIRUQQARIVChFPVVRDT01FX0RFQ1JZUFRFRBACEhMKD09VVENPTUVfUkVGVVNFRBADEhIKDk9VVENPTUVfRkFJTEVEEARiBnByb3RvMw", [file_google_protobuf_timestamp]);
 
 /**
  * A domain is a name such as `api.example.com`, or `*.example.com` for every name below that one.
@@ -237,6 +237,30 @@ export type Secret = Message<"barista.node.v1alpha1.Secret"> & {
    * @generated from field: google.protobuf.Timestamp updated_at = 4;
    */
   updatedAt?: Timestamp;
+
+  /**
+   * It has no domains, and goes to the domain of each header rule that names it.
+   *
+   * @generated from field: bool follows_rules = 5;
+   */
+  followsRules: boolean;
+
+  /**
+   * @generated from field: map<string, string> labels = 6;
+   */
+  labels: { [key: string]: string };
+
+  /**
+   * How many values it has had.
+   *
+   * @generated from field: uint32 version = 7;
+   */
+  version: number;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp created_at = 8;
+   */
+  createdAt?: Timestamp;
 };
 
 /**
@@ -270,6 +294,20 @@ export type SetSecretRequest = Message<"barista.node.v1alpha1.SetSecretRequest">
    * @generated from field: repeated string domains = 3;
    */
   domains: string[];
+
+  /**
+   * In place of domains.
+   *
+   * @generated from field: bool follows_rules = 4;
+   */
+  followsRules: boolean;
+
+  /**
+   * These are laid over those of the secret that is replaced.
+   *
+   * @generated from field: map<string, string> labels = 5;
+   */
+  labels: { [key: string]: string };
 };
 
 /**

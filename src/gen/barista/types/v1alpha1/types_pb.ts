@@ -15,7 +15,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/types/v1alpha1/types.proto.
  */
 export const file_barista_types_v1alpha1_types: GenFile = /*@__PURE__*/
-  fileDesc("CiJiYXJpc3RhL3R5cGVzL3YxYWxwaGExL3R5cGVzLnByb3RvEhZiYXJpc3RhLnR5cGVzLnYxYWxwaGExImwKDEV4ZWNBdHRhY2hlZBIVCg1vdXRwdXRfb2Zmc2V0GAEgASgEEhUKDWRyb3BwZWRfYnl0ZXMYAiABKAQSFAoMaW5wdXRfb2Zmc2V0GAMgASgEEgsKA3B0eRgEIAEoCBILCgNwaWQYZCABKA0iFwoVU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlIhUKE0ZlZWRQcm9jZXNzUmVzcG9uc2UiKAoVTWFrZURpcmVjdG9yeVJlc3BvbnNlEg8KB2NyZWF0ZWQYASABKAgiFQoTTWFrZVN5bWxpbmtSZXNwb25zZSISChBNb3ZlUGF0aFJlc3BvbnNlIjAKBFVzZXISDAoEdXNlchgBIAEoCRIMCgRuYW1lGAIgASgJEgwKBGhvbWUYAyABKAkqjAIKDlBhdGhDaGFuZ2VLaW5kEiAKHFBBVEhfQ0hBTkdFX0tJTkRfVU5TUEVDSUZJRUQQABIcChhQQVRIX0NIQU5HRV9LSU5EX0NSRUFURUQQARIcChhQQVRIX0NIQU5HRV9LSU5EX1dSSVRURU4QAhIcChhQQVRIX0NIQU5HRV9LSU5EX1JFTU9WRUQQAxIfChtQQVRIX0NIQU5HRV9LSU5EX01PVkVEX0ZST00QBBIdChlQQVRIX0NIQU5HRV9LSU5EX01PVkVEX1RPEAUSHwobUEFUSF9DSEFOR0VfS0lORF9BVFRSSUJVVEVTEAYSHQoZUEFUSF9DSEFOR0VfS0lORF9PVkVSRkxPVxAHYgZwcm90bzM");
+  fileDesc("CiJiYXJpc3RhL3R5cGVzL3YxYWxwaGExL3R5cGVzLnByb3RvEhZiYXJpc3RhLnR5cGVzLnYxYWxwaGExImwKDEV4ZWNBdHRhY2hlZBIVCg1vdXRwdXRfb2Zmc2V0GAEgASgEEhUKDWRyb3BwZWRfYnl0ZXMYAiABKAQSFAoMaW5wdXRfb2Zmc2V0GAMgASgEEgsKA3B0eRgEIAEoCBILCgNwaWQYZCABKA0iFwoVU2lnbmFsUHJvY2Vzc1Jlc3BvbnNlIhUKE0ZlZWRQcm9jZXNzUmVzcG9uc2UiKAoVTWFrZURpcmVjdG9yeVJlc3BvbnNlEg8KB2NyZWF0ZWQYASABKAgiFQoTTWFrZVN5bWxpbmtSZXNwb25zZSISChBNb3ZlUGF0aFJlc3BvbnNlIhQKEkNoYW5nZVBhdGhSZXNwb25zZSIwCgRVc2VyEgwKBHVzZXIYASABKAkSDAoEbmFtZRgCIAEoCRIMCgRob21lGAMgASgJKowCCg5QYXRoQ2hhbmdlS2luZBIgChxQQVRIX0NIQU5HRV9LSU5EX1VOU1BFQ0lGSUVEEAASHAoYUEFUSF9DSEFOR0VfS0lORF9DUkVBVEVEEAESHAoYUEFUSF9DSEFOR0VfS0lORF9XUklUVEVOEAISHAoYUEFUSF9DSEFOR0VfS0lORF9SRU1PVkVEEAMSHwobUEFUSF9DSEFOR0VfS0lORF9NT1ZFRF9GUk9NEAQSHQoZUEFUSF9DSEFOR0VfS0lORF9NT1ZFRF9UTxAFEh8KG1BBVEhfQ0hBTkdFX0tJTkRfQVRUUklCVVRFUxAGEh0KGVBBVEhfQ0hBTkdFX0tJTkRfT1ZFUkZMT1cQB2IGcHJvdG8z");
 
 /**
  * @generated from message barista.types.v1alpha1.ExecAttached
@@ -134,6 +134,19 @@ export const MovePathResponseSchema: GenMessage<MovePathResponse> = /*@__PURE__*
   messageDesc(file_barista_types_v1alpha1_types, 5);
 
 /**
+ * @generated from message barista.types.v1alpha1.ChangePathResponse
+ */
+export type ChangePathResponse = Message<"barista.types.v1alpha1.ChangePathResponse"> & {
+};
+
+/**
+ * Describes the message barista.types.v1alpha1.ChangePathResponse.
+ * Use `create(ChangePathResponseSchema)` to create a new message.
+ */
+export const ChangePathResponseSchema: GenMessage<ChangePathResponse> = /*@__PURE__*/
+  messageDesc(file_barista_types_v1alpha1_types, 6);
+
+/**
  * @generated from message barista.types.v1alpha1.User
  */
 export type User = Message<"barista.types.v1alpha1.User"> & {
@@ -164,7 +177,7 @@ export type User = Message<"barista.types.v1alpha1.User"> & {
  * Use `create(UserSchema)` to create a new message.
  */
 export const UserSchema: GenMessage<User> = /*@__PURE__*/
-  messageDesc(file_barista_types_v1alpha1_types, 6);
+  messageDesc(file_barista_types_v1alpha1_types, 7);
 
 /**
  * @generated from enum barista.types.v1alpha1.PathChangeKind

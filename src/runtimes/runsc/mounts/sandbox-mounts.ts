@@ -1,0 +1,158 @@
+import { closeSync, existsSync } from "node:fs";
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { BaristaError, hasErrno, invalid } from "../../../core/errors.js";
+import { required } from "../../../core/required.js";
+import { ServedDisk, VOLUME_SERVERS } from "../../../disks/served-disk.js";
+import { ErrorReason } from "../../../gen/barista/node/v1alpha1/node_pb.js";
+import type { Mount } from "../../../gen/barista/node/v1alpha1/volumes_pb.js";
+import { readIfPresent, remove, unlessMissing } from "../../../host/files.js";
+import { cloneFolder, letGo, MS, mountIn } from "../../../host/mounts.js";
+import { openFolderBelow } from "../../../host/open-folder.js";
+import { FILES_FOLDER } from "../../../volumes/volume-store.js";
+import { VIEWS_FOLDER } from "../../local/disk.js";
+import type { LocalBootInputs } from "../../local/local-runtime.js";
+import type { Paths } from "../../local/paths.js";
+import type { RunDir } from "../../local/run-dir.js";
+import type { Sandbox } from "../../runtime.js";
+import type { Traits } from "../bundle.js";
+import { MOUNTS_FOLDER, offersMounts } from "../config.js";
+import { openDisk, seenBy, volumeFolder } from "../disk.js";
+import { HELD_FILES, type HeldFile } from "./held-files.js";
+import { StandIns } from "./stand-ins.js";
+
+const STAND_INS_FILE = "stand-ins-1.json";
+/** In the run folder: how the restore falls short, for whichever node lets the sandbox go. */
+const SHORTFALL_FILE = "mounts-shortfall";
+const MAX_NAMED = 3;
+
+/** One sandbox's volumes and host folders. They are mounted in its launcher's namespace alone. */
+export class SandboxMounts {
+  readonly #dir: RunDir;
+  readonly #standIns: StandIns;
+
+  constructor(
+    private readonly sandbox: Sandbox,
+    private readonly paths: Paths,
+    private readonly inputs: Pick<LocalBootInputs, "volumes" | "room">,
+  ) {
+    this.#dir = paths.runDir(sandbox.instanceId);
+    const listPath = join(paths.folder(sandbox.instanceId), STAND_INS_FILE);
+    this.#standIns = new StandIns(listPath, (index) => this.#open(Number(index)));
+  }
+
+  /** `memory` is the folder of the memory that is to be restored, which then finds all that it holds. */
+  async mount(namespaceFd: number, traits: Traits, memory?: string): Promise<void> {
+    const { mounts, instanceId } = this.sandbox;
+    if (!offersMounts(traits)) {
+      const message =
+        "The memory was saved by an earlier release, and cannot be given a mount. Make the template again, or start from the image.";
+      throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
+    }
+    if (!memory) await remove(join(this.paths.folder(instanceId), VIEWS_FOLDER));
+    const shortfalls: string[] = [];
+    for (const [index, mount] of mounts.entries()) {
+      const { source } = mount;
+      await mkdir(this.#target(index));
+      if (source.case === "volume") {
+        await this.#mountVolume(namespaceFd, index, mount);
+      } else if (!(await this.#mountFolder(namespaceFd, index, mount))) {
+        const gone = `host folder "${source.value}" is gone, or its path now has a symlink`;
+        if (!memory) throw invalid(`The ${gone}. Put it back.`);
+        shortfalls.push(`the ${gone}, so ${mount.path} is empty and read-only`);
+      }
+    }
+    const held = memory && (await readIfPresent(join(memory, HELD_FILES)));
+    const gone = await this.#standIns.place(JSON.parse(held || "[]"));
+    if (gone.length > 0) shortfalls.push(this.#describe(gone));
+    await writeFile(this.#dir.file(SHORTFALL_FILE), shortfalls.join("; "));
+  }
+
+  /** Follows the restore, whatever has become of it, and says how that falls short. */
+  async finish(): Promise<string | undefined> {
+    await this.#standIns.clear();
+    return readIfPresent(this.#dir.file(SHORTFALL_FILE));
+  }
+
+  async #mountVolume(namespaceFd: number, index: number, mount: Mount): Promise<void> {
+    const { volumes, room } = this.inputs;
+    const { project, instanceId } = this.sandbox;
+    const volume = { project, name: mount.source.value ?? "" };
+    const view = join(this.paths.folder(instanceId), VIEWS_FOLDER, String(index));
+    const serverDir = this.#dir.file(`${VOLUME_SERVERS}/${index}`);
+    const target = volumeFolder(this.#dir, index);
+    await mkdir(serverDir, { recursive: true });
+    await mkdir(target);
+    if (!mount.readOnly) await volumes.noteServer(volume, serverDir);
+    else if (!existsSync(view)) await volumes.makeView(volume, view);
+    const disk = new ServedDisk(mount.readOnly ? view : volumes.folder(volume), serverDir);
+    const deviceFd = await disk.openDevice(room.reserve.claimedPath);
+    const fd = await openDisk(deviceFd).finally(() => closeSync(deviceFd));
+    await mountIn(namespaceFd, [
+      { fd, target },
+      { source: join(target, FILES_FOLDER), target: this.#target(index), flags: MS.bind },
+      ...this.#restrictions(index, mount.readOnly),
+    ]).finally(() => letGo(fd));
+  }
+
+  /** Says whether the folder is there. An empty one takes its place otherwise. */
+  async #mountFolder(namespaceFd: number, index: number, mount: Mount): Promise<boolean> {
+    const found = await openHostFolder(mount.source.value ?? "");
+    if (!found) await mkdir(this.#emptyFolder(index));
+    const folder = found ?? (await openFolderBelow(this.#emptyFolder(index), []));
+    try {
+      const fd = cloneFolder(folder.fd);
+      await mountIn(namespaceFd, [
+        { fd, target: this.#target(index) },
+        ...this.#restrictions(index, mount.readOnly || !found),
+      ]).finally(() => letGo(fd));
+    } finally {
+      await folder.close();
+    }
+    return !!found;
+  }
+
+  #restrictions(index: number, isReadOnly: boolean) {
+    const flags = MS.remount | MS.bind | MS.noSuid | MS.noDev | (isReadOnly ? MS.readOnly : 0);
+    const target = this.#target(index);
+    // What the host mounts below its folder later would come without these flags.
+    return [
+      { source: "", target, flags: MS.private },
+      { source: "", target, flags },
+    ];
+  }
+
+  /** The node may write there, also where the guest may not. */
+  async #open(index: number) {
+    const { source } = required(this.sandbox.mounts[index], "the mount of a held file");
+    if (existsSync(this.#emptyFolder(index))) return openFolderBelow(this.#emptyFolder(index), []);
+    if (source.case === "hostPath") return openHostFolder(source.value);
+    const holder = await this.#dir.pid("holder");
+    const mounted = holder && seenBy(holder, volumeFolder(this.#dir, index));
+    return mounted ? unlessMissing(openFolderBelow(mounted, [FILES_FOLDER])) : undefined;
+  }
+
+  #describe(gone: HeldFile[]): string {
+    const named = gone.slice(0, MAX_NAMED).map(({ names: [index, ...names] }) => {
+      const below = Buffer.from(names.join("/"), "latin1");
+      return JSON.stringify(`${this.sandbox.mounts[Number(index)]?.path}/${below}`);
+    });
+    const more = gone.length > MAX_NAMED ? ` and ${gone.length - MAX_NAMED} more` : "";
+    return `processes hold ${named.join(", ")}${more}, which went while the memory was saved, and find them empty and deleted`;
+  }
+
+  #target(index: number): string {
+    return this.#dir.file(`${MOUNTS_FOLDER}/${index}`);
+  }
+
+  #emptyFolder(index: number): string {
+    return this.#dir.file(`empty-${index}`);
+  }
+}
+
+/** The path had no symlink when it was stored. A guest that has a folder above it could make one. */
+function openHostFolder(path: string) {
+  return openFolderBelow("/", path.split("/").filter(Boolean)).catch((error) =>
+    hasErrno(error, "ENOENT", "ENOTDIR", "ELOOP") ? undefined : Promise.reject(error),
+  );
+}
