@@ -58,7 +58,7 @@ class Context:
         self.id = str(uuid.uuid4())
         self.language = {"js": "javascript", "ts": "typescript"}.get(given, given)
         self.cwd = cwd or str(Path.cwd())
-        self.manager = AsyncKernelManager(kernel_name=kernel_for(self.language))
+        self.manager = AsyncKernelManager(kernel_name=kernel_for(self.language), transport="ipc", ip=f"/tmp/.{self.id}")
         self.turn = asyncio.Lock()
 
     def describe(self) -> Output:
@@ -96,7 +96,8 @@ class Context:
                 if not has_ended:
                     await self.manager.interrupt_kernel()
                 # Nothing reads the replies, which would otherwise pile up.
-                await self.client.shell_channel.get_msgs()
+                while await self.client.shell_channel.msg_ready():
+                    await self.client.get_shell_msg()
 
     async def _restart(self) -> None:
         await self.manager.restart_kernel(now=True)

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from IPython.core.formatters import BaseFormatter
 from IPython.core.getipython import get_ipython
 
 # A template's hook writes the sandbox's variables here, since its kernel has started without them.
@@ -28,19 +27,11 @@ def plain(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else getattr(value, "value", str(value))
 
 
-class DataFormatter(BaseFormatter):
-    _return_type = dict
-
-
 shell = get_ipython()
 shell.colors = "nocolor"
-formatters = shell.display_formatter.formatters
-for mime, module, name, convert in [
-    ("e2b/chart", "matplotlib.figure", "Figure", chart_of),
-    ("e2b/data", "pandas", "DataFrame", data_of),
-]:
-    formatters[mime] = DataFormatter(parent=shell.display_formatter)
-    formatters[mime].for_type_by_name(module, name, convert)
+bundles = shell.display_formatter.mimebundle_formatter
+bundles.for_type_by_name("matplotlib.figure", "Figure", lambda it: {"e2b/chart": chart_of(it)})
+bundles.for_type_by_name("pandas", "DataFrame", lambda it: {"e2b/data": data_of(it)})
 
 # What the last call's variables have replaced, and the sandbox's variables as they were last read.
 replaced: dict[str, str | None] = {}

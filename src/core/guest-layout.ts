@@ -34,3 +34,6 @@ export const TOKEN_HEADER = "barista-instance-token";
 
 /** The name under which an instance reaches the host ports that it was allowed. */
 export const HOST_NAME = "host.barista.internal";
+
+/** When a stand-in for a file of a mount was changed, which tells it from one that has been made or written since. */
+export const STAND_IN_SECONDS = 1;

@@ -4,6 +4,13 @@ import { Code } from "@connectrpc/connect";
 import { BaristaError, messageOf } from "../core/errors.js";
 import { sendText } from "../core/send-text.js";
 
+const GRPC_CODES: Record<number, Code> = {
+  401: Code.Unauthenticated,
+  403: Code.PermissionDenied,
+  404: Code.NotFound,
+  429: Code.ResourceExhausted,
+};
+
 export class Refusal extends Error {
   constructor(
     readonly status: number,
@@ -19,6 +26,7 @@ export type Reword = (refusal: Refusal) => { code: number } | undefined;
 
 /** An answer that has begun can only be broken off, so that the client does not take it for whole. */
 export function refuse(response: ServerResponse, caught: unknown, reword?: Reword): void {
+  const refusal = caught instanceof Refusal ? caught : refusalFor(caught);
   const own: unknown = response;
   if (own instanceof Http2ServerResponse) {
     if (own.stream.headersSent || own.stream.destroyed) {
@@ -26,13 +34,14 @@ export function refuse(response: ServerResponse, caught: unknown, reword?: Rewor
       return;
     }
     for (const name of own.getHeaderNames()) own.removeHeader(name);
+    if (/^application\/grpc(\+|$)/.test(own.req.headers["content-type"] ?? ""))
+      return void refuseCall(own, refusal);
   } else if (response.headersSent || response.destroyed) {
     return void response.destroy();
   } else {
     // A failed attempt to send the workload's headers leaves its status message and length set.
     response.statusMessage = "";
   }
-  const refusal = caught instanceof Refusal ? caught : refusalFor(caught);
   const body = reword?.(refusal);
   const status = body?.code ?? refusal.status;
   const text = body ? JSON.stringify(body) : `${refusal.message}\n`;
@@ -44,6 +53,17 @@ export function refuse(response: ServerResponse, caught: unknown, reword?: Rewor
     ...(body && { "content-type": "application/json" }),
     ...(status === 401 && { "www-authenticate": "Bearer" }),
   });
+}
+
+/** A gRPC client reads no body, so it gets the reason as the call's status. */
+function refuseCall({ stream }: Http2ServerResponse, { status, message }: Refusal): void {
+  const headers = {
+    "barista-gateway": "refused",
+    "content-type": "application/grpc",
+    "grpc-status": GRPC_CODES[status] ?? Code.Unavailable,
+    "grpc-message": encodeURIComponent(Buffer.from(message).toString()),
+  };
+  stream.respond(headers, { endStream: true });
 }
 
 function refusalFor(cause: unknown): Refusal {

@@ -52,6 +52,11 @@ export interface SavedMemory {
 export interface Started {
   /** How the start falls short of what was asked, if it does. */
   shortfall?: string;
+  /**
+   * Empty files that stand in for those which have gone from a mount while a process held them. The guest
+   * deletes the paths, in their order, and `clear` must then follow.
+   */
+  standIns?: { paths: Uint8Array[]; clear(): Promise<void> };
   /** Whether the sandbox shares its memory with a snapshot, copy-on-write. */
   sharesMemory?: boolean;
   /** Whether the guest takes its random numbers and its clock from the host, so that a restore leaves them right. */

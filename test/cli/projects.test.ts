@@ -1,7 +1,7 @@
 // A small team on one node: each developer has a key, and none is root.
 import { chmod, mkdir, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { Sandbox } from "e2b";
+import { Sandbox, Secret, Template, Volume } from "e2b";
 import { expect, onTestFinished, test } from "vitest";
 import { ROUTES } from "../../src/e2b/control/routes.js";
 import { run } from "../../src/host/programs.js";
@@ -123,25 +123,43 @@ test("no route of E2B's API shows or changes another project's sandbox", async (
   expect((await sandbox.commands.run("echo hello")).stdout).toBe("hello\n");
   const { snapshotId } = await sandbox.createSnapshot();
   const reader = await keyFor("red", "e2b-reader", "--read-only");
+  const ofRed = { apiKey: red.key };
+  await Volume.create("reds", ofRed);
+  await Secret.create("reds", "value", ofRed);
+  const { buildId } = await Template.build(Template().fromTemplate("base"), "reds", ofRed);
+  /** A request for one of red's things. */
+  const BODIES = {
+    "/sandboxes": { templateID: snapshotId },
+    "/sandboxes/ID/(connect|timeout|fork)": { timeout: 60 },
+    "/secrets/ID": { value: "other" },
+    "POST /templates/tags": { target: "reds", tags: ["a"] },
+    "DELETE /templates/tags": { name: "reds", tags: ["default"] },
+  };
   const ask = async (route: string, key: string) => {
-    const [method, path] = route.split(" ");
-    const target = path.startsWith("/templates") ? snapshotId : sandbox.sandboxId;
-    const fields = path === "/sandboxes" ? { templateID: snapshotId } : { timeout: 60 };
-    const body = JSON.stringify(/(pause|snapshots)$/.test(path) ? {} : fields);
+    const [method, pattern] = route.split(" ");
+    const target = pattern.startsWith("/sandboxes") ? sandbox.sandboxId : "reds";
+    const query = pattern.startsWith("/volumecontent") ? "?path=/a" : "";
+    const path = pattern.replace("ID", target).replace("PART", buildId) + query;
+    const [, fields = {}] =
+      Object.entries(BODIES).find(([it]) => RegExp(`${it}$`).test(route)) ?? [];
     const headers = { "x-api-key": key, "content-type": "application/json" };
-    const options = { method, headers, ...(method === "POST" && { body }) };
-    const reply = await fetch(url + path.replace("ID", encodeURIComponent(target)), options);
+    const options = { method, headers, ...(method !== "GET" && { body: JSON.stringify(fields) }) };
+    const reply = await fetch(url + path, options);
     return { status: reply.status, text: await reply.text() };
   };
+  /** These name nothing that exists, and make something in the caller's own project. */
+  const MAKES = /^POST \/(templates|secrets|volumes)$|\/files\/PART$/;
   const nodeKey = (await readFile(join(node.dataDir, "e2b-key"), "utf8")).trim();
   for (const route of Object.keys(ROUTES)) {
     const isListing = /^GET \/\w+$/.test(route);
-    for (const key of [blue.key, nodeKey]) {
+    for (const key of MAKES.test(route) ? [] : [blue.key, nodeKey]) {
       const expected = isListing ? { status: 200, text: "[]" } : { status: 404 };
       expect(await ask(route, key), route).toMatchObject(expected);
     }
     const { status, text } = await ask(route, reader);
-    expect(status, route).toBe(route.startsWith("GET") ? 200 : 403);
+    // A volume's files are read in an instance, which a read-only key cannot make.
+    const mayRead = route.startsWith("GET") && !route.includes("volumecontent");
+    expect(status < 300 ? "served" : status, route).toBe(mayRead ? "served" : 403);
     expect(text, route).not.toMatch(/AccessToken":"/);
     if (isListing) expect(text).not.toBe("[]");
   }

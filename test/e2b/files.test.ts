@@ -134,7 +134,7 @@ test("folders are listed, renamed and removed", async () => {
   const list = async (path: string, depth?: number) =>
     (await files.list(path, { depth })).map((it) => `${it.type} ${it.path}`);
   expect(await list("/tmp/tree")).toEqual(["symlink /tmp/tree/link", "dir /tmp/tree/sub"]);
-  expect((await files.getInfo("/tmp/tree/link")).symlinkTarget).toBe("sub");
+  expect((await files.getInfo("/tmp/tree/link")).symlinkTarget).toBe("/tmp/tree/sub");
 
   // The first of these moves is to another file system.
   expect(await files.rename("/tmp/tree", "/moved/tree")).toMatchObject({

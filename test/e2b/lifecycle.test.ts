@@ -99,10 +99,9 @@ test("a pause keeps memory until connect, and has no timeout", async () => {
   expect(await failure(cat.wait())).toMatch(/^SandboxNotRunningError.*paused/);
   expect((await node.get(sandbox.sandboxId)).policy.deadline).toBeUndefined();
   expect(await sandbox.isRunning()).toBe(false);
-  expect(await sandbox.getMetrics()).toEqual([]);
   expect(await failure(sandbox.files.read("/www/index.html"))).toMatch(/paused.*connect/);
   expect(await failure(sandbox.setTimeout(1000))).toMatch(/paused.*connect/);
-  expect((await visit(sandbox.getHost(8000))).status).toBe(503);
+  expect((await visit(sandbox.getHost(8000))).status).toBe(502);
   expect((await sandbox.getInfo()).state).toBe("paused");
 
   const connect = () => Sandbox.connect(sandbox.sandboxId, { timeoutMs: HOUR_MS });
@@ -194,12 +193,12 @@ test("a sandbox can be closed to the internet, and its ports to strangers", asyn
   await serveHello(sandbox);
   const host = sandbox.getHost(8000);
   const token = sandbox.trafficAccessToken;
-  expect((await visit(host)).status).toBe(401);
+  expect((await visit(host)).status).toBe(403);
   expect((await visit(host, { "e2b-traffic-access-token": token })).body).toBe("hello");
   // That token is for visitors, and opens no commands or files.
   expect(
     (await visit(sandbox.getHost(49_983), { "x-access-token": token }, "/health")).status,
-  ).toBe(401);
+  ).toBe(403);
 
   const outside = await outsideHost();
   onTestFinished(outside.close);

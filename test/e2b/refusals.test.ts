@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { Sandbox, Secret, Template, Volume } from "e2b";
+import { Sandbox } from "e2b";
 import { beforeAll, expect, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { e2bNode, failure } from "./support.js";
@@ -49,30 +49,12 @@ test("one sandbox's access token does not open another", async () => {
 });
 
 test.for([
-  ["volumeMounts", { volumeMounts: { "/data": "mine" } }],
-  ["mcp", { template: "base", mcp: { duckduckgo: {} } }],
   ["iam", { iam: { tokens: { a: { audience: "a", tokenType: "JWT-SVID" } } } }],
-  ["network.allowOut", { network: { allowOut: ["10.0.0.0/8"] } }],
-  ["network.denyOut", { network: { denyOut: ["10.0.0.0/8"] } }],
-  ["network.rules", { network: { rules: { "a.test": [] } } }],
   ["network.egressProxy", { network: { egressProxy: { address: "a.test:1" } } }],
-  ["network.dnsServers", { network: { dnsServers: [] } }],
-  ["network.maskRequestHost", { network: { maskRequestHost: "a.test" } }],
-  ["network.httpsPorts", { network: { httpsPorts: [443] } }],
 ] as const)("the option %s is refused by its name", async ([name, options]) => {
   expect(await failure(Sandbox.create(options))).toContain(
     `501: Barista does not serve the option "${name}"`,
   );
-});
-
-test("templates, volumes, secrets and network changes are refused, with what to do instead", async () => {
-  const template = Template().fromImage("base");
-  expect(await failure(Template.build(template, "mine"))).toMatch(/501: .*Build an OCI image/);
-  expect(await failure(Template.exists("base"))).toMatch(/501: .*Build an OCI image/);
-  expect(await failure(Template.removeTags("base", "a"))).toMatch(/501: .*Build an OCI image/);
-  expect(await failure(Volume.create("mine"))).toMatch(/501: .*volumes/);
-  expect(await failure(Secret.create("mine", "value"))).toMatch(/501: .*in envs/);
-  expect(await failure(sandbox.updateNetwork({}))).toMatch(/501: .*when you create/);
 });
 
 test("a bad request is refused, and leaves no sandbox", async () => {
@@ -96,13 +78,18 @@ test("a bad request is refused, and leaves no sandbox", async () => {
   expect(await Sandbox.list().nextItems()).toEqual(before);
 });
 
-test("a watch that polls is refused in the Connect protocol's own form", async () => {
-  const response = await fetch(`${url}/filesystem.Filesystem/CreateWatcher`, {
-    method: "POST",
-    headers: { "e2b-sandbox-id": sandbox.sandboxId, "x-access-token": sandbox.envdAccessToken },
-  });
-  expect(response.status).toBe(501);
-  expect(await response.json()).toMatchObject({ code: "unimplemented" });
+test("the code interpreter's port runs code only for the holder of the access token", async () => {
+  const post = async (path: string, token = "") => {
+    const headers = { "e2b-sandbox-id": sandbox.sandboxId, "e2b-sandbox-port": "49999" };
+    const options = { method: "POST", headers: { ...headers, "x-access-token": token } };
+    return (await fetch(url + path, options)).status;
+  };
+  await sandbox.commands.run("httpd -p 49999");
+  expect([await post("/execute"), await post("/contexts/%2e%2e%2fexecute", "wrong")]).toEqual([
+    403, 403,
+  ]);
+  // That is the answer of httpd.
+  expect(await post("/execute", sandbox.envdAccessToken)).toBe(501);
 });
 
 test("a full node refuses a fork or a create, and keeps nothing of it", async () => {

@@ -8,14 +8,19 @@ import { eventually, key } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
 
-/** A node that the SDK reaches by its three variables. Its `base` has no bash and no `user`. */
-export async function e2bNode({ hasBase = true, args = [] } = {}) {
-  const node = await nodeForFile({ gateway: true, args });
+/** A node that the SDK reaches by its variables. Its `base` has no bash and no `user`. */
+export async function e2bNode({ hasBase = true, ...settings } = {}) {
+  const node = await nodeForFile({ gateway: true, ...settings });
   const url = `http://${node.gateway}`;
   const apiKey = (await readFile(join(node.dataDir, "e2b-key"), "utf8")).trim();
   for (const name of Object.keys(process.env))
     if (name.startsWith("E2B_")) delete process.env[name];
-  Object.assign(process.env, { E2B_API_URL: url, E2B_SANDBOX_URL: url, E2B_API_KEY: apiKey });
+  Object.assign(process.env, {
+    E2B_API_URL: url,
+    E2B_SANDBOX_URL: url,
+    E2B_VOLUME_API_URL: url,
+    E2B_API_KEY: apiKey,
+  });
 
   const addTemplate = (name: string, image: string) =>
     node.done(node.api.pullImage({ image, name, ...key() }));

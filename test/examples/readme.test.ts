@@ -18,6 +18,7 @@ import { enterOwnNamespaces, host } from "../network/support.js";
 import { pythonImage } from "../support/images.js";
 import { makeNodeDir } from "../support/node.js";
 import { startRegistry } from "../support/registry.js";
+import { read, snippetsOf, stepsOf } from "./pages.js";
 import { CHECKOUT, checkTypes, outputOf, userAt } from "./user.js";
 
 /** These lines need the internet, or would change the machine. Each has what comes nearest to it. */
@@ -36,9 +37,6 @@ request = json.loads(sys.stdin.readline())
 result = {"protocolVersion": 1, "agentInfo": {"name": " ".join(sys.argv[1:]), "version": "1"}}
 print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}))`;
 
-const read = (page: string) => readFileSync(join(CHECKOUT, page), "utf8");
-const snippetsOf = (page: string) =>
-  [...read(page).matchAll(/^ *```.*\n([\s\S]*?)^ *```$/gm)].map(([, code]) => code);
 const unrun = snippetsOf("README.md");
 
 /** Takes the first of the snippets to have this text. The default is those left of the README. */
@@ -120,16 +118,32 @@ test("three variables aim E2B's package at the node", async () => {
   expect(await shell(code)).toContain("Hello from a sandbox that has slept");
 });
 
-test("each step of the getting-started walk prints what the page shows", async () => {
-  const step = /^```sh\n([\s\S]*?)^```\n(?:\n```text\n([\s\S]*?)^```$)?/gm;
-  const [[, first], ...steps] = read("docs/getting-started.md").matchAll(step);
-  expect(first).toBe(serveCommand);
-  const folder = join(dir, "walk");
+/** Runs the steps in a new folder. A page shows neither ids nor digests. */
+async function walk(name: string, steps: ReturnType<typeof stepsOf>) {
+  const folder = join(dir, name);
   mkdirSync(folder);
-  for (const [, code, shown = ""] of steps) {
-    const printed = await shell(`cd ${folder}\n${code}`);
-    expect(printed.replace(/^\w{26}\n/gm, ""), code).toBe(shown);
+  for (const { code, shown } of steps) {
+    const printed = await shell(
+      `cd ${folder}\n${code.replaceAll("registry.example.com", registry.address)}`,
+    );
+    expect(printed.replace(/^(\w{26}|sha256:\w{64})\n/gm, ""), code).toBe(shown);
   }
+  return folder;
+}
+
+test.each(["builds", "volumes", "growing", "connecting"])(
+  "each step of the guide to %s prints what the page shows",
+  async (name) => {
+    const steps = stepsOf(`docs/guides/${name}.md`);
+    expect(steps.length).toBeGreaterThan(2);
+    await walk(name, steps);
+  },
+);
+
+test("each step of the getting-started walk prints what the page shows", async () => {
+  const [first, ...steps] = stepsOf("docs/getting-started.md");
+  expect(first.code).toBe(serveCommand);
+  const folder = await walk("walk", steps);
   expect(readFileSync(join(folder, "result/main.py"), "utf8")).toBe("print(6 * 7)\n");
   expect((await barista.list()).map(({ policy }) => policy.name)).toEqual(["box"]);
   expect(await barista.templates()).toEqual([]);

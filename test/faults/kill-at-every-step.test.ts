@@ -1,8 +1,8 @@
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { mkdtemp, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { ulid } from "ulid";
-import { afterEach, beforeAll, expect, test } from "vitest";
+import { afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
 import {
   type Operation,
   OperationState,
@@ -14,6 +14,7 @@ import { armKillSwitch, crashAt, expectNoOrphans } from "../support/crash.js";
 import { key } from "../support/driver.js";
 import { IS_FULL, USUAL_CRASHES } from "../support/extent.js";
 import { addBusybox, busyboxImage } from "../support/images.js";
+import { startRegistry } from "../support/registry.js";
 import { heldElsewhere, onEachRuntime } from "../support/runtimes.js";
 import { capture, livesOf, NOTING_HOOKS, SESSION } from "../support/session.js";
 import { allVerbs } from "../support/verbs.js";
@@ -29,7 +30,10 @@ const NEEDS_MEMORY = /^(checkpoint|create_snapshot) |^resume (stage|roll-back|po
 const NEEDS_CHECKPOINT = /^checkpoint |^create_snapshot (?!seal)/;
 
 /** Likewise on one that does not fork. */
-const NEEDS_FORK = /^(fork|fork_many|capture|create_template|delete_template) |^run fork/;
+const NEEDS_FORK = /^(fork|fork_many|capture|(create|build|delete)_template) |^run fork/;
+
+/** These operations are served by runsc alone, or have all their steps only there. */
+const NEEDS_RUNSC = /^(commit|push|resize|grow|create_volume|delete_volume) /;
 
 /** No runtime has a part in these steps, so one is enough. */
 const ONLY_IMAGES = /^(remove_image|collect_garbage) |^pull keep-image/;
@@ -206,6 +210,22 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     expect(await node.sh(id, "hostname")).toBe(id.toLowerCase());
   }
 
+  async function resizing(): Promise<Scenario> {
+    const { instanceId, life } = await running();
+    const resources = { memMib: 256n, diskMib: 128n };
+    return {
+      submit: (key) => node.api.resizeInstance({ instanceId, resources, ...key }),
+      async check() {
+        expect((await node.get(instanceId)).resources).toMatchObject(resources);
+        await expectRunningOn(instanceId, life);
+        await node.sh(instanceId, "fallocate -l 80M /large");
+      },
+    };
+  }
+
+  const volumeFolders = () => readdirSync(join(node.dataDir, "volumes"));
+  const newVolume = { name: "data", sizeMib: 16n };
+
   const templates = async () =>
     (await node.api.listTemplates({})).templates.filter(({ name }) => name === "base");
 
@@ -347,6 +367,73 @@ onEachRuntime(({ node, can, runtime, settings }) => {
       };
     },
 
+    async build_template() {
+      const value = { spec: await node.spec(await busyboxImage(), session) };
+      const request = { template: { name: "base" }, run: { source: { case: "create", value } } };
+      return {
+        submit: (key) => node.api.buildTemplate({ ...request, ...key }),
+        async check() {
+          const { instanceId } = await node.fork("base", { requireMemory: true });
+          expect(await livesOf(node, instanceId)).toHaveLength(1);
+          await node.done(node.api.deleteTemplate({ name: "base", ...key() }));
+        },
+      };
+    },
+
+    resize: resizing,
+    grow: resizing,
+
+    async commit() {
+      const { instanceId: source, life } = await running();
+      return {
+        submit: (key) => node.api.commitInstance({ source, name: "made", ...key }),
+        async check({ image }) {
+          await expectRunningOn(source, life);
+          const rootfs = join(
+            node.dataDir,
+            "images",
+            image.digest.replace("sha256:", ""),
+            "rootfs",
+          );
+          expect(readFileSync(join(rootfs, "log"), "utf8")).toContain(`${life} 1\n`);
+          expect(await node.snapshots(source)).toEqual([]);
+        },
+      };
+    },
+
+    async push() {
+      const registry = await startRegistry();
+      onTestFinished(() => registry.stop());
+      const [image, destination] = [await busyboxImage(), `${registry.address}/pushed:1`];
+      await node.pull(image);
+      return {
+        submit: (key) => node.api.pushImage({ image, destination, ...key }),
+        check: async ({ image }) =>
+          expect((await node.pull(destination)).digest).toBe(image.digest),
+      };
+    },
+
+    create_volume: async () => ({
+      submit: (key) => node.api.createVolume({ ...newVolume, ...key }),
+      async check() {
+        const mounts = [{ source: { case: "volume", value: "data" }, path: "/data" }];
+        const id = await node.run(await busyboxImage(), { resources, mounts });
+        await node.sh(id, "touch /data/a");
+        await node.destroy(id);
+        await node.done(node.api.deleteVolume({ name: "data", ...key() }));
+      },
+    }),
+
+    async delete_volume() {
+      await node.done(node.api.createVolume({ ...newVolume, ...key() }));
+      expect(volumeFolders()).toHaveLength(1);
+      return {
+        submit: (key) => node.api.deleteVolume({ name: "data", ...key }),
+        check: async () =>
+          expect([(await node.api.listVolumes({})).volumes, volumeFolders()]).toEqual([[], []]),
+      };
+    },
+
     async delete_template() {
       const { instanceId: source } = await running();
       await node.done(node.api.createTemplate({ name: "base", source, replace: true, ...key() }));
@@ -401,6 +488,10 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     create_snapshot: Array(2).fill(can.liveCheckpoint ? State.RUNNING : State.PAUSED),
     fork: [State.RUNNING],
     capture: [State.RUNNING, State.DESTROYED],
+    build_template: [State.DESTROYED],
+    resize: [State.RUNNING],
+    grow: [State.RUNNING],
+    commit: [State.RUNNING],
     delete_snapshot: [State.PAUSED],
     destroy: [State.DESTROYED],
   };
@@ -411,7 +502,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     if (!can.memorySnapshot && is(NEEDS_MEMORY)) return false;
     if (!can.liveCheckpoint && is(NEEDS_CHECKPOINT)) return false;
     if (!can.cowFork && !can.fullCopyFork && is(NEEDS_FORK)) return false;
-    return runtime === "runsc" || !is(ONLY_IMAGES);
+    return runtime === "runsc" || !(is(ONLY_IMAGES) || is(NEEDS_RUNSC));
   });
   test.each(moments)("the node is killed %s %s's step %s", async (when, kind, step) => {
     const { submit, check } = await scenarios[kind](step);

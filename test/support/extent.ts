@@ -20,7 +20,8 @@ export const meetsAll = (runtime: string) => IS_FULL || runtime === "runsc";
 /** The moments at which the node is killed. After a step, its effect is not yet journaled. */
 export const USUAL_CRASHES = {
   // Operations that only delegate get one moment each. The model test has all of their steps.
-  runsc: /^after (?!run (start|fork|wait)|fork_many capture|create_template check)/,
+  runsc:
+    /^after (?!run (start|fork|wait)|fork_many capture|create_template check|build_template (run|destroy)|commit capture|resize resume)/,
   microvm: /^after pause save$/,
   hypeman: /^after (pause save|resume roll-back)$/,
   fake: /^after start boot$/,

@@ -44,12 +44,25 @@ export function nodeImage(): Promise<string> {
 
 /** The busybox image with the distribution's curl, and no list of authorities. */
 export function curlImage(): Promise<string> {
-  return cachedImage("curl", [BUSYBOX, CURL], async (rootfs) => {
+  return busyboxWith(CURL);
+}
+
+export function rsyncImage(): Promise<string> {
+  return busyboxWith("/usr/bin/rsync");
+}
+
+function busyboxWith(program: string): Promise<string> {
+  return cachedImage(basename(program), [BUSYBOX, program], async (rootfs) => {
     await addBusybox(rootfs);
-    const { loader, libraries } = await sharedLibrariesOf(CURL);
-    for (const path of [CURL, loader, ...libraries])
-      await cp(path, join(rootfs, path), { dereference: true });
+    await addProgram(rootfs, program);
   });
+}
+
+/** Copies one of the host's programs, with its libraries. */
+export async function addProgram(rootfs: string, program: string): Promise<void> {
+  const { loader, libraries } = await sharedLibrariesOf(program);
+  for (const path of [program, loader, ...libraries])
+    await cp(path, join(rootfs, path), { dereference: true });
 }
 
 /** Stands in for python:3.12. It is the busybox image with the distribution's Python and bash. */

@@ -13,12 +13,23 @@ const LOCAL = {
   hardwareIsolation: false,
   cowFork: false,
   fullCopyFork: false,
+  mounts: false,
+  commit: false,
+  resize: false,
+  liveResize: false,
 };
 
 /** The conformance suite holds each runtime to this, and chooses its cases by it. */
 export const CAPABILITIES = {
-  runsc: { ...LOCAL, fullCopyFork: true },
-  microvm: { ...LOCAL, cowFork: true },
+  runsc: {
+    ...LOCAL,
+    fullCopyFork: true,
+    mounts: true,
+    commit: true,
+    resize: true,
+    liveResize: true,
+  },
+  microvm: { ...LOCAL, cowFork: true, resize: true },
   hypeman: {
     ...LOCAL,
     liveCheckpoint: false,

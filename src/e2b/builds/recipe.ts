@@ -28,7 +28,9 @@ const USUAL_USER = "user";
 /** Gives the image the account in $0, with sudo, unless it has that. */
 const ADD_USER = `if ! grep -q "^$0:" /etc/passwd 2>/dev/null; then
   if command -v useradd >/dev/null; then useradd --create-home --shell "$(command -v bash || echo /bin/sh)" "$0"
-  else mkdir -p /home && adduser -D "$0"; fi || exit
+  else id=1000; while grep -q ":$id:" /etc/passwd /etc/group 2>/dev/null; do id=$((id + 1)); done
+    echo "$0:x:$id:$id::/home/$0:/bin/sh" >>/etc/passwd && echo "$0:x:$id:" >>/etc/group &&
+    mkdir -p "/home/$0" && chown $id:$id "/home/$0"; fi || exit
   mkdir -p /etc/sudoers.d && echo "$0 ALL=(ALL:ALL) NOPASSWD: ALL" >"/etc/sudoers.d/$0"
 fi`;
 

@@ -42,7 +42,10 @@ const BuildBody = z.strictObject({
   memoryMB: size,
   minFreeDiskMb: z.int().min(0).optional(),
 });
-const StatusQuery = z.strictObject({ logsOffset: z.coerce.number().int().min(0).default(0) });
+const StatusQuery = z.strictObject({
+  logsOffset: z.coerce.number().int().min(0).default(0),
+  limit: z.coerce.number().int().min(0).default(LOG_PAGE),
+});
 
 const projectOf = async ({ node }: Adapter) => (await node.getProject({})).name;
 
@@ -116,8 +119,8 @@ export const BUILD_ROUTES: Routes = {
       await projectOf(adapter),
       part,
     );
-    const { logsOffset } = query(StatusQuery);
-    const logEntries = log.slice(logsOffset, logsOffset + LOG_PAGE);
+    const { logsOffset, limit } = query(StatusQuery);
+    const logEntries = log.slice(logsOffset, logsOffset + limit);
     const reason =
       status === "error" ? { message: failure, step, logEntries: log.slice(-LOG_PAGE) } : undefined;
     const logs = logEntries.map(({ message }) => message);

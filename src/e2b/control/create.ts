@@ -73,6 +73,7 @@ async function create(adapter: Adapter, body: CreateBody, request: string, signa
     source: { case: "volume", value: name } as const,
   }));
   const policy = policyFor(body);
+  const resources = { vcpu: body.cpuCount, memMib: BigInt(body.memoryMB ?? 0) };
   const spec = {
     instanceId,
     template: { oci },
@@ -80,8 +81,9 @@ async function create(adapter: Adapter, body: CreateBody, request: string, signa
     labels,
     network,
     mounts,
+    resources,
   };
-  const fork = { targetInstanceId: instanceId, labels, env, network, policy, mounts };
+  const fork = { targetInstanceId: instanceId, labels, env, network, policy, mounts, resources };
   const launching = template
     ? perform(connection, "forkInstance", { ...fork, ...takenFrom(template, body) })
     : perform(connection, "createInstance", { spec, policy }).then(() =>

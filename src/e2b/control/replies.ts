@@ -30,6 +30,9 @@ export function infoOf({ endpoints }: Adapter, sandbox: Instance) {
     metadata: metadataOf(sandbox),
     startedAt: startOf(sandbox),
     endAt: new Date(endMsOf(sandbox)),
+    // A paused sandbox is kept until it is killed.
+    pausedRetentionSeconds: null,
+    expiresAt: null,
     cpuCount: resources?.vcpu,
     memoryMB: Number(resources?.memMib),
     diskSizeMB: Number(resources?.diskMib),

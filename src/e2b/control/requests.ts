@@ -42,6 +42,8 @@ export type NetworkBody = z.infer<typeof NetworkBody>;
 export const CreateBody = z.strictObject({
   templateID: z.string().min(1).max(1024),
   timeout,
+  cpuCount: z.int32().positive().optional(),
+  memoryMB: z.int32().positive().optional(),
   metadata: TextMap.refine(
     (it) => JSON.stringify(it).length <= MAX_METADATA_LENGTH,
     `Give at most ${MAX_METADATA_LENGTH} characters, counted as JSON`,

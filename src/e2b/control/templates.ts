@@ -15,7 +15,7 @@ import {
   type Template,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
-import { findTemplate } from "../builds/names.js";
+import { findTemplate, splitName, tagsOf } from "../builds/names.js";
 import { ignoring, refusal } from "../errors.js";
 
 const SNAPSHOT_LABEL = "e2b.snapshot";
@@ -66,6 +66,9 @@ export async function resolveImage(adapter: Adapter, id: string): Promise<OciIma
   // Asking a registry for these would tell it a snapshot's id, or run a stranger's image as the default.
   if (isUlid(id)) throw noSnapshot(id);
   if (RECIPES.includes(id) && !(await hasImage(adapter, id))) throw noTemplate(id);
+  const built = splitName(id)?.name;
+  if (built && (await tagsOf(adapter, built)).length > 0 && !(await hasImage(adapter, id)))
+    throw notFound(`The template "${built}" has no such tag. Template.getTags() lists them.`);
   try {
     const request = { image: id, ifMissing: true };
     return (await perform(adapter.connection, "pullImage", request)).image;

@@ -1,7 +1,7 @@
 import type { Bootstrap, GuestAgent } from "../../gen/barista/guest/v1alpha1/guest_pb.js";
 import { changePath, makeDirectory, makeSymlink, movePath, removePath } from "../files/folders.js";
 import { listFolder } from "../files/list-folder.js";
-import { bindOfferedMounts } from "../files/offered-mounts.js";
+import { bindOfferedMounts, deleteStandIns } from "../files/offered-mounts.js";
 import { readFile, statPath } from "../files/read-file.js";
 import { watchFolder } from "../files/watch-folder.js";
 import { writeFile } from "../files/write-file.js";
@@ -69,9 +69,10 @@ export function guestService(
     },
     runHook: (request) => hooks.run(request),
     runRestoreDuties: (request) => runRestoreDuties(instance, request),
-    reconfigure({ memoryMib, mountPaths }) {
+    reconfigure({ memoryMib, mountPaths, standIns }) {
       instance.memoryMib = memoryMib;
       bindOfferedMounts(mountPaths);
+      deleteStandIns(standIns);
       return {};
     },
     async syncDisk(request) {

@@ -67,14 +67,18 @@ export async function runRestoreDuties(run: Run): Promise<string | undefined> {
   }
 }
 
-/** Tells the agent in restored memory of a size that it may not know, and a fork's of its mounts. */
-export async function reconfigure(run: Run): Promise<void> {
+/** Tells the agent in restored memory of a size that it may not know, and of what has changed in its mounts. */
+export async function reconfigure(run: Run, standIns: Uint8Array[] = []): Promise<void> {
   const { record, runtime, sandbox } = run.target;
   const { resources, bootResources } = sandbox;
   const hasGrown = runtime.capabilities.liveResize && resources.memMib > bootResources.memMib;
   const mayHaveNewMounts = record.inheritedToken && sandbox.mounts.length > 0;
-  if (!hasGrown && !mayHaveNewMounts) return;
-  const request = { memoryMib: resources.memMib, mountPaths: sandbox.bootstrap.mountPaths };
+  if (!hasGrown && !mayHaveNewMounts && standIns.length === 0) return;
+  const request = {
+    memoryMib: resources.memMib,
+    mountPaths: sandbox.bootstrap.mountPaths,
+    standIns,
+  };
   try {
     await run.target.guest.reconfigure(request, {
       signal: run.signal,
@@ -85,7 +89,7 @@ export async function reconfigure(run: Run): Promise<void> {
     if (mayHaveNewMounts)
       throw invalid(`The fork cannot have its mounts: ${quoteGuest(rawMessage)}`);
     // The agent of release 0.1.0 has no limit of its own to raise.
-    if (code !== Code.Unimplemented)
+    if (hasGrown && code !== Code.Unimplemented)
       run.degrade(
         `the guest may keep to its old memory limit until the next resume: ${quoteGuest(rawMessage)}`,
       );

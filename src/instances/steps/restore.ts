@@ -1,5 +1,5 @@
 import { equals } from "@bufbuild/protobuf";
-import { BaristaError } from "../../core/errors.js";
+import { BaristaError, messageOf } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import {
   ErrorReason,
@@ -130,10 +130,17 @@ export class Restorer {
     if (!hasRun || !operation.wakeKind) operation.wakeKind = WakeKind.DISK;
     milestone("The runtime loads the memory");
     if (started.shortfall) run.degrade(started.shortfall);
-    if (started.hostEntropyAndClock && !record.instance.bootResources) announceIfServing(run);
-    const report = await runRestoreDuties(run);
-    await reconfigure(run);
-    if (report) announce(run, report);
+    const { hostEntropyAndClock, standIns } = started;
+    if (hostEntropyAndClock && !standIns && !record.instance.bootResources) announceIfServing(run);
+    try {
+      const report = await runRestoreDuties(run);
+      await reconfigure(run, standIns?.paths);
+      if (report) announce(run, report);
+    } finally {
+      await standIns
+        ?.clear()
+        .catch((error) => run.degrade(`empty files are left in a mount (${messageOf(error)})`));
+    }
     return started;
   }
 

@@ -1,5 +1,4 @@
 import { create } from "@bufbuild/protobuf";
-import { messageOf } from "../../core/errors.js";
 import { prepareSpareServer } from "../../disks/server-process.js";
 import { RuntimeCapabilitiesSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Limit } from "../limits.js";
@@ -74,16 +73,12 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
 
   async go(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<Started> {
     const mounts = this.#sandboxes.mountsOf(sandbox);
-    let shortfall: string | undefined;
-    try {
-      await this.#sandboxes.go(sandbox.instanceId, signal);
-    } finally {
-      shortfall = await mounts
-        ?.finish()
-        .catch((error) => `empty files are left in a mount (${messageOf(error)})`);
-    }
+    await this.#sandboxes.go(sandbox.instanceId, signal).catch(async (error) => {
+      await mounts?.abandon();
+      throw error;
+    });
     if (memory) await this.#sandboxes.connections.afterRestore(sandbox, memory.folder);
-    return { hostEntropyAndClock: true, shortfall };
+    return { hostEntropyAndClock: true, ...(await mounts?.outcome()) };
   }
 
   release(instanceId: string): Promise<void> {

@@ -85,9 +85,7 @@ export class RunscSandboxes {
         if (image) launcher.offer(image);
         milestone("Its link and its mounts are made");
       } catch (error) {
-        await this.mountsOf(sandbox)
-          ?.finish()
-          .catch(() => {});
+        await this.mountsOf(sandbox)?.abandon();
         await this.release(instanceId);
         throw error;
       }

@@ -14,7 +14,7 @@ import { VIEWS_FOLDER } from "../../local/disk.js";
 import type { LocalBootInputs } from "../../local/local-runtime.js";
 import type { Paths } from "../../local/paths.js";
 import type { RunDir } from "../../local/run-dir.js";
-import type { Sandbox } from "../../runtime.js";
+import type { Sandbox, Started } from "../../runtime.js";
 import type { Traits } from "../bundle.js";
 import { MOUNTS_FOLDER, offersMounts } from "../config.js";
 import { openDisk, seenBy, volumeFolder } from "../disk.js";
@@ -68,10 +68,18 @@ export class SandboxMounts {
     await writeFile(this.#dir.file(SHORTFALL_FILE), shortfalls.join("; "));
   }
 
-  /** Follows the restore, whatever has become of it, and says how that falls short. */
-  async finish(): Promise<string | undefined> {
-    await this.#standIns.clear();
-    return readIfPresent(this.#dir.file(SHORTFALL_FILE));
+  /** What a sandbox that has been told to go is left with. */
+  async outcome(): Promise<Pick<Started, "shortfall" | "standIns">> {
+    const paths = (await this.#standIns.placed()).map((it) => this.#pathInGuest(it));
+    return {
+      shortfall: await readIfPresent(this.#dir.file(SHORTFALL_FILE)),
+      standIns: paths.length > 0 ? { paths, clear: () => this.#standIns.clear() } : undefined,
+    };
+  }
+
+  /** Follows a start that has failed. The next one clears what this cannot. */
+  abandon(): Promise<void> {
+    return this.#standIns.clear().catch(() => {});
   }
 
   async #mountVolume(namespaceFd: number, index: number, mount: Mount): Promise<void> {
@@ -133,12 +141,14 @@ export class SandboxMounts {
   }
 
   #describe(gone: HeldFile[]): string {
-    const named = gone.slice(0, MAX_NAMED).map(({ names: [index, ...names] }) => {
-      const below = Buffer.from(names.join("/"), "latin1");
-      return JSON.stringify(`${this.sandbox.mounts[Number(index)]?.path}/${below}`);
-    });
+    const named = gone.slice(0, MAX_NAMED).map((it) => JSON.stringify(`${this.#pathInGuest(it)}`));
     const more = gone.length > MAX_NAMED ? ` and ${gone.length - MAX_NAMED} more` : "";
     return `processes hold ${named.join(", ")}${more}, which went while the memory was saved, and find them empty and deleted`;
+  }
+
+  #pathInGuest({ names: [index, ...names] }: HeldFile): Buffer {
+    const top = Buffer.from(`${this.sandbox.mounts[Number(index)]?.path}/`);
+    return Buffer.concat([top, Buffer.from(names.join("/"), "latin1")]);
   }
 
   #target(index: number): string {

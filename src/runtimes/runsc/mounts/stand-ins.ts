@@ -13,14 +13,13 @@ import {
   writeFile,
 } from "node:fs/promises";
 import { hasErrno } from "../../../core/errors.js";
+import { STAND_IN_SECONDS } from "../../../core/guest-layout.js";
 import { newId } from "../../../core/ids.js";
 import { readIfPresent, remove, unlessMissing, writeDurably } from "../../../host/files.js";
 import { inFolder, openFolderBelow } from "../../../host/open-folder.js";
 import type { HeldFile } from "./held-files.js";
 
 const { S_IFMT, S_IFDIR, S_IFLNK } = constants;
-/** A stand-in's time of change, which tells it from a file that anybody has made or written since. */
-const MARK_SECONDS = 1;
 
 interface StandIn extends HeldFile {
   /** Where a file of another kind that has the name is kept meanwhile. */
@@ -58,17 +57,20 @@ export class StandIns {
         if (kindOf(mode) === S_IFDIR) return void (await mkdir(path, mode & 0o777));
         if (kindOf(mode) === S_IFLNK) await symlink("gone", path);
         else await writeFile(path, "", { flag: "wx", mode: mode & 0o666 });
-        await lutimes(path, MARK_SECONDS, MARK_SECONDS);
+        await lutimes(path, STAND_IN_SECONDS, STAND_IN_SECONDS);
       });
     }
     return standIns;
   }
 
+  /** A folder comes after what it has. */
+  async placed(): Promise<StandIn[]> {
+    return JSON.parse((await readIfPresent(this.listPath)) ?? "[]").toReversed();
+  }
+
   /** Takes them away again, and puts back what they have displaced. */
   async clear(): Promise<void> {
-    const listed = await readIfPresent(this.listPath);
-    if (listed === undefined) return;
-    for (const standIn of (JSON.parse(listed) as StandIn[]).toReversed()) {
+    for (const standIn of await this.placed()) {
       await this.#at(standIn, async (path, folder) => {
         const aside = standIn.aside && inFolder(folder, standIn.aside);
         if (aside && !(await unlessMissing(lstat(aside)))) return;
@@ -103,7 +105,8 @@ async function removeIfUnused(path: Buffer, found: Stats): Promise<boolean> {
       (error) => (hasErrno(error, "ENOTEMPTY") ? false : Promise.reject(error)),
     );
   }
-  const isUnused = found.mtimeMs === MARK_SECONDS * 1000 && (found.isSymbolicLink() || !found.size);
+  const isUnused =
+    found.mtimeMs === STAND_IN_SECONDS * 1000 && (found.isSymbolicLink() || !found.size);
   if (isUnused) await unlink(path);
   return isUnused;
 }
