@@ -89,6 +89,8 @@ export function listTemplates(read: Queries, name: string) {
       createdAt,
       labels,
       project,
+      readyCmd: spec.process?.readyCmd,
+      hooks: spec.hooks,
     };
   });
   return { templates };

@@ -10,7 +10,14 @@ import { Tree, treePath } from "../images/tree.js";
 import { configured } from "./configure.js";
 import { makeFolders, ownerIn } from "./copy-files.js";
 import { copyStep } from "./copy-step.js";
-import { Dockerfile, failureAt, flagValues, type Instruction, type Stage } from "./dockerfile.js";
+import {
+  checkLength,
+  Dockerfile,
+  failureAt,
+  flagValues,
+  type Instruction,
+  type Stage,
+} from "./dockerfile.js";
 import { runStep } from "./run-step.js";
 import type { BuiltStage, Events } from "./stage.js";
 import type { StepContext } from "./step.js";
@@ -63,6 +70,7 @@ export class Build {
         }
         yield stepOf(instruction);
         built = yield* this.#apply(stage, built, instruction);
+        checkLength(JSON.stringify([built.config, built.args]));
       }
     } catch (error) {
       throw failureAt(instruction, error);

@@ -1,9 +1,8 @@
 // The instructions that change an image's configuration, and none of its files.
 import { posix } from "node:path";
-import type { ShellLex } from "../core/docker-syntax.js";
 import { invalid } from "../core/errors.js";
 import type { ImageConfig } from "../images/image-config.js";
-import type { Instruction } from "./dockerfile.js";
+import type { Instruction, Lexer } from "./dockerfile.js";
 
 /** The program and the arguments of RUN, CMD or ENTRYPOINT. */
 export function commandOf({ json, args }: Pick<Instruction, "json" | "args">, config: ImageConfig) {
@@ -14,7 +13,7 @@ export function commandOf({ json, args }: Pick<Instruction, "json" | "args">, co
 export function configured(
   config: ImageConfig,
   instruction: Instruction,
-  lexer: ShellLex,
+  lexer: Lexer,
   hasOwnCmd: boolean,
 ): ImageConfig {
   const { name, args, json } = instruction;

@@ -7,6 +7,7 @@ import { PatternMatcher } from "../core/docker-syntax.js";
 import { invalid } from "../core/errors.js";
 import { hashOfFile } from "../images/layout.js";
 import { type Tree, textOf, treePath } from "../images/tree.js";
+import { inTime } from "./in-time.js";
 
 export interface Owner {
   uid: number;
@@ -24,25 +25,43 @@ export interface CopyOptions {
   excludes?(path: string): boolean;
 }
 
-/** The paths that a source of COPY stands for. One without wildcards must be there. */
-export async function findSources(tree: Tree, pattern: string): Promise<string[]> {
+/**
+ * The paths that a source of COPY stands for. One without wildcards must be there. As in Docker, `**` stands
+ * for any number of folders only if `isDeep`.
+ */
+export async function findSources(tree: Tree, pattern: string, isDeep = false): Promise<string[]> {
   let paths = [""];
   for (const part of posix.resolve("/", pattern).split("/").filter(Boolean)) {
+    if (isDeep && part === "**") {
+      paths = await withFoldersBelow(tree, paths);
+      continue;
+    }
     // The letter keeps a first `!` or `#` from meaning what it does in .dockerignore.
     const matcher = /[*?[]/.test(part) ? new PatternMatcher([`x${part}`]) : undefined;
     const found: string[] = [];
     for (const path of paths) {
       const folder = await tree.resolve(path);
       const names = (await tree.stat(folder))?.isDirectory() ? await tree.names(folder) : [];
-      const matching = names.filter(
-        (name) => name === treePath(part) || matcher?.matches(`x${textOf(name)}`),
-      );
-      found.push(...matching.map((name) => `${path}/${name}`));
+      const matching = () =>
+        names.filter((name) => name === treePath(part) || matcher?.matches(`x${textOf(name)}`));
+      for (const name of matcher ? inTime(matching) : matching()) found.push(`${path}/${name}`);
     }
     paths = found;
   }
   if (paths.length > 0 || /[*?[]/.test(pattern)) return paths;
   throw invalid(`There is no "${pattern}" to copy. Check the path, and .dockerignore.`);
+}
+
+async function withFoldersBelow(tree: Tree, paths: string[]): Promise<string[]> {
+  // The loop comes to what it adds, too.
+  const found = new Set(paths);
+  for (const path of found) {
+    const folder = await tree.resolve(path);
+    if (!(await tree.stat(folder))?.isDirectory()) continue;
+    for (const name of await tree.names(folder))
+      if ((await tree.stat(`${folder}/${name}`))?.isDirectory()) found.add(`${path}/${name}`);
+  }
+  return [...found];
 }
 
 /** It changes with the names, the modes and the content of what is there, and not with the times. */
@@ -91,6 +110,7 @@ export async function copyPath(
   options: CopyOptions,
 ) {
   const top = await from.resolve(source);
+  const copies = new Map<number, string>();
 
   async function copy(path: string, target: string): Promise<void> {
     options.signal.throwIfAborted();
@@ -100,10 +120,11 @@ export async function copyPath(
     if ((await to.stat(target))?.isDirectory())
       throw invalid(`"${textOf(target)}" is a folder, which a file cannot replace.`);
     await to.remove(target);
-    const { uid, gid } = options.owner ?? found;
-    const isSame = uid === found.uid && gid === found.gid && options.mode === undefined;
-    if (isSame || !(found.isFile() || found.isSymbolicLink()))
-      return link(from.at(path), to.at(target));
+    if (!found.isFile() && !found.isSymbolicLink()) return link(from.at(path), to.at(target));
+    // Files that are hard links to each other stay so.
+    const twin = copies.get(found.ino);
+    if (twin && (await to.stat(twin))) return link(to.at(twin), to.at(target));
+    copies.set(found.ino, target);
     if (found.isFile()) await copyFile(from.at(path), to.at(target), constants.COPYFILE_FICLONE);
     else await symlink(Buffer.from(await from.linkOf(path), "latin1"), to.at(target));
     await giveAttributes(target, found);

@@ -18,6 +18,7 @@ import {
   ROOT,
 } from "./copy-files.js";
 import { flagValues } from "./dockerfile.js";
+import { inTime } from "./in-time.js";
 import type { Events } from "./stage.js";
 import type { StepContext } from "./step.js";
 import type { Workshop } from "./workshop.js";
@@ -51,7 +52,9 @@ export async function* copyStep(step: StepContext): Events<StoredImage> {
   const from = new Tree(image.rootfs);
   const sources: { path: string; pattern: string }[] = [];
   for (const pattern of patterns)
-    sources.push(...(await findSources(from, pattern)).map((path) => ({ path, pattern })));
+    sources.push(
+      ...(await findSources(from, pattern, parents === "true")).map((path) => ({ path, pattern })),
+    );
   const paths = sources.map(({ path }) => path);
   // A context is a new image whenever any file of it has changed.
   const content = isContext
@@ -72,12 +75,13 @@ export async function* copyStep(step: StepContext): Events<StoredImage> {
   ];
 
   return yield* workshop.derive(stage.files, key, async (to, signal) => {
-    const excludes = new PatternMatcher(excluded);
+    const matcher = new PatternMatcher(excluded);
+    const excludes = (path: string) => excluded.length > 0 && inTime(() => matcher.matches(path));
     const options: CopyOptions = {
       signal,
       owner: chown === undefined ? undefined : await ownerIn(to, chown),
       mode: chmod === undefined ? undefined : Number.parseInt(chmod, 8),
-      excludes: (path) => excludes.matches(path),
+      excludes,
     };
     const isFolder =
       isIntoFolder || !!(await to.stat(await to.resolve(destination)))?.isDirectory();
@@ -97,7 +101,7 @@ export async function* copyStep(step: StepContext): Events<StoredImage> {
       else if (parents === "true")
         await copyPath(from, path, to, destination + keptPart(path, pattern), own);
       else if (isDirectory) await copyPath(from, path, to, destination, own);
-      else if (!excludes.matches(textOf(posix.basename(path))))
+      else if (!excludes(textOf(posix.basename(path))))
         await copyPath(from, path, to, targetOf(posix.basename(path)), own);
     }
     for (const { name, text } of documents) {

@@ -1,6 +1,7 @@
 // Reads a Dockerfile into stages, and refuses what is not served before any of it runs.
 import { type DockerfileInstruction, parseDockerfileAst, ShellLex } from "../core/docker-syntax.js";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
+import { inTime } from "./in-time.js";
 
 const MAX_BYTES = 1 << 20;
 const MAX_INSTRUCTIONS = 1000;
@@ -20,6 +21,8 @@ const FLAGS: Record<string, string[]> = {
 };
 
 export type Instruction = DockerfileInstruction;
+
+export type Lexer = Pick<ShellLex, "processWord" | "processWords">;
 
 export interface Stage {
   /** In lower case. */
@@ -51,9 +54,13 @@ export class Dockerfile {
   }
 
   /** Reads words as Docker does: it fills variables in, and takes quotes away unless they are to stay. */
-  lexer(env: Record<string, string>, { keepsQuotes = false } = {}): ShellLex {
+  lexer(env: Record<string, string>, { keepsQuotes = false } = {}): Lexer {
     const options = { env: new Map(Object.entries(env)), skipUnsetEnv: false };
-    return new ShellLex(this.#escapeToken, { ...options, skipProcessQuotes: keepsQuotes });
+    const lexer = new ShellLex(this.#escapeToken, { ...options, skipProcessQuotes: keepsQuotes });
+    return {
+      processWord: (word) => checkLength(inTime(() => lexer.processWord(word))),
+      processWords: (word) => inTime(() => lexer.processWords(word)).map(checkLength),
+    };
   }
 
   #add(instruction: Instruction): void {
@@ -80,6 +87,12 @@ export class Dockerfile {
   }
 }
 
+/** Variables that name each other can double with each line. */
+export function checkLength(text: string): string {
+  if (text.length <= MAX_BYTES) return text;
+  throw invalid(`A value, or all of an image's settings, may have at most ${MAX_BYTES} bytes.`);
+}
+
 function parse(text: string) {
   try {
     // A line of a here-document would keep its carriage return, which no shell expects.
@@ -95,7 +108,7 @@ function splitFlag(flag: string): [name: string, value: string] {
 }
 
 /** Each value that a flag is given. */
-export function flagValues({ flags }: Instruction, name: string, lexer: ShellLex): string[] {
+export function flagValues({ flags }: Instruction, name: string, lexer: Lexer): string[] {
   return flags
     .map(splitFlag)
     .flatMap(([flag, value]) => (flag === name ? lexer.processWord(value) : []));

@@ -3,7 +3,7 @@ import { posix } from "node:path";
 import { invalid } from "../core/errors.js";
 import type { StoredImage } from "../images/image-store.js";
 import { Tree, treePath } from "../images/tree.js";
-import { copyPath, findSources, hashOfPaths, makeFolders } from "./copy-files.js";
+import { copyPath, findSources, hashOfPaths, makeFolders, ROOT } from "./copy-files.js";
 import { flagValues } from "./dockerfile.js";
 import type { Events } from "./stage.js";
 import type { StepContext } from "./step.js";
@@ -12,7 +12,7 @@ export interface RunMount {
   target: string;
   /** Stands for its content in the step's key. */
   key: unknown;
-  source?: { image: StoredImage; path: string };
+  source?: { image: StoredImage; path: string; isContext: boolean };
   owner: { uid: number; gid: number };
 }
 
@@ -42,7 +42,7 @@ export async function* mountsOf(step: StepContext): Events<RunMount[]> {
     const content = isContext
       ? await hashOfPaths(tree, [path], step.workshop.signal)
       : [image.digest, path];
-    mounts.push({ target, owner, source: { image, path }, key: [target, content] });
+    mounts.push({ target, owner, source: { image, path, isContext }, key: [target, content] });
   }
   return mounts;
 }
@@ -53,7 +53,10 @@ export async function addMounts(mounts: RunMount[], to: Tree, signal: AbortSigna
     if (!resolved) throw invalid("A mount's target is a symlink to /.");
     await to.remove(resolved);
     if (source)
-      await copyPath(new Tree(source.image.rootfs), source.path, to, resolved, { signal });
+      await copyPath(new Tree(source.image.rootfs), source.path, to, resolved, {
+        signal,
+        owner: source.isContext ? ROOT : undefined,
+      });
     else await makeFolders(to, resolved, owner);
   }
 }

@@ -58,7 +58,7 @@ export async function* runStep(step: StepContext): Events<StoredImage> {
   const changed = (image: StoredImage, change: Parameters<typeof workshop.make>[2]) =>
     mounts.length > 0 ? workshop.make(image, digestFor(newId()), change) : image;
   const input = await changed(stage.files, (tree, signal) => addMounts(mounts, tree, signal));
-  const output = yield* runIn(input, command, step);
+  const output = yield* workshop.withRunnable(input, (image) => runIn(image, command, step));
   const before = new Tree(stage.files.rootfs);
   const result = await changed(output, (tree, signal) =>
     removeMounts(mounts, before, tree, signal),

@@ -1,7 +1,6 @@
-import type { ShellLex } from "../core/docker-syntax.js";
 import type { BuildImageRequest } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { StoredImage } from "../images/image-store.js";
-import type { Instruction } from "./dockerfile.js";
+import type { Instruction, Lexer } from "./dockerfile.js";
 import type { BuiltStage, Events } from "./stage.js";
 import type { Workshop } from "./workshop.js";
 
@@ -11,9 +10,9 @@ export interface StepContext {
   stage: BuiltStage;
   request: BuildImageRequest;
   workshop: Workshop;
-  lexer: ShellLex;
+  lexer: Lexer;
   /** For the text of a here-document, in which quotes mean nothing. */
-  documentLexer: ShellLex;
+  documentLexer: Lexer;
   /** A stage, a context or an image. Without a name it is the build's own context. */
   sourceNamed(name?: string): Events<{ image: StoredImage; isContext: boolean }>;
 }

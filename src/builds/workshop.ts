@@ -1,6 +1,7 @@
 import type { Connection } from "../client/connection.js";
 import { perform } from "../client/operations.js";
 import { invalid } from "../core/errors.js";
+import { newId } from "../core/ids.js";
 import { madeImageRef } from "../core/image-source.js";
 import { required } from "../core/required.js";
 import type { OciImageRef } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -16,7 +17,7 @@ import type { BuiltStage, Events } from "./stage.js";
 
 export interface BuildNeeds {
   journal: Journal;
-  images: Pick<ImageStore, "get">;
+  images: Pick<ImageStore, "get" | "remove">;
   madeImages: Pick<MadeImages, keyof MadeImages>;
   uploads: Pick<Uploads, "receive">;
 }
@@ -90,6 +91,26 @@ export class Workshop {
     );
   }
 
+  /** Lends work an image with these files that a sandbox can run. */
+  async *withRunnable<T>(
+    image: StoredImage,
+    work: (runnable: StoredImage) => Events<T>,
+  ): Events<T> {
+    if (!image.isBuildCache) return yield* work(image);
+    const made = {
+      digest: digestFor(newId()),
+      config: EMPTY_CONFIG,
+      isBuildCache: true,
+      copyOf: image.digest,
+    };
+    const copy = await this.#claim(await this.needs.madeImages.derive(image, made, this.#watcher));
+    try {
+      return yield* work(copy);
+    } finally {
+      await perform(this.connection, "removeImage", { image: copy.digest }).catch(() => {});
+    }
+  }
+
   /** For a step whose result can differ each time. */
   cached(key: string): Promise<StoredImage | undefined> {
     return this.own(this.needs.journal.read.of(this.project).projects.cachedStep(key) ?? "");
@@ -122,7 +143,15 @@ export class Workshop {
     const { journal } = this.needs;
     const claim = { ...image, project: this.project };
     if (journal.read.of(this.project).projects.hasImage(image.digest)) return image;
-    checkImageFits(journal.read, claim);
+    try {
+      checkImageFits(journal.read, claim);
+    } catch (error) {
+      const isAnothers = journal.read.projects
+        .imageClaims()
+        .some((it) => it.digest === image.digest);
+      if (!isAnothers) await this.needs.images.remove(image.digest);
+      throw error;
+    }
     await journal.commit((tx) => tx.projects.claimImage(claim));
     return image;
   }

@@ -76,7 +76,10 @@ export class ServedDisk {
   }
 
   async onShortage(shortage: Shortage): Promise<void> {
-    for (const path of this.#files(SHORTAGE_FILE)) await unlessMissing(writeFile(path, shortage));
+    for (const [n, path] of this.#files(SHORTAGE_FILE).entries()) {
+      // A volume outlives the instance, so its last writes count even when the disk's do not.
+      await unlessMissing(writeFile(path, n > 0 && shortage === "fail" ? "take" : shortage));
+    }
   }
 
   /** Throws unless the writes that wait find room soon. */

@@ -1,8 +1,21 @@
 import { createHash, createHmac, timingSafeEqual } from "node:crypto";
+import { DEFAULT_PROJECT } from "../core/projects.js";
 
-/** It opens the commands and files of one sandbox, and is derived from the API key, not stored. */
-export function accessToken(apiKey: string, id: string): string {
-  return createHmac("sha256", apiKey).update(id.toLowerCase()).digest("hex");
+export type TokenOf = (sandboxId: string) => string;
+
+/**
+ * A token opens the commands and files of one sandbox, and is derived, not stored. Clients have `apiKey`,
+ * which opens only the default project, so the tokens of other projects come from `secret`.
+ */
+export function accessTokens(
+  apiKey: string,
+  secret: string,
+  projectOf: (id: string) => string | undefined,
+): TokenOf {
+  return (id) =>
+    createHmac("sha256", (projectOf(id) ?? DEFAULT_PROJECT) === DEFAULT_PROJECT ? apiKey : secret)
+      .update(id.toLowerCase())
+      .digest("hex");
 }
 
 export class AccessTokens {
@@ -10,13 +23,9 @@ export class AccessTokens {
   #cache: Promise<{ id: string; token: string }[]> | undefined;
 
   constructor(
-    private readonly apiKey: string,
+    readonly of: TokenOf,
     private readonly listSandboxIds: () => Promise<string[]>,
   ) {}
-
-  of(id: string): string {
-    return accessToken(this.apiKey, id);
-  }
 
   /** Call this when there is a new sandbox. */
   clearCache(): void {

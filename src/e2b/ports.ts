@@ -7,7 +7,7 @@ import type { Endpoints } from "../gateway/endpoints.js";
 import { Refusal } from "../gateway/refusal.js";
 import type { GatewayRoutes } from "../gateway/server.js";
 import type { Instance } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { accessToken } from "./access-tokens.js";
+import type { TokenOf } from "./access-tokens.js";
 import { header } from "./http.js";
 import { idOf, isSandbox, stateOf } from "./sandbox.js";
 
@@ -19,7 +19,7 @@ const CONTEXT_PATH = /^\/contexts(\/[\w-]+(\/restart)?)?$/;
 
 export function portRouter(
   endpoints: Endpoints,
-  apiKey: string,
+  tokenOf: TokenOf,
   find: (id: string) => Instance | undefined,
 ): GatewayRoutes["routeOf"] {
   return (request) => {
@@ -35,7 +35,7 @@ export function portRouter(
     const mayPass =
       !instance ||
       !runsCode(request, target.port) ||
-      isSameSecret(header(request, "x-access-token"), accessToken(apiKey, idOf(instance)));
+      isSameSecret(header(request, "x-access-token"), tokenOf(idOf(instance)));
     return {
       target,
       refusal: mayPass

@@ -13,12 +13,12 @@ import {
   SnapshotKind,
   SnapshotOrigin,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { AccessTokens } from "./access-tokens.js";
+import { accessTokens } from "./access-tokens.js";
 import { LABELS } from "./sandbox.js";
 import { e2bHandler } from "./server.js";
 
 const apiKey = "e2b_00";
-const tokens = new AccessTokens(apiKey, async () => []);
+const tokens = { of: accessTokens(apiKey, "", () => "default") };
 const FORM = { "content-type": "multipart/form-data; boundary=x" };
 
 function sandbox(instanceId: string) {
@@ -38,7 +38,7 @@ async function serve(calls: object) {
   const connection = { rpc: node, queueing: {} };
   const signIn = (key) => (key === apiKey ? { connection } : undefined);
   const handler = e2bHandler(
-    { connection, endpoints, apiKey, signIn },
+    { connection, endpoints, tokenOf: tokens.of, secret: "secret", signIn },
     new AbortController().signal,
   );
   const server = createServer(handler).listen(0, "127.0.0.1");

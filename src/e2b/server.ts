@@ -1,7 +1,7 @@
 import type { RequestListener } from "node:http";
 import { sendText } from "../core/send-text.js";
 import { Turns } from "../core/turns.js";
-import { AccessTokens } from "./access-tokens.js";
+import { AccessTokens, type TokenOf } from "./access-tokens.js";
 import type { Adapter, SignIn } from "./adapter.js";
 import { Builds } from "./builds/builds.js";
 import { isControlPath, serveControl } from "./control/routes.js";
@@ -12,20 +12,21 @@ import { Tickets } from "./tickets.js";
 
 /** `connection` serves whoever has a sandbox's token, and so reaches every project. */
 export interface E2bParts extends Pick<Adapter, "connection" | "endpoints" | "isPublic"> {
-  /** The node's own key, from which the sandboxes' tokens are derived. */
-  apiKey: string;
+  tokenOf: TokenOf;
+  /** No client has it. */
+  secret: string;
   signIn: SignIn;
 }
 
 /** Serves E2B's two APIs: that of its control plane, and envd's for commands and files. */
 export function e2bHandler(
-  { signIn, apiKey, ...parts }: E2bParts,
+  { signIn, tokenOf, secret, ...parts }: E2bParts,
   shutdownSignal: AbortSignal,
 ): RequestListener {
-  const tokens = new AccessTokens(apiKey, async () => (await allSandboxes(adapter)).map(idOf));
+  const tokens = new AccessTokens(tokenOf, async () => (await allSandboxes(adapter)).map(idOf));
   const node = parts.connection.rpc;
   const adapter: Adapter = {
-    ...{ ...parts, node, tokens, turns: new Turns(), tickets: new Tickets(apiKey) },
+    ...{ ...parts, node, tokens, turns: new Turns(), tickets: new Tickets(secret) },
     builds: new Builds(shutdownSignal),
     metrics: new MetricsHistory(node, shutdownSignal),
   };

@@ -46,7 +46,14 @@ export async function forwardHttp2(exchange: Exchange, session: ClientHttp2Sessi
     client.removeAllListeners("wantTrailers");
     client.respond({ ...answer, ...cookies }, { endStream, waitForTrailers: !endStream });
     if (endStream) return;
-    client.once("wantTrailers", () => client.sendTrailers(trailers));
+    client.once("wantTrailers", () => {
+      try {
+        client.sendTrailers(trailers);
+      } catch (error) {
+        // The workload has sent a name that HTTP/2 forbids.
+        client.destroy(error as Error);
+      }
+    });
     for await (const chunk of outgoing.iterator({ destroyOnReturn: false })) {
       if (!client.write(chunk)) await once(client, "drain", { signal });
     }

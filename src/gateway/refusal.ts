@@ -29,7 +29,7 @@ export function refuse(response: ServerResponse, caught: unknown, reword?: Rewor
   const refusal = caught instanceof Refusal ? caught : refusalFor(caught);
   const own: unknown = response;
   if (own instanceof Http2ServerResponse) {
-    if (own.stream.headersSent || own.stream.destroyed) {
+    if (own.stream.headersSent || own.stream.closed || own.stream.destroyed) {
       own.stream.destroy(new Error("The answer was cut short."));
       return;
     }

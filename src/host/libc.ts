@@ -41,6 +41,7 @@ function bind() {
     ioctlInThread: c.settingErrnoInThread<[number, number, Bytes]>(
       "int ioctl(int, unsigned long, void *)",
     ),
+    fstatvfs: c.settingErrno<[number, BigUint64Array]>("int fstatvfs(int, void *)"),
     syncfs: c.settingErrnoInThread<[number]>("int syncfs(int)"),
     fallocate: c.settingErrno<[fd: number, mode: number, offset: number, bytes: number]>(
       "int fallocate(int, int, int64_t, int64_t)",

@@ -8,10 +8,19 @@ export const SYSCALL = { openTree: 428, moveMount: 429, fsopen: 430, fsconfig: 4
 export const FSCONFIG = { setFlag: 0, setString: 1, create: 6 };
 export const CLOEXEC = 1;
 /** Flags of mount(2). The first three also serve as attributes for `openFileSystem`. */
-export const MS = { readOnly: 1, noSuid: 2, noDev: 4, remount: 32, bind: 4096, private: 1 << 18 };
+export const MS = {
+  readOnly: 1,
+  noSuid: 2,
+  noDev: 4,
+  noExec: 8,
+  remount: 32,
+  bind: 4096,
+  private: 1 << 18,
+};
 export const MOUNT_ATTR_NOATIME = 0x10;
 /** OPEN_TREE_CLONE, OPEN_TREE_CLOEXEC and AT_EMPTY_PATH. */
 const CLONE_ITSELF = 1 | 0x8_0000 | 0x1000;
+const STATVFS_FLAGS_AT = 9;
 
 /** The arguments of mount(2), or a descriptor from `openFileSystem` and the place for it. */
 export type Mount =
@@ -82,6 +91,13 @@ export async function openFileSystem(
 /** Gives a descriptor of a bind mount of an open folder, which like the above is mounted nowhere yet. */
 export function cloneFolder(folderFd: number): number {
   return libc().openTree(SYSCALL.openTree, folderFd, "", CLONE_ITSELF);
+}
+
+/** Whether an open folder is on a mount that is `readOnly` or `noExec`, as those flags. */
+export function restrictionsOf(folderFd: number): number {
+  const status = new BigUint64Array(16);
+  libc().fstatvfs(folderFd, status);
+  return Number(status[STATVFS_FLAGS_AT]) & (MS.readOnly | MS.noExec);
 }
 
 /** Closes a descriptor on another thread. If it is the last that holds a file system, that waits for the disk. */

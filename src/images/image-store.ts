@@ -43,6 +43,8 @@ export interface StoredImage {
   config: ImageConfig;
   /** It is a build's context or step. Its size is only what it adds to the image that it was made of. */
   isBuildCache?: boolean;
+  /** It is a passing copy, for a sandbox to run, of the step with this digest. */
+  copyOf?: string;
 }
 
 export type ListedImage = Pick<StoredImage, "digest" | "sizeBytes" | "isBuildCache">;
@@ -66,9 +68,9 @@ export type Packer = (rootfs: string, path: string, signal: AbortSignal) => Prom
 export type Filler = (
   rootfs: string,
   context: FetchContext,
-) => Promise<Pick<StoredImage, "config" | "isBuildCache"> & { parent?: StoredImage }>;
+) => Promise<Pick<StoredImage, "config" | "isBuildCache" | "copyOf"> & { parent?: StoredImage }>;
 
-interface Metadata extends Pick<StoredImage, "sizeBytes" | "config" | "isBuildCache"> {
+interface Metadata extends Pick<StoredImage, "sizeBytes" | "config" | "isBuildCache" | "copyOf"> {
   formatVersion: number;
 }
 
@@ -229,14 +231,14 @@ export class ImageStore {
   async #add(digest: string, context: FetchContext, fill: Filler): Promise<StoredImage> {
     const draft = join(context.workDir, "image");
     await mkdir(draft, { mode: 0o700 });
-    const { config, isBuildCache, parent } = await fill(join(draft, "rootfs"), context);
+    const { parent, ...made } = await fill(join(draft, "rootfs"), context);
 
     // du counts a file under the first path that has it.
-    const paths = [...(isBuildCache && parent ? [parent.rootfs] : []), draft];
+    const paths = [...(made.isBuildCache && parent?.isBuildCache ? [parent.rootfs] : []), draft];
     const limits = { signal: context.signal, timeoutMs: DISK_TIMEOUT_MS };
     const sizes = (await run("du", ["-sB1", ...paths], limits)).trim().split("\n");
     const sizeBytes = Number.parseInt(sizes.at(-1) ?? "", 10);
-    const metadata: Metadata = { formatVersion: FORMAT_VERSION, sizeBytes, config, isBuildCache };
+    const metadata: Metadata = { formatVersion: FORMAT_VERSION, sizeBytes, ...made };
     await writeFile(join(draft, METADATA_FILE), JSON.stringify(metadata));
     await syncFileSystem(draft);
 
@@ -245,7 +247,7 @@ export class ImageStore {
       // Another project has it, or an aborted pull of the same image has just finished it.
       if (!hasErrno(error, "ENOTEMPTY")) throw error;
     });
-    return { digest, rootfs: join(folder, "rootfs"), sizeBytes, config, isBuildCache };
+    return { digest, rootfs: join(folder, "rootfs"), sizeBytes, ...made };
   }
 
   /** Release 0.1.0 stored images without their stop signal, which only their source still has. */

@@ -1,5 +1,6 @@
-// The images that the node makes itself. One shares the files that it has not changed with its parent,
-// by hard link, so nothing may write to a file that is there.
+// The images that the node makes itself. The steps of a build share unchanged files by hard link, so
+// nothing may write to a file that is there. An image that a guest runs has files of its own, because gzip
+// and others refuse a file that has a further link.
 import { createHash } from "node:crypto";
 import { mkdir } from "node:fs/promises";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
@@ -17,7 +18,7 @@ import { Tree } from "./tree.js";
 
 const COPY_TIMEOUT_MS = 3_600_000;
 
-export type NewImage = Pick<StoredImage, "digest" | "config" | "isBuildCache">;
+export type NewImage = Pick<StoredImage, "digest" | "config" | "isBuildCache" | "copyOf">;
 
 /** Such an image has no manifest until it is pushed. These parts must stand for one content alone. */
 export function digestFor(...parts: unknown[]): string {
@@ -32,7 +33,7 @@ export class MadeImages {
   /** Makes an image of a parent's files, or of none, as `change` leaves them. One that is there is kept. */
   async derive(
     parent: StoredImage | undefined,
-    { digest, config, isBuildCache }: NewImage,
+    { digest, config, isBuildCache, copyOf }: NewImage,
     watcher: Watcher,
     change: (tree: Tree, context: FetchContext) => Promise<unknown> = async () => {},
   ): Promise<StoredImage> {
@@ -42,17 +43,19 @@ export class MadeImages {
       const making = abortBeforeDiskFills(context.workDir, context.claimedBytes, async (noRoom) => {
         const signal = AbortSignal.any([context.signal, noRoom]);
         const options = { signal, timeoutMs: COPY_TIMEOUT_MS };
-        if (parent) await run("cp", ["--archive", "--link", parent.rootfs, rootfs], options);
+        const how = isBuildCache && !copyOf && parent?.isBuildCache ? "--link" : "--reflink=auto";
+        if (parent) await run("cp", ["--archive", how, parent.rootfs, rootfs], options);
         else await mkdir(rootfs, 0o755);
         await change(new Tree(rootfs), { ...context, signal });
       });
       await making.finally(() => this.checkStillThere(parent));
-      return { config, isBuildCache, parent };
+      return { config, isBuildCache, copyOf, parent };
     });
   }
 
-  commit(parent: StoredImage, files: DiskFiles, made: NewImage, watcher: Watcher) {
-    return this.derive(parent, made, watcher, (tree, context) =>
+  async commit(parent: StoredImage, files: DiskFiles, made: NewImage, watcher: Watcher) {
+    const original = (await this.images.get(parent.copyOf ?? "")) ?? parent;
+    return this.derive(original, made, watcher, (tree, context) =>
       applyChanges(files, tree, parent.config.env, context),
     );
   }

@@ -4,10 +4,10 @@ import { keepBusyAwake } from "../sleep/busy.js";
 import { resumeDrained, watchForEndOfDrain } from "../sleep/drain.js";
 import { Scheduler } from "../sleep/scheduler.js";
 import { stopTheDead, supervise } from "../supervisor/supervisor.js";
-import { destroyLeftSteps } from "../upkeep/builds.js";
 import { compactUnused, giveWayToWakes } from "../upkeep/compaction.js";
 import { watchDiskSpace } from "../upkeep/disk-space.js";
 import { repairFirewall } from "../upkeep/firewall.js";
+import { destroyLeftSteps, destroyLeftVolumeHelpers } from "../upkeep/helpers.js";
 import { prune } from "../upkeep/retention.js";
 import { reportPageDamage, scrub } from "../upkeep/scrub.js";
 import { watchStandbys } from "../upkeep/standby.js";
@@ -59,6 +59,7 @@ export async function startBackground(
 
   void background.repeat("sweep", MINUTE_MS, async () => {
     await sweep(parts);
+    await destroyLeftVolumeHelpers(parts);
     // A sweep lists every folder, so a large node does it less often.
     return (
       MINUTE_MS * Math.max(1, journal.read.countInstances(InstanceState.PAUSED) / SWEPT_A_MINUTE)

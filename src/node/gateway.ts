@@ -4,6 +4,7 @@ import { formatAddress, isLoopback, parseAddress, usesTls } from "../core/addres
 import { invalid } from "../core/errors.js";
 import { isSameSecret } from "../core/same-secret.js";
 import type { Shutdown } from "../core/shutdown.js";
+import { accessTokens } from "../e2b/access-tokens.js";
 import { portRouter } from "../e2b/ports.js";
 import { e2bHandler } from "../e2b/server.js";
 import { Endpoints } from "../gateway/endpoints.js";
@@ -66,13 +67,13 @@ export function planGateway(options: GatewayOptions) {
     };
     const connection = connectionOf(SANDBOX_TOKEN);
     const isPublic = (range: Range) => isInternet(range, parts.network?.subnet.range);
-    const e2b = { connection, endpoints, apiKey, signIn, isPublic };
+    const find = (id: string) => parts.journal.read.findInstance(id)?.instance;
+    // Replacing either key ends every token and ticket.
+    const secret = key + apiKey;
+    const tokenOf = accessTokens(apiKey, secret, (id) => find(id)?.project);
+    const e2b = { connection, endpoints, tokenOf, secret, signIn, isPublic };
     const fallback = e2bHandler(e2b, shutdown.ended);
-    const routeOf = portRouter(
-      endpoints,
-      apiKey,
-      (id) => parts.journal.read.findInstance(id)?.instance,
-    );
+    const routeOf = portRouter(endpoints, tokenOf, find);
     accept = gatewayHandler({ gateway, routeOf, fallback }, shutdown);
     if (!isTls && !listensOnLoopback) {
       log.warn("the gateway has no TLS, so its tokens travel in the clear: give --tls-cert");

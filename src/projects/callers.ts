@@ -5,7 +5,12 @@ import { type Caller, CallerSchema } from "../gen/barista/journal/v1/journal_pb.
 import { Grant } from "../gen/barista/node/v1alpha1/projects_pb.js";
 
 /** The node runs as root, so by default a caller from elsewhere must not have it read the host's files. */
-const REMOTE_GRANTS = [Grant.PRIVATE_NETWORK, Grant.UNWALLED_RUNTIMES, Grant.REGISTRY_LOGIN];
+const REMOTE_GRANTS = [
+  Grant.PRIVATE_NETWORK,
+  Grant.UNWALLED_RUNTIMES,
+  Grant.REGISTRY_LOGIN,
+  Grant.REGISTRY_PUSH,
+];
 
 /** Without a project, an administrator acts in the default one and sees all. */
 export function administrator(name: "socket" | "token" | "anonymous", project?: string): Caller {

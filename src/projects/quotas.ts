@@ -30,7 +30,8 @@ const RESOURCES: Record<Resource, { unit: string; advice: string; taken(read: Qu
     },
     diskMib: {
       unit: "MiB of disk",
-      advice: "Ask for a smaller --disk-mib, remove instances, snapshots, volumes or images",
+      advice:
+        "Ask for a smaller --disk-mib, remove instances, snapshots, volumes, images or the build cache",
       taken(read) {
         const disks = sum(
           read.scanInstances(EXISTING_STATES),

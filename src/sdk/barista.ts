@@ -199,6 +199,11 @@ export class Barista implements AsyncDisposable {
     return removedBy(await perform(this.#connection, "removeImage", request, options));
   }
 
+  /** Removes the steps and the contexts that the project's builds have left. */
+  async removeBuildCache(options: OperationOptions = {}): Promise<Removed> {
+    return removedBy(await perform(this.#connection, "removeImage", { buildCache: true }, options));
+  }
+
   /** Compacts the snapshots, and removes the pages and the unnamed images that nothing needs. */
   async collectGarbage(options: GarbageOptions = {}): Promise<Removed> {
     return removedBy(

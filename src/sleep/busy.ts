@@ -21,8 +21,9 @@ export function keepBusyAwake({ journal, sandboxes, uses }: Needs, background: B
   const watched = new Map<string, InstanceRecord>();
 
   async function hasCommand(record: InstanceRecord): Promise<boolean> {
-    const { client } = sandboxes.channelTo(record);
-    const reply = await client.listProcesses({}, { signal, timeoutMs: GAP_MS }).catch(() => {});
+    const ask = async () =>
+      sandboxes.channelTo(record).client.listProcesses({}, { signal, timeoutMs: GAP_MS });
+    const reply = await ask().catch(() => {});
     // A guest that does not answer in time is at work on something.
     return !reply || reply.processes.some(({ exit }) => !exit);
   }
@@ -30,12 +31,10 @@ export function keepBusyAwake({ journal, sandboxes, uses }: Needs, background: B
   async function watch(record: InstanceRecord): Promise<void> {
     const id = idOf(record);
     const isWatched = () => watched.get(id) === record && !signal.aborted;
+    const measure = async () => sandboxes.runtimeOf(record).usage(id);
     let last: { cpuSeconds: number; atMs: number } | undefined;
     for (; isWatched(); await background.sleep(GAP_MS)) {
-      const usage = await sandboxes
-        .runtimeOf(record)
-        .usage(id)
-        .catch(() => undefined);
+      const usage = await measure().catch(() => undefined);
       const now = usage && { cpuSeconds: usage.cpuSeconds, atMs: clock.now() };
       const share =
         now && last && ((now.cpuSeconds - last.cpuSeconds) * SECOND_MS) / (now.atMs - last.atMs);

@@ -47,11 +47,12 @@ WORKDIR $PLACE
 COPY --from=maker /out/ from-maker/
 COPY --chown=app:app --chmod=750 src/*.sh ./
 COPY --parents --exclude=*.sh src ./tree/
+COPY --parents **/data **/keep.log /any/
 ADD files.tar.gz /unpacked/
 COPY <<EOF note
 $GREETING, "you"
 EOF
-RUN --mount=target=/context rm /bin/yes && ls /context | xargs >listing && chown app .
+RUN --mount=target=/context rm /bin/yes && ls /context | xargs >listing && chown app . && stat -c %h note /bin/busybox | xargs >>listing
 USER app
 ENTRYPOINT ["sh", "-c"]
 CMD ["echo $GREETING >started; sleep 1000"]
@@ -76,15 +77,17 @@ test("stages, ARG, COPY's options, here-documents and .dockerignore work, and ea
   const box = await barista.run("made", { ...SMALL, readyCmd: "test -s started" });
   const sh = (line: string) => node.sh(box.id, line);
   expect(await sh("id -un; cat started note from-maker/soft listing")).toBe(
-    `app\nhello there\nhello there, "you"\nit's $(given)\nfiles.tar.gz src`,
+    `app\nhello there\nhello there, "you"\nit's $(given)\nfiles.tar.gz src\n1 1`,
   );
   expect(await sh("stat -c '%n %U %a' *.sh from-maker/word")).toBe(
     "a b.sh app 750\nfrom-maker/word app 644",
   );
-  expect(await sh("find tree /unpacked -type f | sort | xargs")).toBe(
-    "/unpacked/deep/data tree/src/deep/data tree/src/keep.log",
+  expect(await sh("find tree /any /unpacked -type f | sort | xargs")).toBe(
+    "/any/src/deep/data /any/src/keep.log /unpacked/deep/data tree/src/deep/data tree/src/keep.log",
   );
   expect(await sh('ls -d /bin/yes /context /out 2>/dev/null; echo "[$WORD]"')).toBe("[]");
+  // gzip refuses a file that has a further link.
+  expect(await sh("stat -c %h note /bin/busybox")).toBe("1\n1");
   await box.destroy();
 
   await writeFile(join(folder, ".env"), "KEY=2");
@@ -137,6 +140,15 @@ test.each([
   await expect(buildText(`FROM tools\n${line}`, {}, { a: "" })).rejects.toThrow(message);
 });
 
+test.each([
+  [`ENV A=a\n${"ENV A=$A$A\n".repeat(30)}`, "at most 1048576 bytes"],
+  [`COPY ${"*a".repeat(15)}*b /`, "takes too long"],
+])("what would stall the node is refused: %#", async (lines, message) => {
+  await expect(buildText(`FROM tools\n${lines}`, {}, { ["a".repeat(200)]: "" })).rejects.toThrow(
+    message,
+  );
+});
+
 test("no symlink and no .. leads COPY to the host's files", async () => {
   const outside = await folderWith(node.dir, { secret: "the host's" });
   const folder = await folderWith(node.dir, { "links/keep": "", payload: "" });
@@ -161,8 +173,8 @@ test("a build that loses its node leaves no instance, and goes on from its cache
   expect((await buildText(dockerfile)).ran).toEqual([expect.stringContaining("sleep")]);
 });
 
-test("gc removes the cache, and keeps the image whole", async () => {
-  const { images } = await barista.collectGarbage();
+test("the cache is removed, and the image stays whole", async () => {
+  const { images } = await barista.removeBuildCache();
   expect(images.length).toBeGreaterThan(5);
   const box = await barista.run("made", SMALL);
   expect(await node.sh(box.id, "curl --version")).toContain("libcurl");

@@ -1,4 +1,5 @@
 // A small team on one node: each developer has a key, and none is root.
+import { createHmac } from "node:crypto";
 import { chmod, mkdir, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Sandbox, Secret, Template, Volume } from "e2b";
@@ -150,6 +151,9 @@ test("no route of E2B's API shows or changes another project's sandbox", async (
   /** These name nothing that exists, and make something in the caller's own project. */
   const MAKES = /^POST \/(templates|secrets|volumes)$|\/files\/PART$/;
   const nodeKey = (await readFile(join(node.dataDir, "e2b-key"), "utf8")).trim();
+  const derived = createHmac("sha256", nodeKey).update(sandbox.sandboxId).digest("hex");
+  const headers = { "e2b-sandbox-id": sandbox.sandboxId, "x-access-token": derived };
+  expect((await fetch(`${url}/health`, { headers })).status).toBe(401);
   for (const route of Object.keys(ROUTES)) {
     const isListing = /^GET \/\w+$/.test(route);
     for (const key of MAKES.test(route) ? [] : [blue.key, nodeKey]) {

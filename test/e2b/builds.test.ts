@@ -45,6 +45,13 @@ test("a template has its steps' files and its started process, and a rebuild com
   expect(await failure(Sandbox.create("my_app:v2"))).toMatch(/404/);
 });
 
+test("a template that is built on another has its start command", async () => {
+  await Template.build(Template().fromTemplate("my_app"), "on-top", SMALL);
+  expect(await sh(await Sandbox.create("on-top"), "cat /proc/$(cat /tmp/pid)/comm; pwd")).toBe(
+    "sleep\n/srv",
+  );
+});
+
 test("a step that fails says why, and leaves nothing", async () => {
   const broken = Template().fromTemplate("my_app").runCmd("test -f stamp && exit 7");
   expect(await failure(Template.build(broken, "broken", SMALL))).toMatch(

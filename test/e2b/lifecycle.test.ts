@@ -198,7 +198,7 @@ test("a sandbox can be closed to the internet, and its ports to strangers", asyn
   // That token is for visitors, and opens no commands or files.
   expect(
     (await visit(sandbox.getHost(49_983), { "x-access-token": token }, "/health")).status,
-  ).toBe(403);
+  ).toBe(401);
 
   const outside = await outsideHost();
   onTestFinished(outside.close);

@@ -389,12 +389,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
         submit: (key) => node.api.commitInstance({ source, name: "made", ...key }),
         async check({ image }) {
           await expectRunningOn(source, life);
-          const rootfs = join(
-            node.dataDir,
-            "images",
-            image.digest.replace("sha256:", ""),
-            "rootfs",
-          );
+          const rootfs = join(node.dataDir, "images", image.digest.replace(":", "-"), "rootfs");
           expect(readFileSync(join(rootfs, "log"), "utf8")).toContain(`${life} 1\n`);
           expect(await node.snapshots(source)).toEqual([]);
         },

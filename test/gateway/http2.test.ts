@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect } from "node:http2";
 import { text } from "node:stream/consumers";
@@ -52,4 +53,19 @@ test("requests in HTTP/2 reach a server that has only HTTP/1.1, several on one c
     text(session.request({ ":method": "POST", ":authority": host, ":path": "/" }).end(body));
   const bodies = ["a", "b".repeat(200_000), ""];
   expect(await Promise.all(bodies.map(post))).toEqual(bodies.map((it) => `1.1 ${host} ${it}`));
+});
+
+test("a client that resets a call which is being refused does the node no harm", async () => {
+  const session = connect(`http://${node.gateway}`);
+  onTestFinished(() => session.destroy());
+  const headers = {
+    ":method": "POST",
+    ":authority": `8000-${id}.localhost`,
+    "content-type": "application/grpc",
+  };
+  await node.stop(id);
+  const calls = Array.from({ length: 20 }, () => session.request(headers).on("error", () => {}));
+  for (const call of calls) call.write("unread", () => call.close());
+  await Promise.all(calls.map((call) => once(call.resume(), "close").catch(() => {})));
+  expect(await grpcAt(`8000-${id}.localhost`)).toMatch(/^UNAVAILABLE .*STOPPED/);
 });

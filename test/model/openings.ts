@@ -117,11 +117,15 @@ export async function playOpening(simulation: Simulation, seed: number): Promise
   client.send(simulation.node, way[way.length - 1]);
   await simulation.until(`the step ${step} of ${kind}`, () => hasBegun);
 
+  if (mishap === "kill") {
+    // By then the node has found its standby intact.
+    await world.clock.advance(100, () => [...world.folders.values()].some((it) => it.isUsed));
+    return killSandbox(simulation);
+  }
   // Every other round is sure to hit the step. The rounds in between strike a little later.
   let timersLeft = Math.floor(seed / OPENINGS.length) % 2 ? world.random.below(12) : 0;
   await world.clock.advance(100, () => timersLeft-- === 0);
   if (mishap === "crash") return simulation.restart();
-  if (mishap === "kill") return killSandbox(simulation);
   world.broken = /^(?!commit)/;
   await simulation.until(`the ${kind} to fail`, isQuiet);
   world.broken = undefined;

@@ -11,7 +11,8 @@ const SCRIPT = `secret=$(head -c 16 /dev/urandom | md5sum | cut -c1-32); n=0; tr
 
 export const SESSION = {
   process: { startCmd: ["sh", "-c", SCRIPT], readyCmd: ["test", "-e", "/tmp/ready"] },
-  resources: { memMib: 128n, diskMib: 64n },
+  // With one processor, gVisor spends less time in spinning.
+  resources: { vcpu: 1, memMib: 128n, diskMib: 64n },
 };
 
 /** Hooks that note on the disk each time that they run, and why. */

@@ -1,7 +1,8 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { mkdir, rename, rm, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { afterEach, expect, test } from "vitest";
+import { afterEach, expect, onTestFinished, test } from "vitest";
+import { OFFERED_MOUNTS } from "../../src/core/guest-layout.js";
 import { run } from "../../src/host/programs.js";
 import { folderWith } from "../builds/context.js";
 import { nodeForFile } from "../support/fixtures.js";
@@ -82,12 +83,39 @@ test("a fork and a rollback share the folder, and one that has become a link is 
   await node.resumeSnapshot(snapshotId, { ...WITH_MEMORY, fromAnyState: true });
   expect(await node.sh(id, "ls /shared")).toBe("from-fork");
 
+  await node.sh(id, "sleep 1000 >>/shared/log 2>&1 &");
   await node.pause(id);
   await rename(shared, `${shared}.away`);
   await symlink(outside, shared);
-  expect((await node.resume(id, WITH_MEMORY)).degraded).toContain("empty and read-only");
+  expect((await node.resume(id, WITH_MEMORY)).degraded).toContain("is empty, and keeps nothing");
   expect(await livesOf(node, id)).toEqual(lives);
   expect(await node.sh(id, "ls /shared")).toBe("");
   await node.stop(id);
   await expect(node.start(id)).rejects.toThrow("Put it back");
+});
+
+test("a folder that the host has made read-only stays so, and no guest writes to the run folder", async () => {
+  const fixed = await folderWith(node.dir, {});
+  await run("mount", ["--bind", "-o", "ro", fixed, fixed]);
+  onTestFinished(async () => void (await run("umount", ["--lazy", fixed])));
+  const [mounted, plain] = [
+    await runSession(node, { mounts: [mountOf(fixed, "/fixed")] }),
+    await runSession(node),
+  ];
+  for (const [id, folder] of [
+    [mounted, "/fixed"],
+    [plain, OFFERED_MOUNTS],
+  ])
+    expect((await node.exec(id, ["touch", `${folder}/a`])).stderr).toContain("Read-only");
+});
+
+test("forks that all hold a file which has gone are restored side by side", async () => {
+  const shared = await folderWith(node.dir, { held: "" });
+  const id = await runSession(node, { mounts: [mountOf(shared, "/shared")] });
+  await node.sh(id, "sleep 1000 </shared/held >/dev/null 2>&1 &");
+  const snapshotId = await node.snapshot(id);
+  await rm(join(shared, "held"));
+  const forks = await Promise.all([1, 2, 3].map(() => node.fork(snapshotId, WITH_MEMORY)));
+  for (const { degraded } of forks) expect(degraded).toContain("/shared/held");
+  expect(readdirSync(shared)).toEqual([]);
 });

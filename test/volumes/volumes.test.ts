@@ -62,6 +62,7 @@ test("a paused reader keeps its memory and its view, whatever a writer does mean
   await node.sh(reader, `cd /data/dir; ${HOLD} <a &`);
   await expect(runWriter()).rejects.toThrow("reads it");
   const lives = await livesOf(node, reader);
+  const snapshotId = await node.snapshot(reader);
   await Promise.all([node.pause(reader), node.stop(second)]);
 
   const writer = await runWriter();
@@ -70,9 +71,13 @@ test("a paused reader keeps its memory and its view, whatever a writer does mean
   expect(await livesOf(node, reader)).toEqual(lives);
   expect(await node.sh(reader, `${READ_HELD}; cat /data/dir/a`)).toBe("old\nold");
 
+  const rollBack = () => node.resumeSnapshot(snapshotId, { ...WITH_MEMORY, fromAnyState: true });
+  await expect(rollBack()).rejects.toThrow("writes it");
   await node.destroy(writer);
   await node.start(second);
-  expect(await node.sh(second, "cat /data/dir")).toBe("new");
+  expect((await rollBack()).degraded).toContain("/data/dir");
+  for (const id of [reader, second]) expect(await node.sh(id, "cat /data/dir")).toBe("new");
+  expect(await livesOf(node, reader)).toEqual(lives);
 });
 
 test("a rollback leaves the volume as it is, and restores memory whose files have gone from it", async () => {

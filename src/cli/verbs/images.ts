@@ -3,6 +3,7 @@ import { printable } from "../../core/printable.js";
 import type { Image, Removed } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import { ImageSchema } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import type { Context } from "../context.js";
+import { UsageError } from "../failure.js";
 import { jsonOf } from "../json.js";
 import { sizeText, table } from "../text.js";
 
@@ -42,10 +43,18 @@ export function addImageVerbs(program: Command, context: Context): void {
   program
     .command("rmi")
     .description("remove an image that nothing needs, or one of its several names")
-    .argument("<image>", "a name, a reference or a digest, as 'barista images' lists them")
-    .action(async (image: string) => {
+    .argument("[image]", "a name, a reference or a digest, as 'barista images' lists them")
+    .option("--build-cache", "remove the project's build cache instead")
+    .action(async (image: string | undefined, { buildCache = false }) => {
+      if ((image !== undefined) === buildCache)
+        throw new UsageError("Give either an image or --build-cache.");
       const barista = await context.client();
-      await context.follow((options) => barista.removeImage(image, options).then(removedText));
+      await context.follow((options) =>
+        (image === undefined
+          ? barista.removeBuildCache(options)
+          : barista.removeImage(image, options)
+        ).then(removedText),
+      );
     });
 
   program

@@ -20,6 +20,7 @@ const GRANTS = {
   "private-network": Grant.PRIVATE_NETWORK,
   "unwalled-runtimes": Grant.UNWALLED_RUNTIMES,
   "registry-login": Grant.REGISTRY_LOGIN,
+  "registry-push": Grant.REGISTRY_PUSH,
 };
 
 /** Commander cannot store a null. */

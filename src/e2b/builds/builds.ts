@@ -1,9 +1,11 @@
 // E2B's SDKs start a build with one request, and follow it with others.
 import { LRUCache } from "lru-cache";
-import { notFound } from "../../core/errors.js";
+import { invalid, notFound } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
 
-const MAX_BUILDS = 256;
+/** Of each project. */
+const MAX_BUILDS = 64;
+const BUILD_TIMEOUT_MS = 3_600_000;
 const MAX_LOG_BYTES = 2 << 20;
 const MAX_UPLOADS = 10_000;
 
@@ -25,7 +27,7 @@ export class Build {
 
   constructor(
     readonly plan: BuildPlan,
-    /** Aborts when the node stops. */
+    /** Aborts when the node stops, or the build has taken too long. */
     readonly signal: AbortSignal,
   ) {}
 
@@ -42,21 +44,27 @@ export class Build {
 }
 
 export class Builds {
-  readonly #builds = new LRUCache<string, Build>({ max: MAX_BUILDS });
+  readonly #builds = new Map<string, LRUCache<string, Build>>();
   /** The digest of each archive that was sent, by its project and the SDK's hash of its files. */
   readonly uploads = new LRUCache<string, string>({ max: MAX_UPLOADS });
 
   constructor(private readonly signal: AbortSignal) {}
 
   add(plan: BuildPlan): Build {
-    const build = new Build(plan, this.signal);
-    this.#builds.set(build.id, build);
+    const late = new AbortController();
+    setTimeout(
+      () => late.abort(invalid("The build has taken over an hour.")),
+      BUILD_TIMEOUT_MS,
+    ).unref();
+    const build = new Build(plan, AbortSignal.any([this.signal, late.signal]));
+    const own = this.#builds.get(plan.project) ?? new LRUCache({ max: MAX_BUILDS });
+    this.#builds.set(plan.project, own.set(build.id, build));
     return build;
   }
 
   get(project: string, id: string): Build {
-    const build = this.#builds.get(id);
-    if (build?.plan.project === project) return build;
+    const build = this.#builds.get(project)?.get(id);
+    if (build) return build;
     throw notFound(
       `There is no build "${id}". The node may have restarted. Build again, and it goes on from its cache.`,
     );

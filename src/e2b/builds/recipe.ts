@@ -113,5 +113,10 @@ export function dockerfileOf(
     if (step.force) noCacheFromLine ||= lines.length + 1;
     add(index + 1, linesOf(step));
   }
+  // A template's start command is inherited, and an image's own command never runs.
+  if (recipe.startCmd || !recipe.fromTemplate) {
+    const start = recipe.startCmd ? inShell(recipe.startCmd, !!workdir) : [];
+    add(recipe.steps.length, ["ENTRYPOINT []", `CMD ${JSON.stringify(start)}`]);
+  }
   return { dockerfile: lines.join("\n"), buildArgs, noCacheFromLine, stepOfLine, user, workdir };
 }

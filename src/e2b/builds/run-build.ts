@@ -5,7 +5,11 @@ import { perform } from "../../client/operations.js";
 import { invalid, messageOf, notFound } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
 import { required } from "../../core/required.js";
-import { type OciImageRef, TtlAction } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  type Hooks,
+  type OciImageRef,
+  TtlAction,
+} from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
 import { hasImage } from "../control/templates.js";
 import { refusal } from "../errors.js";
@@ -17,6 +21,7 @@ import { dockerfileOf, inShell, type Recipe } from "./recipe.js";
 const READY_TIMEOUT_MS = 600_000;
 const READY_GAP_MS = 250;
 const USER_LABEL = "e2b.user";
+const READY_LABEL = "e2b.ready";
 /** What the SDKs build on if they are told nothing. The node's own `base` stands for it, if there is one. */
 const DEFAULT_IMAGE = "e2bdev/base";
 /** This ends the sandbox of a build whose node has died. Each of the build's calls puts it off. */
@@ -27,7 +32,7 @@ export async function runBuild(adapter: Adapter, build: Build, recipe: Recipe): 
   try {
     const made = await buildImage(adapter, build, recipe);
     build.step = "finalize";
-    await buildTemplate(adapter, build, recipe, made);
+    await buildTemplate(adapter, build, made);
     build.status = "ready";
   } catch (error) {
     // The line is one of a Dockerfile that the user has never seen.
@@ -40,20 +45,36 @@ export async function runBuild(adapter: Adapter, build: Build, recipe: Recipe): 
   }
 }
 
-async function baseOf(adapter: Adapter, { fromImage, fromTemplate }: Recipe) {
+/** What a build begins with. */
+interface Base {
+  image: string;
+  user?: string;
+  workdir?: string;
+  hooks?: Hooks;
+  readyCmd?: string[];
+}
+
+async function baseOf(adapter: Adapter, { fromImage, fromTemplate }: Recipe): Promise<Base> {
   const name = fromTemplate ?? (fromImage === DEFAULT_IMAGE ? "base" : "");
   const template = await findTemplate(adapter, name);
   if (template) {
     // Only the snapshot has the files of a template that was not built here.
-    const image = `e2b-bases/${template.name}`;
-    const stored = template.labels[BUILD_LABELS.build] && template.image?.image;
-    if (!stored)
+    const { labels, snapshot, hooks, readyCmd } = template;
+    const stored = labels[BUILD_LABELS.build] && template.image?.image;
+    const image = stored || `e2b-bases/${template.name}:${snapshot?.snapshotId}`;
+    if (!stored && !(await hasImage(adapter, image)))
       await perform(adapter.connection, "commitInstance", {
-        source: template.snapshot?.snapshotId,
+        source: snapshot?.snapshotId,
         name: image,
       });
-    const { [USER_LABEL]: user, [LABELS.workdir]: workdir } = template.labels;
-    return { image: stored || image, user, workdir: workdir || undefined };
+    const { [USER_LABEL]: user, [LABELS.workdir]: workdir, [READY_LABEL]: ready } = labels;
+    return {
+      image,
+      user,
+      workdir: workdir || undefined,
+      hooks,
+      readyCmd: ready ? JSON.parse(ready) : readyCmd,
+    };
   }
   if (name && (await hasImage(adapter, name))) return { image: name };
   if (fromImage) return { image: fromImage };
@@ -62,7 +83,7 @@ async function baseOf(adapter: Adapter, { fromImage, fromTemplate }: Recipe) {
 
 async function buildImage(adapter: Adapter, build: Build, recipe: Recipe) {
   const { project, name, resources } = build.plan;
-  const { image: base, ...inherited } = await baseOf(adapter, recipe);
+  const { image: base, hooks, readyCmd, ...inherited } = await baseOf(adapter, recipe);
   const { stepOfLine, user, workdir, ...dockerfile } = dockerfileOf(recipe, base, inherited);
   const hashes = recipe.steps.flatMap(({ filesHash }) => filesHash ?? []);
   const namedContexts = Object.fromEntries(
@@ -87,27 +108,36 @@ async function buildImage(adapter: Adapter, build: Build, recipe: Recipe) {
     if (event.case === "cached") build.note("CACHED");
     if (event.case === "image") image = event.value;
   }
-  return { image, user, workdir };
+  const inheritedReady = recipe.startCmd ? [] : (readyCmd ?? []);
+  return {
+    image,
+    user,
+    workdir,
+    hooks,
+    readyCmd: recipe.readyCmd ? inShell(recipe.readyCmd, !!workdir) : inheritedReady,
+  };
 }
 
 async function buildTemplate(
   adapter: Adapter,
   build: Build,
-  recipe: Recipe,
   made: Awaited<ReturnType<typeof buildImage>>,
 ) {
   const { connection } = adapter;
   const { name, tags, resources } = build.plan;
   const instanceId = newId();
-  // The workload is the start command, and never the image's own.
-  const startCmd = inShell(recipe.startCmd || ":", !!made.workdir);
-  const own = { [USER_LABEL]: made.user, [LABELS.workdir]: made.workdir ?? "" };
+  const own = {
+    [USER_LABEL]: made.user,
+    [LABELS.workdir]: made.workdir ?? "",
+    [READY_LABEL]: JSON.stringify(made.readyCmd),
+  };
   const spec = {
     instanceId,
     resources,
     labels: own,
     template: { oci: made.image },
-    process: { startCmd, staysUp: true },
+    process: { staysUp: true },
+    hooks: made.hooks,
   };
   try {
     await perform(
@@ -116,8 +146,7 @@ async function buildTemplate(
       { source: { case: "create", value: { spec, policy: POLICY } } },
       build,
     );
-    if (recipe.readyCmd)
-      await untilReady(adapter, build, instanceId, inShell(recipe.readyCmd, !!made.workdir));
+    if (made.readyCmd.length > 0) await untilReady(adapter, build, instanceId, made.readyCmd);
     let source = instanceId;
     for (const tag of tags) {
       const labels = { ...own, [BUILD_LABELS.name]: name, [BUILD_LABELS.build]: build.id };

@@ -8,6 +8,7 @@ const MAX_BODY_BYTES = 1 << 20;
 const DEFAULT_TIMEOUT_SECONDS = 300;
 const MAX_METADATA_LENGTH = 4096;
 const MAX_FORKS = 20;
+const MAX_RULES = 256;
 const MAX_PAGE = 100;
 
 export const TextMap = z.record(z.string(), z.string());
@@ -17,8 +18,8 @@ const flag = z.boolean().optional();
 const memory = z.boolean().default(true);
 
 const Egress = z.strictObject({
-  allowOut: z.array(z.string()).optional(),
-  denyOut: z.array(z.string()).optional(),
+  allowOut: z.array(z.string()).max(MAX_RULES).optional(),
+  denyOut: z.array(z.string()).max(MAX_RULES).optional(),
   dnsServers: z.array(z.ipv4()).optional(),
   rules: z
     .record(

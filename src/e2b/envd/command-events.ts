@@ -14,6 +14,7 @@ import type {
 } from "../../gen/barista/node/v1alpha1/processes_pb.js";
 import type { EventResponseSchema, EventSchema } from "../../gen/e2b/process_pb.js";
 import { refusal } from "../errors.js";
+import { findSandbox } from "../sandbox.js";
 import { requireRunning } from "./access.js";
 import type { Caller } from "./caller.js";
 
@@ -66,8 +67,9 @@ class CommandStream {
       }
       if (this.#hasEnded) return;
       // With any other words than "was not found", an SDK asks how the sandbox is, and says that it was killed.
-      await requireRunning(adapter, instanceId, { mayWake: false }).catch(() => {
-        throw refusal(Code.Unavailable, "The command's stream was cut");
+      await requireRunning(adapter, instanceId, { mayWake: false }).catch(async (error) => {
+        const isPaused = await findSandbox(adapter, instanceId);
+        throw isPaused ? error : refusal(Code.Unavailable, "The command's stream was cut");
       });
     }
   }

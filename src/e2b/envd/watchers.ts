@@ -1,20 +1,24 @@
-import type { MessageInitShape } from "@bufbuild/protobuf";
+import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
 import { notFound } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
-import type { ChangeSchema, WatchResponseSchema } from "../../gen/e2b/filesystem_pb.js";
+import { ChangeSchema, type WatchResponseSchema } from "../../gen/e2b/filesystem_pb.js";
 import { refusal } from "../errors.js";
 
 const MAX_PER_SANDBOX = 64;
-const MAX_EVENTS = 10_000;
+const MAX_UNREAD_BYTES = 1 << 20;
+/** What an event takes besides its paths. */
+const EVENT_BYTES = 64;
 /** A client that has died removes no watcher. */
 const UNPOLLED_MS = 3_600_000;
+const ENDED_MS = 60_000;
 
 export type WatchReply = MessageInitShape<typeof WatchResponseSchema>;
 
 interface Watcher {
   sandboxId: string;
   events: MessageInitShape<typeof ChangeSchema>[];
+  unreadBytes: number;
   /** Why the watch has ended. The client gets it once it has had the events. */
   failure?: unknown;
   stop: AbortController;
@@ -41,7 +45,7 @@ export class Watchers {
       );
     const [id, stop] = [newId(), new AbortController()];
     const expiry = setTimeout(() => this.remove(sandboxId, id), UNPOLLED_MS).unref();
-    const watcher: Watcher = { sandboxId, events: [], stop, expiry };
+    const watcher: Watcher = { sandboxId, events: [], unreadBytes: 0, stop, expiry };
     this.#all.set(id, watcher);
     const replies = watch(AbortSignal.any([stop.signal, this.shutdown]));
     await replies.next().catch((error) => {
@@ -51,12 +55,15 @@ export class Watchers {
     collect(replies, watcher).catch((error) => {
       watcher.failure = error;
       stop.abort();
+      setTimeout(() => this.#all.has(id) && this.remove(sandboxId, id), ENDED_MS).unref();
     });
     return id;
   }
 
   take(sandboxId: string, id: string): Watcher["events"] {
-    const { events, failure, expiry } = this.#get(sandboxId, id);
+    const watcher = this.#get(sandboxId, id);
+    const { events, failure, expiry } = watcher;
+    watcher.unreadBytes = 0;
     expiry.refresh();
     if (events.length === 0 && failure) throw failure;
     return events.splice(0);
@@ -76,12 +83,16 @@ export class Watchers {
   }
 }
 
-async function collect(replies: AsyncGenerator<WatchReply>, { events }: Watcher): Promise<void> {
+async function collect(replies: AsyncGenerator<WatchReply>, watcher: Watcher): Promise<void> {
   for await (const { event } of replies) {
-    if (event?.case !== "filesystem" || events.push(event.value) < MAX_EVENTS) continue;
+    if (event?.case !== "filesystem") continue;
+    watcher.events.push(event.value);
+    watcher.unreadBytes +=
+      EVENT_BYTES + toBinary(ChangeSchema, create(ChangeSchema, event.value)).length;
+    if (watcher.unreadBytes < MAX_UNREAD_BYTES) continue;
     throw refusal(
       Code.DataLoss,
-      `${MAX_EVENTS} events were not fetched, and later ones are lost. Watch the folder again.`,
+      `${watcher.events.length} events were not fetched, and later ones are lost. Watch the folder again.`,
     );
   }
 }

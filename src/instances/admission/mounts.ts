@@ -13,7 +13,12 @@ const MAX_PATH_BYTES = 1024;
 /** The sandbox's own are there. */
 const RESERVED = /^\/($|(dev|proc|sys|run\/barista|\.barista[^/]*)(\/|$)|(run|etc)$)/;
 /** Paused memory belongs with the files as they are, so a paused writer keeps its volume. */
-const WRITING_STATES = [...HOLDING_STATES, InstanceState.PAUSED, InstanceState.FAILED];
+const WRITING_STATES = [
+  ...HOLDING_STATES,
+  InstanceState.PAUSED,
+  InstanceState.FAILED,
+  InstanceState.DESTROYING,
+];
 
 export const volumeNameOf = (typed: string) => typed.trim().toLowerCase();
 

@@ -7,6 +7,7 @@ import {
   OciImageRefSchema,
   PushImageRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { Grant } from "../../gen/barista/node/v1alpha1/projects_pb.js";
 import type { ImageStore } from "../../images/image-store.js";
 import { type ImageNeeds, pullOptionsOf } from "../steps/provision.js";
 import { defineVerb } from "../verb.js";
@@ -33,7 +34,9 @@ export function pushVerb(needs: ImageNeeds & { images: Pick<ImageStore, "push"> 
           const { digest } = required(run.operation.image, "the image to push");
           const destination = parseImageSource(run.request.destination);
           if (destination.kind !== "registry") return;
-          const options = pullOptionsOf(run, needs, run.stored.caller);
+          const { caller } = run.stored;
+          const isAnonymous = caller && !caller.grants.includes(Grant.REGISTRY_PUSH);
+          const options = { ...pullOptionsOf(run, needs, caller), isAnonymous };
           const pushed = await needs.images.push(digest, destination, options);
           run.operation.image = create(OciImageRefSchema, {
             image: destination.name,

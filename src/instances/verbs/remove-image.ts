@@ -3,6 +3,7 @@ import { isDigest, parseImageSource } from "../../core/image-source.js";
 import type { RemoveImageRequest } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import { RemoveImageRequestSchema } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import type { ListedImage } from "../../images/image-store.js";
 import type { ImageUsersNeeds } from "../image-needs.js";
 import { checkNoStrays, imageNeeds } from "../image-needs.js";
 import { condemn, deleteImagesStep } from "../steps/image-removal.js";
@@ -21,6 +22,7 @@ export function removeImageVerb(needs: ImageUsersNeeds) {
     const stored = (await images.list()).filter(
       ({ digest }) => seesAll || read.projects.hasImage(digest),
     );
+    if (request.buildCache) return condemn(run, [], ownCache(project, stored));
     const allNames = read.imageNames();
 
     const target = readTarget(request.image);
@@ -51,10 +53,19 @@ export function removeImageVerb(needs: ImageUsersNeeds) {
     run.store((tx) => tx.projects.unclaimImage({ project, digest }));
   }
 
+  function ownCache(project: string, stored: ListedImage[]): ListedImage[] {
+    const claims = journal.read.projects.imageClaims();
+    const kept = new Set(claims.flatMap((it) => (it.project === project ? [] : it.digest)));
+    const needed = imageNeeds(journal.read);
+    return stored.filter(
+      ({ digest, isBuildCache }) => isBuildCache && !kept.has(digest) && !needed.has(digest),
+    );
+  }
+
   return defineVerb({
     kind: "remove_image",
     request: RemoveImageRequestSchema,
-    admit: ({ image }) => void readTarget(image),
+    admit: ({ image, buildCache }) => void (buildCache || readTarget(image)),
     steps: [{ name: "choose-images", run: choose }, deleteImagesStep(journal, images)],
   });
 }

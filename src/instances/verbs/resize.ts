@@ -45,7 +45,8 @@ export function resizeVerbs({ engine, host, sandboxes, capacity, pause, resume }
     if (!resources) return undefined;
     const moreMib = resources.diskMib - instance.resources.diskMib;
     if (moreMib > 0) checkQuota(tx.read, instance.project, "diskMib", moreMib);
-    if (runs(record)) capacity.admit({ ...record, instance: { ...instance, resources } });
+    // Nothing shrinks, so an instance at rest must not get a size at which it cannot run.
+    capacity.admit({ ...record, instance: { ...instance, resources } });
     return resources;
   }
 

@@ -93,7 +93,8 @@ export function resumeVerb(needs: Needs) {
     }
     const waking = begin(admission, transition);
     const { project, spec } = record.instance;
-    if (state === InstanceState.STOPPED)
+    // Only a reader's own pause has a view of its own.
+    if (transition !== "resume" || !hasMemory(tx.read.findSnapshot(record.pauseSnapshotId)))
       checkVolumesAreFree(tx.read.of(project), spec.instanceId, spec.mounts);
     capacity.admit(waking);
     addresses.assign(tx, waking);

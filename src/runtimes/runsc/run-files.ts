@@ -52,9 +52,13 @@ export async function writeRunFiles(
   });
 }
 
-/** The mounts that change what runsc learns of its host. */
+/** The mounts that change what runsc finds on its host. */
 export function hostViewMounts(dir: RunDir, { release }: Traits): Mount[] {
+  const offered = dir.file(MOUNTS_FOLDER);
   return [
+    // The guest may write to what is mounted below this folder, and never to the host's /run itself.
+    { source: offered, target: offered, flags: MS.bind },
+    { source: "", target: offered, flags: MS.remount | MS.bind | MS.readOnly },
     // runsc tells the guest the total that it reads here.
     { source: dir.file("meminfo"), target: "/proc/meminfo", flags: MS.bind },
     ...(needsGuards(release) ? [Guards.mount] : []),

@@ -7,7 +7,7 @@ import { ServedDisk, VOLUME_SERVERS } from "../../../disks/served-disk.js";
 import { ErrorReason } from "../../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Mount } from "../../../gen/barista/node/v1alpha1/volumes_pb.js";
 import { readIfPresent, remove, unlessMissing } from "../../../host/files.js";
-import { cloneFolder, letGo, MS, mountIn } from "../../../host/mounts.js";
+import { cloneFolder, letGo, MS, mountIn, restrictionsOf } from "../../../host/mounts.js";
 import { openFolderBelow } from "../../../host/open-folder.js";
 import { FILES_FOLDER } from "../../../volumes/volume-store.js";
 import { VIEWS_FOLDER } from "../../local/disk.js";
@@ -25,6 +25,8 @@ const STAND_INS_FILE = "stand-ins-1.json";
 /** In the run folder: how the restore falls short, for whichever node lets the sandbox go. */
 const SHORTFALL_FILE = "mounts-shortfall";
 const MAX_NAMED = 3;
+/** Enough for the deleted files that a save can hold, which a restore writes out again. */
+const SCRATCH_LIMITS = "size=128m,nr_inodes=100k";
 
 /** One sandbox's volumes and host folders. They are mounted in its launcher's namespace alone. */
 export class SandboxMounts {
@@ -38,7 +40,8 @@ export class SandboxMounts {
   ) {
     this.#dir = paths.runDir(sandbox.instanceId);
     const listPath = join(paths.folder(sandbox.instanceId), STAND_INS_FILE);
-    this.#standIns = new StandIns(listPath, (index) => this.#open(Number(index)));
+    const areShared = sandbox.mounts.some(({ source }) => source.case === "hostPath");
+    this.#standIns = new StandIns(listPath, areShared, (index) => this.#open(Number(index)));
   }
 
   /** `memory` is the folder of the memory that is to be restored, which then finds all that it holds. */
@@ -59,7 +62,10 @@ export class SandboxMounts {
       } else if (!(await this.#mountFolder(namespaceFd, index, mount))) {
         const gone = `host folder "${source.value}" is gone, or its path now has a symlink`;
         if (!memory) throw invalid(`The ${gone}. Put it back.`);
-        shortfalls.push(`the ${gone}, so ${mount.path} is empty and read-only`);
+        await this.#mountScratch(namespaceFd, index);
+        shortfalls.push(
+          `the ${gone}, so ${mount.path} is empty, and keeps nothing that is written`,
+        );
       }
     }
     const held = memory && (await readIfPresent(join(memory, HELD_FILES)));
@@ -99,29 +105,38 @@ export class SandboxMounts {
     await mountIn(namespaceFd, [
       { fd, target },
       { source: join(target, FILES_FOLDER), target: this.#target(index), flags: MS.bind },
-      ...this.#restrictions(index, mount.readOnly),
+      ...this.#restrictions(index, mount.readOnly ? MS.readOnly : 0),
     ]).finally(() => letGo(fd));
   }
 
-  /** Says whether the folder is there. An empty one takes its place otherwise. */
+  /** Says whether the folder is there. */
   async #mountFolder(namespaceFd: number, index: number, mount: Mount): Promise<boolean> {
-    const found = await openHostFolder(mount.source.value ?? "");
-    if (!found) await mkdir(this.#emptyFolder(index));
-    const folder = found ?? (await openFolderBelow(this.#emptyFolder(index), []));
+    const folder = await openHostFolder(mount.source.value ?? "");
+    if (!folder) return false;
     try {
+      const flags = restrictionsOf(folder.fd) | (mount.readOnly ? MS.readOnly : 0);
       const fd = cloneFolder(folder.fd);
       await mountIn(namespaceFd, [
         { fd, target: this.#target(index) },
-        ...this.#restrictions(index, mount.readOnly || !found),
+        ...this.#restrictions(index, flags),
       ]).finally(() => letGo(fd));
     } finally {
       await folder.close();
     }
-    return !!found;
+    return true;
   }
 
-  #restrictions(index: number, isReadOnly: boolean) {
-    const flags = MS.remount | MS.bind | MS.noSuid | MS.noDev | (isReadOnly ? MS.readOnly : 0);
+  /** A restore fails unless it can open again for writing what a process had open so. */
+  async #mountScratch(namespaceFd: number, index: number): Promise<void> {
+    await writeFile(this.#scratchMark(index), "");
+    const [target, flags] = [this.#target(index), MS.noSuid | MS.noDev];
+    await mountIn(namespaceFd, [
+      { source: "gone", type: "tmpfs", target, flags, options: SCRATCH_LIMITS },
+    ]);
+  }
+
+  #restrictions(index: number, more: number) {
+    const flags = MS.remount | MS.bind | MS.noSuid | MS.noDev | more;
     const target = this.#target(index);
     // What the host mounts below its folder later would come without these flags.
     return [
@@ -130,14 +145,16 @@ export class SandboxMounts {
     ];
   }
 
-  /** The node may write there, also where the guest may not. */
+  /** The node sees what the guest does, and may write there also where the guest may not. */
   async #open(index: number) {
     const { source } = required(this.sandbox.mounts[index], "the mount of a held file");
-    if (existsSync(this.#emptyFolder(index))) return openFolderBelow(this.#emptyFolder(index), []);
-    if (source.case === "hostPath") return openHostFolder(source.value);
+    const isScratch = existsSync(this.#scratchMark(index));
+    if (source.case === "hostPath" && !isScratch) return openWithoutInnerMounts(source.value);
+    const path = isScratch
+      ? this.#target(index)
+      : join(volumeFolder(this.#dir, index), FILES_FOLDER);
     const holder = await this.#dir.pid("holder");
-    const mounted = holder && seenBy(holder, volumeFolder(this.#dir, index));
-    return mounted ? unlessMissing(openFolderBelow(mounted, [FILES_FOLDER])) : undefined;
+    return holder ? unlessMissing(openFolderBelow(seenBy(holder, path), [])) : undefined;
   }
 
   #describe(gone: HeldFile[]): string {
@@ -155,8 +172,8 @@ export class SandboxMounts {
     return this.#dir.file(`${MOUNTS_FOLDER}/${index}`);
   }
 
-  #emptyFolder(index: number): string {
-    return this.#dir.file(`empty-${index}`);
+  #scratchMark(index: number): string {
+    return this.#dir.file(`scratch-${index}`);
   }
 }
 
@@ -165,4 +182,15 @@ function openHostFolder(path: string) {
   return openFolderBelow("/", path.split("/").filter(Boolean)).catch((error) =>
     hasErrno(error, "ENOENT", "ENOTDIR", "ELOOP") ? undefined : Promise.reject(error),
   );
+}
+
+async function openWithoutInnerMounts(path: string) {
+  const folder = await openHostFolder(path);
+  if (!folder) return undefined;
+  try {
+    const fd = cloneFolder(folder.fd);
+    return await openFolderBelow(`/proc/self/fd/${fd}/.`, []).finally(() => letGo(fd));
+  } finally {
+    await folder.close();
+  }
 }

@@ -12,6 +12,7 @@ import {
   unlink,
   writeFile,
 } from "node:fs/promises";
+import pLimit from "p-limit";
 import { hasErrno } from "../../../core/errors.js";
 import { STAND_IN_SECONDS } from "../../../core/guest-layout.js";
 import { newId } from "../../../core/ids.js";
@@ -32,16 +33,24 @@ export type OpenMount = (index: string) => Promise<FileHandle | undefined>;
 const bytesOf = (name = "") => Buffer.from(name, "latin1");
 const kindOf = (mode: number) => [S_IFDIR, S_IFLNK].find((kind) => kind === (mode & S_IFMT));
 
+/** One restore must not take another's stand-in for the real file, so those with shared folders take turns. */
+const inTurn = pLimit(1);
+const endsOfTurns = new Map<string, () => void>();
+const LONGEST_TURN_MS = 60_000;
+
 export class StandIns {
   constructor(
     /** Lists them before they are made, so that a crash leaves none in a user's folder for good. */
     private readonly listPath: string,
+    /** Whether other instances may have the same folders. */
+    private readonly areShared: boolean,
     private readonly openMount: OpenMount,
   ) {}
 
   /** Returns the files that were gone. */
   async place(held: HeldFile[]): Promise<HeldFile[]> {
     await this.clear();
+    if (this.areShared && held.length > 0) await this.#takeTurn();
     const standIns: StandIn[] = [];
     for (const file of held) {
       const found = await this.#at(file, (path) => unlessMissing(lstat(path)));
@@ -49,7 +58,10 @@ export class StandIns {
       else if (kindOf(found.mode) !== kindOf(file.mode))
         standIns.push({ ...file, aside: `.barista-${newId()}` });
     }
-    if (standIns.length === 0) return [];
+    if (standIns.length === 0) {
+      this.#endTurn();
+      return [];
+    }
     await writeDurably(this.listPath, JSON.stringify(standIns));
     for (const { aside, mode, names } of standIns) {
       await this.#at({ names, mode }, async (path, folder) => {
@@ -76,10 +88,30 @@ export class StandIns {
         if (aside && !(await unlessMissing(lstat(aside)))) return;
         const found = await unlessMissing(lstat(path));
         const isFree = !found || (await removeIfUnused(path, found));
-        if (aside && isFree) await rename(aside, path);
+        if (aside && !isFree) await rename(path, inFolder(folder, `${standIn.aside}.written`));
+        if (aside) await rename(aside, path);
       });
     }
     await remove(this.listPath);
+    this.#endTurn();
+  }
+
+  #takeTurn(): Promise<void> {
+    return new Promise((begin) => {
+      void inTurn(
+        () =>
+          new Promise<void>((end) => {
+            endsOfTurns.set(this.listPath, end);
+            setTimeout(end, LONGEST_TURN_MS).unref();
+            begin();
+          }),
+      );
+    });
+  }
+
+  #endTurn(): void {
+    endsOfTurns.get(this.listPath)?.();
+    endsOfTurns.delete(this.listPath);
   }
 
   /** It does nothing if the file's folder is not there. */

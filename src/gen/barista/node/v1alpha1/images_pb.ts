@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/node/v1alpha1/images.proto.
  */
 export const file_barista_node_v1alpha1_images: GenFile = /*@__PURE__*/
-  fileDesc("CiJiYXJpc3RhL25vZGUvdjFhbHBoYTEvaW1hZ2VzLnByb3RvEhViYXJpc3RhLm5vZGUudjFhbHBoYTEiUAoFSW1hZ2USDgoGZGlnZXN0GAEgASgJEg0KBW5hbWVzGAIgAygJEhIKCnNpemVfYnl0ZXMYAyABKAQSFAoMaW5zdGFuY2VfaWRzGAQgAygJIhMKEUxpc3RJbWFnZXNSZXF1ZXN0IkIKEkxpc3RJbWFnZXNSZXNwb25zZRIsCgZpbWFnZXMYASADKAsyHC5iYXJpc3RhLm5vZGUudjFhbHBoYTEuSW1hZ2UiPAoSUmVtb3ZlSW1hZ2VSZXF1ZXN0Eg0KBWltYWdlGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSI9ChVDb2xsZWN0R2FyYmFnZVJlcXVlc3QSFwoPaWRlbXBvdGVuY3lfa2V5GAEgASgJEgsKA2FsbBgCIAEoCCKIAQoHUmVtb3ZlZBITCgtpbWFnZV9uYW1lcxgBIAMoCRIzCgZpbWFnZXMYAiADKAsyIy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuUmVtb3ZlZEltYWdlEhsKE2NvbXBhY3RlZF9zbmFwc2hvdHMYAyABKA0SFgoOc25hcHNob3RfYnl0ZXMYBCABKAQiMgoMUmVtb3ZlZEltYWdlEg4KBmRpZ2VzdBgBIAEoCRISCgpzaXplX2J5dGVzGAIgASgEYgZwcm90bzM");
+  fileDesc("CiJiYXJpc3RhL25vZGUvdjFhbHBoYTEvaW1hZ2VzLnByb3RvEhViYXJpc3RhLm5vZGUudjFhbHBoYTEiUAoFSW1hZ2USDgoGZGlnZXN0GAEgASgJEg0KBW5hbWVzGAIgAygJEhIKCnNpemVfYnl0ZXMYAyABKAQSFAoMaW5zdGFuY2VfaWRzGAQgAygJIhMKEUxpc3RJbWFnZXNSZXF1ZXN0IkIKEkxpc3RJbWFnZXNSZXNwb25zZRIsCgZpbWFnZXMYASADKAsyHC5iYXJpc3RhLm5vZGUudjFhbHBoYTEuSW1hZ2UiUQoSUmVtb3ZlSW1hZ2VSZXF1ZXN0Eg0KBWltYWdlGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCRITCgtidWlsZF9jYWNoZRgDIAEoCCI9ChVDb2xsZWN0R2FyYmFnZVJlcXVlc3QSFwoPaWRlbXBvdGVuY3lfa2V5GAEgASgJEgsKA2FsbBgCIAEoCCKIAQoHUmVtb3ZlZBITCgtpbWFnZV9uYW1lcxgBIAMoCRIzCgZpbWFnZXMYAiADKAsyIy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuUmVtb3ZlZEltYWdlEhsKE2NvbXBhY3RlZF9zbmFwc2hvdHMYAyABKA0SFgoOc25hcHNob3RfYnl0ZXMYBCABKAQiMgoMUmVtb3ZlZEltYWdlEg4KBmRpZ2VzdBgBIAEoCRISCgpzaXplX2J5dGVzGAIgASgEYgZwcm90bzM");
 
 /**
  * @generated from message barista.node.v1alpha1.Image
@@ -98,6 +98,13 @@ export type RemoveImageRequest = Message<"barista.node.v1alpha1.RemoveImageReque
    * @generated from field: string idempotency_key = 2;
    */
   idempotencyKey: string;
+
+  /**
+   * Removes the project's build cache, in place of an image.
+   *
+   * @generated from field: bool build_cache = 3;
+   */
+  buildCache: boolean;
 };
 
 /**
