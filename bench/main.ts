@@ -13,6 +13,7 @@ import { measureGateway } from "./gateway.js";
 import { measureExec, measureIdleMemory } from "./idle.js";
 import { measureMicrovm } from "./microvm.js";
 import { type Line, plot } from "./plot.js";
+import { measureRebuild } from "./rebuild.js";
 import { onNewNode, type Part } from "./rig.js";
 import { BASELINE, OURS, Samples } from "./samples.js";
 import { measureSleepers } from "./sleepers.js";
@@ -37,6 +38,7 @@ const ON_GVISOR: Record<string, Part> = {
   crowd: measureCrowd,
   streams: measureStreams,
   egress: measureEgress,
+  rebuild: measureRebuild,
 };
 const PARTS = [...Object.keys(ON_GVISOR), "microvm"];
 
