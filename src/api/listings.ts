@@ -78,7 +78,10 @@ export function listTemplates(read: Queries, name: string) {
     ? [read.findTemplate(name.trim()) ?? []].flat()
     : read.templates().filter(({ snapshotId }) => intact.includes(snapshotId));
   const templates = records.map(({ name, snapshotId, createdAt, labels, project }) => {
-    const { snapshot, instance } = required(read.findSnapshot(snapshotId), "a template's snapshot");
+    const { snapshot, instance, bootstrap } = required(
+      read.findSnapshot(snapshotId),
+      "a template's snapshot",
+    );
     const { spec, runtime, resources } = instance;
     return {
       name,
@@ -89,7 +92,11 @@ export function listTemplates(read: Queries, name: string) {
       createdAt,
       labels,
       project,
-      readyCmd: spec.process?.readyCmd,
+      process: {
+        readyCmd: spec.process?.readyCmd,
+        user: bootstrap?.user,
+        workdir: bootstrap?.workdir,
+      },
       hooks: spec.hooks,
     };
   });

@@ -102,6 +102,7 @@ export class Build {
     const lexer = this.#lexerOf(built);
     const step: StepContext = {
       ...{ instruction, request, workshop, lexer, stage: built },
+      budget: this.#dockerfile.budget,
       documentLexer: this.#lexerOf(built, { keepsQuotes: true }),
       sourceNamed: (name) => this.#source(stage, name),
     };

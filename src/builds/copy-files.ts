@@ -1,18 +1,23 @@
 // Copies files from one image's tree into another's, as COPY does.
 import { createHash } from "node:crypto";
 import { constants, type Stats } from "node:fs";
-import { chmod, copyFile, lchown, link, lutimes, mkdir, symlink } from "node:fs/promises";
+import { chmod, copyFile, lchown, link, lutimes, mkdir, open, symlink } from "node:fs/promises";
 import { posix } from "node:path";
 import { PatternMatcher } from "../core/docker-syntax.js";
 import { invalid } from "../core/errors.js";
+import { libc } from "../host/libc.js";
+import { run } from "../host/programs.js";
 import { hashOfFile } from "../images/layout.js";
 import { type Tree, textOf, treePath } from "../images/tree.js";
-import { inTime } from "./in-time.js";
+import type { TimeBudget } from "./time-budget.js";
 
 export interface Owner {
   uid: number;
   gid: number;
 }
+
+const LARGE_BYTES = 4 << 20;
+const COPY_TIMEOUT_MS = 3_600_000;
 
 export const ROOT: Owner = { uid: 0, gid: 0 };
 
@@ -29,7 +34,12 @@ export interface CopyOptions {
  * The paths that a source of COPY stands for. One without wildcards must be there. As in Docker, `**` stands
  * for any number of folders only if `isDeep`.
  */
-export async function findSources(tree: Tree, pattern: string, isDeep = false): Promise<string[]> {
+export async function findSources(
+  tree: Tree,
+  pattern: string,
+  budget: TimeBudget,
+  isDeep = false,
+): Promise<string[]> {
   let paths = [""];
   for (const part of posix.resolve("/", pattern).split("/").filter(Boolean)) {
     if (isDeep && part === "**") {
@@ -44,7 +54,8 @@ export async function findSources(tree: Tree, pattern: string, isDeep = false): 
       const names = (await tree.stat(folder))?.isDirectory() ? await tree.names(folder) : [];
       const matching = () =>
         names.filter((name) => name === treePath(part) || matcher?.matches(`x${textOf(name)}`));
-      for (const name of matcher ? inTime(matching) : matching()) found.push(`${path}/${name}`);
+      for (const name of matcher ? budget.spendOnFile(matching) : matching())
+        found.push(`${path}/${name}`);
     }
     paths = found;
   }
@@ -125,7 +136,7 @@ export async function copyPath(
     const twin = copies.get(found.ino);
     if (twin && (await to.stat(twin))) return link(to.at(twin), to.at(target));
     copies.set(found.ino, target);
-    if (found.isFile()) await copyFile(from.at(path), to.at(target), constants.COPYFILE_FICLONE);
+    if (found.isFile()) await copyContent(from.at(path), to.at(target), found, options);
     else await symlink(Buffer.from(await from.linkOf(path), "latin1"), to.at(target));
     await giveAttributes(target, found);
   }
@@ -145,7 +156,9 @@ export async function copyPath(
 
   async function giveAttributes(target: string, found: Stats): Promise<void> {
     const { uid, gid } = options.owner ?? found;
-    await lchown(to.at(target), uid, gid);
+    const now = await to.stat(target);
+    // Any chown takes a file's capabilities away.
+    if (now?.uid !== uid || now.gid !== gid) await lchown(to.at(target), uid, gid);
     if (!found.isSymbolicLink()) await chmod(to.at(target), options.mode ?? found.mode & 0o7777);
     await lutimes(to.at(target), found.atime, found.mtime);
   }
@@ -153,6 +166,28 @@ export async function copyPath(
   const target = await to.resolve(destination);
   await makeFolders(to, posix.dirname(target || "/"), options.owner);
   await copy(top, target);
+}
+
+/** cp keeps holes and extended attributes, and can be stopped, but starting it costs more than a small file. */
+async function copyContent(from: Buffer, to: Buffer, found: Stats, { owner, signal }: CopyOptions) {
+  const hasAttributes =
+    libc().attributeNamesBytes(Buffer.concat([from, Buffer.alloc(1)]), null, 0) > 0;
+  if (found.size < LARGE_BYTES && !hasAttributes)
+    return copyFile(from, to, constants.COPYFILE_FICLONE);
+  const files = [await open(from)];
+  try {
+    files.push(await open(to, "wx"));
+    const { uid, gid } = owner ?? found;
+    await lchown(to, uid, gid);
+    // A name need not be UTF-8, and an argument must be.
+    const paths = files.map(({ fd }) => `/proc/${process.pid}/fd/${fd}`);
+    await run("cp", ["--reflink=auto", "--preserve=xattr", ...paths], {
+      signal,
+      timeoutMs: COPY_TIMEOUT_MS,
+    });
+  } finally {
+    await Promise.all(files.map((it) => it.close()));
+  }
 }
 
 /** Looks USER or USER:GROUP up in an image. Without a group, the user's number stands for one too. */

@@ -18,7 +18,6 @@ import {
   ROOT,
 } from "./copy-files.js";
 import { flagValues } from "./dockerfile.js";
-import { inTime } from "./in-time.js";
 import type { Events } from "./stage.js";
 import type { StepContext } from "./step.js";
 import type { Workshop } from "./workshop.js";
@@ -53,7 +52,10 @@ export async function* copyStep(step: StepContext): Events<StoredImage> {
   const sources: { path: string; pattern: string }[] = [];
   for (const pattern of patterns)
     sources.push(
-      ...(await findSources(from, pattern, parents === "true")).map((path) => ({ path, pattern })),
+      ...(await findSources(from, pattern, step.budget, parents === "true")).map((path) => ({
+        path,
+        pattern,
+      })),
     );
   const paths = sources.map(({ path }) => path);
   // A context is a new image whenever any file of it has changed.
@@ -76,7 +78,8 @@ export async function* copyStep(step: StepContext): Events<StoredImage> {
 
   return yield* workshop.derive(stage.files, key, async (to, signal) => {
     const matcher = new PatternMatcher(excluded);
-    const excludes = (path: string) => excluded.length > 0 && inTime(() => matcher.matches(path));
+    const excludes = (path: string) =>
+      excluded.length > 0 && step.budget.spendOnFile(() => matcher.matches(path));
     const options: CopyOptions = {
       signal,
       owner: chown === undefined ? undefined : await ownerIn(to, chown),

@@ -1,7 +1,7 @@
 // Reads a Dockerfile into stages, and refuses what is not served before any of it runs.
 import { type DockerfileInstruction, parseDockerfileAst, ShellLex } from "../core/docker-syntax.js";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
-import { inTime } from "./in-time.js";
+import { TimeBudget } from "./time-budget.js";
 
 const MAX_BYTES = 1 << 20;
 const MAX_INSTRUCTIONS = 1000;
@@ -35,6 +35,7 @@ export class Dockerfile {
   /** The ARG instructions before the first stage. */
   readonly globalArgs: Instruction[] = [];
   readonly stages: Stage[] = [];
+  readonly budget = new TimeBudget();
   readonly #escapeToken: string;
 
   constructor(text: string) {
@@ -58,8 +59,8 @@ export class Dockerfile {
     const options = { env: new Map(Object.entries(env)), skipUnsetEnv: false };
     const lexer = new ShellLex(this.#escapeToken, { ...options, skipProcessQuotes: keepsQuotes });
     return {
-      processWord: (word) => checkLength(inTime(() => lexer.processWord(word))),
-      processWords: (word) => inTime(() => lexer.processWords(word)).map(checkLength),
+      processWord: (word) => checkLength(this.budget.spend(() => lexer.processWord(word))),
+      processWords: (word) => this.budget.spend(() => lexer.processWords(word)).map(checkLength),
     };
   }
 

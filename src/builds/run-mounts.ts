@@ -38,7 +38,7 @@ export async function* mountsOf(step: StepContext): Events<RunMount[]> {
     }
     const { image, isContext } = yield* step.sourceNamed(from);
     const tree = new Tree(image.rootfs);
-    const [path = ""] = await findSources(tree, options.source ?? options.src ?? "/");
+    const [path = ""] = await findSources(tree, options.source ?? options.src ?? "/", step.budget);
     const content = isContext
       ? await hashOfPaths(tree, [path], step.workshop.signal)
       : [image.digest, path];

@@ -2,6 +2,7 @@ import type { BuildImageRequest } from "../gen/barista/node/v1alpha1/node_pb.js"
 import type { StoredImage } from "../images/image-store.js";
 import type { Instruction, Lexer } from "./dockerfile.js";
 import type { BuiltStage, Events } from "./stage.js";
+import type { TimeBudget } from "./time-budget.js";
 import type { Workshop } from "./workshop.js";
 
 /** What an instruction that changes files is done with. */
@@ -10,6 +11,7 @@ export interface StepContext {
   stage: BuiltStage;
   request: BuildImageRequest;
   workshop: Workshop;
+  budget: TimeBudget;
   lexer: Lexer;
   /** For the text of a here-document, in which quotes mean nothing. */
   documentLexer: Lexer;

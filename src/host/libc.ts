@@ -51,10 +51,11 @@ function bind() {
     ),
     /** It gives -1 if the file has no such attribute. */
     attributeBytes: c.func("long lgetxattr(void *, const char *, void *, size_t)"),
+    attributeNamesBytes: c.func("long llistxattr(void *, void *, size_t)"),
     flock: c.settingErrno<[number, number]>("int flock(int, int)"),
     poll: c.settingErrno<[Bytes, number, number]>("int poll(void *, unsigned long, int)"),
     prctl: c.settingErrno<[number, number, 0, 0, 0]>("int prctl(int, long, long, long, long)"),
-    /** The C library of many hosts lacks the next six, so each takes its system call's number first. */
+    /** The C library of many hosts lacks the next seven, so each takes its system call's number first. */
     fsopen: c.settingErrno<[number, string, number]>("long syscall(long, const char *, long)"),
     fsconfig: c.settingErrno<[number, number, number, string | null, string | null, 0]>(
       "long syscall(long, long, long, const char *, const char *, long)",
@@ -67,6 +68,9 @@ function bind() {
     ),
     openTree: c.settingErrno<[number, number, string, number]>(
       "long syscall(long, long, const char *, long)",
+    ),
+    mountSetattr: c.settingErrno<[number, number, string, number, BigUint64Array, number]>(
+      "long syscall(long, long, const char *, long, void *, long)",
     ),
     moveMount: c.settingErrno<[number, number, string, number, string, number]>(
       "long syscall(long, long, const char *, long, const char *, long)",

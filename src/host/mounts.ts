@@ -4,7 +4,14 @@ import { Worker } from "node:worker_threads";
 import { libc } from "./libc.js";
 
 /** These have the same numbers on every architecture. */
-export const SYSCALL = { openTree: 428, moveMount: 429, fsopen: 430, fsconfig: 431, fsmount: 432 };
+export const SYSCALL = {
+  openTree: 428,
+  moveMount: 429,
+  fsopen: 430,
+  fsconfig: 431,
+  fsmount: 432,
+  mountSetattr: 442,
+};
 export const FSCONFIG = { setFlag: 0, setString: 1, create: 6 };
 export const CLOEXEC = 1;
 /** Flags of mount(2). The first three also serve as attributes for `openFileSystem`. */
@@ -18,8 +25,9 @@ export const MS = {
   private: 1 << 18,
 };
 export const MOUNT_ATTR_NOATIME = 0x10;
-/** OPEN_TREE_CLONE, OPEN_TREE_CLOEXEC and AT_EMPTY_PATH. */
-const CLONE_ITSELF = 1 | 0x8_0000 | 0x1000;
+const AT_EMPTY_PATH = 0x1000;
+/** With OPEN_TREE_CLONE and OPEN_TREE_CLOEXEC. */
+const CLONE_ITSELF = 1 | 0x8_0000 | AT_EMPTY_PATH;
 const STATVFS_FLAGS_AT = 9;
 
 /** The arguments of mount(2), or a descriptor from `openFileSystem` and the place for it. */
@@ -91,6 +99,12 @@ export async function openFileSystem(
 /** Gives a descriptor of a bind mount of an open folder, which like the above is mounted nowhere yet. */
 export function cloneFolder(folderFd: number): number {
   return libc().openTree(SYSCALL.openTree, folderFd, "", CLONE_ITSELF);
+}
+
+/** Makes a mount from `cloneFolder` writable, if its file system is. Before Linux 5.12 it throws. */
+export function allowWrites(mountFd: number): void {
+  const change = BigUint64Array.of(0n, BigInt(MS.readOnly), 0n, 0n);
+  libc().mountSetattr(SYSCALL.mountSetattr, mountFd, "", AT_EMPTY_PATH, change, change.byteLength);
 }
 
 /** Whether an open folder is on a mount that is `readOnly` or `noExec`, as those flags. */

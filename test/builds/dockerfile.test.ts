@@ -34,7 +34,7 @@ ARG WORD=default
 WORKDIR /out
 RUN <<EOF
 echo "$WORD" >word; echo made it
-ln word hard; ln -s word soft; chown 1000 word
+truncate -s 9M sparse; ln word hard; ln -s word soft; chown 1000 word
 EOF
 
 FROM tools AS unused
@@ -86,6 +86,7 @@ test("stages, ARG, COPY's options, here-documents and .dockerignore work, and ea
     "/any/src/deep/data /any/src/keep.log /unpacked/deep/data tree/src/deep/data tree/src/keep.log",
   );
   expect(await sh('ls -d /bin/yes /context /out 2>/dev/null; echo "[$WORD]"')).toBe("[]");
+  expect(await sh("stat -c '%s %b' from-maker/sparse")).toBe(`${9 << 20} 0`);
   // gzip refuses a file that has a further link.
   expect(await sh("stat -c %h note /bin/busybox")).toBe("1\n1");
   await box.destroy();
@@ -142,7 +143,7 @@ test.each([
 
 test.each([
   [`ENV A=a\n${"ENV A=$A$A\n".repeat(30)}`, "at most 1048576 bytes"],
-  [`COPY ${"*a".repeat(15)}*b /`, "takes too long"],
+  [`COPY ${"*a".repeat(15)}*b /`, "take too long"],
 ])("what would stall the node is refused: %#", async (lines, message) => {
   await expect(buildText(`FROM tools\n${lines}`, {}, { ["a".repeat(200)]: "" })).rejects.toThrow(
     message,

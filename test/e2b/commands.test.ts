@@ -108,7 +108,8 @@ test("a background command is listed, joined from now on, and killed", async () 
   }
   expect(await isListed(pid)).toBe(false);
   expect(await commands.kill(pid)).toBe(false);
-  expect(await failure(commands.connect(pid))).toMatch(/^NotFoundError/);
+  await expect((await commands.connect(pid)).wait()).rejects.toMatchObject({ exitCode: -1 });
+  expect(await failure(commands.connect(99_999))).toMatch(/^NotFoundError/);
   expect(await failure(commands.sendStdin(pid, "x"))).toMatch(/^NotFoundError/);
   expect(await failure(commands.streamInput(pid).close())).toMatch(/^NotFoundError/);
 });

@@ -71,7 +71,6 @@ test("a name goes to the newest snapshot, comes before an image's, and survives 
   await sandbox.createSnapshot({ name: "base" });
   await sandbox.createSnapshot({ name: "other" });
   expect(await failure(sandbox.createSnapshot({ name: "No Good" }))).toMatch(/400.*a-z, 0-9/);
-  expect(await failure(sandbox.createSnapshot({ mode: "filesystem" }))).toMatch(/501.*full one/);
   await sandbox.kill();
   // Nothing is left of the first snapshot, or of the pause.
   await untilSnapshotsOnDisk(2);

@@ -119,3 +119,15 @@ test("forks that all hold a file which has gone are restored side by side", asyn
   for (const { degraded } of forks) expect(degraded).toContain("/shared/held");
   expect(readdirSync(shared)).toEqual([]);
 });
+
+test("memory is restored although a held file has gone from a folder that is read-only on the host", async () => {
+  const [real, view] = [await folderWith(node.dir, { held: "" }), await folderWith(node.dir, {})];
+  await run("mount", ["--bind", "-o", "ro", real, view]);
+  onTestFinished(async () => void (await run("umount", ["--lazy", view])));
+  const id = await runSession(node, { mounts: [mountOf(view, "/view")] });
+  await node.sh(id, "sleep 1000 </view/held >/dev/null 2>&1 &");
+  await node.pause(id);
+  await rm(join(real, "held"));
+  expect((await node.resume(id, WITH_MEMORY)).degraded).toContain("/view/held");
+  expect(readdirSync(real)).toEqual([]);
+});

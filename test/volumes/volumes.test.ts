@@ -73,6 +73,7 @@ test("a paused reader keeps its memory and its view, whatever a writer does mean
 
   const rollBack = () => node.resumeSnapshot(snapshotId, { ...WITH_MEMORY, fromAnyState: true });
   await expect(rollBack()).rejects.toThrow("writes it");
+  await node.sh(reader, "true");
   await node.destroy(writer);
   await node.start(second);
   expect((await rollBack()).degraded).toContain("/data/dir");

@@ -47,7 +47,7 @@ const literal = (text: string) => text.replace(/["'\\$]/g, "\\$&");
 export function dockerfileOf(
   recipe: Recipe,
   base: string,
-  inherited: { user?: string; workdir?: string },
+  inherited: { user?: string; workdir?: string; hasStartCmd: boolean },
 ) {
   const lines = ["ARG BASE", "FROM $BASE"];
   const buildArgs: Record<string, string> = { BASE: base };
@@ -113,8 +113,8 @@ export function dockerfileOf(
     if (step.force) noCacheFromLine ||= lines.length + 1;
     add(index + 1, linesOf(step));
   }
-  // A template's start command is inherited, and an image's own command never runs.
-  if (recipe.startCmd || !recipe.fromTemplate) {
+  // An image's own command never runs.
+  if (!inherited.hasStartCmd) {
     const start = recipe.startCmd ? inShell(recipe.startCmd, !!workdir) : [];
     add(recipe.steps.length, ["ENTRYPOINT []", `CMD ${JSON.stringify(start)}`]);
   }

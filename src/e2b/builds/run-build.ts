@@ -8,6 +8,7 @@ import { required } from "../../core/required.js";
 import {
   type Hooks,
   type OciImageRef,
+  type Template,
   TtlAction,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Adapter } from "../adapter.js";
@@ -50,30 +51,28 @@ interface Base {
   image: string;
   user?: string;
   workdir?: string;
-  hooks?: Hooks;
-  readyCmd?: string[];
+  /** How the base's start command runs, if that is inherited. */
+  start?: { user: string; workdir?: string; readyCmd: string[]; hooks?: Hooks };
 }
 
-async function baseOf(adapter: Adapter, { fromImage, fromTemplate }: Recipe): Promise<Base> {
+async function baseOf(
+  adapter: Adapter,
+  { fromImage, fromTemplate, startCmd }: Recipe,
+): Promise<Base> {
   const name = fromTemplate ?? (fromImage === DEFAULT_IMAGE ? "base" : "");
   const template = await findTemplate(adapter, name);
   if (template) {
-    // Only the snapshot has the files of a template that was not built here.
-    const { labels, snapshot, hooks, readyCmd } = template;
-    const stored = labels[BUILD_LABELS.build] && template.image?.image;
-    const image = stored || `e2b-bases/${template.name}:${snapshot?.snapshotId}`;
-    if (!stored && !(await hasImage(adapter, image)))
-      await perform(adapter.connection, "commitInstance", {
-        source: snapshot?.snapshotId,
-        name: image,
-      });
+    const { labels, hooks, process } = template;
     const { [USER_LABEL]: user, [LABELS.workdir]: workdir, [READY_LABEL]: ready } = labels;
+    const readyCmd = ready ? JSON.parse(ready) : (process?.readyCmd ?? []);
+    const start = { user: process?.user || "0", workdir: process?.workdir || "/", readyCmd, hooks };
+    const image =
+      (labels[BUILD_LABELS.build] && template.image?.image) || (await imageOf(adapter, template));
     return {
       image,
       user,
       workdir: workdir || undefined,
-      hooks,
-      readyCmd: ready ? JSON.parse(ready) : readyCmd,
+      start: fromTemplate && !startCmd ? start : undefined,
     };
   }
   if (name && (await hasImage(adapter, name))) return { image: name };
@@ -81,10 +80,25 @@ async function baseOf(adapter: Adapter, { fromImage, fromTemplate }: Recipe): Pr
   throw notFound(`There is no template "${fromTemplate ?? ""}" to build on.`);
 }
 
+/** Only the snapshot has the files of a template that was not built here. */
+async function imageOf(adapter: Adapter, { name, snapshot }: Template): Promise<string> {
+  const { connection, node } = adapter;
+  const image = `e2b-bases/${name}:${snapshot?.snapshotId}`;
+  if (await hasImage(adapter, image)) return image;
+  const names = (await node.listImages({})).images.flatMap((it) => it.names);
+  for (const earlier of names.filter((it) => it.includes(`/e2b-bases/${name}:`)))
+    await perform(connection, "removeImage", { image: earlier }).catch(() => {});
+  await perform(connection, "commitInstance", { source: snapshot?.snapshotId, name: image });
+  return image;
+}
+
 async function buildImage(adapter: Adapter, build: Build, recipe: Recipe) {
   const { project, name, resources } = build.plan;
-  const { image: base, hooks, readyCmd, ...inherited } = await baseOf(adapter, recipe);
-  const { stepOfLine, user, workdir, ...dockerfile } = dockerfileOf(recipe, base, inherited);
+  const { image: base, start, ...inherited } = await baseOf(adapter, recipe);
+  const { stepOfLine, user, workdir, ...dockerfile } = dockerfileOf(recipe, base, {
+    ...inherited,
+    hasStartCmd: !!start,
+  });
   const hashes = recipe.steps.flatMap(({ filesHash }) => filesHash ?? []);
   const namedContexts = Object.fromEntries(
     hashes.map((it) => [it, adapter.builds.uploads.get(`${project} ${it}`) ?? ""]),
@@ -108,14 +122,8 @@ async function buildImage(adapter: Adapter, build: Build, recipe: Recipe) {
     if (event.case === "cached") build.note("CACHED");
     if (event.case === "image") image = event.value;
   }
-  const inheritedReady = recipe.startCmd ? [] : (readyCmd ?? []);
-  return {
-    image,
-    user,
-    workdir,
-    hooks,
-    readyCmd: recipe.readyCmd ? inShell(recipe.readyCmd, !!workdir) : inheritedReady,
-  };
+  const readyCmd = recipe.readyCmd ? inShell(recipe.readyCmd, !!workdir) : (start?.readyCmd ?? []);
+  return { image, user, workdir, start, readyCmd };
 }
 
 async function buildTemplate(
@@ -136,8 +144,8 @@ async function buildTemplate(
     resources,
     labels: own,
     template: { oci: made.image },
-    process: { staysUp: true },
-    hooks: made.hooks,
+    process: { staysUp: true, user: made.start?.user, workdir: made.start?.workdir },
+    hooks: made.start?.hooks,
   };
   try {
     await perform(

@@ -7,11 +7,12 @@ import { refusal } from "../errors.js";
 
 const MAX_PER_SANDBOX = 64;
 const MAX_UNREAD_BYTES = 1 << 20;
+/** Watchers outlive their sandboxes, so each gets far less once they all have this much. */
+const MAX_NODE_BYTES = 64 << 20;
 /** What an event takes besides its paths. */
 const EVENT_BYTES = 64;
 /** A client that has died removes no watcher. */
 const UNPOLLED_MS = 3_600_000;
-const ENDED_MS = 60_000;
 
 export type WatchReply = MessageInitShape<typeof WatchResponseSchema>;
 
@@ -28,6 +29,7 @@ interface Watcher {
 /** Holds the events of watches for the clients that poll. */
 export class Watchers {
   readonly #all = new Map<string, Watcher>();
+  readonly #unread = { bytes: 0 };
 
   constructor(private readonly shutdown: AbortSignal) {}
 
@@ -52,10 +54,9 @@ export class Watchers {
       this.remove(sandboxId, id);
       throw error;
     });
-    collect(replies, watcher).catch((error) => {
+    collect(replies, watcher, this.#unread).catch((error) => {
       watcher.failure = error;
       stop.abort();
-      setTimeout(() => this.#all.has(id) && this.remove(sandboxId, id), ENDED_MS).unref();
     });
     return id;
   }
@@ -63,6 +64,7 @@ export class Watchers {
   take(sandboxId: string, id: string): Watcher["events"] {
     const watcher = this.#get(sandboxId, id);
     const { events, failure, expiry } = watcher;
+    this.#unread.bytes -= watcher.unreadBytes;
     watcher.unreadBytes = 0;
     expiry.refresh();
     if (events.length === 0 && failure) throw failure;
@@ -70,7 +72,8 @@ export class Watchers {
   }
 
   remove(sandboxId: string, id: string): void {
-    const { stop, expiry } = this.#get(sandboxId, id);
+    const { stop, expiry, unreadBytes } = this.#get(sandboxId, id);
+    this.#unread.bytes -= unreadBytes;
     clearTimeout(expiry);
     stop.abort();
     this.#all.delete(id);
@@ -83,13 +86,20 @@ export class Watchers {
   }
 }
 
-async function collect(replies: AsyncGenerator<WatchReply>, watcher: Watcher): Promise<void> {
+async function collect(
+  replies: AsyncGenerator<WatchReply>,
+  watcher: Watcher,
+  all: { bytes: number },
+): Promise<void> {
   for await (const { event } of replies) {
+    if (watcher.stop.signal.aborted) return;
     if (event?.case !== "filesystem") continue;
     watcher.events.push(event.value);
-    watcher.unreadBytes +=
-      EVENT_BYTES + toBinary(ChangeSchema, create(ChangeSchema, event.value)).length;
-    if (watcher.unreadBytes < MAX_UNREAD_BYTES) continue;
+    const bytes = EVENT_BYTES + toBinary(ChangeSchema, create(ChangeSchema, event.value)).length;
+    watcher.unreadBytes += bytes;
+    all.bytes += bytes;
+    const mostBytes = all.bytes < MAX_NODE_BYTES ? MAX_UNREAD_BYTES : MAX_UNREAD_BYTES / 64;
+    if (watcher.unreadBytes < mostBytes) continue;
     throw refusal(
       Code.DataLoss,
       `${watcher.events.length} events were not fetched, and later ones are lost. Watch the folder again.`,

@@ -76,9 +76,17 @@ export function resumeVerb(needs: Needs) {
       if (requireMemory) requireRestorable(host, sandboxes.runtimeOf(record), record, manifest);
     };
 
+    // An instance keeps what it writes while it has memory, and only its own pause has a view of what it reads.
+    const checkVolumes = () => {
+      const { project, spec } = record.instance;
+      const wanted = spec.mounts.filter((it) => it.readOnly || state === InstanceState.STOPPED);
+      checkVolumesAreFree(tx.read.of(project), spec.instanceId, wanted);
+    };
+
     let transition: Transition = "resume";
     if (named && named.snapshot.origin !== SnapshotOrigin.PAUSE) {
       transition = "roll back";
+      checkVolumes();
       if (fromAnyState) {
         checkMemory();
         bringToRest(admission, record);
@@ -92,10 +100,7 @@ export function resumeVerb(needs: Needs) {
       return;
     }
     const waking = begin(admission, transition);
-    const { project, spec } = record.instance;
-    // Only a reader's own pause has a view of its own.
-    if (transition !== "resume" || !hasMemory(tx.read.findSnapshot(record.pauseSnapshotId)))
-      checkVolumesAreFree(tx.read.of(project), spec.instanceId, spec.mounts);
+    if (!hasMemory(tx.read.findSnapshot(record.pauseSnapshotId))) checkVolumes();
     capacity.admit(waking);
     addresses.assign(tx, waking);
     // The restore step corrects this if the standby fails.

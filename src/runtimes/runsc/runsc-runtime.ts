@@ -68,16 +68,23 @@ export class RunscRuntime extends LocalRuntime implements Runtime {
   async prepare(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<void> {
     if (!memory && (await this.#sandboxes.isRunning(sandbox.instanceId))) return;
     const image = memory && (await this.snapshots.planLoad(sandbox, memory.folder));
-    await this.#sandboxes.prepare(sandbox, image, signal);
+    const mounts = this.#sandboxes.mountsOf(sandbox);
+    if (memory) await mounts?.awaitTurn(memory.folder);
+    await this.#sandboxes.prepare(sandbox, image, signal).catch(async (error) => {
+      await mounts?.abandon();
+      throw error;
+    });
   }
 
   async go(sandbox: Sandbox, { memory }: StartOptions, signal: AbortSignal): Promise<Started> {
     const mounts = this.#sandboxes.mountsOf(sandbox);
-    await this.#sandboxes.go(sandbox.instanceId, signal).catch(async (error) => {
+    try {
+      await this.#sandboxes.go(sandbox.instanceId, signal);
+      if (memory) await this.#sandboxes.connections.afterRestore(sandbox, memory.folder);
+    } catch (error) {
       await mounts?.abandon();
       throw error;
-    });
-    if (memory) await this.#sandboxes.connections.afterRestore(sandbox, memory.folder);
+    }
     return { hostEntropyAndClock: true, ...(await mounts?.outcome()) };
   }
 

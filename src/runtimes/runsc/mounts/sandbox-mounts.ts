@@ -7,7 +7,14 @@ import { ServedDisk, VOLUME_SERVERS } from "../../../disks/served-disk.js";
 import { ErrorReason } from "../../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Mount } from "../../../gen/barista/node/v1alpha1/volumes_pb.js";
 import { readIfPresent, remove, unlessMissing } from "../../../host/files.js";
-import { cloneFolder, letGo, MS, mountIn, restrictionsOf } from "../../../host/mounts.js";
+import {
+  allowWrites,
+  cloneFolder,
+  letGo,
+  MS,
+  mountIn,
+  restrictionsOf,
+} from "../../../host/mounts.js";
 import { openFolderBelow } from "../../../host/open-folder.js";
 import { FILES_FOLDER } from "../../../volumes/volume-store.js";
 import { VIEWS_FOLDER } from "../../local/disk.js";
@@ -40,8 +47,14 @@ export class SandboxMounts {
   ) {
     this.#dir = paths.runDir(sandbox.instanceId);
     const listPath = join(paths.folder(sandbox.instanceId), STAND_INS_FILE);
-    const areShared = sandbox.mounts.some(({ source }) => source.case === "hostPath");
-    this.#standIns = new StandIns(listPath, areShared, (index) => this.#open(Number(index)));
+    this.#standIns = new StandIns(listPath, (index) => this.#open(Number(index)));
+  }
+
+  /** Comes before `mount`, and before anything is taken that other starts could be waiting for. */
+  async awaitTurn(memory: string): Promise<void> {
+    const areShared = this.sandbox.mounts.some(({ source }) => source.case === "hostPath");
+    const held = areShared && (await readIfPresent(join(memory, HELD_FILES)));
+    if (held && held !== "[]") await this.#standIns.takeTurn();
   }
 
   /** `memory` is the folder of the memory that is to be restored, which then finds all that it holds. */
@@ -62,7 +75,7 @@ export class SandboxMounts {
       } else if (!(await this.#mountFolder(namespaceFd, index, mount))) {
         const gone = `host folder "${source.value}" is gone, or its path now has a symlink`;
         if (!memory) throw invalid(`The ${gone}. Put it back.`);
-        await this.#mountScratch(namespaceFd, index);
+        await this.#mountScratch(namespaceFd, index, mount);
         shortfalls.push(
           `the ${gone}, so ${mount.path} is empty, and keeps nothing that is written`,
         );
@@ -127,11 +140,13 @@ export class SandboxMounts {
   }
 
   /** A restore fails unless it can open again for writing what a process had open so. */
-  async #mountScratch(namespaceFd: number, index: number): Promise<void> {
-    await writeFile(this.#scratchMark(index), "");
-    const [target, flags] = [this.#target(index), MS.noSuid | MS.noDev];
+  async #mountScratch(namespaceFd: number, index: number, { readOnly }: Mount): Promise<void> {
+    const scratch = this.#scratch(index);
+    await mkdir(scratch);
     await mountIn(namespaceFd, [
-      { source: "gone", type: "tmpfs", target, flags, options: SCRATCH_LIMITS },
+      { source: "gone", type: "tmpfs", target: scratch, flags: 0, options: SCRATCH_LIMITS },
+      { source: scratch, target: this.#target(index), flags: MS.bind },
+      ...this.#restrictions(index, readOnly ? MS.readOnly : 0),
     ]);
   }
 
@@ -148,10 +163,10 @@ export class SandboxMounts {
   /** The node sees what the guest does, and may write there also where the guest may not. */
   async #open(index: number) {
     const { source } = required(this.sandbox.mounts[index], "the mount of a held file");
-    const isScratch = existsSync(this.#scratchMark(index));
+    const isScratch = existsSync(this.#scratch(index));
     if (source.case === "hostPath" && !isScratch) return openWithoutInnerMounts(source.value);
     const path = isScratch
-      ? this.#target(index)
+      ? this.#scratch(index)
       : join(volumeFolder(this.#dir, index), FILES_FOLDER);
     const holder = await this.#dir.pid("holder");
     return holder ? unlessMissing(openFolderBelow(seenBy(holder, path), [])) : undefined;
@@ -172,7 +187,7 @@ export class SandboxMounts {
     return this.#dir.file(`${MOUNTS_FOLDER}/${index}`);
   }
 
-  #scratchMark(index: number): string {
+  #scratch(index: number): string {
     return this.#dir.file(`scratch-${index}`);
   }
 }
@@ -189,6 +204,11 @@ async function openWithoutInnerMounts(path: string) {
   if (!folder) return undefined;
   try {
     const fd = cloneFolder(folder.fd);
+    try {
+      if (restrictionsOf(folder.fd) & MS.readOnly) allowWrites(fd);
+    } catch {
+      // That matters only if a stand-in is needed, which then says so.
+    }
     return await openFolderBelow(`/proc/self/fd/${fd}/.`, []).finally(() => letGo(fd));
   } finally {
     await folder.close();

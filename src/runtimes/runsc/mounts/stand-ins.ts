@@ -42,15 +42,12 @@ export class StandIns {
   constructor(
     /** Lists them before they are made, so that a crash leaves none in a user's folder for good. */
     private readonly listPath: string,
-    /** Whether other instances may have the same folders. */
-    private readonly areShared: boolean,
     private readonly openMount: OpenMount,
   ) {}
 
   /** Returns the files that were gone. */
   async place(held: HeldFile[]): Promise<HeldFile[]> {
-    await this.clear();
-    if (this.areShared && held.length > 0) await this.#takeTurn();
+    await this.#removeAll();
     const standIns: StandIn[] = [];
     for (const file of held) {
       const found = await this.#at(file, (path) => unlessMissing(lstat(path)));
@@ -81,7 +78,11 @@ export class StandIns {
   }
 
   /** Takes them away again, and puts back what they have displaced. */
-  async clear(): Promise<void> {
+  clear(): Promise<void> {
+    return this.#removeAll().finally(() => this.#endTurn());
+  }
+
+  async #removeAll(): Promise<void> {
     for (const standIn of await this.placed()) {
       await this.#at(standIn, async (path, folder) => {
         const aside = standIn.aside && inFolder(folder, standIn.aside);
@@ -93,10 +94,11 @@ export class StandIns {
       });
     }
     await remove(this.listPath);
-    this.#endTurn();
   }
 
-  #takeTurn(): Promise<void> {
+  /** The turn lasts until there turn out to be no stand-ins, or they are cleared. */
+  takeTurn(): Promise<void> {
+    this.#endTurn();
     return new Promise((begin) => {
       void inTurn(
         () =>
