@@ -6,8 +6,8 @@ import type { Duplex } from "node:stream";
 import ssh2 from "ssh2";
 import { isLoopback } from "../core/address.js";
 import { messageOf } from "../core/errors.js";
+import { DEFAULT_USER } from "../core/ssh-names.js";
 import type { InstanceHandle } from "../sdk/index.js";
-import { DEFAULT_USER } from "./names.js";
 import { serveSession } from "./session.js";
 
 /** It resolves once the client has left, and its commands have been hung up on. */

@@ -123,7 +123,7 @@ test("a source that is unknown or ambiguous is refused, and so is what a snapsho
     [["fork", "nothing"], 1, /no instance or snapshot "nothing"/],
     [["fork", "one"], 6, /names both the instance/],
     [["run", "--from", "same"], 6, /Several instances have a snapshot named "same"/],
-    [["run", "--from", "one/same", "--mem-mib", "64"], 2, /decides --mem-mib/],
+    [["run", "--from", "one/same", "--mem-mib", "64"], 6, /cannot shrink to 64/],
     [["run", "--from", "one/same", image], 2, /decides the image/],
     [["run", "--reset-allowed", image], 2, /need --from/],
     [["run"], 2, /Name an image, or give --from/],

@@ -15,13 +15,13 @@ import { EventType } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { run } from "../../src/host/programs.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { runDirOf } from "../support/host.js";
-import { livesOf, runSession } from "../support/session.js";
+import { livesOf, runSession, SESSION } from "../support/session.js";
 
 const DUTIES_DELAY_MS = 3000;
 
 const node = await nodeForFile({ runtimes: ["microvm"] });
 const hooks = { postRestoreCmd: ["sh", "-c", "date +%s >/tmp/clock"] };
-const id = await runSession(node, { hooks });
+const id = await runSession(node, { hooks, resources: { ...SESSION.resources, vcpu: 2 } });
 const lives = await livesOf(node, id);
 
 test("the guest has a kernel of its own, and the node says that it is emulated", async () => {

@@ -3,6 +3,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 /** The files that take longest, roughly in that order. */
 const LONG = [
   "faults/kill-at-every-step",
+  "e2b/recipes",
   "t11-compatibility",
   "egress/clients",
   "gateway/",
@@ -12,6 +13,7 @@ const LONG = [
   "package/install.",
   "cli/demo",
   "t7-agent-session",
+  "team-day",
   "egress/",
   "hypeman/",
   "runsc/",

@@ -5,7 +5,7 @@ import { Duplex } from "node:stream";
 import type { Command } from "commander";
 import { hasErrno } from "../../core/errors.js";
 import { exitCodeFor } from "../../core/exit-code.js";
-import { DEFAULT_USER, HOST_SUFFIX } from "../../ssh/names.js";
+import { DEFAULT_USER, HOST_SUFFIX } from "../../core/ssh-names.js";
 import type { Context } from "../context.js";
 import { trailingCommand } from "../trailing-command.js";
 import { word } from "../values.js";
