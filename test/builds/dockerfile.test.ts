@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, test } from "vitest";
@@ -86,7 +86,10 @@ test("stages, ARG, COPY's options, here-documents and .dockerignore work, and ea
     "/any/src/deep/data /any/src/keep.log /unpacked/deep/data tree/src/deep/data tree/src/keep.log",
   );
   expect(await sh('ls -d /bin/yes /context /out 2>/dev/null; echo "[$WORD]"')).toBe("[]");
-  expect(await sh("stat -c '%s %b' from-maker/sparse")).toBe(`${9 << 20} 0`);
+  // A guest is told of no holes, so this looks at the host's file.
+  const rootfs = join(node.dataDir, "images", first.digest.replace(":", "-"), "rootfs");
+  const sparse = statSync(join(rootfs, "app/from-maker/sparse"));
+  expect(sparse).toMatchObject({ size: 9 << 20, blocks: 0 });
   // gzip refuses a file that has a further link.
   expect(await sh("stat -c %h note /bin/busybox")).toBe("1\n1");
   await box.destroy();
