@@ -16,6 +16,7 @@ const LAYERS = [
   ["upkeep", "supervisor"],
   ["sleep"],
   ["instances"],
+  ["capsules"],
   ["runtimes", "engine", "egress", "projects"],
   ["volumes"],
   ["snapshots", "disks", "images", "network", "journal", "bundles", "channel", "logs"],

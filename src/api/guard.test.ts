@@ -17,6 +17,7 @@ const NAME = "crimson";
 
 let node: TestNode;
 let red: Record<string, string>;
+let manifest: object;
 
 async function keyOf(project: string, rest = {}) {
   const key = { name: `k${newId()}`, project, ...rest };
@@ -33,7 +34,9 @@ beforeEach(async () => {
   await node.done("createTemplate", { name: NAME, source: instanceId });
   await node.done("pullImage", { image: "registry.invalid/app", name: NAME });
   await node.done("createVolume", { name: NAME });
-  red = { instanceId, snapshotId, opId, name: NAME };
+  const { capsuleId } = await node.done("exportCapsule", { source: instanceId });
+  ({ manifest } = await node.call("getCapsule", { capsuleId }));
+  red = { instanceId, snapshotId, opId, capsuleId, name: NAME };
 });
 
 /** A request whose fields name these things. Of a oneof it has the first member that it can fill. */
@@ -53,6 +56,11 @@ function aimed(schema: DescMessage, things: typeof red) {
     ...{ targetInstanceId: newId(), idempotencyKey: newId() },
     ...(schema.name === "RemoveImageRequest" && { image: name }),
     ...(schema.name === "PushImageRequest" && { image: name }),
+    ...(schema.name === "ExportCapsuleRequest" && { snapshotId: "" }),
+    ...(schema.name === "ImportCapsuleRequest" && {
+      manifest: things.capsuleId === red?.capsuleId ? manifest : {},
+      name: "",
+    }),
     ...(schema.name === "CreateVolumeRequest" && { name: newId() }),
   };
   const fields = schema.fields.flatMap((field) => {
@@ -95,7 +103,13 @@ function stateOfRed() {
   const { projects } = read;
   const stored = [read.instance(red.instanceId), [...read.scanManifests()], read.templates()];
   const events = read.eventsAfter(0n, "", -1);
-  const kept = [projects.secrets(), projects.imageClaims(), projects.volumes(), projects.quota()];
+  const kept = [
+    projects.secrets(),
+    projects.imageClaims(),
+    projects.volumes(),
+    projects.capsules(),
+    projects.quota(),
+  ];
   return asText([stored, events, kept]);
 }
 
@@ -109,6 +123,7 @@ const nothing = () => ({
   instanceId: newId(),
   snapshotId: newId(),
   opId: newId(),
+  capsuleId: "none",
   name: "nothing",
 });
 
@@ -142,7 +157,12 @@ describe.each(["id", "name"])("aimed at a project's things by %s,", (by) => {
 test.each(
   METHODS.filter((name) => {
     const request = asText(
-      aimed(NodeAgent.method[name].input, { instanceId: "?", snapshotId: "?", opId: "?" }),
+      aimed(NodeAgent.method[name].input, {
+        instanceId: "?",
+        snapshotId: "?",
+        opId: "?",
+        capsuleId: "?",
+      }),
     );
     return request.includes("?");
   }),

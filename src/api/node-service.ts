@@ -8,6 +8,7 @@ import { isReady, notReady, untilReadyOrAtRest } from "../instances/readiness.js
 import { idOf } from "../journal/records.js";
 import type { LogStore } from "../logs/log-store.js";
 import { drain } from "../sleep/drain.js";
+import { type CapsuleNeeds, capsuleCalls } from "./capsules.js";
 import { fileCalls } from "./files.js";
 import { folderCalls } from "./folders.js";
 import { type ForwardNeeds, forward } from "./forward.js";
@@ -30,6 +31,7 @@ import { listVolumes } from "./volumes.js";
 import { checkCursor, watchEvents } from "./watch.js";
 
 export type ApiNeeds = OperationNeeds &
+  CapsuleNeeds &
   SleepNeeds &
   ReachNeeds &
   UsageNeeds &
@@ -83,6 +85,7 @@ export function nodeService(needs: ApiNeeds, caller: Caller): ServiceImpl<typeof
     },
 
     ...operationCalls(needs, caller),
+    ...capsuleCalls(needs, caller),
     ...projectCalls(needs, caller),
     ...sleepCalls(needs, caller),
     ...processCalls(needs, reach),

@@ -57,6 +57,7 @@ export async function diskUsage(needs: UsageNeeds) {
     },
     snapshots: await sizeOfUnseen(inodes, file("snapshots")),
     volumes: await sizeOfUnseen(inodes, file("volumes")),
+    capsules: await sizeOf(file("capsules")),
     pages: await needs.compactor.size(),
     images: { allocatedBytes: imageBytes, apparentBytes: imageBytes },
     logs: await needs.logs.size(),

@@ -53,7 +53,7 @@ export class BundleStore {
           };
         }),
       );
-      const known = sha256(manifestOf(wanted));
+      const known = refOf(wanted);
       if (this.has(known)) return this.#remember(cache, wanted).then(() => known);
 
       const draft = await this.#emptyScratch();
@@ -80,6 +80,11 @@ export class BundleStore {
   path(ref: string): string {
     if (!REF.test(ref)) throw invalid(`"${ref}" is not a bundle ref. A ref is 64 hex digits.`);
     return join(this.#dir, ref);
+  }
+
+  /** The paths of a bundle's files within it. */
+  async pathsIn(ref: string): Promise<string[]> {
+    return Object.keys(await readHashes(join(this.path(ref), MANIFEST)));
   }
 
   has(ref: string): boolean {
@@ -129,6 +134,11 @@ export class BundleStore {
     }
     return stored;
   }
+}
+
+/** The ref of a bundle whose files have these SHA-256 hashes. */
+export function refOf(files: { path: string; hash: string }[]): string {
+  return sha256(manifestOf(files));
 }
 
 /** A bundle's ref is the hash of this text. */

@@ -1,5 +1,5 @@
 export type { BundleFile, BundleFiles } from "./bundle-file.js";
-export { BundleStore } from "./bundle-store.js";
+export { BundleStore, refOf } from "./bundle-store.js";
 export {
   guestCommand,
   guestFiles,

@@ -4,6 +4,7 @@ import { DEFAULT_SOCKET } from "../core/address.js";
 import { Context, type GlobalFlags } from "./context.js";
 import { addAcpVerb } from "./verbs/acp.js";
 import { addBuildVerbs } from "./verbs/build.js";
+import { addCapsuleVerbs } from "./verbs/capsules.js";
 import { addCommandVerbs } from "./verbs/commands.js";
 import { addCopyVerb } from "./verbs/copy.js";
 import { addCreateVerbs } from "./verbs/create.js";
@@ -48,6 +49,7 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
   addWakingVerbs(program.commandsGroup("Sleeping and waking:"), context);
   addSnapshotVerbs(program.commandsGroup("Snapshots and templates:"), context);
   addTemplateVerbs(program, context);
+  addCapsuleVerbs(program.commandsGroup("Backups:"), context);
   addVolumeVerbs(program.commandsGroup("Volumes:"), context);
   addCommandVerbs(program.commandsGroup("Inside an instance:"), context);
   addProcessVerbs(program, context);

@@ -37,6 +37,7 @@ import { jsonOf, workloadOf } from "./json.js";
 const DISK_PARTS = [
   "disks",
   "volumes",
+  "capsules",
   "snapshots",
   "pages",
   "images",

@@ -8,8 +8,8 @@ import { couldNotDial, isFromNode } from "./outage.js";
 const REPEATABLE =
   /^(Get|List|Stat|WaitUntilReady$|UpdateInstance$|SetWake$|SetSecret$|SetQuota$|KeepAwake$)/;
 
-const { exec, forward, uploadFiles } = NodeAgent.method;
-const NOT_RETRIED: DescMethod[] = [exec, forward, uploadFiles];
+const { exec, forward, uploadFiles, uploadCapsule } = NodeAgent.method;
+const NOT_RETRIED: DescMethod[] = [exec, forward, uploadFiles, uploadCapsule];
 
 /** Sends a call again while its node is unreachable, unless it could then have its effect twice. */
 export function retries(connectionOf: () => Connection): Interceptor {

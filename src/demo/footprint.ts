@@ -1,7 +1,7 @@
 import { realpath } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { namesIn, readIfPresent, unlessMissing } from "../host/files.js";
-import { RUN_ROOT } from "../runtimes/local/paths.js";
+import { RUN_ROOT } from "../host/machine.js";
 
 export interface Footprint {
   processes: number;

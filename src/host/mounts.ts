@@ -1,5 +1,6 @@
 // Mounts in another process's mount namespace, with no program started for them.
 import { close } from "node:fs";
+import { join } from "node:path";
 import { Worker } from "node:worker_threads";
 import { libc } from "./libc.js";
 
@@ -112,6 +113,11 @@ export function restrictionsOf(folderFd: number): number {
   const status = new BigUint64Array(16);
   libc().fstatvfs(folderFd, status);
   return Number(status[STATVFS_FLAGS_AT]) & (MS.readOnly | MS.noExec);
+}
+
+/** A path as it looks in the mount namespace of the process that holds that. */
+export function seenBy(holder: number, path: string): string {
+  return join(`/proc/${holder}/root`, path);
 }
 
 /** Closes a descriptor on another thread. If it is the last that holds a file system, that waits for the disk. */

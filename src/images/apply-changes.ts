@@ -11,6 +11,7 @@ import {
 } from "../core/guest-layout.js";
 import { libc } from "../host/libc.js";
 import { type FetchContext, withProgress } from "./fetch-image.js";
+import { TAR_FLAGS } from "./layout.js";
 import { Tree, treePath } from "./tree.js";
 
 /** An instance's files: all of them, and the upper folder of the overlay, which has the changed ones. */
@@ -19,10 +20,6 @@ export interface DiskFiles {
   upper: string;
 }
 
-export const TAR_FLAGS = [
-  ...["--format=posix", "--numeric-owner", "--xattrs"],
-  ...["--xattrs-include=user.*", "--xattrs-include=security.capability"],
-];
 /** What the sandbox has put there. The image keeps whatever it had at these paths. */
 const SANDBOXS_OWN = new Set([
   ...[GUEST_BUNDLE_DIR, GUEST_BOOT_DIR, GUEST_STATE_DIR, "/run/barista"],

@@ -43,7 +43,7 @@ export async function abortBeforeDiskFills<T>(
 function noRoom(free: string): BaristaError {
   return new BaristaError(
     ErrorReason.RESOURCES_EXHAUSTED,
-    `The image does not fit on the node's disk, where a pull must leave ${free} free. ` +
+    `The image or the capsule does not fit on the node's disk, where ${free} must stay free. ` +
       'Free some space; "barista df" shows what takes it, and "barista gc --all" removes unused images.',
   );
 }

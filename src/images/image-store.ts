@@ -185,6 +185,11 @@ export class ImageStore {
     return join(this.#folderOf(digest), PACKED_DIR, name);
   }
 
+  /** The other forms of the image that have been written. */
+  packedNames(digest: string): Promise<string[]> {
+    return namesIn(join(this.#folderOf(digest), PACKED_DIR));
+  }
+
   /** An image that cannot be read is listed with no size, so that it can still be removed. */
   async list(): Promise<ListedImage[]> {
     const digests = (await namesIn(this.#dir)).sort().map((name) => name.replace("-", ":"));

@@ -14,6 +14,20 @@ export async function hashOfFile(path: string | Buffer): Promise<string> {
   return hash.digest("hex");
 }
 
+export const TAR_FLAGS = [
+  ...["--format=posix", "--numeric-owner", "--xattrs"],
+  ...["--xattrs-include=user.*", "--xattrs-include=security.capability"],
+];
+
+/** The arguments of tar that pack a folder. The same files always give the same archive. */
+export function tarOf(folder: string, archive: string, ...more: string[]): string[] {
+  const steady = [
+    "--sort=name",
+    "--pax-option=exthdr.name=%d/PaxHeaders/%f,delete=atime,delete=ctime",
+  ];
+  return ["-cf", archive, ...TAR_FLAGS, ...steady, ...more, "-C", folder, "."];
+}
+
 /** Makes `layout:image` in the work folder, with a tar as its one layer. umoci would compress that. */
 export async function writeLayout(workDir: string, tar: string, config: ImageConfig) {
   const layout = join(workDir, "layout");

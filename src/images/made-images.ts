@@ -63,6 +63,11 @@ export class MadeImages {
   /** The same archive gives a project the same image. */
   async fromArchive(project: string, tar: string, watcher: Watcher): Promise<StoredImage> {
     const digest = digestFor("files", project, await hashOfFile(tar));
+    return this.unpack(tar, { digest, config: EMPTY_CONFIG, isBuildCache: true }, watcher);
+  }
+
+  /** Makes an image of the files in a tar archive, which may be hostile. One that is there is kept. */
+  async unpack(tar: string, { digest, ...made }: NewImage, watcher: Watcher): Promise<StoredImage> {
     const present = await this.images.get(digest);
     if (present) return present;
     return this.images.add(digest, watcher, async (rootfs, context) => {
@@ -71,7 +76,7 @@ export class MadeImages {
         if (!(error instanceof TransferFailure)) throw error;
         throw invalid(`The tar archive cannot be unpacked (${messageOf(error)}). Check the file.`);
       });
-      return { config: EMPTY_CONFIG, isBuildCache: true };
+      return made;
     });
   }
 

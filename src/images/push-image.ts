@@ -3,11 +3,10 @@ import { join } from "node:path";
 import { BaristaError } from "../core/errors.js";
 import type { RegistrySource } from "../core/image-source.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { TAR_FLAGS } from "./apply-changes.js";
 import { dockerConfigPath } from "./credentials.js";
 import { accessFlags, type FetchContext, mebibytes, skopeo, withProgress } from "./fetch-image.js";
 import type { ImageConfig } from "./image-config.js";
-import { writeLayout } from "./layout.js";
+import { tarOf, writeLayout } from "./layout.js";
 import { TransferFailure } from "./transfer.js";
 
 /** The store keeps no layers, so an image goes as one. It gives the digest in the registry. */
@@ -18,17 +17,7 @@ export async function pushImage(
 ): Promise<string> {
   const { name, registry } = destination;
   const packing = (bytes: number) => `Packing ${name}: ${mebibytes(bytes)}`;
-  // With these, the same files give the same layer, which the registry then has already.
-  const steady = [
-    "--sort=name",
-    "--pax-option=exthdr.name=%d/PaxHeaders/%f,delete=atime,delete=ctime",
-  ];
-  await withProgress(
-    "tar",
-    ["-cf", "layer.tar", ...TAR_FLAGS, ...steady, "-C", rootfs, "."],
-    context,
-    packing,
-  );
+  await withProgress("tar", tarOf(rootfs, "layer.tar"), context, packing);
   await writeLayout(context.workDir, join(context.workDir, "layer.tar"), config);
 
   const access = await accessFlags(destination, context, "--dest-");

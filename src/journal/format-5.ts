@@ -1,7 +1,9 @@
-// Format 5 adds volumes, and the cache of builds.
+// Format 5 adds volumes, capsules, and the cache of builds.
 
 export const TO_FORMAT_5 = `
 CREATE TABLE volumes (
+  project TEXT NOT NULL, name TEXT NOT NULL, record BLOB NOT NULL, PRIMARY KEY (project, name)) STRICT;
+CREATE TABLE capsules (
   project TEXT NOT NULL, name TEXT NOT NULL, record BLOB NOT NULL, PRIMARY KEY (project, name)) STRICT;
 CREATE TABLE build_cache (
   project TEXT NOT NULL, key TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (project, key)) STRICT;`;

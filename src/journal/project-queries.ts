@@ -9,6 +9,7 @@ import {
   QuotaSchema,
 } from "../gen/barista/node/v1alpha1/projects_pb.js";
 import { type Volume, VolumeSchema } from "../gen/barista/node/v1alpha1/volumes_pb.js";
+import { type CapsuleRecord, decodeCapsule } from "./records.js";
 import { byName, type Rows } from "./rows.js";
 
 export type StoredSecret = SecretRecord & { secret: Secret };
@@ -69,6 +70,15 @@ export class ProjectQueries {
   findVolume(name: string): Volume | undefined {
     const rows = `${byName("volumes")} WHERE project = :project AND name = ?`;
     return this.rows.one(decodeVolume, rows, name);
+  }
+
+  findCapsule(capsuleId: string): CapsuleRecord | undefined {
+    const rows = `${byName("capsules")} WHERE project = :project AND name = ?`;
+    return this.rows.one(decodeCapsule, rows, capsuleId);
+  }
+
+  capsules(): CapsuleRecord[] {
+    return this.rows.list(decodeCapsule, `${byName("capsules")} ORDER BY project, name`);
   }
 
   volumes(): Volume[] {

@@ -1,5 +1,5 @@
 import { toBinary } from "@bufbuild/protobuf";
-import { SecretRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
+import { CapsuleRecordSchema, SecretRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import type { Secret } from "../gen/barista/node/v1alpha1/network_pb.js";
 import {
   type Key,
@@ -9,6 +9,7 @@ import {
 } from "../gen/barista/node/v1alpha1/projects_pb.js";
 import { type Volume, VolumeSchema } from "../gen/barista/node/v1alpha1/volumes_pb.js";
 import type { Consumption, ImageClaim, StoredSecret } from "./project-queries.js";
+import type { CapsuleRecord } from "./records.js";
 import type { Write } from "./writer.js";
 
 /** A transaction's changes to what projects have besides their instances. */
@@ -41,6 +42,16 @@ export class ProjectWrites {
 
   deleteVolume({ project, name }: Volume): void {
     this.writes.push(["DELETE FROM volumes WHERE project = ? AND name = ?", project, name]);
+  }
+
+  putCapsule(record: CapsuleRecord): void {
+    const { project, capsuleId } = record.capsule;
+    const bytes = toBinary(CapsuleRecordSchema, record);
+    this.writes.push(["REPLACE INTO capsules VALUES (?, ?, ?)", project, capsuleId, bytes]);
+  }
+
+  deleteCapsule({ capsule: { project, capsuleId } }: CapsuleRecord): void {
+    this.writes.push(["DELETE FROM capsules WHERE project = ? AND name = ?", project, capsuleId]);
   }
 
   putQuota(project: string, quota: Quota): void {

@@ -4,6 +4,8 @@ import { DEFAULT_PROJECT } from "../core/projects.js";
 import { required } from "../core/required.js";
 import * as stored from "../gen/barista/journal/v1/journal_pb.js";
 import {
+  type Capsule,
+  type CapsuleManifest,
   DestroyInstanceRequestSchema,
   type Instance,
   type InstanceSpec,
@@ -24,6 +26,10 @@ export type OperationRecord = stored.OperationRecord & {
 };
 export type Manifest = stored.SnapshotManifest &
   Pick<InstanceRecord, "instance"> & { snapshot: Snapshot };
+export type CapsuleRecord = stored.CapsuleRecord & {
+  capsule: Capsule & { manifest: CapsuleManifest };
+  content: stored.CapsuleContent & { source: Manifest };
+};
 
 export function asInstanceRecord(record: stored.InstanceRecord): InstanceRecord {
   required(record.instance?.spec && record.instance.resources, "an instance's spec");
@@ -56,6 +62,8 @@ export const decodeOperation = (bytes: Uint8Array) =>
   asOperationRecord(fromBinary(stored.OperationRecordSchema, bytes));
 export const decodeManifest = (bytes: Uint8Array) =>
   asManifest(fromBinary(stored.SnapshotManifestSchema, bytes));
+export const decodeCapsule = (bytes: Uint8Array) =>
+  fromBinary(stored.CapsuleRecordSchema, bytes) as CapsuleRecord;
 
 export function decodeTemplate(bytes: Uint8Array): stored.TemplateRecord {
   const template = fromBinary(stored.TemplateRecordSchema, bytes);

@@ -13,7 +13,7 @@ export const WHOLE_NODE: Scope = { project: DEFAULT_PROJECT, seesAll: true };
 
 export const PROJECT_TABLES = [
   ...["instances", "operations", "snapshots", "events", "templates", "image_names", "image_claims"],
-  ...["secrets", "keys", "quotas", "usage", "volumes", "build_cache"],
+  ...["secrets", "keys", "quotas", "usage", "volumes", "capsules", "build_cache"],
 ];
 const NARROWED = `WITH ${PROJECT_TABLES.map(
   (table) => `${table} AS NOT MATERIALIZED (SELECT * FROM main.${table} WHERE project = :project)`,

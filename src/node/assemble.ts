@@ -3,6 +3,8 @@ import { isIP } from "node:net";
 import { availableParallelism, freemem, totalmem } from "node:os";
 import type { Logger } from "pino";
 import { BundleStore } from "../bundles/index.js";
+import { CapsuleStore } from "../capsules/capsule-store.js";
+import { Capsules } from "../capsules/capsules.js";
 import { openGuestChannel } from "../channel/guest-channel.js";
 import { systemClock } from "../core/clock.js";
 import { invalid } from "../core/errors.js";
@@ -101,6 +103,11 @@ export async function assemble(
     systemClock,
   );
   const volumes = new VolumeStore(dataDir.file("volumes"));
+  const store = new CapsuleStore(dataDir.file("capsules"), claimedBytes);
+  const stored = journal.read.projects.capsules();
+  if (journal.read.damagedRows.size === 0) await store.keepOnly(stored);
+  const { claimedPath } = reserve;
+  const capsules = new Capsules({ store, images, madeImages, bundles, volumes, claimedPath });
   const stores = { journal, images, snapshots, volumes, room };
   const shared = { ...stores, nodeId, dataDir, bundles, openNetwork, log };
   const runtimes = await openRuntimes(options, shared);
@@ -120,7 +127,7 @@ export async function assemble(
   const egress = network && openEgress({ nodeId, dataDir, journal, network, log }, options);
   const sandboxes = new Sandboxes(runtimes, openGuestChannel, egress && (() => egress.authority()));
   const keyFile = secretKeyFile(dataDir, options);
-  const others = { uploads, compactor, verifier, logs, keyFile, madeImages };
+  const others = { uploads, compactor, verifier, logs, keyFile, madeImages, capsules };
   const parts = wire(
     { ...stores, ...others, host, clock: systemClock, log, network, egress, sandboxes },
     options,

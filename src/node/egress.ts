@@ -5,10 +5,10 @@ import type { Logger } from "pino";
 import { invalid } from "../core/errors.js";
 import { Egress } from "../egress/egress.js";
 import { readIfPresent, writeDurably } from "../host/files.js";
+import { RUN_ROOT } from "../host/machine.js";
 import type { Journal } from "../journal/journal.js";
 import type { Network } from "../network/network.js";
 import type { KeyFile } from "../projects/secret-store.js";
-import { RUN_ROOT } from "../runtimes/local/paths.js";
 import type { DataDir } from "./data-dir.js";
 
 const MIN_KEY_LENGTH = 32;

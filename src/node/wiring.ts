@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import type { Capsules } from "../capsules/capsules.js";
 import type { Clock } from "../core/clock.js";
 import { HOLDING_STATES } from "../core/states.js";
 import type { Egress } from "../egress/egress.js";
@@ -42,6 +43,7 @@ export interface Foundations {
   images: Pick<ImageStore, "get" | "pull" | "push" | "list" | "remove">;
   madeImages: Pick<MadeImages, keyof MadeImages>;
   volumes: Pick<VolumeStore, "create" | "remove" | "tidy">;
+  capsules: Pick<Capsules, keyof Capsules>;
   snapshots: SnapshotFiles;
   compactor: Pick<Compactor, keyof Compactor>;
   verifier: Pick<Verifier, keyof Verifier>;

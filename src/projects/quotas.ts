@@ -40,7 +40,8 @@ const RESOURCES: Record<Resource, { unit: string; advice: string; taken(read: Qu
         const snapshots = sum(read.scanManifests(), fullBytesOf);
         const images = sum(read.projects.imageClaims(), ({ sizeBytes }) => sizeBytes);
         const volumes = sum(read.projects.volumes(), ({ sizeMib }) => sizeMib);
-        return disks + volumes + Math.ceil((snapshots + images) / MIB);
+        const capsules = sum(read.projects.capsules(), (it) => it.capsule.totalSizeBytes);
+        return disks + volumes + Math.ceil((snapshots + images + capsules) / MIB);
       },
     },
   };

@@ -28,6 +28,7 @@ import {
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Project, UsageRow } from "../gen/barista/node/v1alpha1/projects_pb.js";
 import { type BuildOptions, build } from "./build.js";
+import { Capsules } from "./capsules.js";
 import type { CreateOptions } from "./create-options.js";
 import { createRequest } from "./create-options.js";
 import { type EventOptions, type EventStream, subscribe } from "./events.js";
@@ -101,12 +102,14 @@ export class Barista implements AsyncDisposable {
   readonly secrets: Secrets;
   readonly keys: Keys;
   readonly volumes: Volumes;
+  readonly capsules: Capsules;
   readonly #connection: Connection;
 
   constructor(options: BaristaOptions = {}) {
     this.#connection = new RemoteConnection(options, [jsonReplies]);
     this.secrets = new Secrets(this.#connection);
     this.volumes = new Volumes(this.#connection);
+    this.capsules = new Capsules(this.#connection);
     this.keys = new Keys(this.#connection);
   }
 

@@ -16,6 +16,7 @@ export {
   Outcome,
   type Secret,
 } from "../gen/barista/node/v1alpha1/network_pb.js";
+export type { Capsule } from "../gen/barista/node/v1alpha1/node_pb.js";
 export {
   type DiskUsage,
   EgressMode,
@@ -70,6 +71,7 @@ export {
   type TemplateOptions,
 } from "./barista.js";
 export type { BuildEvent, BuildOptions } from "./build.js";
+export type { Capsules, ExportOptions, ImportOptions } from "./capsules.js";
 export type { CommandLine } from "./commands/command-line.js";
 export type { ExecOptions, ExecResult } from "./commands/exec.js";
 export type { CommandHandle } from "./commands/handle.js";

@@ -15,6 +15,7 @@ import { remove, renameDurably, syncPath } from "../host/files.js";
 
 /** The folder of the file system that instances see, so that they see no lost+found. */
 export const FILES_FOLDER = "files";
+export const VOLUME_FOLDERS = { [FILES_FOLDER]: 0o777 };
 /** Leads to the files of the writer's server, for as long as there is one. */
 const SERVER_LINK = "server";
 
@@ -36,7 +37,7 @@ export class VolumeStore {
     if (readChain(this.folder(volume))) return;
     await mkdir(this.dir, { recursive: true, mode: 0o700 });
     await syncPath(dirname(this.dir));
-    await formatDisk(this.folder(volume), sizeMib, { [FILES_FOLDER]: 0o777 }, signal);
+    await formatDisk(this.folder(volume), sizeMib, VOLUME_FOLDERS, signal);
   }
 
   remove(volume: VolumeName): Promise<void> {
@@ -57,16 +58,30 @@ export class VolumeStore {
 
   /** Makes a reader's view in the folder `to`, which is durable, and is either whole or absent. */
   async makeView(volume: VolumeName, to: string): Promise<void> {
-    const folder = this.folder(volume);
     const [sealed, draft] = [`${to}.sealed`, `${to}.draft`];
     for (const path of [sealed, draft]) {
       await remove(path);
       await mkdir(path, { recursive: true });
     }
-    await withLock(folder, this.#socketOf(folder), () => sealInto(folder, sealed));
+    await this.sealInto(volume, sealed);
     await adopt(draft, sealed);
     await renameDurably(draft, to);
     await Promise.all([syncPath(dirname(dirname(to))), remove(sealed)]);
+  }
+
+  /** Seals what the volume holds now, and gives that to the empty folder `to`. */
+  sealInto(volume: VolumeName, to: string): Promise<void> {
+    const folder = this.folder(volume);
+    return withLock(folder, this.#socketOf(folder), () => sealInto(folder, to));
+  }
+
+  /** Gives a volume that has no files yet the durable disk in a folder. */
+  async adopt(volume: VolumeName, from: string): Promise<void> {
+    const folder = this.folder(volume);
+    if (readChain(folder)) return;
+    await mkdir(folder, { recursive: true, mode: 0o700 });
+    await adopt(folder, from);
+    await Promise.all([syncPath(this.dir), syncPath(dirname(this.dir))]);
   }
 
   /** Merges the layers that views have left. */

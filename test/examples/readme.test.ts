@@ -131,7 +131,7 @@ async function walk(name: string, steps: ReturnType<typeof stepsOf>) {
   return folder;
 }
 
-test.each(["builds", "volumes", "growing", "connecting"])(
+test.each(["builds", "volumes", "growing", "connecting", "backup"])(
   "each step of the guide to %s prints what the page shows",
   async (name) => {
     const steps = stepsOf(`docs/guides/${name}.md`);

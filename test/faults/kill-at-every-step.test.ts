@@ -33,7 +33,7 @@ const NEEDS_CHECKPOINT = /^checkpoint |^create_snapshot (?!seal)/;
 const NEEDS_FORK = /^(fork|fork_many|capture|(create|build|delete)_template) |^run fork/;
 
 /** These operations are served by runsc alone, or have all their steps only there. */
-const NEEDS_RUNSC = /^(commit|push|resize|grow|create_volume|delete_volume) /;
+const NEEDS_RUNSC = /^(commit|push|resize|grow|create_volume|delete_volume|\w+_capsule) /;
 
 /** No runtime has a part in these steps, so one is enough. */
 const ONLY_IMAGES = /^(remove_image|collect_garbage) |^pull keep-image/;
@@ -223,6 +223,13 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     };
   }
 
+  async function exported() {
+    if (!lifeOfTemplate) await node.destroy((await running()).instanceId);
+    const { capsuleId } = await node.done(node.api.exportCapsule({ source: "session", ...key() }));
+    return { capsuleId, life: lifeOfTemplate };
+  }
+
+  const capsuleFolders = () => readdirSync(join(node.dataDir, "capsules"));
   const volumeFolders = () => readdirSync(join(node.dataDir, "volumes"));
   const newVolume = { name: "data", sizeMib: 16n };
 
@@ -408,6 +415,40 @@ onEachRuntime(({ node, can, runtime, settings }) => {
       };
     },
 
+    async export_capsule() {
+      const { instanceId: source, life } = await running();
+      return {
+        submit: (key) => node.api.exportCapsule({ source, ...key }),
+        async check({ capsuleId }) {
+          await expectRunningOn(source, life);
+          expect(capsuleFolders()).toHaveLength(1);
+          await node.done(node.api.deleteCapsule({ capsuleId, ...key() }));
+        },
+      };
+    },
+
+    async import_capsule() {
+      const { life, capsuleId } = await exported();
+      const { manifest } = await node.api.getCapsule({ capsuleId });
+      return {
+        submit: (key) => node.api.importCapsule({ manifest, ...key }),
+        async check({ instanceId }) {
+          await node.resume(instanceId, { requireMemory: true });
+          await expectRunningOn(instanceId, life);
+          await node.done(node.api.deleteCapsule({ capsuleId, ...key() }));
+        },
+      };
+    },
+
+    async delete_capsule() {
+      const { capsuleId } = await exported();
+      return {
+        submit: (key) => node.api.deleteCapsule({ capsuleId, ...key }),
+        check: async () =>
+          expect([(await node.api.listCapsules({})).capsules, capsuleFolders()]).toEqual([[], []]),
+      };
+    },
+
     create_volume: async () => ({
       submit: (key) => node.api.createVolume({ ...newVolume, ...key }),
       async check() {
@@ -487,6 +528,8 @@ onEachRuntime(({ node, can, runtime, settings }) => {
     resize: [State.RUNNING],
     grow: [State.RUNNING],
     commit: [State.RUNNING],
+    export_capsule: [State.RUNNING],
+    import_capsule: [State.PAUSED],
     delete_snapshot: [State.PAUSED],
     destroy: [State.DESTROYED],
   };

@@ -32,6 +32,7 @@ const MUST_REACH = [
   "a wake finds its standby dead",
   "a wake from standby",
   "an address changes hands",
+  "an import ends PAUSED",
 ];
 
 /** Only a full run is sure to come to these. */

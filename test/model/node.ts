@@ -13,6 +13,7 @@ import { type NodeParts, wire } from "../../src/node/wiring.js";
 import { simulatedChannel } from "./guest.js";
 import { simulatedRuntime } from "./runtime.js";
 import {
+  simulatedCapsules,
   simulatedCompactor,
   simulatedImages,
   simulatedLogs,
@@ -74,6 +75,7 @@ export function startNode(
     images: simulatedImages(world, witness),
     madeImages: simulatedMadeImages(world),
     volumes: simulatedVolumes(world),
+    capsules: simulatedCapsules(world, witness),
     snapshots: simulatedSnapshots(world, witness),
     compactor: simulatedCompactor(world),
     verifier: { owed: () => [], verify: async () => true },

@@ -4,7 +4,7 @@
 import { allVerbs } from "../support/verbs.js";
 import { type Request, request } from "./client.js";
 import { killSandbox } from "./faults.js";
-import { HOOKS, instanceIdOf } from "./requests.js";
+import { deleteCapsule, HOOKS, importCapsule, instanceIdOf } from "./requests.js";
 import type { Simulation } from "./simulation.js";
 import { DIGESTS } from "./stores.js";
 
@@ -50,10 +50,11 @@ const resume = request("resume", { target: { case: "instanceId", value: instance
 const rollBack = request("resume", { target: { case: "snapshotId", value: "a" } });
 const fork = request("fork", forkOfIt);
 const resize = request("resize", { instanceId, resources: { memMib: 384n } });
+const exportIt = request("exportCapsule", { source: instanceId });
 const createVolume = request("createVolume", { name: "v" });
 
 /** For a verb, or for one of its steps, the requests that lead there. The last one has the step. */
-const WAYS: Record<string, Request[]> = {
+const WAYS: Record<string, (Request | ((simulation: Simulation) => Request))[]> = {
   pull: [pull],
   create: [create],
   // Its create fails, which leaves the image for the start to fetch.
@@ -87,6 +88,9 @@ const WAYS: Record<string, Request[]> = {
   grow: [run, resize],
   commit: [run, request("commit", { source: instanceId, name: "made" })],
   push: [pull, request("push", { image: "app" })],
+  export_capsule: [run, exportIt],
+  import_capsule: [run, exportIt, (simulation) => importCapsule("", simulation)],
+  delete_capsule: [run, exportIt, (simulation) => deleteCapsule("", simulation)],
   create_volume: [createVolume],
   delete_volume: [createVolume, request("deleteVolume", { name: "v" })],
   destroy: [run, pause, request("destroy", { instanceId, keepSnapshots: true })],
@@ -104,7 +108,10 @@ export async function playOpening(simulation: Simulation, seed: number): Promise
 
   await simulation.until("the node to start", () => simulation.node.isServing);
   world.broken = kind === "start" ? /^pull / : undefined;
-  for (const sent of way.slice(0, -1)) {
+  const made = (next: (typeof way)[number]) =>
+    typeof next === "function" ? next(simulation) : next;
+  for (const next of way.slice(0, -1)) {
+    const sent = made(next);
     client.send(simulation.node, sent);
     await simulation.until(sent.text, isQuiet);
   }
@@ -114,7 +121,7 @@ export async function playOpening(simulation: Simulation, seed: number): Promise
   witness.onStep = (...begun) => {
     hasBegun ||= String(begun) === String([kind, step]);
   };
-  client.send(simulation.node, way[way.length - 1]);
+  client.send(simulation.node, made(way[way.length - 1]));
   await simulation.until(`the step ${step} of ${kind}`, () => hasBegun);
 
   if (mishap === "kill") {

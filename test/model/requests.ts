@@ -163,8 +163,39 @@ const push: Maker = () => request("push", { image: "made" });
 const createVolume: Maker = () => request("createVolume", { name: "v" });
 const deleteVolume: Maker = () => request("deleteVolume", { name: "v" });
 
+const someCapsule = ({ world, read }: Simulation) =>
+  world.random.pick(read.projects.capsules())?.capsule;
+
+const exportCapsule: Maker = (instanceId, simulation) =>
+  request("exportCapsule", {
+    source: someSource(instanceId, simulation),
+    withVolumes: simulation.world.random.chance(0.3),
+  });
+
+export const importCapsule: Maker = (_, simulation) =>
+  request("importCapsule", {
+    manifest: someCapsule(simulation)?.manifest,
+    trust: simulation.world.random.chance(0.5),
+  });
+
+export const deleteCapsule: Maker = (_, simulation) =>
+  request("deleteCapsule", { capsuleId: someCapsule(simulation)?.capsuleId });
+
 /** What a team does around its instances. */
-const KEEPING = [resize, resize, commit, push, createVolume, createVolume, deleteVolume] as const;
+const KEEPING = [
+  exportCapsule,
+  exportCapsule,
+  importCapsule,
+  importCapsule,
+  deleteCapsule,
+  resize,
+  resize,
+  commit,
+  push,
+  createVolume,
+  createVolume,
+  deleteVolume,
+] as const;
 
 /** What is done with an instance that has something to copy, and with the copies. */
 const COPYING = [
@@ -252,7 +283,7 @@ function likelyRequest(simulation: Simulation): Request {
   }
   const isWild = random.chance(0.15);
   const instanceId = random.pick(isWild ? [...states.keys()] : live) ?? instanceIdOf(1);
-  if (random.chance(0.12)) return random.pick(KEEPING)(instanceId, simulation);
+  if (random.chance(0.17)) return random.pick(KEEPING)(instanceId, simulation);
   if (random.chance(0.25)) return random.pick(COPYING)(instanceId, simulation);
   const fitting = isWild ? [] : (FITTING[states.get(instanceId) ?? State.UNSPECIFIED] ?? []);
   return (random.pick(fitting) ?? random.pick(ANY))(instanceId, simulation);

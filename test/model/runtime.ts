@@ -233,6 +233,8 @@ export function simulatedRuntime(world: World, witness: Witness, keepsMemory: bo
       standby: keepsMemory,
       mounts: keepsMemory,
       commit: keepsMemory,
+      capsuleExport: keepsMemory,
+      capsuleImport: keepsMemory,
       resize: true,
       liveResize: keepsMemory,
       nodeNetwork: true,

@@ -4,7 +4,8 @@ import { InstanceState as State } from "../../src/gen/barista/node/v1alpha1/node
 
 const NEXT: Partial<Record<State, State[]>> = {
   [State.UNSPECIFIED]: [State.CREATING, State.STARTING],
-  [State.CREATING]: [State.CREATED, State.FAILED],
+  // An import ends at rest.
+  [State.CREATING]: [State.CREATED, State.FAILED, State.PAUSED, State.STOPPED],
   [State.CREATED]: [State.STARTING],
   [State.STARTING]: [State.RUNNING, State.FAILED],
   [State.RUNNING]: [State.CHECKPOINTING, State.PAUSING, State.STOPPING],

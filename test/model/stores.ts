@@ -1,8 +1,19 @@
-import { create } from "@bufbuild/protobuf";
-import { BaristaError } from "../../src/core/errors.js";
-import { ErrorReason, SizeSchema } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { create, toBinary } from "@bufbuild/protobuf";
+import { importedDigestOf } from "../../src/capsules/capsules.js";
+import { recordOf } from "../../src/capsules/manifest.js";
+import { BaristaError, invalid } from "../../src/core/errors.js";
+import { CapsuleContentSchema } from "../../src/gen/barista/journal/v1/journal_pb.js";
+import {
+  CapsuleManifestSchema,
+  CapsuleObjectType,
+  ErrorReason,
+  SizeSchema,
+} from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { OCI_ARCH } from "../../src/host/machine.js";
+import { EMPTY_CONFIG } from "../../src/images/image-config.js";
 import type { StoredImage } from "../../src/images/image-store.js";
 import type { Capacity } from "../../src/instances/admission/capacity.js";
+import type { CapsuleRecord } from "../../src/journal/records.js";
 import type { Subnet } from "../../src/network/subnet.js";
 import type { Foundations } from "../../src/node/wiring.js";
 import type { Witness } from "./witness.js";
@@ -122,6 +133,80 @@ export function simulatedMadeImages(world: World) {
       return { ...parent, digest, config };
     },
   } as Foundations["madeImages"];
+}
+
+/** A capsule is a copy of its snapshot's folders. */
+export function simulatedCapsules(world: World, witness: Witness): Foundations["capsules"] {
+  const { capsules, folders } = world;
+  const write = <T>(name: string, effect: () => T, signal?: AbortSignal) =>
+    world.call(name, effect, { signal, needs: ["disk"] });
+  const config = JSON.stringify({ architecture: OCI_ARCH, os: "linux" });
+  const heldOf = ({ capsule }: CapsuleRecord) => {
+    const held = capsules.get(capsule.capsuleId);
+    world.demand(held, `The capsule ${capsule.capsuleId} has no files.`);
+    return held ?? {};
+  };
+  return {
+    pack: (source, { memory = "", disk }, volumes, nowMs, signal) =>
+      write(
+        `pack ${disk}`,
+        () => {
+          const { METADATA, MEMORY, VOLUME } = CapsuleObjectType;
+          const objects = [
+            { type: METADATA, digest: String(world.next()) },
+            ...(memory ? [{ type: MEMORY }] : []),
+            ...volumes.map(({ name }) => ({ type: VOLUME, name })),
+          ];
+          const content = create(CapsuleContentSchema, { source, volumes, imageConfig: config });
+          const metadata = toBinary(CapsuleContentSchema, content);
+          const record = recordOf(
+            create(CapsuleManifestSchema, { objects }),
+            metadata,
+            source.instance.project,
+            nowMs,
+          );
+          const { diskContent } = folders.get(disk) ?? {};
+          const { image } = folders.get(memory) ?? {};
+          world.demand(
+            diskContent && (!memory || image?.diskContent === diskContent),
+            `${disk} is packed without its memory.`,
+          );
+          capsules.set(record.capsule.capsuleId, { diskContent, image: image && { ...image } });
+          return record;
+        },
+        signal,
+      ),
+    verify: (record) => world.call("verify a capsule", () => void heldOf(record)),
+    async unpackImage(record, { signal }) {
+      const digest = importedDigestOf(record);
+      await write(`unpack ${digest}`, () => world.images.add(digest), signal);
+      return { digest, rootfs: "", sizeBytes: 0, config: EMPTY_CONFIG };
+    },
+    unpackBundle: () => write("unpack a bundle", () => {}),
+    unpackVolumes: ({ content }, signal) =>
+      write(
+        "unpack volumes",
+        () => content.volumes.map(({ name }) => world.volumes.add(name)),
+        signal,
+      ).then(() => {}),
+    unpackSnapshot: (record, { memory = "", disk }, signal) =>
+      write(
+        `unpack ${disk}`,
+        () => {
+          const { diskContent, image } = heldOf(record);
+          Object.assign(folders.get(disk) ?? {}, { diskContent });
+          Object.assign(folders.get(memory) ?? {}, { image: image && { ...image } });
+          witness.importedDisks.add(disk);
+        },
+        signal,
+      ),
+    remove: ({ capsuleId }) =>
+      world.call(`remove ${capsuleId}`, () => void capsules.delete(capsuleId)),
+    receive: () => Promise.reject(invalid("A simulated capsule has no file.")),
+    async *send() {
+      yield new Uint8Array(1);
+    },
+  };
 }
 
 export function simulatedVolumes(world: World): Foundations["volumes"] {

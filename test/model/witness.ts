@@ -51,6 +51,8 @@ export class Witness {
   readonly unwanted = new Set<string>();
   /** What was on each disk that was copied into a snapshot, by the folder. */
   readonly copiedDisks = new Map<string, number>();
+  /** The folders into which a capsule's disk was unpacked. */
+  readonly importedDisks = new Set<string>();
   readonly uses: Use[] = [];
   lastCursor = 0n;
   /** Called with the verb and the name of each step that begins. */
@@ -154,6 +156,7 @@ export class Witness {
   /** A fork gets the disk that its source had, and a rollback loses none. */
   beforeDiskIsTaken(instanceId: string, path: string, content: number): void {
     const { world } = this;
+    if (this.importedDisks.has(path)) return;
     const { sourceSnapshotId, workingCopyId, capture } = this.#forks.get(instanceId)?.notes ?? {};
     const sourcePath = `${sourceSnapshotId}/disk`;
     if (path === sourcePath || path === `${workingCopyId}/disk`) {
@@ -367,7 +370,11 @@ export class Witness {
       world.reach(`a ${kind} is already there`);
       return;
     }
-    if (kind === "fork" && error) this.condemned.add(instanceId);
+    if (kind === "import_capsule" && !error) {
+      this.#hasHadDisk.add(instanceId);
+      world.reach(`an import ends ${State[now ?? 0]}`);
+    }
+    if (/^(fork|import_capsule)$/.test(kind) && error) this.condemned.add(instanceId);
     if (kind === "fork") demand((now === State.RUNNING) === !error, `ends ${State[now ?? 0]}`);
     if (/^(resume|fork)$/.test(kind) && now === State.RUNNING && machine?.wasBooted) {
       const schema = kind === "fork" ? ForkInstanceRequestSchema : ResumeInstanceRequestSchema;

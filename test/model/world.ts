@@ -94,6 +94,7 @@ export class World {
   readonly removedFolders = new Map<string, Folder>();
   /** The digests in the image store. */
   readonly images = new Set<string>();
+  readonly capsules = new Map<string, { diskContent?: number; image?: Image }>();
   readonly volumes = new Set<string>();
   /** The host ports that the firewall opens to each address. */
   openings = new Map<string, number[]>();

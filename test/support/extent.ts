@@ -21,7 +21,7 @@ export const meetsAll = (runtime: string) => IS_FULL || runtime === "runsc";
 export const USUAL_CRASHES = {
   // Operations that only delegate get one moment each. The model test has all of their steps.
   runsc:
-    /^after (?!run (start|fork|wait)|fork_many capture|create_template check|build_template (run|destroy)|commit capture|resize resume)/,
+    /^after (?!run (start|fork|wait)|fork_many capture|create_template check|build_template (run|destroy)|(commit|export_capsule) capture|resize resume)/,
   microvm: /^after pause save$/,
   hypeman: /^after (pause save|resume roll-back)$/,
   fake: /^after start boot$/,

@@ -10,6 +10,8 @@ const LOCAL = {
   diskQuota: true,
   standby: true,
   egressControl: true,
+  capsuleExport: true,
+  capsuleImport: true,
   hardwareIsolation: false,
   cowFork: false,
   fullCopyFork: false,
@@ -36,6 +38,8 @@ export const CAPABILITIES = {
     nodeNetwork: false,
     standby: false,
     egressControl: false,
+    capsuleExport: false,
+    capsuleImport: false,
     hardwareIsolation: true,
   },
   fake: {
@@ -46,6 +50,8 @@ export const CAPABILITIES = {
     diskQuota: false,
     standby: false,
     egressControl: false,
+    capsuleExport: false,
+    capsuleImport: false,
   },
 };
 

@@ -22,8 +22,13 @@ const WRITING_STATES = [
 
 export const volumeNameOf = (typed: string) => typed.trim().toLowerCase();
 
-/** `added` come after `earlier`, but one at a path that is taken has that mount's place. */
-export function checkedMounts(read: Queries, added: Mount[], earlier: Mount[] = []): Mount[] {
+/** `added` come after `earlier`, but one at a path that is taken has that mount's place. `coming` are made with the instance. */
+export function checkedMounts(
+  read: Queries,
+  added: Mount[],
+  earlier: Mount[] = [],
+  coming: Volume[] = [],
+): Mount[] {
   const mounts = [...earlier];
   // An inner mount would be hidden by an outer one that is made after it.
   const given = added.map(normalized).sort((a, b) => (a.path < b.path ? -1 : 1));
@@ -42,7 +47,7 @@ export function checkedMounts(read: Queries, added: Mount[], earlier: Mount[] = 
   if (mounts.length > MAX_MOUNTS) throw invalid(`An instance has at most ${MAX_MOUNTS} mounts.`);
   const names = mounts.flatMap(({ source }) => (source.case === "volume" ? source.value : []));
   for (const [n, name] of names.entries()) {
-    requireVolume(read, name);
+    if (!coming.some((it) => it.name === name)) requireVolume(read, name);
     if (names.indexOf(name) < n)
       throw invalid(`The volume ${name} is mounted twice. Name it once.`);
   }

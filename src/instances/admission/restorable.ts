@@ -17,14 +17,8 @@ export function checkRestorable(
     const message = manifest ? "Only the disk was kept." : "The paused memory was deleted.";
     throw new BaristaError(ErrorReason.SNAPSHOT_INVALIDATED, message);
   }
-  const { cpuClass, runtimeBundleRef: bundleRef } = manifest.snapshot;
-  if (cpuClass !== host.cpuClass) {
-    const here = host.cpuFeatures.split(" ");
-    const missing = manifest.cpuFeatures.split(" ").filter((it) => it && !here.includes(it));
-    const lacks = missing.length > 0 ? `, which lacks ${missing.join(", ")}` : "";
-    const message = `The memory was saved on a processor of class ${cpuClass}, and this one is ${host.cpuClass}${lacks}.`;
-    throw new BaristaError(ErrorReason.CPU_CLASS_MISMATCH, message);
-  }
+  const { runtimeBundleRef: bundleRef } = manifest.snapshot;
+  checkProcessor(host, manifest);
   if (!runtime.snapshots?.hasBundle(bundleRef)) {
     const message = `The memory belongs to the bundle ${bundleRef}, which this node does not have.`;
     throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
@@ -39,6 +33,18 @@ export function checkRestorable(
     const message = "The memory was saved with another image, architecture or size of instance.";
     throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
   }
+}
+
+export function checkProcessor(
+  host: Host,
+  { snapshot: { cpuClass }, cpuFeatures }: Manifest,
+): void {
+  if (cpuClass === host.cpuClass) return;
+  const here = host.cpuFeatures.split(" ");
+  const missing = cpuFeatures.split(" ").filter((it) => it && !here.includes(it));
+  const lacks = missing.length > 0 ? `, which lacks ${missing.join(", ")}` : "";
+  const message = `The memory was saved on a processor of class ${cpuClass}, and this one is ${host.cpuClass}${lacks}.`;
+  throw new BaristaError(ErrorReason.CPU_CLASS_MISMATCH, message);
 }
 
 /** For a request that requires memory. */

@@ -67,11 +67,14 @@ export function checkLabels(labels: Record<string, string>): void {
 /** The id of a new instance, as it is stored. */
 export function unusedId(read: Queries, project: string, asked: string): string {
   const instanceId = asked.toUpperCase();
-  const { wholeNode } = read;
+  if (isUnusedId(read, project, instanceId)) return instanceId;
+  throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
+}
+
+export function isUnusedId({ wholeNode }: Queries, project: string, instanceId: string): boolean {
   // Usage outlives an instance, and so do the tokens that are derived from its id.
   const wasAnothers = wholeNode.projects.usersOf(instanceId).some((it) => it !== project);
-  if (!wholeNode.findInstance(instanceId) && !wasAnothers) return instanceId;
-  throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
+  return !wholeNode.findInstance(instanceId) && !wasAnothers;
 }
 
 function checkCommand(

@@ -1,3 +1,4 @@
+import type { Capsules } from "../../capsules/capsules.js";
 import type { ResumeInstanceRequestSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Room } from "../../host/room.js";
 import type { ImageStore } from "../../images/image-store.js";
@@ -26,8 +27,10 @@ import { commitVerb } from "./commit.js";
 import { createVerb } from "./create.js";
 import { deleteSnapshotVerb } from "./delete-snapshot.js";
 import { destroyVerb } from "./destroy.js";
+import { deleteCapsuleVerb, exportCapsuleVerb } from "./export-capsule.js";
 import { forkVerb } from "./fork.js";
 import { forkManyVerb } from "./fork-many.js";
+import { importCapsuleVerb } from "./import-capsule.js";
 import { pauseVerb } from "./pause.js";
 import { pullVerb } from "./pull.js";
 import { pushVerb } from "./push.js";
@@ -52,6 +55,7 @@ interface Parts {
   images: Pick<ImageStore, "get" | "pull" | "push" | "list" | "remove">;
   madeImages: Pick<MadeImages, "commit">;
   volumes: Pick<VolumeStore, "create" | "remove">;
+  capsules: Pick<Capsules, keyof Capsules>;
   logs: Pick<LogStore, "record" | "remove" | "skipEarlierOutput">;
   snapshots: SnapshotFiles;
   compactor: CompactionNeeds["compactor"];
@@ -118,6 +122,9 @@ export function defineVerbs(given: Parts, options: VerbOptions) {
     commit: commitVerb({ ...parts, captureSource }),
     push: pushVerb(parts),
     ...volumeVerbs(parts),
+    exportCapsule: exportCapsuleVerb({ ...parts, captureSource }),
+    importCapsule: importCapsuleVerb(parts),
+    deleteCapsule: deleteCapsuleVerb({ ...parts, captureSource }),
     removeImage: removeImageVerb(parts),
     collectGarbage: collectGarbageVerb(parts),
   };

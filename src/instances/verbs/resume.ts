@@ -194,6 +194,7 @@ export function resumeVerb(needs: Needs) {
     pointOfNoReturn: "stage",
     finish(run, tx) {
       catalog.dropPause(run, tx);
+      tx.edit(run.target.id).inheritedToken = "";
       enter(tx, run.stored, InstanceState.RUNNING);
       if (run.notes.staysReady) setReady(tx, run.target.id, true, run.operation.opId);
     },

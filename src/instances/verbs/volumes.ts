@@ -7,6 +7,7 @@ import { ErrorReason } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
   CreateVolumeRequestSchema,
   DeleteVolumeRequestSchema,
+  type Volume,
   VolumeSchema,
 } from "../../gen/barista/node/v1alpha1/volumes_pb.js";
 import type { Queries } from "../../journal/queries.js";
@@ -24,21 +25,11 @@ export function volumeVerbs({ volumes }: { volumes: Pick<VolumeStore, "create" |
     kind: "create_volume",
     request: CreateVolumeRequestSchema,
     admit(request, { tx: { read } }) {
-      const name = volumeNameOf(request.name);
-      if (!NAME.test(name)) {
-        throw invalid(
-          `"${name.slice(0, 100)}" cannot name a volume. Use up to 63 of a-z, 0-9 and inner dashes, dots and underscores.`,
-        );
-      }
-      Object.assign(request, { name, sizeMib: request.sizeMib || DEFAULT_MIB });
-      checkMib("size_mib", request.sizeMib);
-      const open = openRequests(read);
-      if (read.projects.findVolume(name) || open.some((it) => it.name === name)) {
-        const message = `There is a volume "${name}" already. Choose another name.`;
-        throw new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.AlreadyExists });
-      }
-      const comingMib = open.reduce((sum, { sizeMib }) => sum + sizeMib, request.sizeMib);
-      checkQuota(read, read.project, "diskMib", comingMib);
+      Object.assign(request, {
+        name: volumeNameOf(request.name),
+        sizeMib: request.sizeMib || DEFAULT_MIB,
+      });
+      checkNewVolume(read, request);
     },
     steps: [
       {
@@ -75,6 +66,29 @@ export function volumeVerbs({ volumes }: { volumes: Pick<VolumeStore, "create" |
   });
 
   return { createVolume, deleteVolume };
+}
+
+export function checkNewVolume(
+  read: Queries,
+  { name, sizeMib }: Pick<Volume, "name" | "sizeMib">,
+): void {
+  if (!NAME.test(name)) {
+    throw invalid(
+      `"${name.slice(0, 100)}" cannot name a volume. Use up to 63 of a-z, 0-9 and inner dashes, dots and underscores.`,
+    );
+  }
+  checkMib("size_mib", sizeMib);
+  const open = openRequests(read);
+  if (read.projects.findVolume(name) || open.some((it) => it.name === name)) {
+    const message = `There is a volume "${name}" already. Remove it, or choose another name.`;
+    throw new BaristaError(ErrorReason.UNSPECIFIED, message, { code: Code.AlreadyExists });
+  }
+  checkQuota(
+    read,
+    read.project,
+    "diskMib",
+    open.reduce((sum, it) => sum + it.sizeMib, sizeMib),
+  );
 }
 
 /** The volumes that are being made or deleted. The two requests have the name in the same field. */

@@ -28,7 +28,7 @@ import type { RunDir } from "./run-dir.js";
 const SEAL_BYTES = 1 << 20;
 
 /** The mode of `upper` is that of the guest's root folder. */
-const OVERLAY_FOLDERS = { upper: 0o755, work: 0o755 };
+export const OVERLAY_FOLDERS = { upper: 0o755, work: 0o755 };
 /** In an instance's folder, what it has of the volumes that it only reads. */
 export const VIEWS_FOLDER = "views";
 

@@ -28,6 +28,8 @@ export const LOCAL_CAPABILITIES = {
   standby: true,
   egressControl: true,
   resize: true,
+  capsuleExport: true,
+  capsuleImport: true,
 };
 
 export abstract class LocalRuntime {

@@ -7,12 +7,12 @@ import { ServedDisk } from "../../disks/served-disk.js";
 import { type Usage, UsageSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { Cgroup } from "../../host/cgroup.js";
 import { namesIn, remove } from "../../host/files.js";
+import { RUN_ROOT } from "../../host/machine.js";
 import { pollUntil } from "../../host/processes.js";
 import type { Holding } from "../runtime.js";
 import { Disk } from "./disk.js";
 import { RunDir } from "./run-dir.js";
 
-export const RUN_ROOT = "/run/barista";
 const CGROUP_PARENT = "barista";
 
 const LAUNCHER = "launcher-";

@@ -1,18 +1,13 @@
-import { statfs } from "node:fs/promises";
+import { mkdir, statfs, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { isFull } from "../../core/full-disk.js";
+import { withDiskRead } from "../../disks/mounted-disk.js";
 import { VOLUME_SERVERS } from "../../disks/served-disk.js";
 import { namesIn, unlessMissing } from "../../host/files.js";
-import { MOUNT_ATTR_NOATIME, type Mount, MS, openFileSystem } from "../../host/mounts.js";
+import { type Mount, MS, seenBy } from "../../host/mounts.js";
 import { run } from "../../host/programs.js";
-import type { RunDir } from "../local/run-dir.js";
-
-/** Gives a descriptor of the file system on the disk's loop device. */
-export function openDisk(deviceFd: number): Promise<number> {
-  // With discard, what the guest deletes is given back to the host.
-  const options = ["discard", "noinit_itable"];
-  return openFileSystem("ext4", deviceFd, options, MS.noDev | MS.noSuid | MOUNT_ATTR_NOATIME);
-}
+import type { DiskFiles } from "../../images/apply-changes.js";
+import { RunDir } from "../local/run-dir.js";
 
 /** The mounts that put the instance's disk, from `openDisk`, over its image. */
 export function rootMounts(dir: RunDir, instanceId: string, diskFd: number): Mount[] {
@@ -63,7 +58,19 @@ export function volumeFolder(dir: RunDir, index: number | string): string {
   return dir.file(`volume-${index}`);
 }
 
-/** A sandbox's file systems are mounted only where its holder is. */
-export function seenBy(holder: number, path: string): string {
-  return join(`/proc/${holder}/root`, path);
+/** As `RuntimeSnapshots.readDisk`. */
+export function readDisk<T>(
+  folder: string,
+  rootfs: string,
+  claimedPath: string,
+  work: (files: DiskFiles) => Promise<T>,
+) {
+  async function mountsIn(path: string, diskFd: number) {
+    const dir = new RunDir(path);
+    await Promise.all([mkdir(dir.file("rootfs")), symlink(rootfs, dir.file("image"))]);
+    return rootMounts(dir, "barista-reader", diskFd);
+  }
+  return withDiskRead(folder, { claimedPath, mountsIn }, (mounted) =>
+    work({ merged: join(mounted, "rootfs"), upper: join(mounted, "disk/upper") }),
+  );
 }

@@ -5,6 +5,7 @@ import { allEnded } from "../../core/all-ended.js";
 import { BaristaError, messageOf } from "../../core/errors.js";
 import { milestone } from "../../core/milestones.js";
 import type { Shortage } from "../../disks/control-files.js";
+import { openDisk } from "../../disks/mounted-disk.js";
 import { readIfPresent } from "../../host/files.js";
 import { letGo, mountIn, prepareToMount } from "../../host/mounts.js";
 import type { LocalBootInputs } from "../local/local-runtime.js";
@@ -13,7 +14,7 @@ import { SavedConnections } from "../local/saved-connections.js";
 import type { Sandbox } from "../runtime.js";
 import { type Traits, traitsOf } from "./bundle.js";
 import { restoreFlags, startFlags } from "./config.js";
-import { openDisk, rootMounts } from "./disk.js";
+import { rootMounts } from "./disk.js";
 import {
   awaitEarlierLaunch,
   type Image,

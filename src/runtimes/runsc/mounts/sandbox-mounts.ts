@@ -3,6 +3,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { BaristaError, hasErrno, invalid } from "../../../core/errors.js";
 import { required } from "../../../core/required.js";
+import { openDisk } from "../../../disks/mounted-disk.js";
 import { ServedDisk, VOLUME_SERVERS } from "../../../disks/served-disk.js";
 import { ErrorReason } from "../../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Mount } from "../../../gen/barista/node/v1alpha1/volumes_pb.js";
@@ -14,6 +15,7 @@ import {
   MS,
   mountIn,
   restrictionsOf,
+  seenBy,
 } from "../../../host/mounts.js";
 import { openFolderBelow } from "../../../host/open-folder.js";
 import { FILES_FOLDER } from "../../../volumes/volume-store.js";
@@ -24,8 +26,8 @@ import type { RunDir } from "../../local/run-dir.js";
 import type { Sandbox, Started } from "../../runtime.js";
 import type { Traits } from "../bundle.js";
 import { MOUNTS_FOLDER, offersMounts } from "../config.js";
-import { openDisk, seenBy, volumeFolder } from "../disk.js";
-import { HELD_FILES, type HeldFile } from "./held-files.js";
+import { volumeFolder } from "../disk.js";
+import { HELD_FILES, type HeldFile, parseHeldFiles } from "./held-files.js";
 import { StandIns } from "./stand-ins.js";
 
 const STAND_INS_FILE = "stand-ins-1.json";
@@ -82,7 +84,7 @@ export class SandboxMounts {
       }
     }
     const held = memory && (await readIfPresent(join(memory, HELD_FILES)));
-    const gone = await this.#standIns.place(JSON.parse(held || "[]"));
+    const gone = await this.#standIns.place(parseHeldFiles(held || "[]", mounts.length));
     if (gone.length > 0) shortfalls.push(this.#describe(gone));
     await writeFile(this.#dir.file(SHORTFALL_FILE), shortfalls.join("; "));
   }

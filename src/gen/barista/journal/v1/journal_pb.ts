@@ -11,10 +11,12 @@ import type { Bootstrap } from "../../guest/v1alpha1/guest_pb.js";
 import { file_barista_guest_v1alpha1_guest } from "../../guest/v1alpha1/guest_pb.js";
 import type { Secret } from "../../node/v1alpha1/network_pb.js";
 import { file_barista_node_v1alpha1_network } from "../../node/v1alpha1/network_pb.js";
-import type { ErrorDetail, HookOutcome, Instance, InstanceState, Operation, Snapshot, StopReason } from "../../node/v1alpha1/node_pb.js";
+import type { Capsule, ErrorDetail, HookOutcome, Instance, InstanceState, Operation, Snapshot, StopReason } from "../../node/v1alpha1/node_pb.js";
 import { file_barista_node_v1alpha1_node } from "../../node/v1alpha1/node_pb.js";
 import type { Grant } from "../../node/v1alpha1/projects_pb.js";
 import { file_barista_node_v1alpha1_projects } from "../../node/v1alpha1/projects_pb.js";
+import type { Volume } from "../../node/v1alpha1/volumes_pb.js";
+import { file_barista_node_v1alpha1_volumes } from "../../node/v1alpha1/volumes_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -23,7 +25,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/journal/v1/journal.proto.
  */
 export const file_barista_journal_v1_journal: GenFile = /*@__PURE__*/
-  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIrYDCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgHIAEoCBIVCg1ndWVzdF9hZGRyZXNzGAggASgJEhcKD2luaGVyaXRlZF90b2tlbhgJIAEoCRITCgtpbmNhcm5hdGlvbhgKIAEoCRIWCg5hZGRyZXNzX2lzX25ldxgLIAEoCBIbChN3b2tlX3dpdGhvdXRfbWVtb3J5GAwgASgIEisKB2NyZWF0b3IYDSABKAsyGi5iYXJpc3RhLmpvdXJuYWwudjEuQ2FsbGVyEhYKDmVudl9pc19jaGFuZ2VkGA4gASgIItECCg9PcGVyYXRpb25SZWNvcmQSMwoJb3BlcmF0aW9uGAEgASgLMiAuYmFyaXN0YS5ub2RlLnYxYWxwaGExLk9wZXJhdGlvbhIPCgdyZXF1ZXN0GAIgASgMEhQKDHJlcXVlc3RfaGFzaBgDIAEoCRI4Cgpmcm9tX3N0YXRlGAQgASgOMiQuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkluc3RhbmNlU3RhdGUSMwoHZmFpbHVyZRgFIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5FcnJvckRldGFpbBIxCgVub3RlcxgGIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5PcGVyYXRpb25Ob3RlcxIUCgxpc19jb21wb3NpdGUYByABKAgSKgoGY2FsbGVyGAggASgLMhouYmFyaXN0YS5qb3VybmFsLnYxLkNhbGxlciKMAQoGQ2FsbGVyEgwKBG5hbWUYASABKAkSDwoHcHJvamVjdBgCIAEoCRIQCghzZWVzX2FsbBgDIAEoCBIQCghpc19hZG1pbhgEIAEoCBIRCglyZWFkX29ubHkYBSABKAgSLAoGZ3JhbnRzGAYgAygOMhwuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkdyYW50IqMDCg5PcGVyYXRpb25Ob3RlcxITCgtzbmFwc2hvdF9pZBgBIAEoCRI9ChFwcmVfc25hcHNob3RfaG9vaxgCIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5Ib29rT3V0Y29tZRI2CgtzdG9wX3JlYXNvbhgDIAEoCzIhLmJhcmlzdGEubm9kZS52MWFscGhhMS5TdG9wUmVhc29uEhcKD3dvcmtpbmdfY29weV9pZBgEIAEoCRIPCgd0cmlnZ2VyGAUgASgJEjEKCGNhcHR1cmVkGAYgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90EhoKEnNvdXJjZV9zbmFwc2hvdF9pZBgHIAEoCRIzCgdjYXB0dXJlGAggASgLMiIuYmFyaXN0YS5qb3VybmFsLnYxLkNhcHR1cmVSZXF1ZXN0EhgKEGZpbmlzaGVzX3JlbGVhc2UYCSABKAgSEwoLc3RheXNfcmVhZHkYCiABKAgSEwoLdXBsb2FkX3BhdGgYCyABKAkSEwoLd2FzX3J1bm5pbmcYDCABKAgiaAoOQ2FwdHVyZVJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSEwoLc25hcHNob3RfaWQYAiABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYAyABKAkSEQoJZGlza19vbmx5GAQgASgIIpQCChBTbmFwc2hvdE1hbmlmZXN0EjEKCHNuYXBzaG90GAEgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90EjEKCGluc3RhbmNlGAIgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLkluc3RhbmNlEjQKCWJvb3RzdHJhcBgDIAEoCzIhLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwEhUKDWd1ZXN0X2FkZHJlc3MYBCABKAkSIwobcmVxdWlyZXNfaGFyZHdhcmVfaXNvbGF0aW9uGAUgASgIEhQKDGNwdV9mZWF0dXJlcxgGIAEoCRISCgpmdWxsX2J5dGVzGAcgASgEIuMBCg5UZW1wbGF0ZVJlY29yZBIMCgRuYW1lGAEgASgJEhMKC3NuYXBzaG90X2lkGAIgASgJEi4KCmNyZWF0ZWRfYXQYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEj4KBmxhYmVscxgEIAMoCzIuLmJhcmlzdGEuam91cm5hbC52MS5UZW1wbGF0ZVJlY29yZC5MYWJlbHNFbnRyeRIPCgdwcm9qZWN0GAUgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiUwoMU2VjcmV0UmVjb3JkEi0KBnNlY3JldBgBIAEoCzIdLmJhcmlzdGEubm9kZS52MWFscGhhMS5TZWNyZXQSFAoMc2VhbGVkX3ZhbHVlGAIgASgMIoIBCgxTbmFwc2hvdFBhcnQSDgoGZm9ybWF0GAEgASgNEjEKCHNuYXBzaG90GAIgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90Ei8KBWZpbGVzGAMgAygLMiAuYmFyaXN0YS5qb3VybmFsLnYxLlNuYXBzaG90RmlsZSJhCgxTbmFwc2hvdEZpbGUSDAoEbmFtZRgBIAEoCRISCgpzaXplX2J5dGVzGAIgASgEEhIKBWNyYzMyGAMgASgNSACIAQFCCAoGX2NyYzMySgQIBBAFUgttb2RpZmllZF9uc2IGcHJvdG8z", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_network, file_barista_node_v1alpha1_node, file_barista_node_v1alpha1_projects, file_google_protobuf_timestamp]);
+  fileDesc("CiBiYXJpc3RhL2pvdXJuYWwvdjEvam91cm5hbC5wcm90bxISYmFyaXN0YS5qb3VybmFsLnYxIrYDCg5JbnN0YW5jZVJlY29yZBIxCghpbnN0YW5jZRgBIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5JbnN0YW5jZRI0Cglib290c3RyYXAYAiABKAsyIS5iYXJpc3RhLmd1ZXN0LnYxYWxwaGExLkJvb3RzdHJhcBIPCgdhZGRyZXNzGAMgASgJEhIKCmJ1bmRsZV9yZWYYBCABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYBSABKAkSFwoPcmVzdW1lX2F0X3N0YXJ0GAYgASgIEiMKG3JlcXVpcmVzX2hhcmR3YXJlX2lzb2xhdGlvbhgHIAEoCBIVCg1ndWVzdF9hZGRyZXNzGAggASgJEhcKD2luaGVyaXRlZF90b2tlbhgJIAEoCRITCgtpbmNhcm5hdGlvbhgKIAEoCRIWCg5hZGRyZXNzX2lzX25ldxgLIAEoCBIbChN3b2tlX3dpdGhvdXRfbWVtb3J5GAwgASgIEisKB2NyZWF0b3IYDSABKAsyGi5iYXJpc3RhLmpvdXJuYWwudjEuQ2FsbGVyEhYKDmVudl9pc19jaGFuZ2VkGA4gASgIItECCg9PcGVyYXRpb25SZWNvcmQSMwoJb3BlcmF0aW9uGAEgASgLMiAuYmFyaXN0YS5ub2RlLnYxYWxwaGExLk9wZXJhdGlvbhIPCgdyZXF1ZXN0GAIgASgMEhQKDHJlcXVlc3RfaGFzaBgDIAEoCRI4Cgpmcm9tX3N0YXRlGAQgASgOMiQuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkluc3RhbmNlU3RhdGUSMwoHZmFpbHVyZRgFIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5FcnJvckRldGFpbBIxCgVub3RlcxgGIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5PcGVyYXRpb25Ob3RlcxIUCgxpc19jb21wb3NpdGUYByABKAgSKgoGY2FsbGVyGAggASgLMhouYmFyaXN0YS5qb3VybmFsLnYxLkNhbGxlciKMAQoGQ2FsbGVyEgwKBG5hbWUYASABKAkSDwoHcHJvamVjdBgCIAEoCRIQCghzZWVzX2FsbBgDIAEoCBIQCghpc19hZG1pbhgEIAEoCBIRCglyZWFkX29ubHkYBSABKAgSLAoGZ3JhbnRzGAYgAygOMhwuYmFyaXN0YS5ub2RlLnYxYWxwaGExLkdyYW50IqMDCg5PcGVyYXRpb25Ob3RlcxITCgtzbmFwc2hvdF9pZBgBIAEoCRI9ChFwcmVfc25hcHNob3RfaG9vaxgCIAEoCzIiLmJhcmlzdGEubm9kZS52MWFscGhhMS5Ib29rT3V0Y29tZRI2CgtzdG9wX3JlYXNvbhgDIAEoCzIhLmJhcmlzdGEubm9kZS52MWFscGhhMS5TdG9wUmVhc29uEhcKD3dvcmtpbmdfY29weV9pZBgEIAEoCRIPCgd0cmlnZ2VyGAUgASgJEjEKCGNhcHR1cmVkGAYgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90EhoKEnNvdXJjZV9zbmFwc2hvdF9pZBgHIAEoCRIzCgdjYXB0dXJlGAggASgLMiIuYmFyaXN0YS5qb3VybmFsLnYxLkNhcHR1cmVSZXF1ZXN0EhgKEGZpbmlzaGVzX3JlbGVhc2UYCSABKAgSEwoLc3RheXNfcmVhZHkYCiABKAgSEwoLdXBsb2FkX3BhdGgYCyABKAkSEwoLd2FzX3J1bm5pbmcYDCABKAgiaAoOQ2FwdHVyZVJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSEwoLc25hcHNob3RfaWQYAiABKAkSGQoRcGF1c2Vfc25hcHNob3RfaWQYAyABKAkSEQoJZGlza19vbmx5GAQgASgIIpQCChBTbmFwc2hvdE1hbmlmZXN0EjEKCHNuYXBzaG90GAEgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNuYXBzaG90EjEKCGluc3RhbmNlGAIgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLkluc3RhbmNlEjQKCWJvb3RzdHJhcBgDIAEoCzIhLmJhcmlzdGEuZ3Vlc3QudjFhbHBoYTEuQm9vdHN0cmFwEhUKDWd1ZXN0X2FkZHJlc3MYBCABKAkSIwobcmVxdWlyZXNfaGFyZHdhcmVfaXNvbGF0aW9uGAUgASgIEhQKDGNwdV9mZWF0dXJlcxgGIAEoCRISCgpmdWxsX2J5dGVzGAcgASgEIuMBCg5UZW1wbGF0ZVJlY29yZBIMCgRuYW1lGAEgASgJEhMKC3NuYXBzaG90X2lkGAIgASgJEi4KCmNyZWF0ZWRfYXQYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEj4KBmxhYmVscxgEIAMoCzIuLmJhcmlzdGEuam91cm5hbC52MS5UZW1wbGF0ZVJlY29yZC5MYWJlbHNFbnRyeRIPCgdwcm9qZWN0GAUgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEivQEKDkNhcHN1bGVDb250ZW50EjQKBnNvdXJjZRgBIAEoCzIkLmJhcmlzdGEuam91cm5hbC52MS5TbmFwc2hvdE1hbmlmZXN0EhQKDGltYWdlX2NvbmZpZxgCIAEoCRIuCgd2b2x1bWVzGAMgAygLMh0uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlZvbHVtZRIvCgtleHBvcnRlZF9hdBgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAidQoNQ2Fwc3VsZVJlY29yZBIvCgdjYXBzdWxlGAEgASgLMh4uYmFyaXN0YS5ub2RlLnYxYWxwaGExLkNhcHN1bGUSMwoHY29udGVudBgCIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5DYXBzdWxlQ29udGVudCJTCgxTZWNyZXRSZWNvcmQSLQoGc2VjcmV0GAEgASgLMh0uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlNlY3JldBIUCgxzZWFsZWRfdmFsdWUYAiABKAwiggEKDFNuYXBzaG90UGFydBIOCgZmb3JtYXQYASABKA0SMQoIc25hcHNob3QYAiABKAsyHy5iYXJpc3RhLm5vZGUudjFhbHBoYTEuU25hcHNob3QSLwoFZmlsZXMYAyADKAsyIC5iYXJpc3RhLmpvdXJuYWwudjEuU25hcHNob3RGaWxlImEKDFNuYXBzaG90RmlsZRIMCgRuYW1lGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSEgoFY3JjMzIYAyABKA1IAIgBAUIICgZfY3JjMzJKBAgEEAVSC21vZGlmaWVkX25zYgZwcm90bzM", [file_barista_guest_v1alpha1_guest, file_barista_node_v1alpha1_network, file_barista_node_v1alpha1_node, file_barista_node_v1alpha1_projects, file_barista_node_v1alpha1_volumes, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message barista.journal.v1.InstanceRecord
@@ -84,7 +86,7 @@ export type InstanceRecord = Message<"barista.journal.v1.InstanceRecord"> & {
   guestAddress: string;
 
   /**
-   * The token that a fork's memory has until the fork is done.
+   * The token that a fork's memory has until the fork is done, or an imported one's until its first resume.
    *
    * @generated from field: string inherited_token = 9;
    */
@@ -476,6 +478,68 @@ export const TemplateRecordSchema: GenMessage<TemplateRecord> = /*@__PURE__*/
   messageDesc(file_barista_journal_v1_journal, 6);
 
 /**
+ * A capsule's object of the type METADATA.
+ *
+ * @generated from message barista.journal.v1.CapsuleContent
+ */
+export type CapsuleContent = Message<"barista.journal.v1.CapsuleContent"> & {
+  /**
+   * @generated from field: barista.journal.v1.SnapshotManifest source = 1;
+   */
+  source?: SnapshotManifest;
+
+  /**
+   * The image's configuration, as OCI's JSON.
+   *
+   * @generated from field: string image_config = 2;
+   */
+  imageConfig: string;
+
+  /**
+   * Those whose files the capsule has.
+   *
+   * @generated from field: repeated barista.node.v1alpha1.Volume volumes = 3;
+   */
+  volumes: Volume[];
+
+  /**
+   * So that no two exports have one id.
+   *
+   * @generated from field: google.protobuf.Timestamp exported_at = 4;
+   */
+  exportedAt?: Timestamp;
+};
+
+/**
+ * Describes the message barista.journal.v1.CapsuleContent.
+ * Use `create(CapsuleContentSchema)` to create a new message.
+ */
+export const CapsuleContentSchema: GenMessage<CapsuleContent> = /*@__PURE__*/
+  messageDesc(file_barista_journal_v1_journal, 7);
+
+/**
+ * @generated from message barista.journal.v1.CapsuleRecord
+ */
+export type CapsuleRecord = Message<"barista.journal.v1.CapsuleRecord"> & {
+  /**
+   * @generated from field: barista.node.v1alpha1.Capsule capsule = 1;
+   */
+  capsule?: Capsule;
+
+  /**
+   * @generated from field: barista.journal.v1.CapsuleContent content = 2;
+   */
+  content?: CapsuleContent;
+};
+
+/**
+ * Describes the message barista.journal.v1.CapsuleRecord.
+ * Use `create(CapsuleRecordSchema)` to create a new message.
+ */
+export const CapsuleRecordSchema: GenMessage<CapsuleRecord> = /*@__PURE__*/
+  messageDesc(file_barista_journal_v1_journal, 8);
+
+/**
  * @generated from message barista.journal.v1.SecretRecord
  */
 export type SecretRecord = Message<"barista.journal.v1.SecretRecord"> & {
@@ -497,7 +561,7 @@ export type SecretRecord = Message<"barista.journal.v1.SecretRecord"> & {
  * Use `create(SecretRecordSchema)` to create a new message.
  */
 export const SecretRecordSchema: GenMessage<SecretRecord> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 7);
+  messageDesc(file_barista_journal_v1_journal, 9);
 
 /**
  * Vouches for the files of one part of a snapshot, its memory or its disk, and is written last.
@@ -528,7 +592,7 @@ export type SnapshotPart = Message<"barista.journal.v1.SnapshotPart"> & {
  * Use `create(SnapshotPartSchema)` to create a new message.
  */
 export const SnapshotPartSchema: GenMessage<SnapshotPart> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 8);
+  messageDesc(file_barista_journal_v1_journal, 10);
 
 /**
  * @generated from message barista.journal.v1.SnapshotFile
@@ -557,5 +621,5 @@ export type SnapshotFile = Message<"barista.journal.v1.SnapshotFile"> & {
  * Use `create(SnapshotFileSchema)` to create a new message.
  */
 export const SnapshotFileSchema: GenMessage<SnapshotFile> = /*@__PURE__*/
-  messageDesc(file_barista_journal_v1_journal, 9);
+  messageDesc(file_barista_journal_v1_journal, 11);
 
