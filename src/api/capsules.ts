@@ -7,24 +7,25 @@ import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import type { CapsuleManifest, NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { requireCapsule } from "../instances/admission/capsule-spec.js";
 import type { Journal } from "../journal/journal.js";
-import { checkQuota } from "../projects/quotas.js";
+import type { CapsuleRecord } from "../journal/records.js";
+import { checkCapsuleFits } from "../projects/quotas.js";
 
 export interface CapsuleNeeds {
   journal: Journal;
   clock: Clock;
-  capsules: Pick<Capsules, "receive" | "send" | "remove">;
+  capsules: Pick<Capsules, "receive" | "send">;
 }
+
+/** The bytes of each project's uploads that are under way. */
+const arriving = new Map<string, bigint>();
 
 export function capsuleCalls({ journal, clock, capsules }: CapsuleNeeds, { project }: Caller) {
   const { read } = journal;
-  const checkFits = (manifest: CapsuleManifest) =>
-    checkQuota(read, project, "diskMib", (totalBytesOf(manifest) >> 20n) + 1n);
-
   return {
     getCapsule: ({ capsuleId }) => requireCapsule(read, capsuleId).capsule,
 
     listCapsules({ lineageId }) {
-      const all = read.projects.capsules().map(({ capsule }) => capsule);
+      const all = read.projects.capsules();
       return {
         capsules: all.filter(
           (it) => !lineageId || it.manifest.lineageId === lineageId.toUpperCase(),
@@ -46,23 +47,22 @@ export function capsuleCalls({ journal, clock, capsules }: CapsuleNeeds, { proje
           yield data;
         }
       }
-      const record = await capsules.receive(
-        chunks(),
-        { project, nowMs: clock.now(), signal },
-        checkFits,
-      );
-      if (read.projects.findCapsule(record.capsule.capsuleId)) return record.capsule;
-      try {
-        // Other uploads may have ended meanwhile.
-        await journal.commit((tx) => {
-          checkFits(record.capsule.manifest);
-          tx.projects.putCapsule(record);
-        });
-      } catch (error) {
-        await capsules.remove(record.capsule);
-        throw error;
+      let ownBytes = 0n;
+      const add = (bytes: bigint) => arriving.set(project, (arriving.get(project) ?? 0n) + bytes);
+      function admit(manifest: CapsuleManifest): void {
+        ownBytes = totalBytesOf(manifest);
+        add(ownBytes);
+        checkCapsuleFits(read, project, arriving.get(project) ?? 0n);
       }
-      return record.capsule;
+      const keep = (record: CapsuleRecord) =>
+        journal.commit((tx) => tx.projects.putCapsule(record));
+      const receiving = capsules.receive(
+        chunks(),
+        project,
+        { nowMs: clock.now(), signal, keep },
+        admit,
+      );
+      return (await receiving.finally(() => add(-ownBytes))).capsule;
     },
   } satisfies Partial<ServiceImpl<typeof NodeAgent>>;
 }

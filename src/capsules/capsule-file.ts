@@ -10,7 +10,7 @@ import {
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { CapsuleRecord } from "../journal/records.js";
 import type { CapsuleStore, Draft } from "./capsule-store.js";
-import { checkManifest, damaged, MAX_METADATA_BYTES, parse } from "./manifest.js";
+import { checkManifest, damaged, MAX_MANIFEST_BYTES, parse } from "./manifest.js";
 import type { Reader } from "./reader.js";
 
 const FIRST_LINE = Buffer.from("barista capsule\n");
@@ -46,7 +46,7 @@ export async function readManifest(file: Reader): Promise<CapsuleManifest> {
       'That is not a capsule. Give a file from "barista export", and unpack it if it is compressed.',
     );
   const length = (await file.read(4)).readUInt32BE();
-  if (length > MAX_METADATA_BYTES) throw damaged("its manifest is too large");
+  if (length > MAX_MANIFEST_BYTES) throw damaged("its manifest is too large");
   const [hash, bytes] = [await file.read(HASH_BYTES), await file.read(length)];
   if (!hash.equals(hashOf(bytes))) throw damaged("its manifest does not match its checksum");
   const manifest = parse(() => fromBinary(CapsuleManifestSchema, bytes));

@@ -1,11 +1,11 @@
 import { createHash } from "node:crypto";
-import { createReadStream, createWriteStream } from "node:fs";
+import { createReadStream, createWriteStream, existsSync } from "node:fs";
 import { mkdir, mkdtemp, rename, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { CHUNK_BYTES } from "../core/chunks.js";
-import { hasErrno } from "../core/errors.js";
 import { newId } from "../core/ids.js";
+import { Turns } from "../core/turns.js";
 import type { Capsule, CapsuleObject } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn, remove, renameDurably, syncPath } from "../host/files.js";
 import { abortBeforeDiskFills } from "../images/disk-room.js";
@@ -14,6 +14,8 @@ import type { CapsuleRecord } from "../journal/records.js";
 import { damaged } from "./manifest.js";
 
 type Content = Pick<CapsuleObject, "digest" | "length">;
+
+export type Keep = (record: CapsuleRecord) => Promise<unknown> | void;
 
 const nameOf = (digest: string) => digest.replace("sha256:", "");
 
@@ -66,23 +68,34 @@ export class Draft {
 
 /** A folder for each capsule, with a file for each object, named by its digest. The journal has the manifests. */
 export class CapsuleStore {
+  /** The same capsule may be sent again while it is being removed. */
+  readonly #turns = new Turns();
+
   constructor(
     private readonly dir: string,
     private readonly claimedBytes: () => number,
   ) {}
 
-  /** Stores what `fill` adds, under the id of the record that it gives. A failure leaves nothing. */
+  /** Stores what `fill` adds, under the id of the record that it gives, once `keep` has taken that. A failure leaves nothing. */
   async add(
     signal: AbortSignal,
     fill: (draft: Draft) => Promise<CapsuleRecord>,
+    keep: Keep,
   ): Promise<CapsuleRecord> {
-    return this.withScratch(signal, async (folder, either) => {
-      const record = await fill(new Draft(folder, either));
-      await syncPath(folder);
-      await renameDurably(folder, this.#folderOf(record.capsule)).catch(
-        (error) => hasErrno(error, "ENOTEMPTY") || Promise.reject(error),
-      );
-      await syncPath(dirname(this.dir));
+    return this.withScratch(signal, async (draft, either) => {
+      const record = await fill(new Draft(draft, either));
+      const folder = this.#folderOf(record.capsule);
+      await syncPath(draft);
+      await this.#turns.take(folder, async () => {
+        const isNew = !existsSync(folder);
+        if (isNew) await renameDurably(draft, folder).then(() => syncPath(dirname(this.dir)));
+        try {
+          await keep(record);
+        } catch (error) {
+          if (isNew) await remove(folder);
+          throw error;
+        }
+      });
       return record;
     });
   }
@@ -114,13 +127,14 @@ export class CapsuleStore {
     }
   }
 
-  remove(capsule: Pick<Capsule, "project" | "capsuleId">): Promise<void> {
-    return remove(this.#folderOf(capsule));
+  remove(capsule: Pick<Capsule, "project" | "capsuleId">, isBack: () => boolean): Promise<void> {
+    const folder = this.#folderOf(capsule);
+    return this.#turns.take(folder, async () => (isBack() ? undefined : remove(folder)));
   }
 
   /** Removes what a crash has left. Call it before any capsule is made. */
-  async keepOnly(records: CapsuleRecord[]): Promise<void> {
-    const kept = new Set(records.map(({ capsule }) => this.#folderOf(capsule)));
+  async keepOnly(capsules: Capsule[]): Promise<void> {
+    const kept = new Set(capsules.map((capsule) => this.#folderOf(capsule)));
     for (const name of await namesIn(this.dir))
       if (!kept.has(join(this.dir, name))) await remove(join(this.dir, name));
   }

@@ -9,6 +9,7 @@ import { CapsuleContentSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import {
   type CapsuleManifest,
   CapsuleManifestSchema,
+  type CapsuleObject,
   type CapsuleObjectSchema,
   CapsuleObjectType as Type,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -19,12 +20,18 @@ import type { ImageStore, StoredImage } from "../images/image-store.js";
 import { digestFor, type MadeImages } from "../images/made-images.js";
 import { parseJson } from "../images/parse-json.js";
 import type { Watcher } from "../images/shared-work.js";
-import { type CapsuleRecord, imageDigestOf, type Manifest } from "../journal/records.js";
+import {
+  bootResourcesOf,
+  type CapsuleRecord,
+  imageDigestOf,
+  type Manifest,
+} from "../journal/records.js";
+import { vmMemoryMib } from "../runtimes/limits.js";
 import { OVERLAY_FOLDERS } from "../runtimes/local/disk.js";
 import { filesIn } from "../snapshots/manifest.js";
 import { VOLUME_FOLDERS, type VolumeStore } from "../volumes/volume-store.js";
 import { readManifest, readObjects, writeCapsule } from "./capsule-file.js";
-import type { CapsuleStore, Draft } from "./capsule-store.js";
+import type { CapsuleStore, Draft, Keep } from "./capsule-store.js";
 import { packBlocks, packFiles, packTar, unpackBlocks, unpackFiles } from "./file-systems.js";
 import {
   checkManifest,
@@ -38,8 +45,10 @@ import {
 import { Reader } from "./reader.js";
 import { withHoles, withoutHoles } from "./sparse.js";
 
-/** A memory image has the guest's memory, the files of its /tmp, and its kernel's own. */
+/** What a guest's kernel may add to its memory. */
 const KERNEL_MIB = 1024n;
+/** The node itself reads a memory's lists, whole. */
+const LIST = { name: /\.(txt|json)$/, mostBytes: 8 << 20 };
 
 interface Stores {
   store: CapsuleStore;
@@ -56,6 +65,13 @@ export interface Folders {
   disk: string;
   /** Whether the host mounts the disk's file system, and not the guest. */
   isHostsDisk: boolean;
+}
+
+interface Storing {
+  nowMs: number;
+  signal: AbortSignal;
+  /** Takes the record of the durable capsule, or refuses it. */
+  keep: Keep;
 }
 
 /** The digest that a capsule's image has here. That of its source cannot be verified, since only the files travel. */
@@ -80,40 +96,50 @@ export function imageConfigOf({ content }: CapsuleRecord) {
 export class Capsules {
   constructor(private readonly stores: Stores) {}
 
-  pack(source: Manifest, folders: Folders, volumes: Volume[], nowMs: number, signal: AbortSignal) {
-    return this.stores.store.add(signal, async (draft) => {
-      const image = required(
-        await this.stores.images.get(imageDigestOf(source)),
-        "the source's image",
-      );
-      const imageConfig = JSON.stringify({
-        architecture: OCI_ARCH,
-        os: "linux",
-        config: toOciConfig(image.config),
-      });
-      const content = { source, volumes, imageConfig, exportedAt: timestampFromMs(nowMs) };
-      const metadata = toBinary(CapsuleContentSchema, create(CapsuleContentSchema, content));
-      const { cpuClass, templateHash, runtimeBundleRef, kind, instanceId } = source.snapshot;
-      const objects: MessageInitShape<typeof CapsuleObjectSchema>[] = [
-        { type: Type.METADATA, ...(await draft.add([metadata])) },
-      ];
-      for await (const object of this.#objectsOf(draft, image, runtimeBundleRef, folders, volumes))
-        objects.push(object);
-      const manifest = create(CapsuleManifestSchema, {
-        ...{
-          schemaVersion: SCHEMA_VERSION,
-          cpuClass,
-          templateHash,
+  pack(source: Manifest, folders: Folders, volumes: Volume[], { nowMs, signal, keep }: Storing) {
+    return this.stores.store.add(
+      signal,
+      async (draft) => {
+        const image = required(
+          await this.stores.images.get(imageDigestOf(source)),
+          "the source's image",
+        );
+        const imageConfig = JSON.stringify({
+          architecture: OCI_ARCH,
+          os: "linux",
+          config: toOciConfig(image.config),
+        });
+        const content = { source, volumes, imageConfig, exportedAt: timestampFromMs(nowMs) };
+        const metadata = toBinary(CapsuleContentSchema, create(CapsuleContentSchema, content));
+        const { cpuClass, templateHash, runtimeBundleRef, kind, instanceId } = source.snapshot;
+        const objects: MessageInitShape<typeof CapsuleObjectSchema>[] = [
+          { type: Type.METADATA, ...(await draft.add([metadata])) },
+        ];
+        for await (const object of this.#objectsOf(
+          draft,
+          image,
           runtimeBundleRef,
-          kind,
-          objects,
-        },
-        lineageId: source.instance.lineage?.lineageId ?? instanceId,
-      });
-      // A capsule that no node would take must not pass for a backup.
-      checkManifest(manifest);
-      return recordOf(manifest, metadata, source.instance.project, nowMs);
-    });
+          folders,
+          volumes,
+        ))
+          objects.push(object);
+        const manifest = create(CapsuleManifestSchema, {
+          ...{
+            schemaVersion: SCHEMA_VERSION,
+            cpuClass,
+            templateHash,
+            runtimeBundleRef,
+            kind,
+            objects,
+          },
+          lineageId: source.instance.lineage?.lineageId ?? instanceId,
+        });
+        // A capsule that no node would take must not pass for a backup.
+        checkManifest(manifest);
+        return recordOf(manifest, metadata, source.instance.project, nowMs);
+      },
+      keep,
+    );
   }
 
   async *#objectsOf(
@@ -165,21 +191,26 @@ export class Capsules {
   /** Stores the capsule in a file, once `admit` has passed its manifest. */
   async receive(
     chunks: AsyncIterable<Uint8Array>,
-    { project, nowMs, signal }: { project: string; nowMs: number; signal: AbortSignal },
+    project: string,
+    { nowMs, signal, keep }: Storing,
     admit: (manifest: CapsuleManifest) => void,
   ): Promise<CapsuleRecord> {
     const file = new Reader(chunks);
     const manifest = await readManifest(file);
     admit(manifest);
-    return this.stores.store.add(signal, async (draft) => {
-      await readObjects(file, manifest, draft);
-      return recordOf(
-        manifest,
-        await readFile(draft.pathOf(objectOf(manifest, Type.METADATA))),
-        project,
-        nowMs,
-      );
-    });
+    return this.stores.store.add(
+      signal,
+      async (draft) => {
+        await readObjects(file, manifest, draft);
+        return recordOf(
+          manifest,
+          await readFile(draft.pathOf(objectOf(manifest, Type.METADATA))),
+          project,
+          nowMs,
+        );
+      },
+      keep,
+    );
   }
 
   send(record: CapsuleRecord): AsyncIterable<Uint8Array> {
@@ -203,11 +234,12 @@ export class Capsules {
       made,
       watcher,
     );
-    for (const object of objectsOf(capsule.manifest, Type.PACKED_IMAGE))
-      await images.packed(image.digest, object.name, watcher.signal, (_, to) =>
-        copyFile(store.pathOf(capsule, object), to),
-      );
-    return image;
+    const [packed] = objectsOf(capsule.manifest, Type.PACKED_IMAGE);
+    if (!packed) return image;
+    await images.packed(image.digest, packed.name, watcher.signal, (_, to) =>
+      copyFile(store.pathOf(capsule, packed), to),
+    );
+    return { ...image, sizeBytes: image.sizeBytes + Number(packed.length) };
   }
 
   /** The host will run these programs, so an administrator must have vouched for them. */
@@ -232,8 +264,17 @@ export class Capsules {
     stop: AbortSignal,
   ) {
     const { store, claimedPath } = this.stores;
-    const { memMib, diskMib: sizeMib } = content.source.instance.resources;
-    const mostBytes = Number((memMib + sizeMib + KERNEL_MIB) << 20n);
+    const sizeMib = content.source.instance.resources.diskMib;
+    const booted = bootResourcesOf(content.source);
+    // A VM's memory is as large as its file. gVisor's image also has the files of /tmp, which are no holes.
+    const mostBytesOf = ({ name, length }: CapsuleObject) =>
+      LIST.name.test(name)
+        ? LIST.mostBytes
+        : Number(
+            isHostsDisk
+              ? ((booted.memMib + KERNEL_MIB) << 20n) + length
+              : vmMemoryMib(booted) << 20n,
+          );
     return store.withScratch(stop, async (_, signal) => {
       const from = store.pathOf(capsule, objectOf(capsule.manifest, Type.DISK));
       if (isHostsDisk)
@@ -243,7 +284,7 @@ export class Capsules {
         await withHoles(
           store.pathOf(capsule, object),
           join(required(memory, "the memory's folder"), object.name),
-          mostBytes,
+          mostBytesOf(object),
           signal,
         );
     });

@@ -4,11 +4,12 @@ import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { BaristaError } from "../core/errors.js";
 import { isDigest } from "../core/image-source.js";
-import { CapsuleContentSchema, CapsuleRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
+import { CapsuleContentSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import {
   type CapsuleManifest,
   CapsuleManifestSchema,
   type CapsuleObject,
+  CapsuleSchema,
   CapsuleStorage,
   ErrorReason,
   SnapshotKind,
@@ -18,7 +19,9 @@ import type { CapsuleRecord } from "../journal/records.js";
 
 export const SCHEMA_VERSION = "barista.capsule/1";
 export const MAX_METADATA_BYTES = 4 << 20;
-const MAX_OBJECTS = 1024;
+export const MAX_MANIFEST_BYTES = 64 << 10;
+const MAX_OBJECTS = 256;
+const MAX_MEMORY_FILES = 8;
 const MAX_TOTAL_BYTES = 8n << 40n;
 
 const NONE = /^$/;
@@ -78,6 +81,11 @@ export function checkManifest(manifest: CapsuleManifest): void {
       throw damaged(`its object ${JSON.stringify(name.slice(0, 100))} is not valid`);
     seen.add(key);
   }
+  if (
+    objectsOf(manifest, Type.MEMORY).length > MAX_MEMORY_FILES ||
+    objectsOf(manifest, Type.PACKED_IMAGE).length > 1
+  )
+    throw damaged("it has too many files of memory, or too many images");
   for (const type of [Type.IMAGE, Type.DISK]) objectOf(manifest, type);
   if (objectOf(manifest, Type.METADATA).length > MAX_METADATA_BYTES)
     throw damaged("its metadata is too large");
@@ -105,7 +113,7 @@ export function recordOf(
     ...{ capsuleId: capsuleIdOf(manifest), manifest, project, storage: CapsuleStorage.LOCAL_DIR },
     ...{ totalSizeBytes: totalBytesOf(manifest), createdAt: timestampFromMs(nowMs) },
   };
-  return create(CapsuleRecordSchema, { capsule, content }) as CapsuleRecord;
+  return { capsule: create(CapsuleSchema, capsule), content } as CapsuleRecord;
 }
 
 export function parse<T>(decode: () => T): T {

@@ -1,7 +1,12 @@
 import { create, fromBinary } from "@bufbuild/protobuf";
 import { required } from "../core/required.js";
-import { type SecretRecord, SecretRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
+import {
+  CapsuleContentSchema,
+  type SecretRecord,
+  SecretRecordSchema,
+} from "../gen/barista/journal/v1/journal_pb.js";
 import type { Secret } from "../gen/barista/node/v1alpha1/network_pb.js";
+import { CapsuleSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
 import {
   type Key,
   KeySchema,
@@ -9,7 +14,7 @@ import {
   QuotaSchema,
 } from "../gen/barista/node/v1alpha1/projects_pb.js";
 import { type Volume, VolumeSchema } from "../gen/barista/node/v1alpha1/volumes_pb.js";
-import { type CapsuleRecord, decodeCapsule } from "./records.js";
+import type { CapsuleRecord, StoredCapsule } from "./records.js";
 import { byName, type Rows } from "./rows.js";
 
 export type StoredSecret = SecretRecord & { secret: Secret };
@@ -31,6 +36,7 @@ export interface Consumption {
 }
 
 const decodeKey = (bytes: Uint8Array) => fromBinary(KeySchema, bytes);
+const decodeCapsule = (bytes: Uint8Array) => fromBinary(CapsuleSchema, bytes) as StoredCapsule;
 const decodeVolume = (bytes: Uint8Array) => fromBinary(VolumeSchema, bytes);
 
 function decodeSecret(bytes: Uint8Array): StoredSecret {
@@ -73,11 +79,21 @@ export class ProjectQueries {
   }
 
   findCapsule(capsuleId: string): CapsuleRecord | undefined {
-    const rows = `${byName("capsules")} WHERE project = :project AND name = ?`;
-    return this.rows.one(decodeCapsule, rows, capsuleId);
+    const own = "WHERE project = :project AND name = ?";
+    const capsule = this.rows.one(decodeCapsule, `${byName("capsules")} ${own}`, capsuleId);
+    const [content] = this.rows.column<Uint8Array>(
+      `SELECT content FROM capsules ${own}`,
+      capsuleId,
+    );
+    return (
+      capsule &&
+      content &&
+      ({ capsule, content: fromBinary(CapsuleContentSchema, content) } as CapsuleRecord)
+    );
   }
 
-  capsules(): CapsuleRecord[] {
+  /** It leaves their content unread, which their makers may have made very large. */
+  capsules(): StoredCapsule[] {
     return this.rows.list(decodeCapsule, `${byName("capsules")} ORDER BY project, name`);
   }
 

@@ -1,6 +1,7 @@
 import { toBinary } from "@bufbuild/protobuf";
-import { CapsuleRecordSchema, SecretRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
+import { CapsuleContentSchema, SecretRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import type { Secret } from "../gen/barista/node/v1alpha1/network_pb.js";
+import { CapsuleSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
 import {
   type Key,
   KeySchema,
@@ -44,10 +45,14 @@ export class ProjectWrites {
     this.writes.push(["DELETE FROM volumes WHERE project = ? AND name = ?", project, name]);
   }
 
-  putCapsule(record: CapsuleRecord): void {
-    const { project, capsuleId } = record.capsule;
-    const bytes = toBinary(CapsuleRecordSchema, record);
-    this.writes.push(["REPLACE INTO capsules VALUES (?, ?, ?)", project, capsuleId, bytes]);
+  putCapsule({ capsule, content }: CapsuleRecord): void {
+    const bytes = [toBinary(CapsuleSchema, capsule), toBinary(CapsuleContentSchema, content)];
+    this.writes.push([
+      "REPLACE INTO capsules VALUES (?, ?, ?, ?)",
+      capsule.project,
+      capsule.capsuleId,
+      ...bytes,
+    ]);
   }
 
   deleteCapsule({ capsule: { project, capsuleId } }: CapsuleRecord): void {

@@ -26,8 +26,9 @@ export type OperationRecord = stored.OperationRecord & {
 };
 export type Manifest = stored.SnapshotManifest &
   Pick<InstanceRecord, "instance"> & { snapshot: Snapshot };
-export type CapsuleRecord = stored.CapsuleRecord & {
-  capsule: Capsule & { manifest: CapsuleManifest };
+export type StoredCapsule = Capsule & { manifest: CapsuleManifest };
+export type CapsuleRecord = {
+  capsule: StoredCapsule;
   content: stored.CapsuleContent & { source: Manifest };
 };
 
@@ -62,8 +63,6 @@ export const decodeOperation = (bytes: Uint8Array) =>
   asOperationRecord(fromBinary(stored.OperationRecordSchema, bytes));
 export const decodeManifest = (bytes: Uint8Array) =>
   asManifest(fromBinary(stored.SnapshotManifestSchema, bytes));
-export const decodeCapsule = (bytes: Uint8Array) =>
-  fromBinary(stored.CapsuleRecordSchema, bytes) as CapsuleRecord;
 
 export function decodeTemplate(bytes: Uint8Array): stored.TemplateRecord {
   const template = fromBinary(stored.TemplateRecordSchema, bytes);

@@ -42,7 +42,7 @@ export interface Foundations {
   journal: Journal;
   images: Pick<ImageStore, "get" | "pull" | "push" | "list" | "remove">;
   madeImages: Pick<MadeImages, keyof MadeImages>;
-  volumes: Pick<VolumeStore, "create" | "remove" | "tidy">;
+  volumes: Pick<VolumeStore, "create" | "hasFiles" | "remove" | "tidy">;
   capsules: Pick<Capsules, keyof Capsules>;
   snapshots: SnapshotFiles;
   compactor: Pick<Compactor, keyof Compactor>;

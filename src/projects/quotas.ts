@@ -13,6 +13,7 @@ import type { Queries } from "../journal/queries.js";
 import { fullBytesOf } from "../journal/records.js";
 
 const MIB = 1 << 20;
+const MAX_CAPSULES = 256;
 
 type Resource = Exclude<keyof Quota, `$${string}`>;
 
@@ -40,7 +41,7 @@ const RESOURCES: Record<Resource, { unit: string; advice: string; taken(read: Qu
         const snapshots = sum(read.scanManifests(), fullBytesOf);
         const images = sum(read.projects.imageClaims(), ({ sizeBytes }) => sizeBytes);
         const volumes = sum(read.projects.volumes(), ({ sizeMib }) => sizeMib);
-        const capsules = sum(read.projects.capsules(), (it) => it.capsule.totalSizeBytes);
+        const capsules = sum(read.projects.capsules(), (it) => it.totalSizeBytes);
         return disks + volumes + Math.ceil((snapshots + images + capsules) / MIB);
       },
     },
@@ -73,6 +74,13 @@ export function checkDiskIsLeft(read: Queries, project: string): void {
 export function checkImageFits(read: Queries, { project, digest, sizeBytes }: ImageClaim): void {
   if (!read.of(project).projects.hasImage(digest))
     checkQuota(read, project, "diskMib", Math.ceil(sizeBytes / MIB));
+}
+
+export function checkCapsuleFits(read: Queries, project: string, bytes: bigint): void {
+  checkQuota(read, project, "diskMib", (bytes >> 20n) + 1n);
+  if (read.of(project).projects.capsules().length < MAX_CAPSULES) return;
+  const message = `A project has at most ${MAX_CAPSULES} capsules on the node. "barista capsule rm" removes one.`;
+  throw new BaristaError(ErrorReason.RESOURCES_EXHAUSTED, message);
 }
 
 export function describeProject(read: Queries) {

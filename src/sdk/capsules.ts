@@ -5,8 +5,9 @@ import { pipeline } from "node:stream/promises";
 import type { CallOptions, Connection } from "../client/connection.js";
 import { type OperationOptions, perform } from "../client/operations.js";
 import { CHUNK_BYTES } from "../core/chunks.js";
+import { BaristaError } from "../core/errors.js";
 import { newId } from "../core/ids.js";
-import type { Capsule, Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { type Capsule, ErrorReason, type Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { locally } from "./files/copy.js";
 
 export interface ExportOptions extends OperationOptions {
@@ -81,9 +82,17 @@ export class Capsules {
           ? locally("read", String(from), () => Promise.reject(unreadable))
           : Promise.reject(error),
       );
-    return perform(connection, "importCapsule", { manifest, name, trust }, options).finally(() =>
-      this.remove(capsuleId).catch(() => {}),
-    );
+    try {
+      return await perform(connection, "importCapsule", { manifest, name, trust }, options);
+    } catch (error) {
+      // Another import of the same file has ended in between, and removed it from the node.
+      const isGone =
+        error instanceof BaristaError && error.reason === ErrorReason.CAPSULE_NOT_FOUND;
+      if (!isGone || typeof from !== "string") throw error;
+      return await this.import(from, options);
+    } finally {
+      await this.remove(capsuleId).catch(() => {});
+    }
   }
 
   /** Those that the node has, as after an export or an import whose client has died. */

@@ -69,6 +69,11 @@ export class VolumeStore {
     await Promise.all([syncPath(dirname(dirname(to))), remove(sealed)]);
   }
 
+  /** The journal may have lost a volume whose files are here. */
+  hasFiles(volume: VolumeName): boolean {
+    return existsSync(this.folder(volume));
+  }
+
   /** Seals what the volume holds now, and gives that to the empty folder `to`. */
   sealInto(volume: VolumeName, to: string): Promise<void> {
     const folder = this.folder(volume);

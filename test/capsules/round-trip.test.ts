@@ -33,21 +33,20 @@ onEachRuntime(async ({ node, can, settings }) => {
     expect(await livesOf(node, id)).toEqual(lives);
     await node.stop(id);
 
-    expect(await there.barista("import", file)).toBe(id);
-    expect(await other.get(id)).toMatchObject({
+    const copy = await there.barista("import", file);
+    expect(await other.get(copy)).toMatchObject({
       state: InstanceState.PAUSED,
       policy,
       spec: { labels: { team: "red" }, network: { allowDomains: ["api.test"] } },
     });
     await other.restart("SIGKILL");
-    await other.resume(id, { requireMemory: true });
-    expect(await livesOf(other, id)).toEqual(lives);
-    expect(await other.sh(id, `${LOOK}; cat /tmp/scratch`)).toBe(`${seen}\nscratch`);
+    await other.resume(copy, { requireMemory: true });
+    expect(await livesOf(other, copy)).toEqual(lives);
+    expect(await other.sh(copy, `${LOOK}; cat /tmp/scratch`)).toBe(`${seen}\nscratch`);
     for (const { dataDir } of [node, other])
       expect(readdirSync(join(dataDir, "capsules"))).toEqual([]);
-    if (!can.mounts) return;
 
-    // What has no memory comes back stopped. Here it goes through a pipe, and its id and name are taken.
+    // What has no memory comes back stopped. Here it goes through a pipe, and its name is taken.
     const line =
       '"$0" export --node "$1" agent | gzip -1 | gunzip | "$0" import --node "$2" --name again -';
     const { stdout, stderr } = await new Launched([
@@ -60,6 +59,7 @@ onEachRuntime(async ({ node, can, settings }) => {
     ]).finish();
     expect(stdout, stderr).toMatch(/^\w{26}\n$/);
     expect(await other.get("again")).toMatchObject({ state: InstanceState.STOPPED });
+    expect(await there.barista("cp", "again:/file", join(other.dir, "read"))).toBe("");
     await other.start("again");
     expect(await other.sh("again", LOOK)).toBe(seen);
   });

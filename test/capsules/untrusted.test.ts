@@ -8,6 +8,7 @@ import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
 import { refOf } from "../../src/bundles/index.js";
 import {
   ErrorReason,
+  PortAccess,
   CapsuleObjectType as Type,
 } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { MountSchema } from "../../src/gen/barista/node/v1alpha1/volumes_pb.js";
@@ -32,7 +33,11 @@ let file: Buffer;
 let lives: string[];
 beforeAll(async () => {
   await admin.secrets.set("KEY", SECRET, { domains: ["api.test"] });
-  const id = await runSession(node, { network: { allowHostPorts: [22], secrets: { KEY: "KEY" } } });
+  const id = await runSession(
+    node,
+    { network: { allowHostPorts: [22], secrets: { KEY: "KEY" } } },
+    { policy: { ports: [{ port: 80, access: PortAccess.PUBLIC }] } },
+  );
   lives = await livesOf(node, id);
   await admin.capsules.export(id, join(node.dir, "capsule"));
   file = readFileSync(join(node.dir, "capsule"));
@@ -55,6 +60,8 @@ const importing = (bytes: Buffer, options = {}, client = admin) =>
 
 async function expectNothingLeft() {
   expect([await admin.list(), await admin.capsules.list()]).toEqual([[], []]);
+  // The one that is left is the source's.
+  await expect.poll(() => admin.images(), { timeout: 30_000 }).toHaveLength(1);
   for (const folder of ["capsules", "instances", "snapshots"])
     await expect
       .poll(() => readdirSync(join(node.dataDir, folder)), { timeout: 30_000 })
@@ -65,9 +72,10 @@ test("no secret's value travels, and what was open of the host stays closed unle
   expect(file.includes(SECRET)).toBe(false);
   const small = changed(() => {});
   const { instanceId, degraded } = await importing(small, {}, developer);
-  expect(degraded).toMatch(/reach 22, which stays closed.*the secrets KEY/);
+  expect(degraded).toMatch(/stay closed.*the host's port 22, its public port 80.*the secrets KEY/);
   expect(await node.get(instanceId)).toMatchObject({
     project: "red",
+    policy: { ports: [{ access: PortAccess.UNSPECIFIED }] },
     spec: { network: { allowHostPorts: [] } },
   });
   await expect(importing(small, { trust: true }, developer)).rejects.toThrow("administrator");
@@ -97,6 +105,8 @@ test("a bundle that the node lacks is used only if an administrator vouches for 
   const { instanceId } = await importing(foreign, { trust: true });
   await node.resume(instanceId, { requireMemory: true });
   expect(await livesOf(node, instanceId)).toEqual(lives);
+  await node.destroyAll();
+  await node.gc();
 });
 
 test.each([

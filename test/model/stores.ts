@@ -147,7 +147,7 @@ export function simulatedCapsules(world: World, witness: Witness): Foundations["
     return held ?? {};
   };
   return {
-    pack: (source, { memory = "", disk }, volumes, nowMs, signal) =>
+    pack: (source, { memory = "", disk }, volumes, { nowMs, signal }) =>
       write(
         `pack ${disk}`,
         () => {
@@ -215,6 +215,7 @@ export function simulatedVolumes(world: World): Foundations["volumes"] {
     create: ({ name }, _, signal) =>
       world.call(`make volume ${name}`, () => void volumes.add(name), { signal, needs: ["disk"] }),
     remove: ({ name }) => world.call(`remove volume ${name}`, () => void volumes.delete(name)),
+    hasFiles: ({ name }) => volumes.has(name),
     async tidy() {},
   };
 }

@@ -18,6 +18,8 @@ import {
   type ImportCapsuleRequest,
   InstancePolicySchema,
   type InstanceSpec,
+  PortAccess,
+  type PublishedPort,
   SnapshotKind,
   SnapshotSchema,
   TemplateRefSchema,
@@ -39,7 +41,7 @@ import { checkedMounts } from "./mounts.js";
 import { checkedNetwork } from "./network.js";
 import { checkPolicy } from "./policy.js";
 import { checkProcessor } from "./restorable.js";
-import { checkSpec, chooseRuntime, isUnusedId, resolveResources } from "./spec-checks.js";
+import { checkHookTimeout, checkSpec, chooseRuntime, resolveResources } from "./spec-checks.js";
 
 export const keepsMemory = ({ content }: CapsuleRecord) =>
   content.source.snapshot.kind === SnapshotKind.MEMORY_AND_DISK;
@@ -51,7 +53,7 @@ export function requireCapsule(read: Queries, capsuleId: string): CapsuleRecord 
   throw new BaristaError(ErrorReason.CAPSULE_NOT_FOUND, message);
 }
 
-/** Gives the record, and the ports and the ranges that it has lost for want of trust. */
+/** Gives the record, and what it has closed for want of trust. */
 export function importedRecord(
   { tx, draft: { caller } }: Admission,
   capsule: CapsuleRecord,
@@ -66,12 +68,17 @@ export function importedRecord(
   imageConfigOf(capsule);
   if (guestAddress && !isIPv4(guestAddress)) throw damaged("its guest has no valid address");
 
-  const earlierId = instance.spec.instanceId.toUpperCase();
-  const instanceId = isUnusedId(tx.read, project, earlierId) ? earlierId : newId();
+  // The node may still have files of the earlier id, even if its journal does not know them.
+  const instanceId = newId();
   const given = instance.spec.network && checkedNetwork(instance.spec.network);
-  const closed = trust
-    ? []
-    : [...(given?.allowHostPorts ?? []), ...(given?.allowNets ?? [])].map(String);
+  const { ports = [] } = instance.policy ?? {};
+  const isPublic = ({ access }: PublishedPort) => access === PortAccess.PUBLIC;
+  const open = [
+    ...(given?.allowHostPorts ?? []).map((port) => `the host's port ${port}`),
+    ...(given?.allowNets ?? []),
+    ...ports.filter(isPublic).map(({ port }) => `its public port ${port || "*"}`),
+  ];
+  const closed = trust ? [] : open;
   const spec: InstanceSpec = {
     ...instance.spec,
     instanceId,
@@ -87,6 +94,20 @@ export function importedRecord(
     ),
   };
   checkSpec(spec);
+  for (const hook of [bootstrap?.preSnapshot, bootstrap?.postRestore])
+    checkHookTimeout(hook?.timeoutMs ?? 0);
+  const mounted = spec.mounts.map(({ source }) => source.value);
+  const [booted, { memMib, diskMib }] = [
+    bootResourcesOf(capsule.content.source),
+    instance.resources,
+  ];
+  if (
+    booted.memMib > memMib ||
+    !memMib ||
+    !diskMib ||
+    capsule.content.volumes.some(({ name }) => !mounted.includes(name))
+  )
+    throw damaged("its sizes or its volumes do not fit its instance");
   const folder = spec.mounts.find(({ source }) => source.case === "hostPath")?.source.value;
   if (folder !== undefined && !trust)
     throw incompatible(
@@ -105,7 +126,11 @@ export function importedRecord(
     throw incompatible(`The ${runtime.name} runtime takes no capsules.`);
   if (keepsMemory(capsule)) checkMemoryFits(capsule.content.source, runtime, host, trust);
 
-  const policy = create(InstancePolicySchema, instance.policy);
+  const policy = { ...create(InstancePolicySchema, instance.policy) };
+  if (!trust)
+    policy.ports = ports.map((it) =>
+      isPublic(it) ? { ...it, access: PortAccess.UNSPECIFIED } : it,
+    );
   const hasLapsed = policy.deadline && timestampMs(policy.deadline) <= tx.nowMs;
   const { token } = required(bootstrap, "a capsule's bootstrap");
   if (!/^[\w-]{16,256}$/.test(token)) throw damaged("its guest has no valid token");
@@ -124,6 +149,7 @@ export function importedRecord(
           : undefined,
       lineage: {
         lineageId: capsule.capsule.manifest.lineageId,
+        parentInstanceId: instance.spec.instanceId.slice(0, 26),
         sourceCapsuleId: capsule.capsule.capsuleId,
       },
     },

@@ -95,10 +95,19 @@ export function checkVolumesAreFree(read: Queries, instanceId: string, mounts: M
   for (const { source, readOnly } of mounts) {
     if (source.case !== "volume") continue;
     const name = volumeNameOf(source.value);
-    for (const other of read.instancesMentioning(name, WRITING_STATES)) {
-      const theirs = idOf(other) !== instanceId && mountOf(other, name);
+    for (const other of read.instancesMentioning(name, [
+      ...WRITING_STATES,
+      InstanceState.CREATING,
+    ])) {
+      const { state, lineage } = other.instance;
+      const mount = idOf(other) !== instanceId && mountOf(other, name);
+      // An import may be filling the volume, and any other create does not touch it.
+      const theirs =
+        state === InstanceState.CREATING
+          ? mount && lineage?.sourceCapsuleId && { readOnly: false }
+          : mount;
       // A paused reader has a view of its own, which no writer changes.
-      const runs = HOLDING_STATES.includes(other.instance.state);
+      const runs = HOLDING_STATES.includes(state);
       if (!theirs || (theirs.readOnly && (readOnly || !runs))) continue;
       const [does, advice] = theirs.readOnly
         ? ["reads", "Pause or stop"]

@@ -43,10 +43,7 @@ export function checkSpec(spec: InstanceSpec): void {
     hooks?.preSnapshotCmd,
     hooks?.postRestoreCmd,
   ]);
-  const timeoutMs = Math.max(hooks?.preSnapshotTimeoutMs ?? 0, hooks?.postRestoreTimeoutMs ?? 0);
-  if (timeoutMs > MAX_HOOK_TIMEOUT_MS) {
-    throw invalid(`A hook's timeout is ${timeoutMs} ms, and the most is ${MAX_HOOK_TIMEOUT_MS}.`);
-  }
+  checkHookTimeout(Math.max(hooks?.preSnapshotTimeoutMs ?? 0, hooks?.postRestoreTimeoutMs ?? 0));
   if (!(spec.ttlAction in TtlAction)) throw invalid(`ttl_action ${spec.ttlAction} is not known.`);
   if (!((spec.idleAction ?? 0) in TtlAction)) {
     throw invalid(`idle_action ${spec.idleAction} is not known.`);
@@ -55,6 +52,11 @@ export function checkSpec(spec: InstanceSpec): void {
   if (!((egress?.mode ?? 0) in EgressMode))
     throw invalid(`The egress mode ${egress?.mode} is not known.`);
   checkLabels(labels);
+}
+
+export function checkHookTimeout(timeoutMs: number): void {
+  if (timeoutMs > MAX_HOOK_TIMEOUT_MS)
+    throw invalid(`A hook's timeout is ${timeoutMs} ms, and the most is ${MAX_HOOK_TIMEOUT_MS}.`);
 }
 
 export function checkLabels(labels: Record<string, string>): void {
@@ -67,14 +69,11 @@ export function checkLabels(labels: Record<string, string>): void {
 /** The id of a new instance, as it is stored. */
 export function unusedId(read: Queries, project: string, asked: string): string {
   const instanceId = asked.toUpperCase();
-  if (isUnusedId(read, project, instanceId)) return instanceId;
-  throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
-}
-
-export function isUnusedId({ wholeNode }: Queries, project: string, instanceId: string): boolean {
+  const { wholeNode } = read;
   // Usage outlives an instance, and so do the tokens that are derived from its id.
   const wasAnothers = wholeNode.projects.usersOf(instanceId).some((it) => it !== project);
-  return !wholeNode.findInstance(instanceId) && !wasAnothers;
+  if (!wholeNode.findInstance(instanceId) && !wasAnothers) return instanceId;
+  throw invalid(`The instance id ${instanceId} has been used. Choose a new one.`);
 }
 
 function checkCommand(

@@ -10,8 +10,9 @@ import {
   ExportCapsuleRequestSchema,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../../journal/journal.js";
+import type { CapsuleRecord } from "../../journal/records.js";
 import type { Transaction } from "../../journal/transaction.js";
-import { checkDiskIsLeft } from "../../projects/quotas.js";
+import { checkCapsuleFits, checkDiskIsLeft } from "../../projects/quotas.js";
 import { requireCapsule } from "../admission/capsule-spec.js";
 import { requireVolume } from "../admission/mounts.js";
 import { takeSource } from "../admission/source.js";
@@ -66,7 +67,13 @@ export function exportCapsuleVerb({
     const { withVolumes } = run.request;
     const read = journal.read.of(run.operation.project);
     const volumes = withVolumes ? names.map((name) => requireVolume(read, name)) : [];
-    const record = await capsules.pack(source, folders, volumes, run.clock.now(), run.signal);
+    const keep = ({ capsule }: CapsuleRecord) =>
+      checkCapsuleFits(read, capsule.project, capsule.totalSizeBytes);
+    const record = await capsules.pack(source, folders, volumes, {
+      nowMs: run.clock.now(),
+      signal: run.signal,
+      keep,
+    });
     const left = mounts.filter(({ source }) => !withVolumes || source.case !== "volume");
     if (left.length > 0)
       run.degrade(
@@ -126,9 +133,10 @@ export function deleteCapsuleVerb({ journal, catalog, capsules }: Needs) {
         name: "delete-files",
         async run(run) {
           const { project, capsuleId } = run.operation;
-          // The same capsule may have been sent again meanwhile.
-          if (!journal.read.of(project).projects.findCapsule(capsuleId))
-            await capsules.remove(run.operation);
+          await capsules.remove(
+            run.operation,
+            () => !!journal.read.of(project).projects.findCapsule(capsuleId),
+          );
           catalog.eraseAfterwards(run);
         },
       },

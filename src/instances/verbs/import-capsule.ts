@@ -11,7 +11,8 @@ import {
   ImportCapsuleRequestSchema,
   InstanceState,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { idOf, wipeSecrets } from "../../journal/records.js";
+import type { ImageStore } from "../../images/image-store.js";
+import { idOf, imageDigestOf, wipeSecrets } from "../../journal/records.js";
 import { secretsNamedBy } from "../../network/secret-rules.js";
 import { checkQuota } from "../../projects/quotas.js";
 import type { VolumeStore } from "../../volumes/volume-store.js";
@@ -24,9 +25,10 @@ import {
 import { checkVolumesAreFree } from "../admission/mounts.js";
 import { enter } from "../admission/transitions.js";
 import type { Host } from "../host.js";
+import { imageNeeds } from "../image-needs.js";
 import type { Sandboxes } from "../sandboxes.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
-import { claimImage, type ImageNeeds } from "../steps/provision.js";
+import { claimImage, type ImageNeeds, makeDisk } from "../steps/provision.js";
 import type { Restorer } from "../steps/restore.js";
 import { defineVerb, type Run } from "../verb.js";
 import { checkIsLocal } from "./export-capsule.js";
@@ -40,7 +42,8 @@ interface Needs extends ImageNeeds {
   catalog: SnapshotCatalog;
   restorer: Restorer;
   capsules: Pick<Capsules, "verify" | `unpack${"Image" | "Bundle" | "Snapshot" | "Volumes"}`>;
-  volumes: Pick<VolumeStore, "remove">;
+  volumes: Pick<VolumeStore, "hasFiles" | "remove">;
+  images: ImageNeeds["images"] & Pick<ImageStore, "remove">;
 }
 
 export function importCapsuleVerb(needs: Needs) {
@@ -59,7 +62,13 @@ export function importCapsuleVerb(needs: Needs) {
       runtimes: sandboxes.runtimes,
     });
     const { resources, spec } = record.instance;
-    for (const volume of capsule.content.volumes) checkNewVolume(tx.read, volume);
+    for (const { name, sizeMib } of capsule.content.volumes) {
+      checkNewVolume(tx.read, { name, sizeMib });
+      if (volumes.hasFiles({ project, name }))
+        throw invalid(
+          `The node has files of a volume "${name}". "barista volume create ${name}" brings them back.`,
+        );
+    }
     // Paused memory keeps a volume that it writes.
     const written = spec.mounts.filter(({ readOnly }) => !readOnly);
     if (keepsMemory(capsule)) checkVolumesAreFree(tx.read.of(project), idOf(record), written);
@@ -95,7 +104,7 @@ export function importCapsuleVerb(needs: Needs) {
       : [];
     const shortfalls = [
       closed.length > 0 &&
-        `it was allowed to reach ${closed.join(", ")}, which stays closed until "barista update" opens it`,
+        `these stay closed until "barista update" opens them: ${closed.join(", ")}`,
       missing.length > 0 &&
         `it uses the secrets ${missing.join(", ")}, which "barista secret set" has yet to store here`,
     ].filter((it) => it !== false);
@@ -127,11 +136,21 @@ export function importCapsuleVerb(needs: Needs) {
       { memory, disk, isHostsDisk: !!snapshots.readDisk },
       run.signal,
     );
-    if (!memory) return snapshots.takeDisk(id, disk);
+    if (!memory) return snapshots.takeDisk(id, disk).then(() => makeDisk(run));
     const manifest = importedManifest(record, capsule, host);
     await files.seal({ ...manifest.snapshot, snapshotId }, "memory");
     await files.addChecksums(snapshotId);
     await restorer.takeWorkingCopy(run, manifest, snapshotId);
+  }
+
+  async function removeUnlessNeeded(digest: string): Promise<void> {
+    if (imageNeeds(journal.read).has(digest)) return;
+    const claims = journal.read.projects.imageClaims().filter((it) => it.digest === digest);
+    await needs.images.remove(digest);
+    await journal.commit((tx) => {
+      for (const claim of claims)
+        if (!imageNeeds(tx.read).has(digest)) tx.projects.unclaimImage(claim);
+    });
   }
 
   return defineVerb({
@@ -157,7 +176,11 @@ export function importCapsuleVerb(needs: Needs) {
       const made = capsuleOf(run).content.volumes.map((it) => ({ ...it, project }));
       await run.target.destroy();
       for (const volume of made) await volumes.remove(volume);
-      run.afterwards.push(() => catalog.removeLeftovers(run));
+      const digest = imageDigestOf(run.target.record);
+      run.afterwards.push(
+        () => catalog.removeLeftovers(run),
+        () => removeUnlessNeeded(digest),
+      );
       catalog.eraseAfterwards(run);
       run.store((tx) => {
         for (const volume of made) tx.projects.deleteVolume(volume);

@@ -54,7 +54,7 @@ interface Parts {
   requests: OpenRequests;
   images: Pick<ImageStore, "get" | "pull" | "push" | "list" | "remove">;
   madeImages: Pick<MadeImages, "commit">;
-  volumes: Pick<VolumeStore, "create" | "remove">;
+  volumes: Pick<VolumeStore, "create" | "hasFiles" | "remove">;
   capsules: Pick<Capsules, keyof Capsules>;
   logs: Pick<LogStore, "record" | "remove" | "skipEarlierOutput">;
   snapshots: SnapshotFiles;

@@ -113,7 +113,8 @@ export class SavedConnections {
 }
 
 function parse(text = ""): Connection[] {
-  return [...text.matchAll(/^(\d+) ([\d.]+) (\d+)$/gm)].map(
+  const lines = text.split("\n", MAX_CONNECTIONS).join("\n");
+  return [...lines.matchAll(/^(\d+) ([\d.]+) (\d+)$/gm)].map(
     ([, guestPort, peer = "", peerPort]) => ({
       guestPort: Number(guestPort),
       peer,

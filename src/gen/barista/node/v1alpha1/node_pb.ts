@@ -3081,7 +3081,7 @@ export type ImportCapsuleRequest = Message<"barista.node.v1alpha1.ImportCapsuleR
 
   /**
    * An administrator vouches for the capsule. The host will then run the programs of its bundle, and
-   * the instance keeps the ports, the ranges and the folders of the host that it had.
+   * the instance keeps its public ports, and the ports, the ranges and the folders of the host that it had.
    *
    * @generated from field: bool trust = 101;
    */
