@@ -15,7 +15,7 @@ import { damaged } from "./manifest.js";
 
 type Content = Pick<CapsuleObject, "digest" | "length">;
 
-export type Keep = (record: CapsuleRecord) => Promise<unknown> | void;
+export type Keep = (record: CapsuleRecord) => unknown;
 
 const nameOf = (digest: string) => digest.replace("sha256:", "");
 

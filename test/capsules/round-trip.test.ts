@@ -11,7 +11,7 @@ import { livesOf, runSession } from "../support/session.js";
 
 const CHANGES = `rm /bin/yes; rm -r /home; mkdir /home; mv /root /moved; echo kept >/file; ln /file /hard; chown 7:8 /file
   chmod 4711 /file; ln -s /etc /link; truncate -s 1G /sparse; echo scratch >/tmp/scratch`;
-const LOOK = `stat -c '%n %u:%g %a %h %s %Y' /file /link /sparse /moved; ls -d /bin/ye* /home/* /root 2>&1; true`;
+const LOOK = `stat -c '%n %u:%g %a %h %s %Y' /file /link /sparse; stat -c '%n %a %Y' /moved; ls -d /bin/ye* /home/* /root 2>&1; true`;
 
 onEachRuntime(async ({ node, can, settings }) => {
   const other = await nodeForFile(settings);

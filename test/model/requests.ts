@@ -163,8 +163,7 @@ const push: Maker = () => request("push", { image: "made" });
 const createVolume: Maker = () => request("createVolume", { name: "v" });
 const deleteVolume: Maker = () => request("deleteVolume", { name: "v" });
 
-const someCapsule = ({ world, read }: Simulation) =>
-  world.random.pick(read.projects.capsules())?.capsule;
+const someCapsule = ({ world, read }: Simulation) => world.random.pick(read.projects.capsules());
 
 const exportCapsule: Maker = (instanceId, simulation) =>
   request("exportCapsule", {
