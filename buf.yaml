@@ -4,9 +4,10 @@ modules:
 lint:
   use:
     - STANDARD
-  # E2B's SDKs fix every name in these.
+  # E2B's SDKs and etcd fix every name in these.
   ignore:
     - proto/e2b
+    - proto/etcd
   # The contracts fix these names: many calls return Operation, and the services have no suffix.
   except:
     - RPC_REQUEST_RESPONSE_UNIQUE

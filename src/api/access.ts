@@ -1,23 +1,25 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { Http2Session } from "node:http2";
 import type { Socket } from "node:net";
+import { fromBinary } from "@bufbuild/protobuf";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { codeToHttpStatus, codeToString } from "@connectrpc/connect/protocol-connect";
 import { forbidden } from "../core/errors.js";
 import { storedName } from "../core/names.js";
+import { CALLER_HEADER, HOPS_HEADER } from "../core/peer-headers.js";
 import { KEY_PREFIX, PROJECT_HEADER } from "../core/projects.js";
 import { isSameSecret } from "../core/same-secret.js";
 import { sendText } from "../core/send-text.js";
 import { toConnectError } from "../core/wire-errors.js";
-import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
+import { type Caller, CallerSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import { administrator } from "../projects/callers.js";
 import type { Keys } from "../projects/keys.js";
 import { asksForMetrics, type Request, type Response } from "./metrics-page.js";
 
 const FIRST_REQUEST_TIMEOUT_MS = 60_000;
 
-/** Who may call without a key: anyone who can open the unix socket, the holders of a token, or anyone at all. */
-export type Access = "socket" | { token: string } | "anonymous";
+/** Who may call without a key: anyone who can open the unix socket, the holders of a token, or anyone at all. A peer says for whom it calls. */
+export type Access = "socket" | { token: string } | "anonymous" | "peer";
 
 /** Checks the requests to one listener against its access. */
 export class Authenticator {
@@ -53,6 +55,10 @@ export class Authenticator {
 
   #callerOf(headers: IncomingHttpHeaders): Caller {
     const { access } = this;
+    if (access === "peer")
+      return fromBinary(CallerSchema, Buffer.from(String(headers[CALLER_HEADER]), "base64"));
+    // A call that has been passed on is never placed or sought again, which is not for a client to choose.
+    delete headers[HOPS_HEADER];
     const given = /^Bearer +(.*)$/i.exec(headers.authorization ?? "")?.[1] ?? "";
     const named = headers[PROJECT_HEADER];
     const project = named === undefined ? undefined : storedName(String(named), "a project");

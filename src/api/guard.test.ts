@@ -164,7 +164,7 @@ test.each(
         capsuleId: "?",
       }),
     );
-    return request.includes("?");
+    return request.includes("?") && ACCESS[name] !== "admin";
   }),
 )("%s tells a project's own things from those that are not there", async (name) => {
   const summary = ({ code, replies }) => [code, replies.length > 0];

@@ -11,6 +11,7 @@ import type {
   ListSnapshotsRequest,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { InstanceState, ProcessSchema } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Custody } from "../instances/custody.js";
 import type { Standbys } from "../instances/standbys.js";
 import type { Journal } from "../journal/journal.js";
 import type { Page, Queries } from "../journal/queries.js";
@@ -24,17 +25,20 @@ export interface PresentNeeds {
   uses: Uses;
   standbys: Standbys;
   clock: Clock;
+  custody: Pick<Custody, "backupOf" | "nodeId">;
 }
 
 /** The instance as clients see it, with the fields that are worked out and not stored. */
 export function present(needs: PresentNeeds, record: InstanceRecord): Instance {
-  const { journal, uses, standbys, clock } = needs;
+  const { journal, uses, standbys, clock, custody } = needs;
   const { instance, bootstrap } = record;
   const endMs = ttlEndMs(record, uses.of(idOf(record)), clock.now());
   const { startCmd, readyCmd, workdir, user, staysUp } = bootstrap ?? {};
   const standby = instance.state === InstanceState.PAUSED ? standbys.of(idOf(record)) : undefined;
   return {
     ...instance,
+    backup: custody.backupOf(record),
+    nodeId: custody.nodeId,
     standbyUntil: standby && timestampFromMs(standby.untilMs),
     process: bootstrap && create(ProcessSchema, { startCmd, readyCmd, workdir, user, staysUp }),
     ttlDeadline: endMs === undefined ? undefined : timestampFromMs(endMs),
@@ -103,6 +107,11 @@ export function listTemplates(read: Queries, name: string) {
   return { templates };
 }
 
+export function checkPageToken(token: string): void {
+  if (token && !isUlid(token))
+    throw invalid("The page_token is not one of this node's. Pass on next_page_token as it came.");
+}
+
 /** A token is the last id of its page, so changes between pages neither repeat nor hide the rest. */
 function paged<T>(
   { pageSize, pageToken }: { pageSize: number; pageToken: string },
@@ -110,9 +119,7 @@ function paged<T>(
   idOfItem: (item: T) => string,
   isWanted: (item: T) => boolean = () => true,
 ) {
-  if (pageToken && !isUlid(pageToken)) {
-    throw invalid("The page_token is not one of this node's. Pass on next_page_token as it came.");
-  }
+  checkPageToken(pageToken);
   const size = pageSize || Infinity;
   const found: T[] = [];
   // One more than a page shows whether another follows.

@@ -7,18 +7,31 @@ import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Runtime } from "../runtimes/runtime.js";
 
 export interface NodeInfoNeeds {
-  identity: { nodeId: string; agentVersion: string };
+  identity: {
+    nodeId: string;
+    agentVersion: string;
+    fleet?: { bucket: string; advertise?: string };
+  };
   host: Host;
   sandboxes: Sandboxes;
   capacity: Capacity;
 }
 
-export async function nodeInfo({
-  identity,
-  host,
-  sandboxes,
-  capacity,
-}: NodeInfoNeeds): Promise<MessageInitShape<typeof NodeInfoSchema>> {
+/** Without `isProbed`, the runtimes' health is left out, and no substrate is asked. */
+export async function nodeInfo(
+  { identity, host, sandboxes, capacity }: NodeInfoNeeds,
+  isProbed = true,
+): Promise<MessageInitShape<typeof NodeInfoSchema>> {
+  async function describe(runtime: Runtime) {
+    const { name, capabilities, bundleRef: version } = runtime;
+    const objectStoreSnapshots = !!identity.fleet && capabilities.capsuleExport;
+    return {
+      name,
+      version,
+      capabilities: { ...capabilities, objectStoreSnapshots },
+      ...(isProbed && (await healthOf(runtime))),
+    };
+  }
   return {
     ...identity,
     arch: host.arch,
@@ -29,11 +42,9 @@ export async function nodeInfo({
   };
 }
 
-async function describe(runtime: Runtime) {
-  const health = await runtime.probe().then(
+function healthOf(runtime: Runtime) {
+  return runtime.probe().then(
     (healthDetail) => ({ health: SubstrateHealth.HEALTHY, healthDetail }),
     (error) => ({ health: SubstrateHealth.UNREACHABLE, healthDetail: messageOf(error) }),
   );
-  const { name, capabilities, bundleRef } = runtime;
-  return { name, capabilities, version: bundleRef, ...health };
 }

@@ -7,19 +7,19 @@ import type { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { isReady, notReady, untilReadyOrAtRest } from "../instances/readiness.js";
 import { idOf } from "../journal/records.js";
 import type { LogStore } from "../logs/log-store.js";
-import { drain } from "../sleep/drain.js";
 import { type CapsuleNeeds, capsuleCalls } from "./capsules.js";
 import { fileCalls } from "./files.js";
 import { folderCalls } from "./folders.js";
 import { type ForwardNeeds, forward } from "./forward.js";
 import type { ReachNeeds } from "./guest-access.js";
 import { reachGuests } from "./guest-access.js";
+import { type HostsNeeds, hostsCalls } from "./hosts.js";
 import { listImages } from "./images.js";
 import { listInstances, listSnapshots, listTemplates, present } from "./listings.js";
 import type { NodeInfoNeeds } from "./node-info.js";
 import { nodeInfo } from "./node-info.js";
 import type { OperationNeeds } from "./operations.js";
-import { operationCalls } from "./operations.js";
+import { operationCalls, submitterFor } from "./operations.js";
 import { processCalls } from "./processes.js";
 import { type ProjectNeeds, projectCalls } from "./projects.js";
 import { sendHeaders } from "./server.js";
@@ -32,6 +32,7 @@ import { checkCursor, watchEvents } from "./watch.js";
 
 export type ApiNeeds = OperationNeeds &
   CapsuleNeeds &
+  HostsNeeds &
   SleepNeeds &
   ReachNeeds &
   UsageNeeds &
@@ -52,7 +53,6 @@ export function nodeService(needs: ApiNeeds, caller: Caller): ServiceImpl<typeof
     getNodeInfo: () => nodeInfo(needs),
     getStats: (request) => stats(needs, request),
     getDiskUsage: () => diskUsage(needs),
-    drainNode: async () => ({ operations: await drain(needs) }),
 
     getInstance: ({ instanceId }) => present(needs, read.instance(instanceId)),
     async waitUntilReady({ instanceId, timeoutMs }, { signal }) {
@@ -85,6 +85,7 @@ export function nodeService(needs: ApiNeeds, caller: Caller): ServiceImpl<typeof
     },
 
     ...operationCalls(needs, caller),
+    ...hostsCalls(needs, submitterFor(needs, caller)),
     ...capsuleCalls(needs, caller),
     ...projectCalls(needs, caller),
     ...sleepCalls(needs, caller),

@@ -35,11 +35,15 @@ type Request<Desc extends DescMessage> = MessageShape<Desc> & {
   queueTimeoutMs?: number;
 };
 
-/** The calls that hand their request to the engine. */
-export function operationCalls(
-  { journal, engine, verbs, uploads, endpoints }: OperationNeeds,
-  caller: Caller,
-) {
+/** One project's idempotency keys must neither block another's requests nor find its operations. */
+export function ownKeyOf({ isAdmin, seesAll, project }: Caller, key: string): string {
+  return isAdmin && (seesAll || project === DEFAULT_PROJECT) ? key : `project ${project}: ${key}`;
+}
+
+export type Submitter = ReturnType<typeof submitterFor>;
+
+/** Makes the handlers that hand a caller's requests to the engine. */
+export function submitterFor({ journal, engine }: OperationNeeds, caller: Caller) {
   const submit =
     <Desc extends DescMessage>(verb: Verb<Desc>, trigger?: Trigger) =>
     (request: Request<Desc>, { signal }: HandlerContext): Promise<Operation> => {
@@ -51,11 +55,22 @@ export function operationCalls(
       }
       // How long a client waits is no part of what it asks for, so a repeat may differ in that.
       if (queueMs) request.queueTimeoutMs = 0;
-      // One project's keys must neither block another's requests nor find its operations.
-      const isDefault = caller.isAdmin && (caller.seesAll || caller.project === DEFAULT_PROJECT);
-      const ownKey = isDefault ? key : `project ${caller.project}: ${key}`;
-      return engine.submit(verb, request, { key: ownKey, caller, trigger, queueMs, signal });
+      return engine.submit(verb, request, {
+        key: ownKeyOf(caller, key),
+        caller,
+        trigger,
+        queueMs,
+        signal,
+      });
     };
+  const earlier = (key: string) => journal.read.operationWithKey(ownKeyOf(caller, key))?.operation;
+  return Object.assign(submit, { earlier });
+}
+
+/** The calls that hand their request to the engine. */
+export function operationCalls(needs: OperationNeeds, caller: Caller) {
+  const { journal, engine, verbs, uploads, endpoints } = needs;
+  const submit = submitterFor(needs, caller);
 
   /** Gives the trigger for a create. */
   function noteUnservedPorts({ spec, policy }: CreateInstanceRequest): Trigger | undefined {

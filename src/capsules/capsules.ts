@@ -1,5 +1,5 @@
 // Puts a snapshot and all that it needs into a capsule, and takes them out again.
-import { copyFile, mkdir, readFile } from "node:fs/promises";
+import { chmod, copyFile, mkdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
@@ -237,7 +237,7 @@ export class Capsules {
     const [packed] = objectsOf(capsule.manifest, Type.PACKED_IMAGE);
     if (!packed) return image;
     await images.packed(image.digest, packed.name, watcher.signal, (_, to) =>
-      copyFile(store.pathOf(capsule, packed), to),
+      copyFile(store.pathOf(capsule, packed), to).then(() => chmod(to, 0o644)),
     );
     return { ...image, sizeBytes: image.sizeBytes + Number(packed.length) };
   }

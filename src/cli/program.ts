@@ -9,6 +9,7 @@ import { addCommandVerbs } from "./verbs/commands.js";
 import { addCopyVerb } from "./verbs/copy.js";
 import { addCreateVerbs } from "./verbs/create.js";
 import { addEgressVerbs } from "./verbs/egress.js";
+import { addFleetVerbs } from "./verbs/fleet.js";
 import { addForkVerb } from "./verbs/fork.js";
 import { addForwardVerb } from "./verbs/forward.js";
 import { addHostVerbs } from "./verbs/host.js";
@@ -49,7 +50,8 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
   addWakingVerbs(program.commandsGroup("Sleeping and waking:"), context);
   addSnapshotVerbs(program.commandsGroup("Snapshots and templates:"), context);
   addTemplateVerbs(program, context);
-  addCapsuleVerbs(program.commandsGroup("Backups:"), context);
+  addCapsuleVerbs(program.commandsGroup("Backups and several nodes:"), context);
+  addFleetVerbs(program, context);
   addVolumeVerbs(program.commandsGroup("Volumes:"), context);
   addCommandVerbs(program.commandsGroup("Inside an instance:"), context);
   addProcessVerbs(program, context);

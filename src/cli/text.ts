@@ -27,6 +27,7 @@ import {
   type Snapshot,
   SnapshotKind,
   SnapshotOrigin,
+  SnapshotTier,
   type StopReason,
   SubstrateHealth,
   TtlAction,
@@ -50,7 +51,7 @@ export function instanceTable(instances: Instance[]): string {
   const rows = instances.map((instance) => [
     instance.spec?.instanceId ?? "",
     instance.policy?.name || "-",
-    InstanceState[instance.state],
+    instance.held ? "HELD" : InstanceState[instance.state],
     instance.ready ? "yes" : "no",
     instance.runtime,
     instance.spec?.template?.oci?.image.replace(/@.*/, "") ?? "",
@@ -73,6 +74,10 @@ export function instanceText(instance: Instance): string {
     ["name", instance.policy?.name],
     ["project", instance.project === DEFAULT_PROJECT ? "" : instance.project],
     ["state", InstanceState[instance.state]],
+    ["held", instance.held ? 'until "barista recover", since it may still run on a lost node' : ""],
+    ["node", instance.nodeId],
+    ["in the bucket", backupText(instance)],
+    ["upload failed", instance.backup?.failure],
     ["in standby", instance.standbyUntil && `until ${timeText(instance.standbyUntil)}`],
     ["ready", instance.ready ? "yes" : "no"],
     ["stopped", stopReasonText(instance.stopReason)],
@@ -131,7 +136,11 @@ export function snapshotTable(snapshots: Snapshot[]): string {
     snapshot.instanceId,
     SnapshotKind[snapshot.kind],
     SnapshotOrigin[snapshot.origin],
-    snapshot.compacted ? "compacted" : sizeText(snapshot.sizeBytes),
+    snapshot.tier === SnapshotTier.OBJECT_STORE
+      ? "offloaded"
+      : snapshot.compacted
+        ? "compacted"
+        : sizeText(snapshot.sizeBytes),
     timeText(snapshot.createdAt) ?? "",
   ]);
   return table([["ID", "NAME", "INSTANCE", "KIND", "ORIGIN", "SIZE", "CREATED"], ...rows]);
@@ -195,6 +204,8 @@ export function nodeText(node: NodeInfo): string {
     ["version", node.agentVersion],
     ["arch", node.arch],
     ["cpu class", node.cpuClass],
+    ["bucket", node.fleet?.bucket],
+    ["advertises", node.fleet?.advertise],
     ["total", resourcesText(node.totalResources)],
     ["allocatable", resourcesText(node.allocatableResources)],
     ...runtimes,
@@ -276,6 +287,18 @@ function sizeCells(size: Size | undefined): string[] {
 /** Quotes the arguments that a reader could not otherwise tell apart. */
 function commandText(command: string[]): string {
   return command.map((word) => (/^[^\s"'\\]+$/.test(word) ? word : JSON.stringify(word))).join(" ");
+}
+
+function backupText({ backup, spec }: Instance): string | undefined {
+  if (!backup) return undefined;
+  if (!backup.takenAt) return "nothing yet";
+  const folders = spec?.mounts.some(({ source }) => source.case === "hostPath")
+    ? ", but for its host folders"
+    : "";
+  const where = backup.isOffloaded ? ", and it has left the node's disk" : "";
+  return (
+    (backup.isCurrent ? "all of it" : `as it was at ${timeText(backup.takenAt)}`) + folders + where
+  );
 }
 
 function networkText(network: NetworkPolicy | undefined): string {

@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { BaristaError } from "../core/errors.js";
-import { REASON_TRAILER } from "../core/wire-errors.js";
+import { isFromNode, REASON_TRAILER } from "../core/wire-errors.js";
 import { anyOf, canceled } from "./aborts.js";
 
 const MAX_GAP_MS = 500;
@@ -48,10 +48,6 @@ export function isNodeAway(failure: unknown): boolean {
     BROKEN_ERRNO.test(errno) ||
     /missing status|incomplete envelope/.test(rawMessage)
   );
-}
-
-export function isFromNode(failure: unknown): boolean {
-  return failure instanceof ConnectError && failure.metadata.has("grpc-status");
 }
 
 /** Whether a call failed before it had a connection, and so had no effect. */

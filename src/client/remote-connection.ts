@@ -14,9 +14,10 @@ import { BaristaError, hasErrno, invalid, messageOf } from "../core/errors.js";
 import { KEEP_ALIVE_MS } from "../core/http2.js";
 import { storedName } from "../core/names.js";
 import { DEFAULT_PROJECT, KEY_PREFIX, PROJECT_HEADER } from "../core/projects.js";
+import { isFromNode } from "../core/wire-errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Connection, type QueueOptions } from "./connection.js";
-import { isFromNode, isNodeAway, rootCause } from "./outage.js";
+import { isNodeAway, rootCause } from "./outage.js";
 import { retries } from "./retries.js";
 import { Sessions } from "./sessions.js";
 

@@ -1,12 +1,13 @@
 import type { DescMethod } from "@bufbuild/protobuf";
 import type { Interceptor } from "@connectrpc/connect";
+import { isFromNode } from "../core/wire-errors.js";
 import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Connection } from "./connection.js";
-import { couldNotDial, isFromNode } from "./outage.js";
+import { couldNotDial } from "./outage.js";
 
 /** The unary calls that have no idempotency key, and are harmless to repeat. */
 const REPEATABLE =
-  /^(Get|List|Stat|WaitUntilReady$|UpdateInstance$|SetWake$|SetSecret$|SetQuota$|KeepAwake$)/;
+  /^(Get|List|Stat|WaitUntilReady$|UpdateInstance$|SetWake$|SetSecret$|SetQuota$|KeepAwake$|BackUpInstance$|RecoverInstance$)/;
 
 const { exec, forward, uploadFiles, uploadCapsule } = NodeAgent.method;
 const NOT_RETRIED: DescMethod[] = [exec, forward, uploadFiles, uploadCapsule];

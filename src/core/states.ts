@@ -82,6 +82,12 @@ export function wrongState(
   return new BaristaError(reason, message.trim(), { state: instance.state });
 }
 
+export function heldError(instance: Instance): BaristaError {
+  const id = instance.policy?.name || instance.spec?.instanceId;
+  const message = `The ${displayName(instance)} is held: its node is lost, and may still be running it. Once you know that it is not, "barista recover ${id}" brings back its last upload.`;
+  return new BaristaError(ErrorReason.INSTANCE_HELD, message);
+}
+
 export function displayName(instance: Instance): string {
   return `instance ${instance.policy?.name || instance.spec?.instanceId}`;
 }

@@ -37,3 +37,8 @@ export function fromConnectError(caught: unknown): BaristaError {
     state: detail?.state,
   });
 }
+
+/** Whether a node has answered with this, as opposed to the connection having failed. */
+export function isFromNode(failure: unknown): boolean {
+  return failure instanceof ConnectError && failure.metadata.has("grpc-status");
+}

@@ -1,6 +1,8 @@
 import { createHash, createHmac, timingSafeEqual } from "node:crypto";
 import { DEFAULT_PROJECT } from "../core/projects.js";
 
+const LISTING_LIFE_MS = 2000;
+
 export type TokenOf = (sandboxId: string) => string;
 
 /**
@@ -21,6 +23,7 @@ export function accessTokens(
 export class AccessTokens {
   /** Anybody may send a signed URL, so checking one must not cost a listing of the sandboxes. */
   #cache: Promise<{ id: string; token: string }[]> | undefined;
+  #listedMs = 0;
 
   constructor(
     readonly of: TokenOf,
@@ -34,6 +37,9 @@ export class AccessTokens {
 
   /** The id of the sandbox whose token gives this SHA-256 when it is put between the two texts. */
   async findSigner(hash: Buffer, before: string, after: string): Promise<string | undefined> {
+    // In a fleet, another node may have made a sandbox since.
+    if (Date.now() - this.#listedMs > LISTING_LIFE_MS) this.clearCache();
+    if (!this.#cache) this.#listedMs = Date.now();
     this.#cache ??= this.listSandboxIds().then(
       (ids) => ids.map((id) => ({ id, token: this.of(id) })),
       (caught) => {

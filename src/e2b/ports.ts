@@ -46,6 +46,12 @@ export function portRouter(
   };
 }
 
+/** The instance that a request is for, whether for a port of its own or for envd's. */
+export function instanceIn(request: IncomingMessage, endpoints: Endpoints): string | undefined {
+  const id = header(request, "e2b-sandbox-id");
+  return endpoints.targetOf(request.headers.host)?.instance ?? (isUlid(id) ? id : undefined);
+}
+
 /** A sandbox's id is in the URL of each of its public ports, so that alone must not be enough for this. */
 function runsCode({ method, url = "" }: IncomingMessage, port: number): boolean {
   return port === INTERPRETER_PORT && method !== "GET" && !CONTEXT_PATH.test(url);

@@ -47,6 +47,19 @@ export async function makeAuthority(name: string): Promise<string> {
   return `${certificate.toString("pem")}\n${pemOf(keys.privateKey)}`;
 }
 
+/** Gives a certificate that vouches for itself, and its key, as one PEM text. */
+export async function makeIdentity(name: string): Promise<string> {
+  const keys = await newKeys();
+  const options = {
+    ...validFor(AUTHORITY_DAYS),
+    signingAlgorithm: ALGORITHM,
+    name: `CN=${name}`,
+    keys,
+  };
+  const certificate = await X509CertificateGenerator.createSelfSigned(options);
+  return `${certificate.toString("pem")}\n${pemOf(keys.privateKey)}`;
+}
+
 /** Gives a function that issues a host's certificate. They all have one key, which is made here. */
 export async function openAuthority(pem: string) {
   const authority = new X509Certificate(pem);

@@ -73,6 +73,7 @@ export class Runner<Target> implements LaneWork {
       if (failure) throw BaristaError.of(failure);
       if (how === "interrupted" && this.#isBeforePointOfNoReturn())
         throw interrupted(operation.kind);
+      await this.parts.targets.begin?.(this.#run);
       while (!hasEnded(this.#run.operation)) {
         this.#run.signal.throwIfAborted();
         await this.#runStep(this.#run.operation.currentStep);

@@ -10,6 +10,7 @@ import { pipeline } from "node:stream/promises";
 import { hasErrno } from "../core/errors.js";
 import { forClient, hasBody, headOf, MAX_HEADER_BYTES, pairsOf } from "../core/http-headers.js";
 import { forWorkload } from "./headers.js";
+import { isEncrypted } from "./tokens.js";
 
 /** One request of a client's, on its way to a workload. */
 export interface Exchange {
@@ -34,6 +35,17 @@ export interface Exchange {
 const SAFE_METHODS = ["GET", "HEAD", "OPTIONS"];
 /** Writing this sends the headers. Unlike `flushHeaders`, it leaves their bytes as they are. */
 const NOTHING = Buffer.alloc(0);
+
+export const isGrpc = ({ headers }: IncomingMessage) =>
+  /^application\/grpc($|[+;])/i.test(headers["content-type"] ?? "");
+
+/**
+ * A browser takes HTTP/2 wherever there is TLS, whatever the workload speaks. So only gRPC, and a client
+ * that has chosen HTTP/2 without TLS, are reasons to try it on the workload.
+ */
+export function wantsHttp2(request: IncomingMessage): boolean {
+  return request.httpVersionMajor === 2 && (isGrpc(request) || !isEncrypted(request));
+}
 
 /** Passes the request on and the answer back, both as streams. It resolves when the answer is over. */
 export async function forward(exchange: Exchange, agent: Agent, port: number): Promise<void> {

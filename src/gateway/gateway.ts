@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { messageOf } from "../core/errors.js";
 import { PORT_MARK } from "../core/http-headers.js";
+import { HOPS_HEADER, LOOPBACK_HEADER } from "../core/peer-headers.js";
 import { DEFAULT_PROJECT } from "../core/projects.js";
 import { isSameSecret } from "../core/same-secret.js";
 import { displayName } from "../core/states.js";
@@ -13,10 +14,11 @@ import type { Uses } from "../sleep/uses.js";
 import type { Waker } from "../sleep/waker.js";
 import type { Connections } from "./connections.js";
 import { type Endpoints, findPort, publishedPort } from "./endpoints.js";
-import { type Exchange, forward } from "./forward.js";
+import { type Exchange, forward, isGrpc, wantsHttp2 } from "./forward.js";
 import { forwardHttp2 } from "./forward-http2.js";
 import type { Ports } from "./ports.js";
 import { Refusal, type Reword, refuse } from "./refusal.js";
+import type { Relay } from "./relay.js";
 import { comesFromLoopback, takeTokens } from "./tokens.js";
 
 /** For each instance. Requests that wait for it to wake count too. */
@@ -36,6 +38,8 @@ export interface GatewaySettings {
   /** The node's own token, which opens every instance's ports. */
   nodeToken: string;
   listensOnLoopback: boolean;
+  /** Absent on a lone node. */
+  relay?: Relay;
 }
 
 /** One request for a port of an instance. */
@@ -67,10 +71,31 @@ export class Gateway {
       if (call.refusal) throw call.refusal;
       const { record, wakes, cookie } = this.#authorize(call);
       this.#countOpen(record, closed.signal);
-      await this.#wakeAndForward(call, record, { wakes, cookie }, closed.signal);
+      await this.#wakeAndForward(call, record, { wakes, cookie }, closed.signal).catch((error) =>
+        this.#follow({ ...call, cookie }, idOf(record), error, closed.signal),
+      );
     } catch (caught) {
       refuse(call.response, caught, call.reword);
     }
+  }
+
+  /** The instance may have moved while the request waited for it, or may have room only elsewhere. */
+  async #follow(
+    call: PortRequest & { cookie?: string },
+    id: string,
+    failure: unknown,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { relay, endpoints } = this.settings;
+    // A refusal comes only once the request has been sent.
+    if (
+      !relay ||
+      failure instanceof Refusal ||
+      !(await relay.fleet.hasLeftAfter(id, failure, signal))
+    )
+      throw failure;
+    call.request.headers["barista-token"] = endpoints.tokenOf(id);
+    if (!(await relay.pass(call, id))) throw failure;
   }
 
   /** A client without a token cannot tell a private instance from a missing one, and wakes neither. */
@@ -88,8 +113,7 @@ export class Gateway {
       return found && caller.project === project && !caller.readOnly ? "opens" : "does not open";
     });
     // Every user of the host is on its loopback, and they are not all in one project.
-    const isTrusted =
-      listensOnLoopback && comesFromLoopback(request) && project === DEFAULT_PROJECT;
+    const isTrusted = comesFromLoopback(request, listensOnLoopback) && project === DEFAULT_PROJECT;
     const isOpen = access === PortAccess.PUBLIC || (isTrusted && access !== PortAccess.PRIVATE);
     if (!isOpen && !isValid) {
       const message = `This port needs its instance's token, which "barista url INSTANCE PORT --token" prints. Send it in the header Barista-Token.`;
@@ -163,14 +187,9 @@ export class Gateway {
   }
 }
 
-/**
- * A browser takes HTTP/2 wherever there is TLS, whatever the workload speaks. So only gRPC, and a client
- * that has chosen HTTP/2 without TLS, are reasons to try it on the workload.
- */
 async function pass(exchange: Exchange, connections: Connections, port: number): Promise<void> {
-  const { httpVersionMajor, headers, socket } = exchange.request;
-  const isGrpc = /^application\/grpc($|[+;])/i.test(headers["content-type"] ?? "");
-  const mayBeHttp2 = httpVersionMajor === 2 && (isGrpc || !("encrypted" in socket));
-  const session = mayBeHttp2 && (await connections.http2.to(port, isGrpc));
+  const { request } = exchange;
+  for (const name of [HOPS_HEADER, LOOPBACK_HEADER]) delete request.headers[name];
+  const session = wantsHttp2(request) && (await connections.http2.to(port, isGrpc(request)));
   return session ? forwardHttp2(exchange, session) : forward(exchange, connections, port);
 }

@@ -12,6 +12,8 @@ import { byProtocol, SESSION_MEMORY_MB } from "../core/http2.js";
 import { sendText } from "../core/send-text.js";
 import { NODE_STOPPING, type Shutdown } from "../core/shutdown.js";
 import type { Gateway, PortRequest } from "./gateway.js";
+import { refuse } from "./refusal.js";
+import type { Relayed } from "./relay.js";
 
 /** Longer than clients keep an idle connection, so that it is they who close it. */
 const KEEP_ALIVE_MS = 120_000;
@@ -24,12 +26,17 @@ export interface GatewayRoutes {
   gateway: Gateway;
   /** The port of an instance that a request is for, if it is for one. */
   routeOf(request: IncomingMessage): Pick<PortRequest, "target" | "refusal" | "reword"> | undefined;
+  /** In a fleet, passes on a request for another node's instance, and gives false for any other. */
+  passOn?(call: Relayed): Promise<boolean>;
   /** Serves every other request. */
   fallback: RequestListener;
 }
 
 /** Serves HTTP/2, and HTTP/1.1 with its upgrades, on the connections that it is given. */
-export function gatewayHandler({ gateway, routeOf, fallback }: GatewayRoutes, shutdown: Shutdown) {
+export function gatewayHandler(
+  { gateway, routeOf, passOn, fallback }: GatewayRoutes,
+  shutdown: Shutdown,
+) {
   const pipelined = new WeakMap<Socket, number>();
 
   /** Holds a pipelined request until it has the socket. Before that, it would not see its client leave. */
@@ -55,6 +62,17 @@ export function gatewayHandler({ gateway, routeOf, fallback }: GatewayRoutes, sh
       return;
     }
     if (!isUpgrade) shutdown.awaitClose(response);
+    const call = { request, response, isUpgrade };
+    if (!passOn) serve(call);
+    else
+      passOn(call)
+        .then((isPassed) => isPassed || serve(call))
+        .catch((error) => refuse(response, error));
+  }
+
+  function serve({ request, response, isUpgrade }: Relayed): void {
+    // Whatever waits for the close of the response would wait for ever.
+    if (!response.socket || response.socket.destroyed) return;
     const route = routeOf(request);
     if (route) void gateway.serve({ request, response, ...route, isUpgrade });
     else fallback(request, response);
@@ -102,7 +120,11 @@ export function gatewayHandler({ gateway, routeOf, fallback }: GatewayRoutes, sh
   return (socket: Socket): void => {
     socket.on("error", () => {});
     if (!(socket instanceof TLSSocket)) acceptPlain(socket);
-    else (socket.alpnProtocol === "h2" ? http2 : server).emit("connection", socket);
+    else
+      (["h2", "gateway-2"].includes(String(socket.alpnProtocol)) ? http2 : server).emit(
+        "connection",
+        socket,
+      );
   };
 }
 

@@ -2,6 +2,7 @@
 
 import type { IncomingMessage } from "node:http";
 import { isLoopback } from "../core/address.js";
+import { LOOPBACK_HEADER } from "../core/peer-headers.js";
 import { isSameSecret } from "../core/same-secret.js";
 
 const TOKEN_HEADERS = ["barista-token", "e2b-traffic-access-token"];
@@ -41,16 +42,34 @@ export function takeTokens(request: IncomingMessage, own: string, judge: Judge) 
   // A page can read its own address, so neither the node's token nor a key is valid in a link.
   const isOwn = (it: string) => isSameSecret(it, own);
   const isLink = parameters.values.some(isOwn);
-  const secure = "encrypted" in request.socket ? "; Secure" : "";
+  const secure = isEncrypted(request) ? "; Secure" : "";
   return {
     isValid: isLink || given.some(isAccepted) || cookies.values.some(isOwn),
     cookie: isLink ? `${PARAMETER}=${own}; Path=/; HttpOnly; SameSite=Lax${secure}` : undefined,
   };
 }
 
+/** Only the listener for peers offers these protocols. */
+export function comesFromPeer({ socket }: IncomingMessage): boolean {
+  return "alpnProtocol" in socket && String(socket.alpnProtocol).startsWith("gateway-");
+}
+
+/** Whether the client itself uses TLS. */
+export function isEncrypted(request: IncomingMessage): boolean {
+  return comesFromPeer(request)
+    ? request.headers["x-forwarded-proto"] === "https"
+    : "encrypted" in request.socket;
+}
+
 /** A request that a proxy on this host has passed on may come from anywhere, and does not count. */
-export function comesFromLoopback({ socket, headers }: IncomingMessage): boolean {
-  return isLoopback(socket.remoteAddress ?? "") && SET_BY_PROXIES.every((it) => !(it in headers));
+export function comesFromLoopback(request: IncomingMessage, listensOnLoopback: boolean): boolean {
+  const { socket, headers } = request;
+  if (comesFromPeer(request)) return headers[LOOPBACK_HEADER] === "yes";
+  return (
+    listensOnLoopback &&
+    isLoopback(socket.remoteAddress ?? "") &&
+    SET_BY_PROXIES.every((it) => !(it in headers))
+  );
 }
 
 /** Splits our pairs off a query or a cookie. The rest is not parsed, so it stays byte for byte. */

@@ -2,7 +2,7 @@ import type { Extent } from "../disks/merge-plan.js";
 import { SnapshotOrigin } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../journal/journal.js";
 import type { Queries } from "../journal/queries.js";
-import type { OperationRecord } from "../journal/records.js";
+import { isOffloaded, type OperationRecord } from "../journal/records.js";
 import type { Compactor } from "../snapshots/compactor.js";
 import type { SnapshotFiles } from "./snapshot-catalog.js";
 
@@ -14,9 +14,10 @@ export interface CompactionNeeds {
 
 export const inPageStore = (finding: string) => `in the page store, ${finding}`;
 
-/** Whether the snapshot exists, and no operation is at work on it or on its instance. */
+/** Whether the node has the snapshot's files, and no operation is at work on it or on its instance. */
 export function isIdle(read: Queries, snapshotId: string): boolean {
-  const instanceId = read.findSnapshot(snapshotId)?.snapshot.instanceId;
+  const manifest = read.findSnapshot(snapshotId);
+  const instanceId = manifest && !isOffloaded(manifest) && manifest.snapshot.instanceId;
   const isSource = ({ notes }: OperationRecord) => notes.sourceSnapshotId === snapshotId;
   return !!instanceId && !read.openOperationOn(instanceId) && !read.openOperations().some(isSource);
 }

@@ -7,6 +7,7 @@ import { withRemedies } from "../engine/remedy.js";
 import { ErrorReason, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Journal } from "../journal/journal.js";
 import type { Addresses } from "./addresses.js";
+import type { Custody } from "./custody.js";
 import type { Sandboxes } from "./sandboxes.js";
 import { chooseForBoot, untilAgentAnswers } from "./steps/boot.js";
 import { Target } from "./target.js";
@@ -23,6 +24,7 @@ interface Needs {
   sandboxes: Sandboxes;
   addresses: Addresses;
   clock: Clock;
+  custody: Pick<Custody, "fetchInstance">;
 }
 
 interface Rescue {
@@ -110,6 +112,7 @@ export class Rescues {
     }
     if (!target.record.bootstrap)
       throw wrongState(target.record.instance, "read the files of", ErrorReason.GUEST_UNREACHABLE);
+    await this.needs.custody.fetchInstance(target.id, signal);
     await withRemedies(() =>
       journal.commit((tx) => {
         const record = tx.edit(target.id);

@@ -101,9 +101,15 @@ export class SnapshotCatalog {
   }
 
   /** Makes room for one more automatic snapshot. The one that is being resumed is spared. */
-  pruneAutomatic(run: Run, tx: Transaction, sparedId: string, origins = SET_ASIDE): void {
+  pruneAutomatic(
+    run: Run,
+    tx: Transaction,
+    sparedId: string,
+    origins = SET_ASIDE,
+    kept = this.keptAutomatic,
+  ): void {
     const automatic = this.listOf(run.target.id).filter(({ origin }) => origins.includes(origin));
-    const excess = Math.max(0, automatic.length + 1 - this.keptAutomatic);
+    const excess = Math.max(0, automatic.length + 1 - kept);
     const oldestFirst = automatic.filter(({ snapshotId }) => snapshotId !== sparedId);
     for (const { snapshotId } of oldestFirst.slice(0, excess)) this.unlist(run, tx, snapshotId);
   }

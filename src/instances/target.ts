@@ -6,6 +6,7 @@ import type { Queries } from "../journal/queries.js";
 import type { InstanceRecord, Manifest } from "../journal/records.js";
 import type { Runtime, RuntimeSnapshots, Sandbox } from "../runtimes/runtime.js";
 import { enter } from "./admission/transitions.js";
+import type { Custody } from "./custody.js";
 import type { Sandboxes } from "./sandboxes.js";
 import { sandboxOf } from "./sandboxes.js";
 
@@ -75,7 +76,11 @@ export class Target {
   }
 }
 
-export function instanceTargets(read: Queries, sandboxes: Sandboxes): Targets<Target> {
+export function instanceTargets(
+  read: Queries,
+  sandboxes: Sandboxes,
+  custody: Custody,
+): Targets<Target> {
   return {
     open: (id) => new Target(id, read, sandboxes),
     precheck(tx, id) {
@@ -83,6 +88,7 @@ export function instanceTargets(read: Queries, sandboxes: Sandboxes): Targets<Ta
       const runtime = sandboxes.runtimeOf(tx.edit(id));
       return () => runtime.probe();
     },
+    begin: ({ stored, signal }) => custody.begin(stored, signal),
     abandon(tx, operation) {
       if (!operation.isComposite) enter(tx, operation, InstanceState.FAILED);
     },

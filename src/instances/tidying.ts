@@ -23,7 +23,8 @@ export async function tidyDisk(
   extent: Extent,
   signal: AbortSignal,
 ): Promise<void> {
-  const name = journal.read.findInstance(instanceId)?.instance.runtime;
-  const runtime = sandboxes.runtimes.find((it) => it.name === name);
+  const record = journal.read.findInstance(instanceId);
+  if (record?.isOffloaded) return;
+  const runtime = sandboxes.runtimes.find((it) => it.name === record?.instance.runtime);
   await runtime?.snapshots?.tidyDisk?.(instanceId, { extent, room, signal });
 }

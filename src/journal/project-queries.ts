@@ -101,6 +101,13 @@ export class ProjectQueries {
     return this.rows.list(decodeVolume, `${byName("volumes")} ORDER BY project, name`);
   }
 
+  /** The stored secrets, keys and quotas, each under its table's name and the columns before its record. */
+  sharedRows(): { path: string; record: Uint8Array }[] {
+    return this.rows.all(`SELECT 'secrets/' || project || '/' || name AS path, record FROM secrets
+      UNION ALL SELECT 'keys/' || project || '/' || name || '/' || hash, record FROM keys
+      UNION ALL SELECT 'quotas/' || project, record FROM quotas`);
+  }
+
   quota(): Quota {
     const [bytes] = this.rows.column<Buffer>("SELECT record FROM quotas WHERE project = :project");
     return bytes ? fromBinary(QuotaSchema, bytes) : create(QuotaSchema);

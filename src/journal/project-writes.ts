@@ -13,6 +13,12 @@ import type { Consumption, ImageClaim, StoredSecret } from "./project-queries.js
 import type { CapsuleRecord } from "./records.js";
 import type { Write } from "./writer.js";
 
+const SHARED_TABLES: Record<string, string[]> = {
+  secrets: ["project", "name"],
+  keys: ["project", "name", "hash"],
+  quotas: ["project"],
+};
+
 /** A transaction's changes to what projects have besides their instances. */
 export class ProjectWrites {
   constructor(private readonly writes: Write[]) {}
@@ -61,6 +67,21 @@ export class ProjectWrites {
 
   putQuota(project: string, quota: Quota): void {
     this.writes.push(["REPLACE INTO quotas VALUES (?, ?)", project, toBinary(QuotaSchema, quota)]);
+  }
+
+  /** Stores or deletes one of `sharedRows`. It passes over the kinds that only a later release knows. */
+  setSharedRow(path: string, record: Uint8Array | undefined): void {
+    const [table = "", ...values] = path.split("/");
+    const columns = SHARED_TABLES[table];
+    if (!columns) return;
+    this.writes.push(
+      record
+        ? [`REPLACE INTO ${table} VALUES (${columns.map(() => "?")}, ?)`, ...values, record]
+        : [
+            `DELETE FROM ${table} WHERE ${columns.map((it) => `${it} = ?`).join(" AND ")}`,
+            ...values,
+          ],
+    );
   }
 
   claimImage({ project, digest, sizeBytes }: ImageClaim): void {

@@ -11,6 +11,7 @@ import {
   type OciImageRef,
   OciImageRefSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { HeadQueries } from "./heads.js";
 import { ProjectQueries } from "./project-queries.js";
 import type { Manifest } from "./records.js";
 import {
@@ -54,11 +55,13 @@ const TEMPLATES = byName("templates");
  */
 export class Queries {
   readonly projects: ProjectQueries;
+  readonly heads: HeadQueries;
   readonly #rows: Rows;
 
   constructor(source: Database.Database | Rows) {
     this.#rows = source instanceof Rows ? source : new Rows(statementCache(source));
     this.projects = new ProjectQueries(this.#rows);
+    this.heads = new HeadQueries(this.#rows);
   }
 
   /** The project in which names are looked up. */

@@ -12,6 +12,7 @@ import {
   type Operation,
   type Resources,
   type Snapshot,
+  SnapshotTier,
   TtlAction,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 
@@ -42,7 +43,7 @@ export function asOperationRecord(record: stored.OperationRecord): OperationReco
   return inProject(record as OperationRecord, record.operation);
 }
 
-function asManifest(manifest: stored.SnapshotManifest): Manifest {
+export function asManifest(manifest: stored.SnapshotManifest): Manifest {
   required(manifest.snapshot && manifest.instance?.spec, "a snapshot's content");
   return inProject(manifest as Manifest, manifest.instance);
 }
@@ -68,6 +69,8 @@ export function decodeTemplate(bytes: Uint8Array): stored.TemplateRecord {
   const template = fromBinary(stored.TemplateRecordSchema, bytes);
   return inProject(template, template);
 }
+
+export const isOffloaded = ({ snapshot }: Manifest) => snapshot.tier === SnapshotTier.OBJECT_STORE;
 
 /** What a snapshot costs its project, whether or not it has been compacted since. */
 export const fullBytesOf = ({ fullBytes, snapshot: { sizeBytes } }: Manifest) =>

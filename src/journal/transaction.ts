@@ -15,6 +15,7 @@ import {
   type OciImageRef,
   type Operation,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { HeadWrites } from "./heads.js";
 import { ProjectWrites } from "./project-writes.js";
 import { EVENT_FLOOR, type ImageName, type Queries } from "./queries.js";
 import type { Manifest } from "./records.js";
@@ -36,6 +37,7 @@ export class Transaction {
   readonly operations: Operation[] = [];
   readonly #writes: Write[] = [];
   readonly projects = new ProjectWrites(this.#writes);
+  readonly heads = new HeadWrites(this.#writes);
   readonly #edited = new Map<string, InstanceRecord>();
 
   constructor(

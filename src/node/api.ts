@@ -11,7 +11,11 @@ import type { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 /** Each key that builds, or uses E2B's API, has a connection of its own to the node. */
 const MOST_CONNECTIONS = 256;
 
-export type ApiParts = Omit<GuardNeeds, "buildCalls"> & BuildNeeds;
+export type ApiParts = Omit<GuardNeeds, "buildCalls"> &
+  BuildNeeds & {
+    /** In a fleet, sends each call to the node that it is for. */
+    route?(local: Api["service"]): Api["service"];
+  };
 
 /** Contract A, and connections to it for the node's own front ends. */
 export interface Api {
@@ -20,16 +24,21 @@ export interface Api {
 }
 
 export function openApi(parts: ApiParts, shutdown: Shutdown): Api {
-  const connections = new LRUCache<string, Connection, Caller>({
-    max: MOST_CONNECTIONS,
-    memoMethod: (_, __, { context }) =>
-      new Connection(inProcessTransport(service, context, shutdown)),
-  });
-  const connectionOf = (caller: Caller): Connection =>
-    connections.memo(JSON.stringify(caller), { context: caller });
-  const service = guardedService({
+  function connectionsTo(serviceOf: () => Api["service"]) {
+    const connections = new LRUCache<string, Connection, Caller>({
+      max: MOST_CONNECTIONS,
+      memoMethod: (_, __, { context }) =>
+        new Connection(inProcessTransport(serviceOf(), context, shutdown)),
+    });
+    return (caller: Caller): Connection =>
+      connections.memo(JSON.stringify(caller), { context: caller });
+  }
+  // A build's steps stay on the node that has its cache.
+  const localConnectionOf = connectionsTo(() => local);
+  const local: Api["service"] = guardedService({
     ...parts,
-    buildCalls: (caller) => buildCalls(parts, caller, connectionOf(caller)),
+    buildCalls: (caller) => buildCalls(parts, caller, localConnectionOf(caller)),
   });
-  return { service, connectionOf };
+  const service = parts.route?.(local) ?? local;
+  return { service, connectionOf: connectionsTo(() => service) };
 }

@@ -36,13 +36,15 @@ import type { DataDir } from "./data-dir.js";
 import { type EgressSettings, openEgress, secretKeyFile, upstreamProxyOf } from "./egress.js";
 import { logJournal } from "./journal-log.js";
 import { openRuntimes, type RuntimeOptions } from "./runtimes.js";
+import type { Store } from "./store.js";
+import { checkNothingIsMissed, checkStoreOptions, type StoreOptions } from "./store-options.js";
 import type { NodeParts, WiringOptions } from "./wiring.js";
 import { wire } from "./wiring.js";
 
 const SHORT_OF_MEMORY_SHARE = 0.1;
 const IMAGES_CLAIMED = "images_claimed";
 
-export interface NodeOptions extends RuntimeOptions, WiringOptions, EgressSettings {
+export interface NodeOptions extends RuntimeOptions, WiringOptions, EgressSettings, StoreOptions {
   /** The memory that the node may give out. The default is all of the host's. */
   memoryMib?: number;
   /** The instances' addresses. It is chosen at the first start, and then kept. */
@@ -51,7 +53,9 @@ export interface NodeOptions extends RuntimeOptions, WiringOptions, EgressSettin
 
 export interface AssembledNode {
   nodeId: string;
-  parts: NodeParts;
+  parts: NodeParts & { images: ImageStore; bundles: BundleStore; volumes: VolumeStore };
+  /** Absent without a bucket. */
+  store?: Store;
   /** Lets go of all that running sandboxes do not need. */
   close(): Promise<void>;
 }
@@ -65,6 +69,7 @@ export async function assemble(
   await checkJournalIsThere(dataDir);
   // This throws for a bad one, before anything of the host is changed.
   upstreamProxyOf(options);
+  checkStoreOptions(options);
   const reserve = new DiskReserve(dataDir.file("reserve"), dataDir.file("claimed"));
   const room = new Room(reserve);
   // Even opening the journal takes a little space.
@@ -73,6 +78,14 @@ export async function assemble(
     reserve.releaseSlice(),
   );
   const nodeId = await journal.settled("node_id", newId);
+  await checkNothingIsMissed(journal, options);
+  const store =
+    options.store === undefined
+      ? undefined
+      : await (await import("./store.js")).openStore(
+          { nodeId, dataDir, journal },
+          { ...options, store: options.store },
+        );
   const mayHold = () => journal.read.instances([...HOLDING_STATES, InstanceState.FAILED]);
   let network: Network | undefined;
   async function openNetwork(): Promise<Network> {
@@ -103,11 +116,18 @@ export async function assemble(
     systemClock,
   );
   const volumes = new VolumeStore(dataDir.file("volumes"));
-  const store = new CapsuleStore(dataDir.file("capsules"), claimedBytes);
+  const capsuleStore = new CapsuleStore(dataDir.file("capsules"), claimedBytes);
   const stored = journal.read.projects.capsules();
-  if (journal.read.damagedRows.size === 0) await store.keepOnly(stored);
+  if (journal.read.damagedRows.size === 0) await capsuleStore.keepOnly(stored);
   const { claimedPath } = reserve;
-  const capsules = new Capsules({ store, images, madeImages, bundles, volumes, claimedPath });
+  const capsules = new Capsules({
+    store: capsuleStore,
+    images,
+    madeImages,
+    bundles,
+    volumes,
+    claimedPath,
+  });
   const stores = { journal, images, snapshots, volumes, room };
   const shared = { ...stores, nodeId, dataDir, bundles, openNetwork, log };
   const runtimes = await openRuntimes(options, shared);
@@ -146,7 +166,7 @@ export async function assemble(
     await Promise.all(runtimes.map((runtime) => runtime.close(hasSandboxes)));
     await (hasSandboxes ? network?.leave() : network?.down());
   }
-  return { nodeId, parts, close };
+  return { nodeId, parts: { ...parts, images, bundles, volumes }, store, close };
 }
 
 /** A node with an empty journal would give out the addresses, and end the sandboxes, of the old one. */

@@ -1,5 +1,6 @@
 import { Background, SECOND_MS } from "../core/background.js";
 import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import type { Verb } from "../instances/verb.js";
 import { keepBusyAwake } from "../sleep/busy.js";
 import { resumeDrained, watchForEndOfDrain } from "../sleep/drain.js";
 import { Scheduler } from "../sleep/scheduler.js";
@@ -27,6 +28,8 @@ export interface BackgroundOptions {
   compactAfterMs: number;
   /** Whether the instances' usage is stored every minute, and not only when somebody asks. */
   metersUsage?: boolean;
+  /** Those of a bucket and of a fleet. */
+  furtherVerbs?: Verb[];
 }
 
 /**
@@ -42,7 +45,7 @@ export async function startBackground(
   const { journal, engine, clock, log } = parts;
   const background = new Background(clock, log, signal);
   reportPageDamage(parts, log);
-  engine.recover(Object.values(parts.verbs));
+  engine.recover([...Object.values(parts.verbs), ...(options.furtherVerbs ?? [])]);
   await Promise.all([stopTheDead(parts, signal), watchStandbys(parts, background)]);
   await destroyLeftSteps(parts);
 

@@ -58,8 +58,14 @@ export function upstreamProxyOf({ upstreamProxy = "" }: EgressSettings): string 
   );
 }
 
-export function secretKeyFile(dataDir: DataDir, options: EgressSettings): KeyFile {
-  const path = resolve(options.secretKeyFile ?? dataDir.file("secret-key"));
+export function secretKeyFile(
+  dataDir: DataDir,
+  options: Pick<EgressSettings, "secretKeyFile">,
+): KeyFile {
+  return keyFileAt(resolve(options.secretKeyFile ?? dataDir.file("secret-key")));
+}
+
+export function keyFileAt(path: string): KeyFile {
   return {
     path,
     async read() {

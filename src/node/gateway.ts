@@ -5,11 +5,12 @@ import { invalid } from "../core/errors.js";
 import { isSameSecret } from "../core/same-secret.js";
 import type { Shutdown } from "../core/shutdown.js";
 import { accessTokens } from "../e2b/access-tokens.js";
-import { portRouter } from "../e2b/ports.js";
+import { instanceIn, portRouter } from "../e2b/ports.js";
 import { e2bHandler } from "../e2b/server.js";
 import { Endpoints } from "../gateway/endpoints.js";
 import type { GatewayNeeds } from "../gateway/gateway.js";
 import { Gateway } from "../gateway/gateway.js";
+import { Relay, type Relayed } from "../gateway/relay.js";
 import { gatewayHandler } from "../gateway/server.js";
 import type { Range } from "../network/range.js";
 import { isInternet } from "../network/walls.js";
@@ -28,6 +29,8 @@ export interface GatewayOptions extends TlsOptions {
 
 export interface OpenGateway extends Listener {
   endpoints: Endpoints;
+  /** Takes the connections that other nodes' gateways open. */
+  accept(socket: Socket): void;
 }
 
 /** Refuses at once what could not be served, and gives the function that opens the gateway. */
@@ -58,7 +61,8 @@ export function planGateway(options: GatewayOptions) {
     const listener = await listen(address, secure?.(deliver) ?? deliver, "--gateway");
     const endpoints = new Endpoints(originAt(listener.address.replace(/.*:/, "")), key);
 
-    const settings = { endpoints, nodeToken, listensOnLoopback };
+    const relay = parts.fleet && new Relay(parts.fleet, listensOnLoopback);
+    const settings = { endpoints, nodeToken, listensOnLoopback, relay };
     const gateway = new Gateway(parts, settings);
     const { connectionOf } = openApi({ ...parts, endpoints }, shutdown);
     const signIn = (given: string) => {
@@ -70,15 +74,25 @@ export function planGateway(options: GatewayOptions) {
     const find = (id: string) => parts.journal.read.findInstance(id)?.instance;
     // Replacing either key ends every token and ticket.
     const secret = key + apiKey;
-    const tokenOf = accessTokens(apiKey, secret, (id) => find(id)?.project);
+    const tokenOf = accessTokens(
+      apiKey,
+      secret,
+      (id) => find(id)?.project ?? parts.fleet?.needs.registry.projects.get(id.toUpperCase()),
+    );
     const e2b = { connection, endpoints, tokenOf, secret, signIn, isPublic };
     const fallback = e2bHandler(e2b, shutdown.ended);
     const routeOf = portRouter(endpoints, tokenOf, find);
-    accept = gatewayHandler({ gateway, routeOf, fallback }, shutdown);
+    const passOn =
+      relay &&
+      (async (call: Relayed) => {
+        const instance = instanceIn(call.request, endpoints);
+        return !!instance && relay.pass(call, instance);
+      });
+    accept = gatewayHandler({ gateway, routeOf, passOn, fallback }, shutdown);
     if (!isTls && !listensOnLoopback) {
       log.warn("the gateway has no TLS, so its tokens travel in the clear: give --tls-cert");
     }
-    return { ...listener, endpoints };
+    return { ...listener, endpoints, accept };
   };
 }
 

@@ -31,7 +31,7 @@ const CHECKSUMS_GRACE_MS = 60_000;
 export interface ServeOptions
   extends NodeOptions,
     GatewayOptions,
-    Omit<BackgroundOptions, "metersUsage"> {
+    Omit<BackgroundOptions, "metersUsage" | "furtherVerbs"> {
   dataDir: string;
   /** Socket paths and HOST:PORT addresses. The default is DEFAULT_SOCKET. */
   listen: string[];
@@ -58,11 +58,12 @@ export async function serve(options: ServeOptions): Promise<void> {
   process.umask(0o022);
 
   const dataDir = await DataDir.claim(options.dataDir);
-  const { nodeId, parts: node, close } = await assemble(dataDir, options, log);
+  const { nodeId, parts: node, store, close } = await assemble(dataDir, options, log);
   const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
-  const parts = {
+  const fleetInfo = store && { bucket: store.url, advertise: options.advertise?.trim() };
+  const own = {
     ...node,
-    identity: { nodeId, agentVersion: version },
+    identity: { nodeId, agentVersion: version, fleet: fleetInfo },
     file: (name: string) => dataDir.file(name),
   };
   const shutdown = new Shutdown();
@@ -70,10 +71,21 @@ export async function serve(options: ServeOptions): Promise<void> {
 
   const listeners: Listener[] = [];
   let scrapePort: Listener | undefined;
+  let peerPort: Listener | undefined;
   let gateway: OpenGateway | undefined;
   const supervision = new AbortController();
   try {
-    await startBackground(node, { ...options, metersUsage: true }, supervision.signal);
+    const hosts =
+      store &&
+      (await (await import("./hosts.js")).joinHosts(own, store, options, supervision.signal));
+    const member = hosts?.member;
+    const parts = { ...own, backups: hosts?.backups, fleet: member?.fleet, route: member?.route };
+    await startBackground(
+      node,
+      { ...options, metersUsage: true, furtherVerbs: hosts?.verbs },
+      supervision.signal,
+    );
+    await hosts?.start();
     gateway = await openGateway?.(parts, dataDir, shutdown, log);
     const { service } = openApi({ ...parts, endpoints: gateway?.endpoints }, shutdown);
     const routes = (router: ConnectRouter) =>
@@ -89,6 +101,16 @@ export async function serve(options: ServeOptions): Promise<void> {
         ),
       );
     }
+    if (member && options.advertise) {
+      const api = {
+        routes: (router: ConnectRouter) => routes(member.addPeerService(router)),
+        keys: node.keys,
+        metrics,
+        shutdown,
+      };
+      const accept = member.acceptor(connectionHandler(api, "peer"), gateway?.accept);
+      peerPort = await listen(parseAddress(options.advertise), accept, "--advertise");
+    }
     if (options.metrics) {
       scrapePort = await listen(parseAddress(options.metrics), scrapeHandler(metrics), "--metrics");
     }
@@ -103,6 +125,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   } finally {
     shutdown.begin();
     scrapePort?.server.close();
+    peerPort?.server.close();
     gateway?.server.close();
     for (const { server } of listeners) server.close();
     supervision.abort();

@@ -12,6 +12,7 @@ import type { MadeImages } from "../images/made-images.js";
 import type { Uploads } from "../images/uploads.js";
 import { Addresses } from "../instances/addresses.js";
 import { Capacity } from "../instances/admission/capacity.js";
+import { Custody } from "../instances/custody.js";
 import type { Host } from "../instances/host.js";
 import { Mediator } from "../instances/mediator.js";
 import { Meter } from "../instances/meter.js";
@@ -69,7 +70,13 @@ export type NodeParts = ReturnType<typeof wire>;
 export function wire(foundations: Foundations, options: WiringOptions) {
   const { host, clock, log, journal, room, network, sandboxes } = foundations;
   const { read } = journal;
-  const engine = new Engine({ journal, clock, log, targets: instanceTargets(read, sandboxes) });
+  const custody = new Custody();
+  const engine = new Engine({
+    journal,
+    clock,
+    log,
+    targets: instanceTargets(read, sandboxes, custody),
+  });
   const uses = new Uses(clock);
   const standbys = new Standbys(journal, sandboxes, engine);
   const secrets = new SecretStore(journal, foundations.keyFile);
@@ -87,6 +94,7 @@ export function wire(foundations: Foundations, options: WiringOptions) {
   const parts = {
     ...foundations,
     engine,
+    custody,
     uses,
     standbys,
     capacity: new Capacity(host, options.overcommit, read, sandboxes.runtimes, room, standbys),

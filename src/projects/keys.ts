@@ -52,6 +52,10 @@ export class Keys {
       if (key) return tx.projects.deleteKey(key);
       throw notFound(`Project ${project} has no key "${name}". "barista key ls" lists them.`);
     });
+    this.endCallsOf(project, name);
+  }
+
+  endCallsOf(project: string, name: string): void {
     for (const [call, caller] of this.#open) {
       if (caller.project === project && caller.name === CALLER_PREFIX + name)
         call.abort(keyHasEnded());

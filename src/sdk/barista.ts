@@ -20,6 +20,7 @@ import {
   type Instance,
   InstanceState,
   type InstanceStats,
+  type Member,
   type NodeInfo,
   type OciImageRef,
   OciImageRefSchema,
@@ -62,6 +63,11 @@ export interface PushOptions extends OperationOptions {
 export interface GarbageOptions extends OperationOptions {
   /** Removes the unneeded images that have a name as well. The default is false. */
   all?: boolean;
+}
+
+export interface DrainOptions extends CallOptions {
+  /** First moves every instance that can go to the fleet's other nodes. The default is false. */
+  evacuate?: boolean;
 }
 
 export interface RunOptions extends CreateOptions, ReadyOptions {}
@@ -149,8 +155,13 @@ export class Barista implements AsyncDisposable {
    * Pauses every running instance, however long that takes, and returns the pauses, including any
    * that FAILED. The node resumes those instances when it next starts.
    */
-  async drain({ signal }: CallOptions = {}): Promise<Operation[]> {
-    return (await this.#connection.rpc.drainNode({}, { signal })).operations;
+  async drain({ evacuate, signal }: DrainOptions = {}): Promise<Operation[]> {
+    return (await this.#connection.rpc.drainNode({ evacuate }, { signal })).operations;
+  }
+
+  /** The nodes of the fleet, or this one alone. */
+  async nodes({ signal }: CallOptions = {}): Promise<Member[]> {
+    return (await this.#connection.rpc.listNodes({}, { signal })).nodes;
   }
 
   /** Fetches an image from a registry, or from a local source such as `oci:DIR:TAG`. */

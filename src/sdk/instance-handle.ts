@@ -196,6 +196,23 @@ export class InstanceHandle implements AsyncDisposable {
     return ids.map((id) => new InstanceHandle(this.#connection, id, "made"));
   }
 
+  /** Resolves once the node's bucket has the instance as it is now. One that runs is checkpointed for that. */
+  backUp({ signal }: CallOptions = {}): Promise<Instance> {
+    return this.#connection.rpc.backUpInstance({ instanceId: this.id }, { signal });
+  }
+
+  /** Takes it to the node of this id, address or host name, or else to any that has room. */
+  move(node?: string, options: OperationOptions = {}): Promise<Operation> {
+    return perform(this.#connection, "moveInstance", { instanceId: this.id, node }, options).then(
+      markIfSkipped,
+    );
+  }
+
+  /** Brings a held instance back, at rest, from its last upload. You vouch that it runs nowhere. */
+  recover({ signal }: CallOptions = {}): Promise<Instance> {
+    return this.#connection.rpc.recoverInstance({ instanceId: this.id }, { signal });
+  }
+
   /** Lists its snapshots, the oldest first. */
   snapshots(options: CallOptions = {}): Promise<Snapshot[]> {
     return listSnapshots(this.#connection, this.id, options);

@@ -2,7 +2,7 @@
 import { type DescMessage, type Message, toJson } from "@bufbuild/protobuf";
 import { reflect } from "@bufbuild/protobuf/reflect";
 import type { Interceptor } from "@connectrpc/connect";
-import { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { InstanceSchema, NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 
 const { exec, readFile, readLogs } = NodeAgent.method;
 /** The caller gets only the bytes of these calls' replies. */
@@ -31,6 +31,9 @@ export function withJson<T extends Message>(schema: DescMessage, message: T): T 
         withJson(field.message, item);
     }
   }
+  // A copy such as `{ ...instance }` has no `toJSON`, and this is its only bigint outside a part that has one.
+  if (schema === InstanceSchema)
+    Object.defineProperty(message, "executionEpoch", { enumerable: false });
   const value = () => toJson(schema, message, { alwaysEmitImplicit: true });
   return Object.defineProperty(message, "toJSON", { value, configurable: true });
 }

@@ -130,6 +130,11 @@ export class SnapshotStore {
     });
   }
 
+  /** Likewise for the disk's files. */
+  expandDisk(snapshotId: string, signal: AbortSignal): Promise<void> {
+    return this.#work(snapshotId, "disk", () => this.#expandDisk(snapshotId, signal));
+  }
+
   /** Throws SNAPSHOT_INVALIDATED if the part is damaged. A quick check leaves pages to `expand`. */
   async check(snapshotId: string, part: Part, depth: Depth, throttle?: Throttle): Promise<void> {
     const folder = this.folder(snapshotId, part);

@@ -11,6 +11,10 @@ import { type InstanceRecord, idOf } from "../journal/records.js";
 
 type Needs = Lifecycle & { journal: Journal; clock: Clock };
 
+export function isHelper({ instance: { spec } }: InstanceRecord): boolean {
+  return !!spec.process?.bare && [BUILD_LABEL, VOLUME_LABEL].some((label) => label in spec.labels);
+}
+
 /** A build ends with its node. Call this before any call is served. */
 export function destroyLeftSteps(needs: Needs) {
   return destroyAll(needs, helpersIn(needs, BUILD_LABEL, EXISTING_STATES));

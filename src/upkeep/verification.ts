@@ -10,6 +10,7 @@ import { ErrorReason, SnapshotOrigin } from "../gen/barista/node/v1alpha1/node_p
 import { isIdle } from "../instances/compaction.js";
 import { hasMemory } from "../instances/snapshot-catalog.js";
 import type { Journal } from "../journal/journal.js";
+import { isOffloaded } from "../journal/records.js";
 import type { Verifier } from "../snapshots/verifier.js";
 
 interface Needs {
@@ -36,7 +37,8 @@ export async function verifyStored(needs: Needs, background: Background): Promis
     for (const id of due) {
       if (signal.aborted) return;
       const beganMs = clock.now();
-      if (journal.read.findSnapshot(id) && !(await verify(needs, id, signal))) putOff.push(id);
+      const manifest = journal.read.findSnapshot(id);
+      if (manifest && !isOffloaded(manifest) && !(await verify(needs, id, signal))) putOff.push(id);
       await background.sleep(Math.max(0, clock.now() - beganMs));
     }
     due = putOff;

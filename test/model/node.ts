@@ -1,7 +1,6 @@
 import type Database from "better-sqlite3";
 import type { Logger } from "pino";
 import { messageOf } from "../../src/core/errors.js";
-import { ALL_STATES } from "../../src/core/states.js";
 import { Room } from "../../src/host/room.js";
 import { Sandboxes } from "../../src/instances/sandboxes.js";
 import { Journal } from "../../src/journal/journal.js";
@@ -59,13 +58,13 @@ export function startNode(
   const runtimes = [true, false].map((keepsMemory) =>
     simulatedRuntime(world, witness, keepsMemory),
   );
-  // A channel is told only the token of its instance.
-  const owners = new Map<string | undefined, string>();
-  const ownerOf = (token: string) => {
-    for (const record of owners.has(token) ? [] : journal.read.instances(ALL_STATES)) {
-      owners.set(record.bootstrap?.token, idOf(record));
-    }
-    return owners.get(token) ?? "";
+  // A channel is told only a token, which the imports of one capsule share.
+  let asked = "";
+  const sandboxes = new Sandboxes(runtimes, () => simulatedChannel(world, witness, asked));
+  const channelTo = sandboxes.channelTo.bind(sandboxes);
+  sandboxes.channelTo = (record) => {
+    asked = idOf(record);
+    return channelTo(record);
   };
   const foundations = {
     host,
@@ -80,9 +79,7 @@ export function startNode(
     compactor: simulatedCompactor(world),
     verifier: { owed: () => [], verify: async () => true },
     logs: simulatedLogs(world),
-    sandboxes: new Sandboxes(runtimes, ({ token }) =>
-      simulatedChannel(world, witness, ownerOf(token)),
-    ),
+    sandboxes,
     network: simulatedNetwork(world, subnet),
     keyFile: { path: "the key", read: async () => "a key", make: async () => "a key" },
     uploads: { receive: async () => "/an/upload" },

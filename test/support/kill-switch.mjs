@@ -1,7 +1,8 @@
 // Loaded into a real node with --import. If the file that KILL_SWITCH names holds a moment, such as
 // "after pause save", the node kills itself then. "After" comes before the step is journaled. Within
 // a step, the moments are the changes to the page store, such as "before placing pack",
-// "marking memory" as used, and the notes that a runtime makes around a freeze or a thaw.
+// "marking memory" as used, the notes that a runtime makes around a freeze or a thaw, and the
+// requests to a bucket, such as "after PUT claims".
 import fs, { existsSync, readFileSync, unlinkSync } from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
 import { wrapSteps } from "./wrap-steps.mjs";
@@ -36,6 +37,13 @@ surround(fs, "writeFileSync", "announcing a call", /\/frozen-1$/);
 surround(fs, "writeFileSync", "noting the freeze", /^frozen$/);
 surround(fs, "rmSync", "noting the thaw", /\/frozen-1$/);
 syncBuiltinESMExports();
+
+const { fetch } = globalThis;
+globalThis.fetch = async (url, request) => {
+  const moment = `${request.method} ${/\/(objects|hints|claims|heads\/0|marks)/.exec(url)?.[1].replace("/0", "")}`;
+  dieIfAsked(`before ${moment}`);
+  return fetch(url, request).finally(() => dieIfAsked(`after ${moment}`));
+};
 
 await wrapSteps(async (name, _, original) => {
   dieIfAsked(`before ${name}`);

@@ -3,6 +3,8 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 /** The files that take longest, roughly in that order. */
 const LONG = [
   "faults/kill-at-every-step",
+  "fleet/",
+  "bucket/node",
   "e2b/recipes",
   "t11-compatibility",
   "egress/clients",

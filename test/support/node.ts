@@ -30,6 +30,8 @@ export interface NodeSettings {
   execArgv?: string[];
   /** The default is a new folder, which `close` removes. */
   dataDir?: string;
+  /** A command that runs the node in another namespace. */
+  enter?: string[];
   /** The default is this checkout's build. */
   cli?: string;
 }
@@ -79,7 +81,8 @@ export class TestNode extends Driver {
     // The default resolver is the machine's own, which tests must not talk to.
     const dns = args.includes("--dns") ? [] : ["--dns", "127.0.0.1"];
     if (!args.includes("--subnet")) serve.push("--subnet", this.subnet);
-    this.process = spawn(process.execPath, [...execArgv, cli, ...serve, ...dns, ...args], {
+    const [program, ...rest] = [...(settings.enter ?? []), process.execPath, ...execArgv, cli];
+    this.process = spawn(program, [...rest, ...serve, ...dns, ...args], {
       env: { ...process.env, DOCKER_HOST: `unix://${this.dir}/no-docker.sock`, ...env },
       stdio: ["ignore", "pipe", "pipe"],
     });

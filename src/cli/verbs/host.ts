@@ -6,6 +6,7 @@ import { messageOf } from "../../core/errors.js";
 import { exitCodeFor } from "../../core/exit-code.js";
 import type { Context } from "../context.js";
 import { UsageError } from "../failure.js";
+import { storeOptions, withStoreOptions } from "../store-options.js";
 import { table } from "../text.js";
 import { duration } from "../times.js";
 import { each, ratio, wholeNumber } from "../values.js";
@@ -59,8 +60,7 @@ export function addHostVerbs(program: Command, context: Context): void {
       await writeGuestFolder(dir);
     });
 
-  program
-    .command("serve")
+  withStoreOptions(program.command("serve"))
     .description("run the node")
     .option("--data-dir <dir>", "where the node keeps everything", "/var/lib/barista")
     .option(
@@ -153,9 +153,14 @@ export function addHostVerbs(program: Command, context: Context): void {
       // A longer delay would overflow a timer.
       const compactAfterMs = Math.min(flags.compactAfter ?? HOUR_SECONDS, 3 * WEEK_SECONDS) * 1000;
       // Open streams and unfinished operations would keep the process alive, after a failure too.
-      await serve({ ...flags, listen, dns, eventRetentionMs, compactAfterMs }).finally(() =>
-        setImmediate(() => process.exit()),
-      );
+      await serve({
+        ...flags,
+        ...storeOptions(flags),
+        listen,
+        dns,
+        eventRetentionMs,
+        compactAfterMs,
+      }).finally(() => setImmediate(() => process.exit()));
     });
 }
 

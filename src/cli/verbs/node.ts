@@ -45,12 +45,13 @@ export function addNodeVerbs(program: Command, context: Context): void {
   program
     .command("drain")
     .description("pause every running instance; the node resumes them at its next start")
-    .action(() => drain(context));
+    .option("--evacuate", "first move every instance that can go to the fleet's other nodes")
+    .action(({ evacuate }) => drain(context, evacuate));
 }
 
-async function drain(context: Context): Promise<void> {
+async function drain(context: Context, evacuate?: boolean): Promise<void> {
   const barista = await context.client();
-  const pauses = await barista.drain();
+  const pauses = await barista.drain({ evacuate });
   context.print(pauses.map(operationJson), "");
 
   // The node may be stopped as soon as it has drained, and the report must not depend on it.
@@ -64,6 +65,11 @@ async function drain(context: Context): Promise<void> {
     reportFailure(BaristaError.of(error), context.json, { instanceId, name });
     process.exitCode = 1;
   }
-  const paused = pauses.filter(({ error }) => !error).length;
-  context.note(`drain: paused ${paused} of ${pauses.length}`);
+  for (const [kind, done] of [
+    ["move", "moved"],
+    ["pause", "paused"],
+  ].slice(evacuate ? 0 : 1)) {
+    const all = pauses.filter((it) => it.kind === kind);
+    context.note(`drain: ${done} ${all.filter(({ error }) => !error).length} of ${all.length}`);
+  }
 }

@@ -2,7 +2,7 @@ import { BaristaError } from "../../core/errors.js";
 import { templateHash } from "../../core/snapshot-keys.js";
 import { ErrorReason, SnapshotKind } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { InstanceRecord, Manifest } from "../../journal/records.js";
-import { bootResourcesOf, imageDigestOf } from "../../journal/records.js";
+import { bootResourcesOf, imageDigestOf, isOffloaded } from "../../journal/records.js";
 import type { Runtime } from "../../runtimes/runtime.js";
 import type { Host } from "../host.js";
 
@@ -19,7 +19,8 @@ export function checkRestorable(
   }
   const { runtimeBundleRef: bundleRef } = manifest.snapshot;
   checkProcessor(host, manifest);
-  if (!runtime.snapshots?.hasBundle(bundleRef)) {
+  // The bundle comes from the bucket together with the memory.
+  if (!isOffloaded(manifest) && !runtime.snapshots?.hasBundle(bundleRef)) {
     const message = `The memory belongs to the bundle ${bundleRef}, which this node does not have.`;
     throw new BaristaError(ErrorReason.BUNDLE_MISMATCH, message);
   }

@@ -17,7 +17,7 @@ import { mediationOf, networkOf } from "../../network/policy.js";
 import type { Runtime } from "../../runtimes/runtime.js";
 import type { Host } from "../host.js";
 
-const DEFAULT_RESOURCES = { vcpu: 2, memMib: 1024, diskMib: 10_240n };
+export const DEFAULT_RESOURCES = { vcpu: 2, memMib: 1024, diskMib: 10_240n };
 const MIN_MIB = 16n;
 const MAX_MIB = 4n << 20n;
 const MAX_LABELS = 256;

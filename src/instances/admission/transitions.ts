@@ -1,6 +1,14 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import type { Transition } from "../../core/states.js";
-import { beginTransition, displayName, isUp, isWaking, wrongState } from "../../core/states.js";
+import {
+  beginTransition,
+  displayName,
+  heldError,
+  isUp,
+  isWaking,
+  RESTING_STATES,
+  wrongState,
+} from "../../core/states.js";
 import type { Admission } from "../../engine/verb.js";
 import {
   ErrorReason,
@@ -28,6 +36,7 @@ export function begin({ tx, draft }: Admission, verb: Transition): InstanceRecor
   const state = beginTransition(record.instance, verb);
   if (record.instance.state === State.FAILED) checkRetry(record, verb);
   if (isWaking(state)) {
+    if (record.instance.held) throw heldError(record.instance);
     dropLapsedDeadline(record, tx.nowMs);
     record.wokeWithoutMemory = false;
   }
@@ -62,6 +71,7 @@ export function enter(
   const record = tx.edit(instanceId);
   const { instance, address } = record;
   instance.state = state;
+  if (RESTING_STATES.includes(state)) record.restOpId = opId;
   record.resumeAtStart &&= [State.PAUSING, State.PAUSED, State.RESUMING].includes(state);
   instance.stopReason = stopReason && create(StopReasonSchema, stopReason);
   instance.failedOpId = state === State.FAILED ? opId : "";

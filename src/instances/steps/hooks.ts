@@ -60,9 +60,9 @@ function hasHook({ tx, draft }: Admission, hook: "preSnapshot" | "postRestore"):
   return !!tx.edit(draft.operation.instanceId).bootstrap?.[hook]?.cmd.length;
 }
 
-/** Whether the workload asked for this checkpoint. No other checkpoint has a trigger. */
+/** Whether the workload asked for this checkpoint. Only a backup has a trigger too. */
 export function isWorkloadsOwn({ operation, notes }: Run): boolean {
-  return operation.kind === "checkpoint" && notes.trigger !== "";
+  return operation.kind === "checkpoint" && notes.trigger !== "" && !notes.isBackup;
 }
 
 export function wasRunning({ draft }: Admission): boolean {

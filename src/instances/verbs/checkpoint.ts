@@ -43,6 +43,11 @@ const nameIn = (request: Request) => ("name" in request ? request.name.toLowerCa
 const isDiskOnly = ({ request }: Run<Request>) => "diskOnly" in request && request.diskOnly;
 const isLive = (run: Run) => run.stored.fromState === RUNNING;
 
+function originOf(run: Run): SnapshotOrigin {
+  if (run.notes.isBackup) return SnapshotOrigin.BACKUP;
+  return isWorkloadsOwn(run) ? SnapshotOrigin.WORKLOAD : SnapshotOrigin.REQUESTED;
+}
+
 interface Needs {
   sandboxes: Sandboxes;
   standbys: Standbys;
@@ -105,7 +110,7 @@ export function snapshotVerbs(needs: Needs) {
   }
 
   async function seal(run: Run<Request>): Promise<void> {
-    const origin = isWorkloadsOwn(run) ? SnapshotOrigin.WORKLOAD : SnapshotOrigin.REQUESTED;
+    const origin = originOf(run);
     let manifest = await (isLive(run) ? capturer.sealRunning(run, origin) : copyAtRest(run));
     if (isDiskOnly(run)) {
       // Only a save has every runtime bring the disk to rest.
@@ -116,6 +121,7 @@ export function snapshotVerbs(needs: Needs) {
     await catalog.insert(run, amended(manifest, { name: nameIn(run.request) }), isListed);
     if (isListed) run.operation.snapshotId = run.notes.snapshotId;
     if (isWorkloadsOwn(run)) run.store((tx) => catalog.pruneAutomatic(run, tx, "", [origin]));
+    if (run.notes.isBackup) run.store((tx) => catalog.pruneAutomatic(run, tx, "", [origin], 1));
   }
 
   const shared = () =>

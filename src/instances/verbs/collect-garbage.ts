@@ -5,6 +5,7 @@ import { CollectGarbageRequestSchema } from "../../gen/barista/node/v1alpha1/ima
 import { EventType } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { CompactionNeeds } from "../compaction.js";
 import { collectPages, compactSharedLayers, compactSnapshot, inPageStore } from "../compaction.js";
+import type { Custody } from "../custody.js";
 import type { ImageUsersNeeds } from "../image-needs.js";
 import { checkNoStrays, imageNeeds } from "../image-needs.js";
 import { condemn, deleteImagesStep } from "../steps/image-removal.js";
@@ -15,7 +16,9 @@ import { defineVerb } from "../verb.js";
 
 const MAX_NAMED_FAILURES = 5;
 
-export function collectGarbageVerb(needs: ImageUsersNeeds & CompactionNeeds & TidyingNeeds) {
+export function collectGarbageVerb(
+  needs: ImageUsersNeeds & CompactionNeeds & TidyingNeeds & { custody: Custody },
+) {
   const { journal, images, snapshots, compactor } = needs;
 
   async function chooseImages(run: Run<CollectGarbageRequest>): Promise<void> {
@@ -50,6 +53,9 @@ export function collectGarbageVerb(needs: ImageUsersNeeds & CompactionNeeds & Ti
     for (const fault of await collecting.catch((error) => [messageOf(error)])) {
       run.degrade(`the page store was not wholly collected: ${fault}`);
     }
+    await needs.custody
+      .collect(run.signal)
+      .catch((error) => run.degrade(`the bucket was not collected: ${messageOf(error)}`));
   }
 
   /** One that fails does not hold up the others. */

@@ -32,7 +32,8 @@ interface Needs {
 
 export function checkIsLocal(storage: CapsuleStorage): void {
   if (storage === CapsuleStorage.UNSPECIFIED || storage === CapsuleStorage.LOCAL_DIR) return;
-  const message = "This node has no object store. Keep the capsule on the node, or in a file.";
+  const message =
+    "A capsule is kept on the node, or in a file. For a bucket, start the node with --store.";
   throw new BaristaError(ErrorReason.OBJECT_STORE_UNAVAILABLE, message);
 }
 

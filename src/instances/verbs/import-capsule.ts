@@ -2,7 +2,8 @@
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import type { Capsules } from "../../capsules/capsules.js";
 import { capsuleIdOf } from "../../capsules/manifest.js";
-import { invalid } from "../../core/errors.js";
+import { allEnded } from "../../core/all-ended.js";
+import { invalid, messageOf } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
 import type { Admission } from "../../engine/verb.js";
 import {
@@ -174,8 +175,11 @@ export function importCapsuleVerb(needs: Needs) {
     async undo(run) {
       const { project } = run.operation;
       const made = capsuleOf(run).content.volumes.map((it) => ({ ...it, project }));
-      await run.target.destroy();
-      for (const volume of made) await volumes.remove(volume);
+      // Half an instance must not be left FAILED, from where it could be started. A sweep gets its disk.
+      const removals = [run.target.destroy(), ...made.map((it) => volumes.remove(it))];
+      await allEnded(removals).catch((error) =>
+        run.degrade(`some of its files are left: ${messageOf(error)}`),
+      );
       const digest = imageDigestOf(run.target.record);
       run.afterwards.push(
         () => catalog.removeLeftovers(run),

@@ -9,6 +9,7 @@ import type { VolumeStore } from "../../volumes/volume-store.js";
 import type { Addresses } from "../addresses.js";
 import type { Capacity } from "../admission/capacity.js";
 import type { CompactionNeeds } from "../compaction.js";
+import type { Custody } from "../custody.js";
 import type { Host } from "../host.js";
 import type { OpenRequests } from "../open-requests.js";
 import type { Sandboxes } from "../sandboxes.js";
@@ -47,6 +48,7 @@ interface Parts {
   host: Host;
   journal: Journal;
   engine: Engine;
+  custody: Custody;
   sandboxes: Sandboxes;
   standbys: Standbys;
   capacity: Capacity;

@@ -92,6 +92,7 @@ export function resumeVerb(needs: Needs) {
         bringToRest(admission, record);
       }
       Object.assign(draft.notes, { snapshotId: newId(), workingCopyId: newId(), stopReason });
+      draft.notes.rollbackSnapshotId = named.snapshot.snapshotId;
     } else if (fromAnyState && state === InstanceState.RUNNING) {
       const message = "The instance runs, but its last resume could not restore the memory.";
       if (requireMemory && record.wokeWithoutMemory)

@@ -105,14 +105,14 @@ class RecipeWriter {
     const digest = hash("sha256", data, "buffer");
     const known = this.index.find(digest);
     if (known) {
-      extend(this.#partFor(known.pack), page, known.slot);
+      addToRuns(this.#partFor(known.pack), page, known.slot);
       return;
     }
     const key = digest.toString("latin1");
     const entry = this.#entries.get(key) ?? { slot: this.#entries.size, hash: digest };
     this.#entries.set(key, entry);
     data.copy(this.#content, entry.slot * PAGE_BYTES);
-    extend(this.#newPart, page, entry.slot);
+    addToRuns(this.#newPart, page, entry.slot);
     if (this.#entries.size === PACK_PAGES) this.#writePack();
   }
 
@@ -146,7 +146,11 @@ class RecipeWriter {
 }
 
 /** Adds a page to the part's last run if it follows on, and else begins a run. */
-function extend({ pages, slots, lengths }: RecipePart, page: number, slot: number): void {
+export function addToRuns(
+  { pages, slots, lengths }: Pick<RecipePart, "pages" | "slots" | "lengths">,
+  page: number,
+  slot: number,
+): void {
   const length = lengths.at(-1) ?? 0;
   if (pages.at(-1) === page - length && slots.at(-1) === slot - length) {
     lengths[lengths.length - 1] = length + 1;

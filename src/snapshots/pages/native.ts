@@ -1,4 +1,5 @@
-// What the page store needs of C libraries. Node.js 20 has neither zstd nor a way to find holes.
+// What the page store and the bucket need of C libraries. Node.js 20 has neither zstd nor a way to find holes.
+import { promisify } from "node:util";
 import koffi from "koffi";
 
 const zstd = koffi.load("libzstd.so.1");
@@ -38,6 +39,28 @@ export function decompressBlock(frame: Buffer, block: Buffer): boolean {
   const bytes: number = decompress(block, block.length, frame, frame.length);
   if (bytes === OUT_OF_MEMORY) throw new Error("zstd is out of memory.");
   return bytes === block.length;
+}
+
+const compressAsync = promisify(
+  zstd.func("long ZSTD_compress(void *, size_t, void *, size_t, int)").async,
+);
+const decompressAsync = promisify(decompress.async);
+const contentSize = zstd.func("long ZSTD_getFrameContentSize(void *, size_t)");
+
+/** These two work on another thread. */
+export async function compressed(data: Uint8Array): Promise<Buffer> {
+  const frame = Buffer.allocUnsafe(data.length + (data.length >> 7) + FRAME_OVERHEAD_BYTES);
+  const bytes = Number(await compressAsync(frame, frame.length, data, data.length, 1));
+  if (bytes < 0) throw new Error(`zstd failed with the code ${-bytes}.`);
+  return frame.subarray(0, bytes);
+}
+
+/** The frame is one that `compressed` has made. */
+export async function decompressed(frame: Buffer): Promise<Buffer> {
+  const data = Buffer.allocUnsafe(Number(contentSize(frame, frame.length)));
+  const bytes = Number(await decompressAsync(data, data.length, frame, frame.length));
+  if (bytes < 0) throw new Error(`zstd failed with the code ${-bytes}.`);
+  return data;
 }
 
 /** The first offset from here on that is not in a hole, if there is one. */
