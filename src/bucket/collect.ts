@@ -22,11 +22,12 @@ export async function collect(bucket: Bucket, nowMs: number, signal: AbortSignal
   const needed = new Set<string>();
   /** What many instances have in common is worth a hint in the new generation. */
   const common = new Map<string, BackupPart>();
-  function keep(head: Head | undefined): void {
+  function keep(head: Head | undefined, isClaim = false): void {
     for (const part of head ? partsOf(head) : []) {
       for (const name of objectsOf(part)) needed.add(name);
       const isCommon = part.type !== CapsuleObjectType.DISK || head?.template;
-      if (part.identity && isCommon) common.set(part.identity, part);
+      // An overtaken upload may claim what an earlier collection is about to remove.
+      if (part.identity && isCommon && !isClaim) common.set(part.identity, part);
     }
   }
   async function forEach(prefix: string, work: (name: string) => Promise<unknown>): Promise<void> {
@@ -42,7 +43,7 @@ export async function collect(bucket: Bucket, nowMs: number, signal: AbortSignal
   await forEach("claims/", async (name) => {
     if (decodeTime(name.slice("claims/".length)) < nowMs - CLAIM_LIFE_MS)
       await objects.delete(name, signal);
-    else keep(await bucket.message(HeadSchema, name, signal));
+    else keep(await bucket.message(HeadSchema, name, signal), true);
   });
   await forEach("heads/", async (name) =>
     keep(
@@ -57,7 +58,7 @@ export async function collect(bucket: Bucket, nowMs: number, signal: AbortSignal
   await forEach("objects/", async (name) => {
     if (!needed.delete(name) && isOld(name)) await objects.delete(name, signal);
   });
-  // What is still in the set is missing, as when an overtaken upload has left its claim.
+  // What is still in the set is missing from the bucket, and an upload must send it anew.
   for (const part of common.values())
     if (!objectsOf(part).some((name) => needed.has(name)))
       await bucket.putHint(generation, part, signal);
