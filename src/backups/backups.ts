@@ -138,7 +138,8 @@ export class Backups {
         continue;
       }
       const isSent = hasCheckpoint || RESTING_STATES.includes(instance.state);
-      if (isSent && (await this.#upload(id, signal))) return;
+      // An upload in the background may have yet to tell etcd.
+      if (isSent && (await this.#upload(id, signal))) return this.uploader.announce(id);
     }
   }
 

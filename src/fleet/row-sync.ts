@@ -11,7 +11,7 @@ import { newId } from "../core/ids.js";
 import { TemplateRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import type { Journal } from "../journal/journal.js";
 import { byTemplate, deleteIfLast } from "../journal/snapshot-references.js";
-import { allIn, type KeyValues } from "./etcd.js";
+import { allIn, type Changes, type KeyValues } from "./etcd.js";
 
 /** It is written with every change, so that a node need look at nothing else. */
 export const ROWS_VERSION = "rows-version";
@@ -36,11 +36,13 @@ export class RowSync {
     },
   ) {}
 
-  /** Gives true if it has changed anything in etcd. */
-  sync(signal: AbortSignal): Promise<boolean> {
-    return this.#inTurn(() => this.#sync(signal));
+  sync(signal: AbortSignal): Promise<void> {
+    return this.#inTurn(async () => {
+      while (!(await this.#sync(signal)));
+    });
   }
 
+  /** Gives false if another node has changed a row meanwhile. */
   async #sync(signal: AbortSignal): Promise<boolean> {
     const { store, journal, bucket, rows } = this.needs;
     const fleetId = await this.#fleetId();
@@ -55,7 +57,7 @@ export class RowSync {
         remote.set(path, { value: bucket.key.open(key, value), revision });
     }
 
-    let hasPushed = false;
+    let isSettled = true;
     let failure: unknown;
     const [local, pending] = this.#local();
     for (const path of new Set([...remote.keys(), ...local.keys()])) {
@@ -66,18 +68,13 @@ export class RowSync {
         else if (hashOf(theirs?.value) === last.get(path)) {
           const key = ROWS + path;
           const change = mine && bucket.key.seal(key, mine);
-          if (
-            !(await store.commit(
-              [[key, theirs?.revision ?? 0n]],
-              [
-                [key, change],
-                [ROWS_VERSION, new Uint8Array()],
-              ],
-            ))
-          )
-            continue;
-          last.set(path, hashOf(mine));
-          hasPushed = true;
+          const changes: Changes = [
+            [key, change],
+            [ROWS_VERSION, new Uint8Array()],
+          ];
+          if (await store.commit([[key, theirs?.revision ?? 0n]], changes))
+            last.set(path, hashOf(mine));
+          else isSettled = false;
         } else {
           await (path.startsWith(TEMPLATES)
             ? this.#applyTemplate(path, theirs?.value, signal)
@@ -96,7 +93,7 @@ export class RowSync {
     if (text !== journal.read.setting(LAST_SYNC))
       await journal.commit((tx) => tx.putSetting(LAST_SYNC, text));
     if (failure) throw failure;
-    return hasPushed;
+    return isSettled;
   }
 
   /** Also gives the templates that are not in the bucket yet, which no other node could use. */

@@ -23,7 +23,7 @@ export async function fleetForFile(settingsOf?: (n: number) => NodeSettings) {
   const untilAllUp = () =>
     eventually(
       async () =>
-        (await nodes[0].api.listNodes({}).catch(() => undefined))?.nodes.filter((it) => !it.isLost)
+        (await nodes[2].api.listNodes({}).catch(() => undefined))?.nodes.filter((it) => !it.isLost)
           .length === 3,
     );
   const untilLost = ({ id }: FleetNode, asked: FleetNode) =>

@@ -5,6 +5,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { mkdtemp } from "node:fs/promises";
 import { join } from "node:path";
+import { EXISTING_STATES } from "../../src/core/states.js";
 import { Etcd } from "../../src/fleet/etcd.js";
 import { remove } from "../../src/host/files.js";
 import { run } from "../../src/host/programs.js";
@@ -150,8 +151,12 @@ export async function startFleet(
 
   async function close() {
     await mend();
-    await nodes[0].destroyAll();
-    await Promise.all(nodes.map((it) => it.close()));
+    for (const node of nodes) {
+      const { instances } = await node.api.listInstances({ states: EXISTING_STATES });
+      for (const { spec } of instances.filter((it) => it.nodeId === node.id))
+        await node.destroy(spec.instanceId);
+    }
+    await Promise.all(nodes.map((it) => it.kill().then(() => remove(it.dir))));
     await Promise.all([etcd.close(), s3.close(), witness.close()]);
     await run("ip", ["link", "delete", link]);
     await Promise.all([hub, ...hosts].map((it) => it.close()));
