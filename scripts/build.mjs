@@ -62,3 +62,15 @@ await build({
   // The source text of the agent is part of every memory image.
   minify: true,
 });
+
+await build({
+  entryPoints: ["main.tsx", "styles.css", "index.html", "icon.svg"].map(
+    (name) => `src/web/${name}`,
+  ),
+  outdir: "dist/web",
+  bundle: true,
+  minify: true,
+  format: "esm",
+  target: "es2023",
+  loader: { ".html": "copy", ".svg": "copy" },
+});

@@ -5,11 +5,12 @@ import { dirname, join } from "node:path";
 /** From the top down. Folders that share a line do not import each other. */
 const LAYERS = [
   ["cli"],
-  ["acp", "demo", "ssh"],
+  ["acp", "demo", "mcp", "ssh"],
   ["setup"],
   ["sdk"],
   ["node"],
-  ["e2b"],
+  ["e2b", "console"],
+  ["web"],
   ["builds"],
   ["api", "client"],
   ["gateway"],
@@ -28,11 +29,12 @@ const LAYERS = [
   ["gen"],
 ];
 
-/** These run away from the node, in a user's program or in a sandbox. */
+/** These run away from the node, in a user's program, a browser or a sandbox. */
 const STANDS_ALONE = {
   sdk: ["client", "core", "gen"],
   client: ["core", "gen"],
   guest: ["core", "gen"],
+  web: ["client", "core", "gen"],
 };
 
 const RELATIVE_IMPORT = /\b(?:from|import)\s*\(?\s*"(\.[^"]*)"/g;
@@ -52,7 +54,7 @@ function problemsIn(file) {
 }
 
 const problems = readdirSync("src", { recursive: true })
-  .filter((file) => file.endsWith(".ts") && !file.endsWith(".test.ts"))
+  .filter((file) => /\.tsx?$/.test(file) && !file.endsWith(".test.ts"))
   .flatMap(problemsIn);
 for (const problem of problems) console.error(problem);
 process.exitCode = problems.length > 0 ? 1 : 0;

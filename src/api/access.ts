@@ -7,12 +7,12 @@ import { codeToHttpStatus, codeToString } from "@connectrpc/connect/protocol-con
 import { forbidden } from "../core/errors.js";
 import { storedName } from "../core/names.js";
 import { CALLER_HEADER, HOPS_HEADER } from "../core/peer-headers.js";
-import { KEY_PREFIX, PROJECT_HEADER } from "../core/projects.js";
+import { CONFINED_HEADER, KEY_PREFIX, PROJECT_HEADER } from "../core/projects.js";
 import { isSameSecret } from "../core/same-secret.js";
 import { sendText } from "../core/send-text.js";
 import { toConnectError } from "../core/wire-errors.js";
 import { type Caller, CallerSchema } from "../gen/barista/journal/v1/journal_pb.js";
-import { administrator } from "../projects/callers.js";
+import { administrator, confined } from "../projects/callers.js";
 import type { Keys } from "../projects/keys.js";
 import { asksForMetrics, type Request, type Response } from "./metrics-page.js";
 
@@ -41,7 +41,8 @@ export class Authenticator {
   /** Says who is calling. It answers a request that may not go on, without reading its body. */
   admit(request: Request, response: Response): Caller | undefined {
     try {
-      const caller = this.#callerOf(request.headers);
+      const found = this.#callerOf(request.headers);
+      const caller = CONFINED_HEADER in request.headers ? confined(found) : found;
       if (asksForMetrics(request) && !caller.isAdmin)
         throw forbidden("The metrics cover every project, and so need the node's token.");
       const connection = "stream" in request ? request.stream.session : request.socket;

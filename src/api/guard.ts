@@ -120,6 +120,7 @@ export const ACCESS: Record<keyof Service, "read" | "write" | "admin" | "node"> 
   getProject: "read",
   setQuota: "admin",
   getUsage: "read",
+  createConsoleLink: "read",
 };
 
 export function guardedService(needs: GuardNeeds): Service {

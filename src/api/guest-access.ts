@@ -45,11 +45,11 @@ export interface ReachNeeds {
   rescues: Rescues;
 }
 
-/** A read-only caller's calls are all passive. */
-export function reachGuests(needs: ReachNeeds, isReadOnly: boolean): Reach {
+/** The calls of a caller that only looks are all passive. */
+export function reachGuests(needs: ReachNeeds, onlyLooks: boolean): Reach {
   const { journal, sandboxes, waker, rescues } = needs;
   return async (idOrName, action, signal, given = {}) => {
-    const options = isReadOnly ? { ...given, isPassive: true, wakes: false } : given;
+    const options = onlyLooks ? { ...given, isPassive: true, wakes: false } : given;
     const { waitsOutPause, isPassive, wakes = !isPassive, allowStopped } = options;
     const record = journal.read.instance(idOrName);
     const rescue = allowStopped && (await rescues.channelTo(idOf(record), signal));

@@ -1,9 +1,10 @@
 import type { ServiceImpl } from "@connectrpc/connect";
 import { CURSOR_HEADER } from "../core/cursor-header.js";
+import { BaristaError } from "../core/errors.js";
 import { isUlid } from "../core/ids.js";
 import { watchOperation } from "../engine/progress.js";
 import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
-import type { NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { ErrorReason, type NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { isReady, notReady, untilReadyOrAtRest } from "../instances/readiness.js";
 import { idOf } from "../journal/records.js";
 import type { LogStore } from "../logs/log-store.js";
@@ -38,7 +39,11 @@ export type ApiNeeds = OperationNeeds &
   UsageNeeds &
   ProjectNeeds &
   ForwardNeeds &
-  NodeInfoNeeds & { logs: Pick<LogStore, "read">; buildCalls(caller: Caller): BuildCalls };
+  NodeInfoNeeds & {
+    logs: Pick<LogStore, "read">;
+    buildCalls(caller: Caller): BuildCalls;
+    consoleLink?(caller: Caller): Promise<string>;
+  };
 
 /** A build is a client of this API itself, so the node supplies these. */
 export type BuildCalls = Pick<ServiceImpl<typeof NodeAgent>, "uploadFiles" | "buildImage">;
@@ -47,11 +52,18 @@ export type BuildCalls = Pick<ServiceImpl<typeof NodeAgent>, "uploadFiles" | "bu
 export function nodeService(needs: ApiNeeds, caller: Caller): ServiceImpl<typeof NodeAgent> {
   const { journal, images, clock } = needs;
   const { read } = journal;
-  const reach = reachGuests(needs, caller.readOnly);
+  const reach = reachGuests(needs, caller.readOnly || caller.isPassive);
 
   return {
     getNodeInfo: () => nodeInfo(needs),
     getStats: (request) => stats(needs, request),
+    async createConsoleLink() {
+      if (needs.consoleLink) return { url: await needs.consoleLink(caller) };
+      throw new BaristaError(
+        ErrorReason.CAPABILITY_MISSING,
+        "Ask for a link on the node's own API.",
+      );
+    },
     getDiskUsage: () => diskUsage(needs),
 
     getInstance: ({ instanceId }) => present(needs, read.instance(instanceId)),

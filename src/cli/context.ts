@@ -2,7 +2,13 @@ import { readFileSync } from "node:fs";
 import { formatAddress, parseAddress } from "../core/address.js";
 import { messageOf } from "../core/errors.js";
 import { printable } from "../core/printable.js";
-import type { Barista, InstanceHandle, Operation, OperationOptions } from "../sdk/index.js";
+import type {
+  Barista,
+  BaristaOptions,
+  InstanceHandle,
+  Operation,
+  OperationOptions,
+} from "../sdk/index.js";
 import { UsageError } from "./failure.js";
 import { operationJson } from "./json.js";
 import { Progress } from "./progress.js";
@@ -26,12 +32,12 @@ export class Context {
   }
 
   /** `login` takes the place of the saved one, and of the options that name a node. */
-  async client(login?: Login): Promise<Barista> {
+  async client(login?: Login, more: BaristaOptions = {}): Promise<Barista> {
     const { Barista } = await import("../sdk/index.js");
     const { project, strict } = this.flags;
     try {
       const queueing = strict && { busyTimeoutMs: 0, strictStates: true };
-      return new Barista({ ...(login ?? (await this.#access())), project, ...queueing });
+      return new Barista({ ...(login ?? (await this.#access())), project, ...queueing, ...more });
     } catch (caught) {
       throw new UsageError(messageOf(caught));
     }

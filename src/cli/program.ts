@@ -12,6 +12,7 @@ import { addEgressVerbs } from "./verbs/egress.js";
 import { addFleetVerbs } from "./verbs/fleet.js";
 import { addForkVerb } from "./verbs/fork.js";
 import { addForwardVerb } from "./verbs/forward.js";
+import { addFrontEndVerbs } from "./verbs/front-ends.js";
 import { addHostVerbs } from "./verbs/host.js";
 import { addImageVerbs } from "./verbs/images.js";
 import { addInspectVerbs } from "./verbs/inspect.js";
@@ -62,6 +63,7 @@ export function createProgram(): { program: Command; flags: GlobalFlags } {
   addEgressVerbs(program.commandsGroup("Network and secrets:"), context);
   addProjectVerbs(program.commandsGroup("Projects and keys:"), context);
   addLoginVerbs(program, context);
+  addFrontEndVerbs(program.commandsGroup("For browsers and models:"), context);
   addInspectVerbs(program.commandsGroup("Inspecting:"), context);
   addPythonStubsVerb(program.commandsGroup("For programmers:"), context);
   program.helpCommand(true);

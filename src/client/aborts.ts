@@ -26,6 +26,15 @@ export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefin
   });
 }
 
+/** It works in a browser too. */
+export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  let timer: ReturnType<typeof setTimeout>;
+  const passed = new Promise<void>((resolve) => {
+    timer = setTimeout(resolve, ms);
+  });
+  return unlessAborted(passed, signal).finally(() => clearTimeout(timer));
+}
+
 /** The error for a call that this signal has ended. */
 export function canceled({ reason }: AbortSignal): BaristaError {
   const options = { code: Code.Canceled, cause: reason };

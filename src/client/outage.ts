@@ -1,8 +1,7 @@
-import { setTimeout } from "node:timers/promises";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { BaristaError } from "../core/errors.js";
 import { isFromNode, REASON_TRAILER } from "../core/wire-errors.js";
-import { anyOf, canceled } from "./aborts.js";
+import { anyOf, canceled, sleep } from "./aborts.js";
 
 const MAX_GAP_MS = 500;
 /** How the library reports a connection that broke. */
@@ -26,7 +25,7 @@ export class Outage {
     if (signal.aborted) throw canceled(signal);
     if (!isNodeAway(failure) || lastedMs >= this.timeoutMs) throw failure;
     const gapMs = Math.min(10 + lastedMs / 4, MAX_GAP_MS);
-    await setTimeout(gapMs, undefined, { signal }).catch(() => Promise.reject(canceled(signal)));
+    await sleep(gapMs, signal);
   }
 
   /** The node has answered, so the timeout starts afresh at the next outage. */

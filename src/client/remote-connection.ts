@@ -13,7 +13,7 @@ import {
 import { BaristaError, hasErrno, invalid, messageOf } from "../core/errors.js";
 import { KEEP_ALIVE_MS } from "../core/http2.js";
 import { storedName } from "../core/names.js";
-import { DEFAULT_PROJECT, KEY_PREFIX, PROJECT_HEADER } from "../core/projects.js";
+import { CONFINED_HEADER, DEFAULT_PROJECT, KEY_PREFIX, PROJECT_HEADER } from "../core/projects.js";
 import { isFromNode } from "../core/wire-errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Connection, type QueueOptions } from "./connection.js";
@@ -31,6 +31,8 @@ export interface RemoteOptions extends QueueOptions {
   token?: string;
   /** The one project that an administrator acts in. The default is `BARISTA_PROJECT`. */
   project?: string;
+  /** Gives up all that a key without grants could not do, such as to reach the host. The default is false. */
+  confined?: boolean;
   /** The CA certificate of a node on TLS, as a PEM file. The default is `BARISTA_CA_FILE`, or else Node's own CAs. */
   caFile?: string;
   /**
@@ -63,7 +65,11 @@ export class RemoteConnection extends Connection {
       readMaxBytes: MAX_REPLY_BYTES,
       // Compressing a command's streams costs more than sending them.
       acceptCompression: [],
-      interceptors: [...interceptors, retries(() => this), identify(token, project)],
+      interceptors: [
+        ...interceptors,
+        retries(() => this),
+        identify(token, project, options.confined),
+      ],
     });
     super(transport, { busyTimeoutMs, strictStates });
     this.retryTimeoutMs = options.retryTimeoutMs ?? DEFAULT_RETRY_TIMEOUT_MS;
@@ -109,13 +115,14 @@ function dial(address: Address, ca: string | undefined): Socket {
   return connectTls({ host, port, servername, ca, ALPNProtocols: ["h2"] }).setNoDelay();
 }
 
-function identify(token: string | undefined, project: string): Interceptor {
+function identify(token: string | undefined, project: string, confined = false): Interceptor {
   // The error for an invalid header would quote the token.
   if (token && !/^[!-~]+$/.test(token))
     throw invalid("The token is not one word of printable ASCII.");
   return (next) => (request) => {
     if (token) request.header.set("authorization", `Bearer ${token}`);
     if (project) request.header.set(PROJECT_HEADER, project);
+    if (confined) request.header.set(CONFINED_HEADER, "yes");
     return next(request);
   };
 }

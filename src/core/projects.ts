@@ -9,3 +9,6 @@ export const KEY_PREFIX = "e2b_";
 
 /** Has the operations on the whole node, whose results name every project's things. No key can be for it. */
 export const NO_PROJECT = "-";
+
+/** With this header a caller gives up all that a key without grants could not do. */
+export const CONFINED_HEADER = "barista-confined";

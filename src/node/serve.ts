@@ -17,6 +17,7 @@ import { openApi } from "./api.js";
 import { assemble, type NodeOptions } from "./assemble.js";
 import type { BackgroundOptions } from "./background.js";
 import { startBackground } from "./background.js";
+import { type ConsoleOptions, WebConsole } from "./console.js";
 import { DataDir } from "./data-dir.js";
 import { type GatewayOptions, type OpenGateway, planGateway } from "./gateway.js";
 import { type Listener, listen } from "./listen.js";
@@ -31,6 +32,7 @@ const CHECKSUMS_GRACE_MS = 60_000;
 export interface ServeOptions
   extends NodeOptions,
     GatewayOptions,
+    ConsoleOptions,
     Omit<BackgroundOptions, "metersUsage" | "furtherVerbs"> {
   dataDir: string;
   /** Socket paths and HOST:PORT addresses. The default is DEFAULT_SOCKET. */
@@ -72,6 +74,7 @@ export async function serve(options: ServeOptions): Promise<void> {
   const listeners: Listener[] = [];
   let scrapePort: Listener | undefined;
   let peerPort: Listener | undefined;
+  const webConsole = new WebConsole({ ...node, dataDir, shutdown }, options);
   let gateway: OpenGateway | undefined;
   const supervision = new AbortController();
   try {
@@ -87,10 +90,12 @@ export async function serve(options: ServeOptions): Promise<void> {
     );
     await hosts?.start();
     gateway = await openGateway?.(parts, dataDir, shutdown, log);
-    const { service } = openApi({ ...parts, endpoints: gateway?.endpoints }, shutdown);
+    const consoleLink = webConsole.linkFor.bind(webConsole);
+    const api = openApi({ ...parts, endpoints: gateway?.endpoints, consoleLink }, shutdown);
+    const consoleUrl = await webConsole.start(api);
     const routes = (router: ConnectRouter) =>
       addReflection(
-        router.service(NodeAgent, service).service(Health, healthService(shutdown.begun)),
+        router.service(NodeAgent, api.service).service(Health, healthService(shutdown.begun)),
       );
     for (const { address, secure } of transports) {
       const access = await accessTo(address, options, dataDir);
@@ -102,13 +107,13 @@ export async function serve(options: ServeOptions): Promise<void> {
       );
     }
     if (member && options.advertise) {
-      const api = {
+      const forPeers = {
         routes: (router: ConnectRouter) => routes(member.addPeerService(router)),
         keys: node.keys,
         metrics,
         shutdown,
       };
-      const accept = member.acceptor(connectionHandler(api, "peer"), gateway?.accept);
+      const accept = member.acceptor(connectionHandler(forPeers, "peer"), gateway?.accept);
       peerPort = await listen(parseAddress(options.advertise), accept, "--advertise");
     }
     if (options.metrics) {
@@ -120,11 +125,13 @@ export async function serve(options: ServeOptions): Promise<void> {
     );
     for (const { address } of listeners) console.log(`LISTENING ${address}`);
     if (gateway) console.log(`GATEWAY ${gateway.address}`);
+    if (consoleUrl) console.log(`CONSOLE ${consoleUrl}`);
     await stopRequested;
     log.info("node stopping");
   } finally {
     shutdown.begin();
     scrapePort?.server.close();
+    webConsole.close();
     peerPort?.server.close();
     gateway?.server.close();
     for (const { server } of listeners) server.close();

@@ -15,7 +15,11 @@ export interface TlsOptions {
 type Accept = (socket: Socket) => void;
 
 /** What goes in front of a listener's handler. It refuses at once what could not be served safely. */
-export function transportFor(address: Address, options: TlsOptions): (accept: Accept) => Accept {
+export function transportFor(
+  address: Address,
+  options: TlsOptions,
+  protocols = ["h2", "http/1.1"],
+): (accept: Accept) => Accept {
   const name = formatAddress(address);
   if (!usesTls(address)) {
     if ("path" in address || isLoopback(address.host)) return (accept) => accept;
@@ -23,7 +27,7 @@ export function transportFor(address: Address, options: TlsOptions): (accept: Ac
       `${name} is beyond loopback, where the token would travel in the clear. Leave out http://.`,
     );
   }
-  return tlsTransport(name, options, ["h2", "http/1.1"]);
+  return tlsTransport(name, options, protocols);
 }
 
 export function tlsTransport(

@@ -13,7 +13,10 @@ const REMOTE_GRANTS = [
 ];
 
 /** Without a project, an administrator acts in the default one and sees all. */
-export function administrator(name: "socket" | "token" | "anonymous", project?: string): Caller {
+export function administrator(
+  name: "socket" | "token" | "anonymous" | "console",
+  project?: string,
+): Caller {
   return create(CallerSchema, {
     name,
     project: project ?? DEFAULT_PROJECT,
@@ -21,6 +24,10 @@ export function administrator(name: "socket" | "token" | "anonymous", project?: 
     isAdmin: true,
     grants: name === "socket" ? [Grant.HOST_PATHS, ...REMOTE_GRANTS] : REMOTE_GRANTS,
   });
+}
+
+export function confined(caller: Caller): Caller {
+  return { ...caller, isAdmin: false, seesAll: false, grants: [] };
 }
 
 export const E2B_KEY: Caller = create(CallerSchema, {

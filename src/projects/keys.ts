@@ -71,6 +71,16 @@ export class Keys {
     return create(CallerSchema, { name: CALLER_PREFIX + key.name, project, readOnly, grants });
   }
 
+  /** Tells the caller's key from any other of its name. It is empty for a caller without a key, or whose key has ended. */
+  stampOf({ name, project }: Caller): string {
+    const key =
+      name.startsWith(CALLER_PREFIX) &&
+      this.journal.read.of(project).projects.findKey(name.slice(CALLER_PREFIX.length));
+    return key && key.createdAt && endMsOf(key) > this.clock.now()
+      ? String(timestampMs(key.createdAt))
+      : "";
+  }
+
   /** Gives a signal that aborts with the call's own, or when the caller's key is revoked or expires. */
   whileValid(caller: Caller, callEnded: AbortSignal): AbortSignal {
     if (!caller.name.startsWith(CALLER_PREFIX) || callEnded.aborted) return callEnded;

@@ -159,6 +159,11 @@ export class Barista implements AsyncDisposable {
     return (await this.#connection.rpc.drainNode({ evacuate }, { signal })).operations;
   }
 
+  /** A link that signs one browser in to the web console, as this client. */
+  async consoleLink({ signal }: CallOptions = {}): Promise<string> {
+    return (await this.#connection.rpc.createConsoleLink({}, { signal })).url;
+  }
+
   /** The nodes of the fleet, or this one alone. */
   async nodes({ signal }: CallOptions = {}): Promise<Member[]> {
     return (await this.#connection.rpc.listNodes({}, { signal })).nodes;

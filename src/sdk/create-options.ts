@@ -29,6 +29,8 @@ export interface CreateOptions
   command?: CommandLine;
   /** Replaces the image's ENTRYPOINT. The image's CMD is then not used either. */
   entrypoint?: string[];
+  /** The instance runs on when its command has ended, and needs none at all. The default is false. */
+  staysUp?: boolean;
   env?: Record<string, string>;
   workdir?: string;
   /** USER or USER:GROUP, by name or number. */
@@ -75,6 +77,7 @@ function instanceSpec(connection: Connection, options: CreateOptions) {
       env: options.env,
       workdir: options.workdir,
       user: options.user,
+      staysUp: options.staysUp,
     },
     hooks: {
       preSnapshotCmd: argvOf(options.preSnapshotCmd),

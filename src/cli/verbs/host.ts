@@ -82,6 +82,15 @@ export function addHostVerbs(program: Command, context: Context): void {
       "--gateway-domain <domain>",
       "the domain in the gateway's host names, PORT-INSTANCE.DOMAIN (default: localhost)",
     )
+    .option(
+      "--console <address>",
+      'a HOST:PORT for the web console (default: loopback, once "barista console" asks)',
+      checkedAddress,
+    )
+    .option(
+      "--console-url <url>",
+      "the URL under which browsers reach the console, if that is not its address",
+    )
     .option("--allow-anonymous", "require no token from callers on loopback", false)
     .option(
       "--runtime <name>",

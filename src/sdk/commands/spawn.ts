@@ -19,6 +19,8 @@ interface LinkOptions {
 }
 
 export interface SpawnOptions extends LinkOptions {
+  /** A ULID, under which any client can attach to it. The default is a new one. */
+  id?: string;
   /** Added to the workload's environment. */
   env?: Record<string, string>;
   /** The default is the workload's folder. */
@@ -106,7 +108,7 @@ function newCommand(
     pty: !!termSize,
     keepAllOutput,
   };
-  return { instanceId, processId: ulid(), start, ...linkSettings(options) };
+  return { instanceId, processId: options.id ?? ulid(), start, ...linkSettings(options) };
 }
 
 function linkSettings({ reattachTimeoutMs, letsSleep }: LinkOptions) {
