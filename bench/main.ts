@@ -9,6 +9,7 @@ import { measureClones } from "./clones.js";
 import { measureCrowd } from "./crowd.js";
 import { measureEcho } from "./echo.js";
 import { measureEgress } from "./egress.js";
+import { measureFleet } from "./fleet.js";
 import { measureGateway } from "./gateway.js";
 import { measureExec, measureIdleMemory } from "./idle.js";
 import { measureMicrovm } from "./microvm.js";
@@ -39,6 +40,7 @@ const ON_GVISOR: Record<string, Part> = {
   streams: measureStreams,
   egress: measureEgress,
   rebuild: measureRebuild,
+  fleet: measureFleet,
 };
 const PARTS = [...Object.keys(ON_GVISOR), "microvm"];
 

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
+import { PortAccess } from "../src/gen/barista/node/v1alpha1/node_pb.js";
 import { namesIn } from "../src/host/files.js";
 import { run } from "../src/host/programs.js";
 import { siteAt } from "../test/gateway/web.js";
@@ -69,7 +70,7 @@ export class ThroughNode implements Subject {
   ) {
     const process = { ...serverProcess({ HEAP_MIB: String(heapMib), ...env }), readyCmd, startCmd };
     const spec = { process, resources: { memMib: BigInt(heapMib + 512) } };
-    const policy = { ports: [{ port: PORT }] };
+    const policy = { ports: [{ port: PORT, access: PortAccess.PUBLIC }] };
     return new ThroughNode(node, await node.create(image, spec, { policy }));
   }
 
@@ -85,8 +86,11 @@ export class ThroughNode implements Subject {
   }
 
   async resume(): Promise<string> {
-    const site = siteAt(this.node.gateway, `${PORT}-${this.id}.localhost`);
-    return (await site.json("/state")).secret;
+    return (await this.get("/state")).secret;
+  }
+
+  get(path: string) {
+    return siteAt(this.node.gateway, `${PORT}-${this.id}.localhost`).json(path);
   }
 
   async resumeByApi() {

@@ -9,3 +9,8 @@ export const KEY_PREFIX = "e2b_";
 
 /** Has the operations on the whole node, whose results name every project's things. No key can be for it. */
 export const NO_PROJECT = "-";
+
+/** What an instance's tokens are derived from. A client chooses the id, and may choose another project's. */
+export function tokenSubject(instanceId: string, project: string): string {
+  return project === DEFAULT_PROJECT ? instanceId : `${project}/${instanceId}`;
+}

@@ -1,5 +1,5 @@
 import { createHash, createHmac, timingSafeEqual } from "node:crypto";
-import { DEFAULT_PROJECT } from "../core/projects.js";
+import { DEFAULT_PROJECT, tokenSubject } from "../core/projects.js";
 
 const LISTING_LIFE_MS = 2000;
 
@@ -14,10 +14,12 @@ export function accessTokens(
   secret: string,
   projectOf: (id: string) => string | undefined,
 ): TokenOf {
-  return (id) =>
-    createHmac("sha256", (projectOf(id) ?? DEFAULT_PROJECT) === DEFAULT_PROJECT ? apiKey : secret)
-      .update(id.toLowerCase())
+  return (id) => {
+    const project = projectOf(id) ?? DEFAULT_PROJECT;
+    return createHmac("sha256", project === DEFAULT_PROJECT ? apiKey : secret)
+      .update(tokenSubject(id.toLowerCase(), project))
       .digest("hex");
+  };
 }
 
 export class AccessTokens {

@@ -1,7 +1,9 @@
 // All that a node does as one of several.
 import { create } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
+import { newVolumesOf } from "../backups/adoption.js";
 import type { Backups } from "../backups/backups.js";
+import { latestIn } from "../backups/contents.js";
 import { type Background, SECOND_MS } from "../core/background.js";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
 import {
@@ -15,6 +17,7 @@ import {
 import { fromConnectError } from "../core/wire-errors.js";
 import { WorkQueue } from "../core/work-queue.js";
 import { endOf } from "../engine/progress.js";
+import { HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
 import {
   ErrorReason,
   type Instance,
@@ -36,6 +39,7 @@ import { checkMovable, type LeavingNeeds, leavingVerbs } from "./leaving.js";
 import { addressOf, type Members, nodeIdOf } from "./members.js";
 import { headersFor, type Peer, type Peers, Unreachable } from "./peers.js";
 import { choose, type Demand, obstacleOn } from "./placement.js";
+import type { Placements } from "./placements.js";
 import { type Entry, noticeKey } from "./registry.js";
 import { ROWS_VERSION, type RowSync } from "./row-sync.js";
 
@@ -50,6 +54,7 @@ export interface FleetNeeds
   etcd: Etcd;
   members: Members;
   peers: Peers;
+  placements: Placements;
   rowSync: RowSync;
   backups: Backups;
   custody: Custody;
@@ -93,7 +98,8 @@ export class Fleet {
     // An entry that could not name its new head is tried again.
     this.needs.backups.uploader.announce = async (id) => {
       queue.add(id);
-      if (this.holdings.find(id)) await this.holdings.publish(id);
+      // It throws for one that has left, whose heads are no longer this node's to remove.
+      if (journal.read.findInstance(id)) await this.holdings.publish(id);
     };
 
     let mustReconcile = true;
@@ -268,7 +274,7 @@ export class Fleet {
     purpose: "recover" | "destroy",
     signal: AbortSignal,
   ): Promise<void> {
-    const { nodeId, registry, members, peers } = this.needs;
+    const { nodeId, registry, members, peers, bucket, journal } = this.needs;
     for (;;) {
       const known = await registry.find(scope, idOrName);
       if (!known || known.entry.instance.nodeId === nodeId) return;
@@ -288,7 +294,12 @@ export class Fleet {
         );
       if (obstacle)
         throw invalid(`This node cannot take the instance: ${obstacle}. Ask another node.`);
-      if (!(await registry.transfer(known, nodeId, "an operator"))) continue;
+      // Once the instance is this node's, no other would take it.
+      const found = head && (await bucket.message(HeadSchema, head, signal));
+      const backup = found && latestIn(found);
+      if (backup) newVolumesOf(journal.read, backup);
+      const by = purpose === "recover" ? "an operator" : "a destroy";
+      if (!(await registry.transfer(known, nodeId, by))) continue;
       // It may have lost only etcd.
       const request = { instanceId, epoch: instance.executionEpoch + 1n };
       if (owner)
@@ -354,6 +365,8 @@ export class Fleet {
     signal: AbortSignal,
   ): Promise<void> {
     const { journal, etcd, backups } = this.needs;
+    // Until etcd has heard of it, another node could bring the instance back.
+    if (kind === "destroy") return this.holdings.settle(instanceId, signal);
     if (!etcd.isReachable) return;
     const ids = [
       instanceId,

@@ -28,7 +28,7 @@ import {
   type OperationRecord,
 } from "../journal/records.js";
 import { isHelper } from "../upkeep/helpers.js";
-import { type Entry, type Known, NameTaken, type Registry } from "./registry.js";
+import { type Entry, type Known, NameTaken, type Registry, revoked } from "./registry.js";
 
 /** The operations that make an instance, or run its memory or its disk. */
 const CLAIMING = ["create", "fork", "import_capsule", "start", "resume"];
@@ -59,7 +59,14 @@ export class Holdings {
 
   /** Comes before an operation's first step. */
   async confirm({ operation: { kind, instanceId } }: OperationRecord): Promise<void> {
-    if (CLAIMING.includes(kind) && this.#isListed(instanceId)) await this.publish(instanceId, true);
+    if (CLAIMING.includes(kind) && instanceId) await this.check(instanceId, true);
+  }
+
+  /** Like `publish`, and for a helper too, which has no entry and must not have another instance's id. */
+  async check(id: string, always = false): Promise<void> {
+    const { journal, registry } = this.needs;
+    if (!isHelper(journal.read.instance(id))) return this.publish(id, always);
+    if (await registry.read(id)) throw revoked(id);
   }
 
   /** Writes the instance's entry. It throws EPOCH_REVOKED if another node has taken the instance. */
@@ -88,9 +95,8 @@ export class Holdings {
     const { registry, nodeId } = this.needs;
     return this.#turns.take(id, async () => {
       if (this.find(id)) {
-        if (!this.#isListed(id)) return;
         try {
-          return await this.publish(id);
+          return await this.check(id);
         } catch (error) {
           if (BaristaError.from(error).reason !== ErrorReason.EPOCH_REVOKED) throw error;
           await this.giveUp(id, signal);
@@ -125,11 +131,6 @@ export class Holdings {
         ids.push(idOf(record));
     }
     return [...ids, ...owned];
-  }
-
-  #isListed(id: string): boolean {
-    const record = this.needs.journal.read.findInstance(id);
-    return !!record && !isHelper(record);
   }
 
   #describe(id: string): Entry | undefined {

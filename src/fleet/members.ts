@@ -55,7 +55,10 @@ export class Members {
       alive.add(key.replace("alive/", "nodes/"));
     for await (const pair of allIn(this.etcd, "nodes/")) {
       const member = this.#decode(pair, !alive.has(pair.key));
-      if (!member.isLost || (await this.etcd.range(`owned/${nodeIdOf(member)}/`, 1)).length > 0)
+      if (
+        !member.isLost ||
+        (await this.etcd.range(`owned/${nodeIdOf(member)}/existing/`, 1)).length > 0
+      )
         members.push(member);
     }
     return members;

@@ -3,11 +3,11 @@ import type { Socket } from "node:net";
 import { connect, createServer, type TLSSocket } from "node:tls";
 import { toBinary } from "@bufbuild/protobuf";
 import { type Client, createClient, type Transport } from "@connectrpc/connect";
-import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { createGrpcTransport } from "@connectrpc/connect-node";
 import { parseAddress } from "../core/address.js";
 import { withDeadline } from "../core/deadline.js";
 import { BaristaError, messageOf } from "../core/errors.js";
-import { KEEP_ALIVE_MS, SESSION_MEMORY_MB } from "../core/http2.js";
+import { KEEP_ALIVE_MS } from "../core/http2.js";
 import { mutualTls } from "../core/mutual-tls.js";
 import { opened } from "../core/opened.js";
 import { CALLER_HEADER, HOPS_HEADER } from "../core/peer-headers.js";
@@ -15,10 +15,10 @@ import { Peer as PeerService } from "../gen/barista/fleet/v1/fleet_pb.js";
 import { type Caller, CallerSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import { ErrorReason, type Member, NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { administrator } from "../projects/callers.js";
+import { Link } from "./link.js";
 import { addressOf, nodeIdOf } from "./members.js";
 
 const DIAL_TIMEOUT_MS = 3000;
-const PINGS = { pingIntervalMs: 2000, pingTimeoutMs: 10_000 };
 
 /** What a connection carries: Contract A, or requests for the gateway in either version of HTTP. */
 export type Protocol = "h2" | "gateway-1" | "gateway-2";
@@ -52,7 +52,7 @@ export function headersFor(
 
 export class Peers {
   readonly #tls;
-  readonly #links = new Map<string, { sessions: Http2SessionManager; transport: Transport }>();
+  readonly #links = new Map<string, { link: Link; transport: Transport }>();
 
   /** `identity` is a certificate and its key, as one PEM text. */
   constructor(identity: string) {
@@ -70,22 +70,19 @@ export class Peers {
       })
         .setNoDelay()
         .setKeepAlive(true, KEEP_ALIVE_MS);
-    const { sessions, transport } = this.#links.get(address) ?? linkOver(() => begin("h2"));
-    this.#links.set(address, { sessions, transport });
-    const inTime = <T>(work: (deadline: AbortSignal) => Promise<T>) =>
-      withDeadline(DIAL_TIMEOUT_MS, new AbortController().signal, work).catch((error) =>
-        Promise.reject(new Unreachable(member, error.cause ?? error)),
+    const dial = (protocol: Protocol) =>
+      withDeadline(DIAL_TIMEOUT_MS, new AbortController().signal, (deadline) =>
+        opened(begin(protocol), "secureConnect", deadline),
       );
+    const unreachable = (error: Error) =>
+      Promise.reject(new Unreachable(member, error.cause ?? error));
+    const { link, transport } = this.#links.get(address) ?? linkOver(() => dial("h2"));
+    this.#links.set(address, { link, transport });
     return {
       member,
       fleet: createClient(PeerService, transport),
-      dial: (protocol) => inTime((deadline) => opened(begin(protocol), "secureConnect", deadline)),
-      api: () =>
-        inTime(async (deadline) => {
-          deadline.addEventListener("abort", () => sessions.abort(deadline.reason));
-          if ((await sessions.connect()) === "error") throw sessions.error();
-          return createClient(NodeAgent, transport);
-        }),
+      dial: (protocol) => dial(protocol).catch(unreachable),
+      api: () => link.open().then(() => createClient(NodeAgent, transport), unreachable),
     };
   }
 
@@ -104,20 +101,10 @@ export class Peers {
     }).on("tlsClientError", (_, socket) => socket.destroy());
     return (socket) => server.emit("connection", socket);
   }
-
-  close(): void {
-    for (const { sessions } of this.#links.values()) sessions.abort();
-  }
 }
 
-function linkOver(createConnection: () => Socket) {
-  const baseUrl = "https://peer";
-  const sessions = new Http2SessionManager(baseUrl, PINGS, {
-    createConnection,
-    maxSessionMemory: SESSION_MEMORY_MB,
-  });
-  return {
-    sessions,
-    transport: createGrpcTransport({ baseUrl, sessionManager: sessions, acceptCompression: [] }),
-  };
+function linkOver(dial: () => Promise<Socket>) {
+  const link = new Link(dial);
+  const options = { baseUrl: link.authority, sessionManager: link, acceptCompression: [] };
+  return { link, transport: createGrpcTransport(options) };
 }

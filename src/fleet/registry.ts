@@ -91,6 +91,13 @@ export class Registry {
     return ids;
   }
 
+  /** How many instances a project has on other nodes. It stops counting once its total has reached `limit`. */
+  async countElsewhere(project: string, nodeId: string, limit: number): Promise<number> {
+    const prefix = `existing/${project}/`;
+    const pairs = await this.store.range(prefix, limit);
+    return pairs.filter(({ key }) => !key.startsWith(`${prefix}${nodeId}/`)).length;
+  }
+
   /** Some free instances whose alarm or deadline has passed. */
   async overdue(nowMs: number): Promise<string[]> {
     const pairs = await this.store.range("due/", 100);
@@ -105,6 +112,9 @@ export class Registry {
     return this.#turns.take(id, async () => {
       let known = this.#written.get(id);
       this.#written.delete(id);
+      // Only a write would show that what was written last is out of date.
+      const now = describe();
+      if (!always && known && now && equals(OwnershipSchema, known.entry, now)) known = undefined;
       known ??= await this.read(id);
       for (;;) {
         const entry = describe();
@@ -115,17 +125,17 @@ export class Registry {
           !theirs ||
           theirs.executionEpoch < ours.executionEpoch ||
           (theirs.executionEpoch === ours.executionEpoch && theirs.nodeId === ours.nodeId);
-        if (!isOurs) throw revoked(id);
+        if (!isOurs || (theirs && theirs.project !== ours.project)) throw revoked(id);
         const isSame = known && !always && equals(OwnershipSchema, known.entry, entry);
         const revision = isSame ? known?.revision : await this.#replace(known, entry);
         if (revision) return void this.#written.set(id, { entry, revision });
 
-        const [now, gone] = await this.store.get([keyOf(id), goneKey(id)]);
-        if (gone && !now) throw revoked(id);
+        const [pair, gone] = await this.store.get([keyOf(id), goneKey(id)]);
+        if (gone && !pair) throw revoked(id);
         const name = nameIn(entry);
         const holder = name && (await this.holderOf(ours.project, name));
         if (holder && holder !== id) throw new NameTaken(name, holder);
-        known = now && this.#decode(now);
+        known = pair && this.#decode(pair);
       }
     });
   }
@@ -134,7 +144,7 @@ export class Registry {
   async transfer(
     known: Known,
     nodeId: string,
-    by: "its freedom" | "its owner" | "an operator",
+    by: "its freedom" | "its owner" | "an operator" | "a destroy",
   ): Promise<boolean> {
     const { entry } = known;
     if (by === "its freedom" && !entry.isFree)
@@ -149,7 +159,9 @@ export class Registry {
       NOTHING,
     ]);
     this.#written.delete(idOf(entry));
-    return !!(await this.#replace(known, { ...entry, instance, isFree: true }, notices));
+    // Whoever may destroy an instance may not therefore run it, so it stays held.
+    const isFree = by !== "a destroy";
+    return !!(await this.#replace(known, { ...entry, instance, isFree }, notices));
   }
 
   /** Forgets a destroyed instance. */
@@ -195,21 +207,23 @@ const nameIn = ({ instance }: Entry) =>
 
 /** The further keys by which an entry is found. The value of each is its id. */
 function indexKeysOf(entry: Entry): string[] {
-  const { project, nodeId, wakeAt, policy, spec } = entry.instance;
+  const { project, nodeId, state, wakeAt, policy, spec } = entry.instance;
   const [id, name] = [idOf(entry), nameIn(entry)];
   const dueMs = Math.min(
     ...[wakeAt, policy?.deadline].map((it) => (it ? timestampMs(it) : Infinity)),
   );
+  const exists = state !== InstanceState.DESTROYED;
   const isDue = entry.isFree && dueMs < Infinity && spec.mounts.length === 0;
   return [
     `projects/${project}/${id}`,
-    `owned/${nodeId}/${id}`,
+    `owned/${nodeId}/${exists ? "existing" : "destroyed"}/${id}`,
+    ...(exists ? [`existing/${project}/${nodeId}/${id}`] : []),
     ...(name ? [nameKey(project, name)] : []),
     ...(isDue ? [`due/${sortable(dueMs)}/${id}`] : []),
   ];
 }
 
-function revoked(id: string): BaristaError {
+export function revoked(id: string): BaristaError {
   return new BaristaError(
     ErrorReason.EPOCH_REVOKED,
     `Another node has taken the instance ${id}. Try again, which will reach that node.`,

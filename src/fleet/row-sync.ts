@@ -24,6 +24,10 @@ const TEMPLATES = "templates/";
 const hashOf = (value: Uint8Array | undefined) =>
   value && hash("sha256", value, "base64").slice(0, 22);
 
+/** A node that has crashed before noting a row would otherwise take it for a new one of its own, and bring it back. */
+const tombstoneOf = (path: string, value: Uint8Array) => `deleted/${path}/${hashOf(value)}`;
+const NOTHING = new Uint8Array();
+
 export class RowSync {
   readonly #inTurn = pLimit(1);
 
@@ -63,15 +67,21 @@ export class RowSync {
     for (const path of new Set([...remote.keys(), ...local.keys()])) {
       const [mine, theirs] = [local.get(path), remote.get(path)];
       if (pending.has(path)) continue;
+      // A quota may be set again just as it was. No other row ever has the same bytes twice.
+      const wasDeleted = async () =>
+        !!mine &&
+        !theirs &&
+        !path.startsWith("quotas/") &&
+        !!(await store.get([tombstoneOf(path, mine)]))[0];
       try {
         if (hashOf(mine) === hashOf(theirs?.value)) last.set(path, hashOf(mine));
-        else if (hashOf(theirs?.value) === last.get(path)) {
+        else if (hashOf(theirs?.value) === last.get(path) && !(await wasDeleted())) {
           const key = ROWS + path;
-          const change = mine && bucket.key.seal(key, mine);
           const changes: Changes = [
-            [key, change],
-            [ROWS_VERSION, new Uint8Array()],
+            [key, mine && bucket.key.seal(key, mine)],
+            [ROWS_VERSION, NOTHING],
           ];
+          if (!mine && theirs) changes.push([tombstoneOf(path, theirs.value), NOTHING]);
           if (await store.commit([[key, theirs?.revision ?? 0n]], changes))
             last.set(path, hashOf(mine));
           else isSettled = false;

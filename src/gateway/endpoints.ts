@@ -1,7 +1,7 @@
 import { createHmac } from "node:crypto";
 import { notFound } from "../core/errors.js";
 import { GUEST_PORT } from "../core/guest-layout.js";
-import { DEFAULT_PROJECT } from "../core/projects.js";
+import { DEFAULT_PROJECT, tokenSubject } from "../core/projects.js";
 import { displayName } from "../core/states.js";
 import type { PublishedPort } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
@@ -25,11 +25,11 @@ export class Endpoints {
     const byId = `${port}-${idOf(record).toLowerCase()}`;
     const label = named && named.length <= MAX_LABEL_LENGTH ? named : byId;
     const { protocol, host } = this.origin;
-    return { url: `${protocol}//${label}.${host}`, token: this.tokenOf(idOf(record)) };
+    return { url: `${protocol}//${label}.${host}`, token: this.tokenOf(idOf(record), project) };
   }
 
-  tokenOf(instanceId: string): string {
-    return createHmac("sha256", this.key).update(instanceId).digest("hex");
+  tokenOf(instanceId: string, project: string): string {
+    return createHmac("sha256", this.key).update(tokenSubject(instanceId, project)).digest("hex");
   }
 
   /** What a Host header asks for, if it has the form PORT-INSTANCE.DOMAIN. */

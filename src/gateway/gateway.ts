@@ -72,7 +72,7 @@ export class Gateway {
       const { record, wakes, cookie } = this.#authorize(call);
       this.#countOpen(record, closed.signal);
       await this.#wakeAndForward(call, record, { wakes, cookie }, closed.signal).catch((error) =>
-        this.#follow({ ...call, cookie }, idOf(record), error, closed.signal),
+        this.#follow({ ...call, cookie }, record, error, closed.signal),
       );
     } catch (caught) {
       refuse(call.response, caught, call.reword);
@@ -82,11 +82,12 @@ export class Gateway {
   /** The instance may have moved while the request waited for it, or may have room only elsewhere. */
   async #follow(
     call: PortRequest & { cookie?: string },
-    id: string,
+    record: InstanceRecord,
     failure: unknown,
     signal: AbortSignal,
   ): Promise<void> {
     const { relay, endpoints } = this.settings;
+    const id = idOf(record);
     // A refusal comes only once the request has been sent.
     if (
       !relay ||
@@ -94,7 +95,7 @@ export class Gateway {
       !(await relay.fleet.hasLeftAfter(id, failure, signal))
     )
       throw failure;
-    call.request.headers["barista-token"] = endpoints.tokenOf(id);
+    call.request.headers["barista-token"] = endpoints.tokenOf(id, record.instance.project);
     if (!(await relay.pass(call, id))) throw failure;
   }
 
@@ -104,8 +105,8 @@ export class Gateway {
     const { read } = this.needs.journal;
     const found = read.findInstance(target.instance);
     const access = found && findPort(found, target.port)?.access;
-    const own = endpoints.tokenOf(found ? idOf(found) : "");
     const project = found?.instance.project ?? DEFAULT_PROJECT;
+    const own = endpoints.tokenOf(found ? idOf(found) : "", project);
     const { isValid, cookie } = takeTokens(request, own, (token) => {
       if (isSameSecret(token, nodeToken)) return "opens";
       const caller = this.needs.keys.callerWith(token);

@@ -15,6 +15,7 @@ import { Fleet } from "../fleet/fleet.js";
 import { Members } from "../fleet/members.js";
 import { peerService } from "../fleet/peer-service.js";
 import { Peers } from "../fleet/peers.js";
+import { Placements } from "../fleet/placements.js";
 import { Registry } from "../fleet/registry.js";
 import { Peer } from "../gen/barista/fleet/v1/fleet_pb.js";
 import { remove } from "../host/files.js";
@@ -63,8 +64,7 @@ export async function joinHosts(
   const backups = new Backups(stores, { offloadAfterMs, backupEveryMs });
   rows.onChange = async (path) => {
     const [table, project = "", name = ""] = path.split("/");
-    if (table === "keys" && !journal.read.of(project).projects.findKey(name))
-      keys.endCallsOf(project, name);
+    if (table === "keys" && !rows.read().has(path)) keys.endCallsOf(project, name);
     if (table === "secrets") await addresses.updateFirewall();
     if (table === "templates") backups.noteTemplates();
     if (table === "files")
@@ -109,6 +109,7 @@ async function joinFleet(
     nodeId: identity.nodeId,
     cpuClass: host.cpuClass,
     registry: new Registry(etcd, bucket.key),
+    placements: new Placements(etcd),
     members: new Members(etcd, bucket.key, lostAfterSeconds),
     present: (record) => present(parts, record),
     async describe() {

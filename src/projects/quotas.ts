@@ -47,18 +47,19 @@ const RESOURCES: Record<Resource, { unit: string; advice: string; taken(read: Qu
     },
   };
 
-/** Throws unless the project has room for this much more. */
+/** Throws unless the project has room for this much more. `elsewhere` is what it has on other nodes. */
 export function checkQuota(
   read: Queries,
   project: string,
   resource: Resource,
   more: number | bigint,
+  elsewhere = 0,
 ): void {
   const own = read.of(project);
   const limit = own.projects.quota()[resource];
   if (limit === undefined) return;
   const { unit, advice, taken } = RESOURCES[resource];
-  const takenNow = taken(own);
+  const takenNow = taken(own) + elsewhere;
   if (takenNow + Number(more) <= limit) return;
   throw new BaristaError(
     ErrorReason.RESOURCES_EXHAUSTED,

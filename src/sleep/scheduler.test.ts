@@ -1,7 +1,13 @@
 import { timestampFromMs, timestampMs } from "@bufbuild/protobuf/wkt";
 import { beforeEach, describe, expect, test } from "vitest";
 import { type TestNode, testNode } from "../../test/model/test-node.js";
-import { EventType, InstanceState, TtlAction } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { BaristaError } from "../core/errors.js";
+import {
+  ErrorReason,
+  EventType,
+  InstanceState,
+  TtlAction,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 
 let node: TestNode;
 beforeEach(async () => {
@@ -195,6 +201,20 @@ describe("an alarm", () => {
     ]);
     await node.stop(large);
     await node.untilState(id, "RUNNING");
+  });
+
+  test("rings again when etcd or the bucket has failed its wake", async () => {
+    const id = await node.run();
+    await node.pause(id);
+    const { custody } = node.parts;
+    const { confirm } = custody;
+    custody.confirm = () => Promise.reject(new BaristaError(ErrorReason.FLEET_UNAVAILABLE, "down"));
+    await setAlarm(id);
+    await node.pass(25_000);
+    expect(node.stateOf(id)).toBe("PAUSED");
+    custody.confirm = confirm;
+    await node.pass(11_000);
+    expect([node.stateOf(id), node.wasRestored(id)]).toEqual(["RUNNING", true]);
   });
 
   test("can be moved and cleared, but not set in the past, and a fork has none", async () => {

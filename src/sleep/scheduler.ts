@@ -1,7 +1,9 @@
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import type { Background } from "../core/background.js";
 import { BaristaError, messageOf } from "../core/errors.js";
 import { required } from "../core/required.js";
-import { HOLDING_STATES, isUp } from "../core/states.js";
+import { HOLDING_STATES, isUp, RESTING_STATES } from "../core/states.js";
+import { endOf } from "../engine/progress.js";
 import type { Trigger } from "../engine/verb.js";
 import type { Operation } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { ErrorReason, EventType, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -20,6 +22,8 @@ import { noteWake } from "./waker.js";
 
 const STOP_GRACE_SECONDS = 10;
 const RETRY_MS = 1000;
+const OUTAGE_RETRY_MS = 10_000;
+const OUTAGES = [ErrorReason.FLEET_UNAVAILABLE, ErrorReason.OBJECT_STORE_UNAVAILABLE];
 const OVERTAKEN = new Error("The action is no longer due.");
 
 interface Parts extends Lifecycle {
@@ -111,12 +115,24 @@ export class Scheduler {
       this.#claimIfDue(admission.tx, instanceId, action);
       noteWake(admission, capacity, instanceId, cause);
     };
-    if (kind === "start") return engine.submit(verbs.start, { instanceId }, { trigger });
-    return engine.submit(
-      verbs.resume,
-      { target: { case: "instanceId", value: instanceId } },
-      { trigger },
-    );
+    const target = { case: "instanceId", value: instanceId } as const;
+    const { opId } = await (kind === "start"
+      ? engine.submit(verbs.start, { instanceId }, { trigger })
+      : engine.submit(verbs.resume, { target }, { trigger }));
+    this.#ringAgainAfterOutage(instanceId, opId).catch(() => {});
+    return undefined;
+  }
+
+  /** Nobody is there to repeat a wake that etcd or the bucket has failed. */
+  async #ringAgainAfterOutage(instanceId: string, opId: string): Promise<void> {
+    const { journal } = this.parts;
+    const { error } = await endOf(journal, opId, this.background.signal);
+    if (!error || !OUTAGES.includes(error.reason)) return;
+    await journal.commit((tx) => {
+      const { instance } = tx.edit(instanceId);
+      if (RESTING_STATES.includes(instance.state))
+        instance.wakeAt ??= timestampFromMs(tx.nowMs + OUTAGE_RETRY_MS);
+    });
   }
 
   /**

@@ -45,6 +45,9 @@ test("when a node is lost, its uploaded sessions wake elsewhere, and one that ra
   expect(await refusal(b.resume("ran"))).toMatchObject({ reason: "INSTANCE_HELD" });
   expect((await running.siteOn(b).fetch("/")).status).toBe(503);
   await expect(barista("recover", unsaved.id)).rejects.toThrow("has nothing of");
+  // A destroy that is refused has taken the instance, and must leave it held.
+  await expect(b.api.destroyInstance({ instanceId: "ran" })).rejects.toThrow("idempotency");
+  expect(await refusal(b.resume("ran"))).toMatchObject({ reason: "INSTANCE_HELD" });
   await b.destroy(unsaved.id);
   await barista("recover", "ran");
   expect(await b.get("ran")).toMatchObject({
@@ -74,6 +77,7 @@ test("a node that is cut off from etcd runs on and restores nothing, and gives u
   await backUp(sleeper.id);
   await a.cutOff(fleet.etcd.port);
   await counter.next(a);
+  await expect(a.destroy(sleeper.id)).rejects.toThrow("etcd");
   await expect(a.resume(sleeper.id)).rejects.toThrow("etcd");
   expect((await a.get(sleeper.id)).state).toBe(InstanceState.PAUSED);
 

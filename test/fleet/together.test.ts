@@ -74,9 +74,9 @@ test("any node answers for any instance, and names are the fleet's", async () =>
   const box = await sdk.connect("shared");
   await using events = await box.events();
   const bytes = Buffer.alloc(3 << 20, "x");
-  await box.files.write("/large", bytes);
+  await box.files.writeFile("/large", bytes);
   expect(
-    (await box.exec(["sh", "-c", "cat - /large | wc -c"], { stdin: "abc" })).stdout.trim(),
+    (await box.exec(["sh", "-c", "cat - /large | wc -c"], { input: "abc" })).stdout.trim(),
   ).toBe(String(bytes.length + 3));
   const { opId } = await box.pause();
   for await (const { state } of events) if (state === InstanceState.PAUSED) break;
@@ -103,6 +103,9 @@ test("keys, secrets, quotas and templates are the fleet's, within a project's wa
   await b.destroy(id);
   const fork = await onC.barista("run", "--from", "base");
   expect([(await a.get(fork)).nodeId, await livesOf(a, fork)]).toEqual([c.id, lives]);
+  const twice = { source: "base", count: 2, ...key() };
+  const { opId } = await b.done(b.api.forkInstance(twice));
+  expect(await c.api.forkInstance(twice)).toMatchObject({ opId });
   await onB.barista("template", "rm", "base");
   expect(await onC.json("template", "ls")).toEqual([]);
 
@@ -112,6 +115,20 @@ test("keys, secrets, quotas and templates are the fleet's, within a project's wa
   await using red = new Barista({ node: b.socket, token });
   expect(await red.list()).toEqual([]);
   await expect(red.connect(fork)).rejects.toThrow("no instance");
+  await onA.barista("--project", "red", "quota", "--instances", "1");
+  await using redOnC = new Barista({ node: c.socket, token });
+  for (const cli of [onB, onC])
+    await cli.barista("--project", "red", "pull", await busyboxImage(), "--name", "tiny");
+  // An id is in every public address of its instance, and one that a client has chosen is checked on one node.
+  const { oci } = (await c.get(fork)).spec.template;
+  const spec = { instanceId: fork, template: { oci } };
+  const inRed = { headers: { authorization: `Bearer ${token}` } };
+  await expect(b.done(b.api.createInstance({ spec, ...key() }, inRed))).rejects.toThrow(
+    "Another node",
+  );
+  expect([(await b.get(fork)).nodeId, await livesOf(b, fork)]).toEqual([c.id, lives]);
+  await red.create("tiny");
+  await expect(redOnC.create("tiny")).rejects.toThrow("has taken 1 of its quota of 1 instances");
   await onC.barista("key", "rm", "ci", "--project", "red");
   await expect(red.list()).rejects.toThrow("revoked");
   await onB.barista("secret", "rm", "KEY");

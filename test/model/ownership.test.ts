@@ -2,10 +2,11 @@
 // delayed and lost at random, and one that has failed may still take effect much later.
 import { create } from "@bufbuild/protobuf";
 import { expect, test } from "vitest";
-import type { KeyValues, Pair } from "../../src/fleet/etcd.js";
+import type { KeyValues } from "../../src/fleet/etcd.js";
 import { Registry } from "../../src/fleet/registry.js";
 import { OwnershipSchema } from "../../src/gen/barista/fleet/v1/fleet_pb.js";
 import { ErrorReason } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { etcdInMemory } from "./etcd.js";
 import { Interleaving } from "./interleaving.js";
 import { Random } from "./random.js";
 
@@ -16,9 +17,8 @@ const LOST = new Error("The call was lost.");
 const IN_THE_CLEAR = { seal: (_, bytes) => bytes, open: (_, bytes) => bytes };
 
 function unreliableEtcd(random: Random, order: Interleaving): KeyValues {
-  const pairs = new Map<string, Pair>();
-  let revision = 0n;
-  async function call<T>(effect: () => T): Promise<T> {
+  const etcd = etcdInMemory();
+  async function call<T>(effect: () => Promise<T>): Promise<T> {
     const arriving = order.turn().then(effect);
     if (random.chance(0.15)) throw LOST;
     const result = await arriving;
@@ -26,17 +26,9 @@ function unreliableEtcd(random: Random, order: Interleaving): KeyValues {
     return result;
   }
   return {
-    get: (keys) => call(() => keys.map((key) => pairs.get(key))),
-    range: () => Promise.reject(new Error("Nothing here lists.")),
-    commit: (conditions, changes) =>
-      call(() => {
-        if (conditions.some(([key, it]) => (pairs.get(key)?.revision ?? 0n) !== it))
-          return undefined;
-        revision++;
-        for (const [key, value] of changes)
-          value ? pairs.set(key, { key, value, revision }) : pairs.delete(key);
-        return revision;
-      }),
+    ...etcd,
+    get: (keys) => call(() => etcd.get(keys)),
+    commit: (conditions, changes) => call(() => etcd.commit(conditions, changes)),
   };
 }
 
@@ -101,13 +93,20 @@ async function runHistory(seed: number, reached: Set<string>): Promise<void> {
       // Any node may think any other lost, at any time.
       else if (isFree && random.chance(0.5)) await registry.transfer(known, nodeId, "its freedom");
     }
+    async function check(own: typeof copy) {
+      const known = await registry.read(ID);
+      await publish();
+      expect(known?.entry.instance.executionEpoch ?? 0n, `seed ${seed}`).toBeLessThanOrEqual(
+        own.epoch,
+      );
+    }
     const restart = async () => {
       registry = new Registry(etcd, IN_THE_CLEAR);
     };
 
     for (let step = 0; step < 40; step++) {
       const action = random.pick(
-        copy ? [wake, wake, upload, upload, handOver, take, restart] : [take],
+        copy ? [wake, wake, upload, upload, handOver, take, check, restart] : [take],
       );
       await order.turn();
       await action(copy).catch((error) => {

@@ -10,6 +10,7 @@ import { nodeIdOf } from "../../fleet/members.js";
 import { headersFor, type Peer } from "../../fleet/peers.js";
 import type { Caller } from "../../gen/barista/journal/v1/journal_pb.js";
 import { ErrorReason, type NodeAgent } from "../../gen/barista/node/v1alpha1/node_pb.js";
+import { ownKeyOf } from "../operations.js";
 import { callerOfCall, clientIsWaiting, sendHeaders } from "../server.js";
 
 type Input = Message | AsyncIterable<Message>;
@@ -48,6 +49,11 @@ export class RoutedCall {
       call.request = (await call.#rest.next()).value;
     }
     return call;
+  }
+
+  /** Its idempotency key, as the journal has it. */
+  get key(): string {
+    return ownKeyOf(this.caller, Reflect.get(this.request ?? {}, "idempotencyKey") ?? "");
   }
 
   here(): AsyncIterable<Message> {

@@ -21,8 +21,8 @@ import {
 import { DEFAULT_RESOURCES } from "../../instances/admission/spec-checks.js";
 import { hasMemory } from "../../instances/snapshot-catalog.js";
 import { idOf } from "../../journal/records.js";
-import { ownKeyOf } from "../operations.js";
 import { type Addressee, addresseeOf } from "./addressee.js";
+import { checkAgainstFleet, isChange, mayBeTaken } from "./fleet-checks.js";
 import { fleetWideCalls } from "./fleet-wide.js";
 import { type Handler, RoutedCall } from "./routed-call.js";
 
@@ -69,8 +69,7 @@ class Router {
     const read = fleet.needs.journal.read.within(caller);
     // A move that is sent again must find its operation, which stays here when the instance has left.
     const earlier =
-      isMessage(call.request, MoveInstanceRequestSchema) &&
-      read.operationWithKey(ownKeyOf(caller, call.request.idempotencyKey));
+      isMessage(call.request, MoveInstanceRequestSchema) && read.operationWithKey(call.key);
     if (earlier && read.findInstance(earlier.operation.instanceId)?.hasLeft)
       return yield* call.here();
     for (;;) {
@@ -132,7 +131,12 @@ class Router {
       };
       return yield* this.#placed(call, to, demand);
     }
-    if (to.fork && manifest && to.fork.mounts.length + manifest.instance.spec.mounts.length === 0) {
+    if (
+      to.fork &&
+      !call.caller.readOnly &&
+      manifest &&
+      to.fork.mounts.length + manifest.instance.spec.mounts.length === 0
+    ) {
       const { runtime, resources } = manifest.instance;
       const memMib = (to.fork.resources?.memMib || resources.memMib) * BigInt(to.fork.count || 1);
       const { cpuClass } = manifest.snapshot;
@@ -148,16 +152,19 @@ class Router {
   /** If no node has room, this one gives the refusal. */
   async *#placed(call: RoutedCall, to: Addressee, demand: Demand): AsyncGenerator<Message> {
     const { fleet } = this;
-    const { nodeId, peers, journal, registry } = fleet.needs;
+    const { nodeId, peers, journal, registry, members, placements } = fleet.needs;
     const { caller, context } = call;
     // A fork that is sent again must reach the node that it has reached before.
     const forkId = to.fork?.targetInstanceId || to.fork?.targets[0]?.instanceId;
-    const earlier = forkId &&
-      (await registry.find(caller, forkId)) && {
-        peer: await fleet.locate(caller, forkId, context.signal),
-      };
-    if (earlier)
-      return yield* earlier.peer ? this.#there(call, earlier.peer) : this.#here(call, to);
+    const isUnnamed = to.fork && !forkId;
+    const earlier = isUnnamed ? await placements.find(call.key) : undefined;
+    const other = earlier && earlier !== nodeId && (await members.get(earlier));
+    if (other) return yield* this.#there(call, peers.to(other));
+    if (earlier) return yield* this.#here(call, to);
+    if (forkId && (await registry.find(caller, forkId))) {
+      const peer = await fleet.locate(caller, forkId, context.signal);
+      return yield* peer ? this.#there(call, peer) : this.#here(call, to);
+    }
 
     for (const tried: string[] = []; tried.length < MAX_PLACEMENTS; ) {
       const member = await fleet.place(demand, tried);
@@ -178,6 +185,7 @@ class Router {
             { headers: headersFor(), signal: context.signal },
           );
         }
+        if (isUnnamed) await placements.note(call.key, nodeIdOf(member));
         return yield* this.#there(call, peer);
       } catch (error) {
         if (
@@ -187,6 +195,7 @@ class Router {
           throw error;
       }
     }
+    if (isUnnamed) await placements.note(call.key, nodeId);
     yield* this.#here(call, to);
   }
 
@@ -220,28 +229,18 @@ class Router {
     }
   }
 
-  async *#here(call: RoutedCall, { newName, instance }: Addressee): AsyncGenerator<Message> {
+  async *#here(call: RoutedCall, to: Addressee): AsyncGenerator<Message> {
     const { fleet } = this;
-    const { journal, registry } = fleet.needs;
-    const { caller, context, method } = call;
-    const record = instance
-      ? fleet.holdings.find(instance, journal.read.within(caller))
-      : undefined;
-    const isUpdate = method === NodeAgent.method.updateInstance;
-    const project = (isUpdate && record?.instance.project) || caller.project;
-    if (newName && !journal.read.of(project).findInstance(newName)) {
-      const holder = await registry.holderOf(project, newName);
-      if (holder && !fleet.holdings.find(holder))
-        throw new NameTaken(newName.toLowerCase(), holder);
-    }
+    const read = fleet.needs.journal.read.within(call.caller);
+    const record = to.instance ? fleet.holdings.find(to.instance, read) : undefined;
+    await checkAgainstFleet(fleet, call, to, record);
     for await (const reply of call.here()) {
-      if (isEnded(reply)) await fleet.afterOperation(reply, context.signal);
-      if (record && (isUpdate || method === NodeAgent.method.setWake)) {
-        // While etcd is down the change holds here, and etcd catches up.
-        await fleet.holdings
-          .publish(idOf(record))
-          .catch((error) => error instanceof NameTaken && Promise.reject(error));
-      }
+      if (isEnded(reply)) await fleet.afterOperation(reply, call.context.signal);
+      // While etcd is down a change of a running instance holds here, and etcd catches up.
+      if (record && isChange(call))
+        await fleet.holdings.check(idOf(record)).catch((error) => {
+          if (error instanceof NameTaken || mayBeTaken(record)) throw error;
+        });
       yield reply;
     }
   }

@@ -16,7 +16,9 @@ export function connectionTo({ endpoints, tokens }: Adapter, sandbox: Instance) 
     ...identityOf(sandbox),
     domain: endpoints.origin.host,
     envdAccessToken: tokens.of(id),
-    trafficAccessToken: isPublic(sandbox) ? null : endpoints.tokenOf(id.toUpperCase()),
+    trafficAccessToken: isPublic(sandbox)
+      ? null
+      : endpoints.tokenOf(id.toUpperCase(), sandbox.project),
   };
 }
 
