@@ -5,6 +5,7 @@ import type { ServiceImpl } from "@connectrpc/connect";
 import type { Backups } from "../backups/backups.js";
 import { BaristaError } from "../core/errors.js";
 import { EXISTING_STATES } from "../core/states.js";
+import { evacuateNode } from "../fleet/evacuation.js";
 import type { Fleet } from "../fleet/fleet.js";
 import {
   ErrorReason,
@@ -47,10 +48,14 @@ export function hostsCalls(needs: HostsNeeds, submit: Submitter) {
   }
 
   return {
-    listNodes: async () => ({ nodes: fleet ? await fleet.nodes() : [await describeNode(needs)] }),
+    listNodes: async () => ({
+      nodes: fleet ? await fleet.destinations.nodes() : [await describeNode(needs)],
+    }),
 
     drainNode: async ({ evacuate }) => ({
-      operations: await (evacuate ? requireFleet().evacuate(() => drain(needs)) : drain(needs)),
+      operations: await (evacuate
+        ? evacuateNode(requireFleet(), () => drain(needs))
+        : drain(needs)),
     }),
 
     async moveInstance(request, context) {
@@ -58,7 +63,7 @@ export function hostsCalls(needs: HostsNeeds, submit: Submitter) {
       const earlier = submit.earlier(request.idempotencyKey);
       if (earlier?.kind === "move") return earlier;
       const record = read.instance(request.instanceId);
-      const node = await requireFleet().destinationFor(record, request.node);
+      const node = await requireFleet().destinations.destinationFor(record, request.node);
       return submit(requireFleet().verbs.move)({ ...request, node }, context);
     },
 

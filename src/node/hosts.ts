@@ -11,12 +11,13 @@ import { recoverAll } from "../backups/recovery.js";
 import type { Stores } from "../backups/stores.js";
 import { isLoopback } from "../core/address.js";
 import { Background } from "../core/background.js";
+import { startDuties } from "../fleet/duties.js";
 import { Fleet } from "../fleet/fleet.js";
 import { Members } from "../fleet/members.js";
 import { peerService } from "../fleet/peer-service.js";
 import { Peers } from "../fleet/peers.js";
-import { Placements } from "../fleet/placements.js";
 import { Registry } from "../fleet/registry.js";
+import { SentForks } from "../fleet/sent-forks.js";
 import { Peer } from "../gen/barista/fleet/v1/fleet_pb.js";
 import { remove } from "../host/files.js";
 import type { Verb } from "../instances/verb.js";
@@ -80,7 +81,7 @@ export async function joinHosts(
   const verbs: Verb[] = [backups.offload, ...Object.values(member?.fleet.verbs ?? {})];
   async function start(): Promise<void> {
     const background = new Background(clock, log, signal);
-    await member?.fleet.start(background);
+    if (member) await startDuties(member.fleet, background);
     backups.start(background);
   }
   return { backups, member, verbs, start };
@@ -109,7 +110,7 @@ async function joinFleet(
     nodeId: identity.nodeId,
     cpuClass: host.cpuClass,
     registry: new Registry(etcd, bucket.key),
-    placements: new Placements(etcd),
+    sentForks: new SentForks(etcd),
     members: new Members(etcd, bucket.key, lostAfterSeconds),
     present: (record) => present(parts, record),
     async describe() {

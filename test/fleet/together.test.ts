@@ -118,7 +118,7 @@ test("keys, secrets, quotas and templates are the fleet's, within a project's wa
   await onA.barista("--project", "red", "quota", "--instances", "1");
   await using redOnC = new Barista({ node: c.socket, token });
   for (const cli of [onB, onC])
-    await cli.barista("--project", "red", "pull", await busyboxImage(), "--name", "tiny");
+    await cli.barista("--project", "red", "pull", await busyboxImage(), "--as", "tiny");
   // An id is in every public address of its instance, and one that a client has chosen is checked on one node.
   const { oci } = (await c.get(fork)).spec.template;
   const spec = { instanceId: fork, template: { oci } };

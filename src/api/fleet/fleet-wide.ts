@@ -31,7 +31,9 @@ export function fleetWideCalls(local: Service, routed: Service, fleet: Fleet): P
   ): Promise<T[]> {
     if (context.requestHeader.has(HOPS_HEADER)) return [];
     const options = { headers: headersFor(callerOf(context)), signal: context.signal };
-    const asking = (await fleet.others()).map(async (it) => ask(await peers.to(it).api(), options));
+    const asking = (await fleet.destinations.others()).map(async (it) =>
+      ask(await peers.to(it).api(), options),
+    );
     return Promise.all(asking).catch((error) => Promise.reject(fromConnectError(error)));
   }
 

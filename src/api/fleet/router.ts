@@ -152,12 +152,12 @@ class Router {
   /** If no node has room, this one gives the refusal. */
   async *#placed(call: RoutedCall, to: Addressee, demand: Demand): AsyncGenerator<Message> {
     const { fleet } = this;
-    const { nodeId, peers, journal, registry, members, placements } = fleet.needs;
+    const { nodeId, peers, journal, registry, members, sentForks } = fleet.needs;
     const { caller, context } = call;
     // A fork that is sent again must reach the node that it has reached before.
     const forkId = to.fork?.targetInstanceId || to.fork?.targets[0]?.instanceId;
     const isUnnamed = to.fork && !forkId;
-    const earlier = isUnnamed ? await placements.find(call.key) : undefined;
+    const earlier = isUnnamed ? await sentForks.find(call.key) : undefined;
     const other = earlier && earlier !== nodeId && (await members.get(earlier));
     if (other) return yield* this.#there(call, peers.to(other));
     if (earlier) return yield* this.#here(call, to);
@@ -167,7 +167,7 @@ class Router {
     }
 
     for (const tried: string[] = []; tried.length < MAX_PLACEMENTS; ) {
-      const member = await fleet.place(demand, tried);
+      const member = await fleet.destinations.place(demand, tried);
       if (!member || nodeIdOf(member) === nodeId) break;
       tried.push(nodeIdOf(member));
       const peer = peers.to(member);
@@ -185,7 +185,7 @@ class Router {
             { headers: headersFor(), signal: context.signal },
           );
         }
-        if (isUnnamed) await placements.note(call.key, nodeIdOf(member));
+        if (isUnnamed) await sentForks.note(call.key, nodeIdOf(member));
         return yield* this.#there(call, peer);
       } catch (error) {
         if (
@@ -195,7 +195,7 @@ class Router {
           throw error;
       }
     }
-    if (isUnnamed) await placements.note(call.key, nodeId);
+    if (isUnnamed) await sentForks.note(call.key, nodeId);
     yield* this.#here(call, to);
   }
 
@@ -217,7 +217,7 @@ class Router {
     } catch (ownAnswer) {
       if (!isUnknown(ownAnswer)) throw ownAnswer;
       let silence: unknown;
-      for (const member of await fleet.others()) {
+      for (const member of await fleet.destinations.others()) {
         try {
           return yield* this.#there(call, fleet.needs.peers.to(member));
         } catch (error) {

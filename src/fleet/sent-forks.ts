@@ -1,4 +1,4 @@
-// Where the requests went that name no instance by which a repeat could find its node.
+// Where the forks went whose requests name no instance by which a repeat could find its node.
 import { hash } from "node:crypto";
 import type { Etcd } from "./etcd.js";
 
@@ -6,7 +6,7 @@ const KEPT_SECONDS = 24 * 3600;
 
 const keyOf = (idempotencyKey: string) => `placements/${hash("sha256", idempotencyKey)}`;
 
-export class Placements {
+export class SentForks {
   constructor(private readonly etcd: Etcd) {}
 
   async find(idempotencyKey: string): Promise<string | undefined> {
