@@ -9,7 +9,7 @@ import { required } from "../src/core/required.js";
 import { type Changes, Etcd } from "../src/fleet/etcd.js";
 import { Members } from "../src/fleet/members.js";
 import { Registry } from "../src/fleet/registry.js";
-import { MemberSchema } from "../src/gen/barista/node/v1alpha1/node_pb.js";
+import { MemberSchema, ProcessSchema } from "../src/gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../src/host/files.js";
 import { run } from "../src/host/programs.js";
 import { key } from "../test/support/driver.js";
@@ -154,6 +154,8 @@ async function addSleepers({ nodes, etcd: server }: Fleet, id: string, count: nu
   await members.announce(create(MemberSchema, { info: { nodeId }, isDrained: true }));
   await members.renew(nodeId);
 
+  // The test server's command has all of its source.
+  const process = create(ProcessSchema, { startCmd: ["node", "server.js"] });
   const changes: Changes = [];
   const collecting = new Registry(
     {
@@ -164,7 +166,7 @@ async function addSleepers({ nodes, etcd: server }: Fleet, id: string, count: nu
     storeKey,
   );
   for (let n = 1; n <= count; n++) {
-    const spec = { ...entry.instance.spec, instanceId: newId() };
+    const spec = { ...entry.instance.spec, instanceId: newId(), process };
     await collecting.publish(spec.instanceId, () => ({
       ...entry,
       instance: { ...entry.instance, nodeId, spec },

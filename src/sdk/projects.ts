@@ -21,14 +21,18 @@ export interface UsageOptions extends CallOptions {
   byLabel?: string;
 }
 
+const isGiven = (limit: number | null | undefined) => limit !== null && limit !== undefined;
+
 export function quotaRequest(options: QuotaOptions) {
   const lifted = QuotaSchema.fields.filter(
     ({ localName }) => options[localName as keyof QuotaOptions] === null,
   );
+  // 0 is a limit too, so one that is not given must stay unset.
+  const { instances, memMib, diskMib } = options;
   const quota = {
-    instances: wholeNumber("instances", options.instances ?? undefined),
-    memMib: wholeBigInt("memMib", options.memMib ?? undefined),
-    diskMib: wholeBigInt("diskMib", options.diskMib ?? undefined),
+    instances: isGiven(instances) ? wholeNumber("instances", instances) : undefined,
+    memMib: isGiven(memMib) ? wholeBigInt("memMib", memMib) : undefined,
+    diskMib: isGiven(diskMib) ? wholeBigInt("diskMib", diskMib) : undefined,
   };
   return { quota, unlimited: lifted.map(({ name }) => name) };
 }

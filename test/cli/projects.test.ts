@@ -190,7 +190,14 @@ test("processor time lasts across a pause and a destroy, and snapshots count", a
 
 test("only the administrator sets a quota, and a revoked key is refused", async () => {
   expect((await red.attempt("quota", "--instances", "9")).stderr).toContain("administrator");
-  await admin.barista("--project", "red", "quota", "--instances", "0");
+  const setQuota = async (...args: string[]) =>
+    (await admin.json("--project", "red", "quota", ...args)).quota;
+  await setQuota("--mem-mib", "9000", "--disk-mib", "none");
+  expect(await setQuota("--instances", "0")).toEqual({
+    instances: 0,
+    mem_mib: 9000,
+    disk_mib: null,
+  });
   expect((await red.attempt("run", "base")).stderr).toContain("quota of 0 instances");
   await admin.barista("--project", "red", "key", "rm", "dev");
   expect((await red.attempt("ls")).stderr).toContain("was revoked");

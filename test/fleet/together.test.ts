@@ -124,7 +124,7 @@ test("keys, secrets, quotas and templates are the fleet's, within a project's wa
   const spec = { instanceId: fork, template: { oci } };
   const inRed = { headers: { authorization: `Bearer ${token}` } };
   await expect(b.done(b.api.createInstance({ spec, ...key() }, inRed))).rejects.toThrow(
-    "Another node",
+    /nother node has taken/,
   );
   expect([(await b.get(fork)).nodeId, await livesOf(b, fork)]).toEqual([c.id, lives]);
   await red.create("tiny");

@@ -152,7 +152,10 @@ export async function startFleet(
   async function close() {
     await mend();
     for (const node of nodes) {
-      const { instances } = await node.api.listInstances({ states: EXISTING_STATES });
+      const { instances } = await node.api.listInstances({
+        states: EXISTING_STATES,
+        pageSize: 100,
+      });
       for (const { spec } of instances.filter((it) => it.nodeId === node.id))
         await node.destroy(spec.instanceId);
     }
