@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { writeDurably } from "../host/files.js";
 import type { Journal } from "../journal/journal.js";
 
-const FILE = "files/";
+export const FILE = "files/";
 
 export type RowValues = Map<string, Uint8Array>;
 

@@ -19,7 +19,7 @@ export interface StoreOptions {
   store?: string;
   /** The default is in the data directory, and a fleet then shares it through etcd. */
   storeKeyFile?: string;
-  /** Takes the bucket from a fleet, or back from another node. */
+  /** Takes the bucket from a fleet, or back from another node if this one has nothing left from before. */
   storeTakeover?: boolean;
   secretKeyFile?: string;
   offloadAfterMs?: number;
