@@ -43,6 +43,8 @@ export function contentsOf(read: Queries, given: InstanceRecord): Contents {
       incarnation: given.incarnation,
       creator: given.creator,
       envIsChanged: given.envIsChanged,
+      rollbackSnapshotId: given.rollbackSnapshotId,
+      rolledBackAt: given.rolledBackAt,
     }),
   );
   const restVersion = isAtRest
@@ -71,10 +73,12 @@ export function isCurrent(read: Queries, record: InstanceRecord): boolean {
 export const snapshotOf = (backup: Backup | undefined) => backup?.manifest?.snapshot;
 
 /** What a recovery goes on from. */
-export function latestIn({ rest, isAtRest, snapshots }: Head): Backup | undefined {
+export function latestIn({ record, rest, isAtRest, snapshots }: Head): Backup | undefined {
   if (isAtRest) return rest;
   const timeOf = (backup: Backup) => {
-    const { createdAt, origin = SnapshotOrigin.UNSPECIFIED } = snapshotOf(backup) ?? {};
+    const { snapshotId, createdAt, origin = SnapshotOrigin.UNSPECIFIED } = snapshotOf(backup) ?? {};
+    if (record?.rolledBackAt && snapshotId === record.rollbackSnapshotId)
+      return timestampMs(record.rolledBackAt);
     return createdAt && !SET_ASIDE.includes(origin) ? timestampMs(createdAt) : 0;
   };
   return [rest ?? [], snapshots]

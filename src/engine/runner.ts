@@ -73,7 +73,11 @@ export class Runner<Target> implements LaneWork {
       if (failure) throw BaristaError.of(failure);
       if (how === "interrupted" && this.#isBeforePointOfNoReturn())
         throw interrupted(operation.kind);
-      await this.parts.targets.begin?.(this.#run);
+      await this.parts.targets.begin?.(this.#run).catch((error) => {
+        // Before a restart, a step may have begun.
+        this.#run.notes.isUntouched = how === "accepted";
+        throw error;
+      });
       while (!hasEnded(this.#run.operation)) {
         this.#run.signal.throwIfAborted();
         await this.#runStep(this.#run.operation.currentStep);

@@ -90,7 +90,10 @@ export interface Targets<Target> {
   open(targetId: string): Target;
   /** Gives a check that the target can be acted on now. If that fails, the request is refused. */
   precheck(tx: Transaction, targetId: string): () => Promise<unknown>;
-  /** Comes before an operation's steps, and again after a restart. If it fails, so does the current step. */
+  /**
+   * Comes before an operation's steps, and again after a restart. If it fails, so does the current step,
+   * and `notes.isUntouched` tells the undo whether any step has begun.
+   */
   begin?(run: Run<unknown, Target>): Promise<void>;
   /** Records that an operation has failed, and could not be undone. */
   abandon(tx: Transaction, operation: OperationRecord): void;

@@ -20,12 +20,12 @@ export class Custody {
     await this.confirm(record);
     const snapshotId = notes.sourceSnapshotId || notes.rollbackSnapshotId;
     const keepsState = operation.steps.some(({ name }) => name === "keep-paused-state");
-    if (ENDINGS.includes(operation.kind) && !keepsState) return;
+    if (REMOVALS.includes(operation.kind) && !keepsState) return;
     if (snapshotId) await this.fetchSnapshot(snapshotId, signal);
     if (operation.instanceId && !isComposite)
       await this.fetchInstance(operation.instanceId, signal);
   }
 }
 
-/** The operations that only take an instance's files off the node. */
-const ENDINGS = ["destroy", "offload", "hand_over", "relinquish"];
+/** The operations that only take files off the node, and so need none from the bucket. */
+const REMOVALS = ["destroy", "delete_snapshot", "offload", "hand_over", "relinquish"];

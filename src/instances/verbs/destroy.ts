@@ -1,5 +1,6 @@
 import { messageOf } from "../../core/errors.js";
 import { required } from "../../core/required.js";
+import { RESTING_STATES } from "../../core/states.js";
 import type { DestroyInstanceRequest } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import {
   DestroyInstanceRequestSchema,
@@ -73,6 +74,7 @@ export function destroyVerb({ addresses, catalog, capturer, restorer, logs }: Ne
       } = admission.takeOver(idOf(record), message)?.notes ?? {};
       Object.assign(draft.notes, { snapshotId, workingCopyId, sourceSnapshotId });
       draft.fromState = record.instance.state;
+      draft.notes.stopReason = record.instance.stopReason;
       // DESTROYED is final, and destroying what is already gone succeeds.
       if (draft.fromState !== InstanceState.DESTROYED) enter(tx, draft, InstanceState.DESTROYING);
     },
@@ -91,6 +93,7 @@ export function destroyVerb({ addresses, catalog, capturer, restorer, logs }: Ne
     finish(run, tx) {
       const record = tx.edit(run.target.id);
       record.pauseSnapshotId = "";
+      record.isOffloaded = false;
       wipeSecrets(record);
       catalog.release(run, tx, run.notes.sourceSnapshotId);
       catalog.eraseAfterwards(run);
@@ -100,8 +103,13 @@ export function destroyVerb({ addresses, catalog, capturer, restorer, logs }: Ne
     },
 
     async undo(run) {
-      if (run.stored.fromState === InstanceState.DESTROYED) return;
-      run.store((tx) => enter(tx, run.stored, InstanceState.FAILED));
+      const { stored, notes } = run;
+      if (stored.fromState === InstanceState.DESTROYED) return;
+      if (!notes.isUntouched || !RESTING_STATES.includes(stored.fromState))
+        return run.store((tx) => enter(tx, stored, InstanceState.FAILED));
+      run.store((tx) => enter(tx, stored, stored.fromState, notes.stopReason));
+      // An instance that is being destroyed has no openings.
+      run.beforeNext.push(() => addresses.updateFirewall());
     },
   });
 }

@@ -1,6 +1,7 @@
 // A resume runs an instance's pause. A rollback is a resume that first makes a copy of another
 // snapshot the pause.
 
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { BaristaError, invalid } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
 import type { Transition } from "../../core/states.js";
@@ -147,6 +148,15 @@ export function resumeVerb(needs: Needs) {
     });
   }
 
+  async function rollBack(run: ResumeRun): Promise<void> {
+    const { workingCopyId, rollbackSnapshotId } = run.notes;
+    await restorer.takeWorkingCopy(run, targetOf(run), workingCopyId);
+    run.store((tx) => {
+      const rolledBackAt = timestampFromMs(tx.nowMs);
+      Object.assign(tx.edit(run.target.id), { rollbackSnapshotId, rolledBackAt });
+    });
+  }
+
   async function undo(run: ResumeRun, error: BaristaError): Promise<void> {
     const { operation, notes, stored } = run;
     const isUnchanged = operation.currentStep === "stage";
@@ -172,7 +182,7 @@ export function resumeVerb(needs: Needs) {
     const hasRun = await restorer.hasMemoryRun(run);
     if (hasRun && (await run.target.isAlive())) return InstanceState.RUNNING;
     await run.target.release();
-    return run.target.record.pauseSnapshotId && !hasRun
+    return (run.target.record.pauseSnapshotId || run.notes.isUntouched) && !hasRun
       ? InstanceState.PAUSED
       : InstanceState.STOPPED;
   }
@@ -183,11 +193,7 @@ export function resumeVerb(needs: Needs) {
     admit,
     steps: [
       { name: "stage", isPlanned: rollsBack, run: stage },
-      {
-        name: "roll-back",
-        isPlanned: rollsBack,
-        run: (run) => restorer.takeWorkingCopy(run, targetOf(run), run.notes.workingCopyId),
-      },
+      { name: "roll-back", isPlanned: rollsBack, run: rollBack },
       { name: "restore", run: async (run) => void (await restorer.restore(run)) },
       postRestoreStep("resume"),
       coldBootStep,

@@ -48,10 +48,11 @@ export function startVerb({ journal, capacity, addresses, teardown, images }: Ne
     request: StartInstanceRequestSchema,
 
     admit({ instanceId, fromAnyState }, admission) {
-      const { state, failedOpId } = claim(admission, instanceId).instance;
+      const { state, failedOpId, stopReason } = claim(admission, instanceId).instance;
       if (fromAnyState && state === InstanceState.RUNNING) return admission.skip();
       const failed = admission.tx.read.findOperation(failedOpId);
       admission.draft.notes.finishesRelease = !!failed && owesRelease(failed);
+      if (state === InstanceState.STOPPED) admission.draft.notes.stopReason = stopReason;
       const record = begin(admission, "start");
       const { project, spec } = record.instance;
       checkVolumesAreFree(admission.tx.read.of(project), spec.instanceId, spec.mounts);
@@ -68,9 +69,12 @@ export function startVerb({ journal, capacity, addresses, teardown, images }: Ne
     finish: (run, tx) => enter(tx, run.stored, InstanceState.RUNNING),
 
     async undo(run) {
+      const { stored, notes } = run;
+      if (notes.isUntouched)
+        return run.store((tx) => enter(tx, stored, stored.fromState, notes.stopReason));
       // Before the boot, any sandbox is one that survived, and the next try may still save it.
       if (run.operation.currentStep === "boot") await run.target.release();
-      run.store((tx) => enter(tx, run.stored, InstanceState.FAILED));
+      run.store((tx) => enter(tx, stored, InstanceState.FAILED));
     },
   });
 }
