@@ -8,7 +8,14 @@ import { collect } from "../bucket/collect.js";
 import { type Background, SECOND_MS } from "../core/background.js";
 import { BaristaError, messageOf } from "../core/errors.js";
 import { isUlid, newId } from "../core/ids.js";
-import { ALL_STATES, hasEnded, isUp, RESTING_STATES, wrongState } from "../core/states.js";
+import {
+  ALL_STATES,
+  HOLDING_STATES,
+  hasEnded,
+  isUp,
+  RESTING_STATES,
+  wrongState,
+} from "../core/states.js";
 import { Turns } from "../core/turns.js";
 import { WorkQueue } from "../core/work-queue.js";
 import { endOf } from "../engine/progress.js";
@@ -19,11 +26,12 @@ import {
   ErrorReason,
   InstanceState,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { usersOf, volumesOf } from "../instances/admission/mounts.js";
 import type { Custody } from "../instances/custody.js";
 import type { Lifecycle } from "../instances/verbs/index.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
 import { adoptInstance, type FoundHead, newVolumesOf } from "./adoption.js";
-import { isCurrent, latestIn } from "./contents.js";
+import { changingVolumesOf, isCurrent, latestIn } from "./contents.js";
 import { Fetcher } from "./fetcher.js";
 import { offloadVerb, readBack } from "./offload.js";
 import type { SharedRows } from "./shared-rows.js";
@@ -87,7 +95,12 @@ export class Backups {
       },
     });
     this.#queue = queue;
-    journal.on("instance", (record) => queue.add(idOf(record)));
+    journal.on("instance", (record) => {
+      queue.add(idOf(record));
+      const { project, state } = record.instance;
+      for (const name of HOLDING_STATES.includes(state) ? [] : volumesOf(record, "written"))
+        for (const user of usersOf(journal.read, { project, name })) queue.add(idOf(user));
+    });
     journal.on("operation", (operation) => {
       if (hasEnded(operation) && operation.instanceId) queue.add(operation.instanceId);
       if (hasEnded(operation) && operation.kind.endsWith("_template")) queue.add(TEMPLATES);
@@ -96,7 +109,8 @@ export class Backups {
       ...Array.from(journal.read.scanInstances(ALL_STATES), idOf),
       ...journal.read.heads.subjects().filter(isUlid),
     ];
-    for (const id of new Set(ids)) if (this.uploader.isDue(id)) queue.add(id);
+    for (const id of new Set(ids))
+      if (!journal.read.damagedRows.has(id) && this.uploader.isDue(id)) queue.add(id);
     queue.add(TEMPLATES);
 
     const { offloadAfterMs, backupEveryMs } = this.settings;
@@ -127,6 +141,10 @@ export class Backups {
       const message = `The ${record.instance.runtime} runtime uploads nothing. Use one that has object_store_snapshots in "barista node info".`;
       throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
     }
+    await journal.commit((tx) => {
+      for (const name of changingVolumesOf(tx.read, record))
+        tx.projects.putVolumeVersion(record.instance.project, name, newId());
+    });
     for (let hasCheckpoint = false; ; await clock.sleep(20, signal)) {
       const open = journal.read.openOperationOn(id);
       if (open) await endOf(journal, open.operation.opId, signal);
@@ -138,8 +156,7 @@ export class Backups {
         continue;
       }
       const isSent = hasCheckpoint || RESTING_STATES.includes(instance.state);
-      // An upload in the background may have yet to tell etcd.
-      if (isSent && (await this.#upload(id, signal))) return this.uploader.announce(id);
+      if (isSent && (await this.#upload(id, signal))) return;
     }
   }
 
@@ -191,8 +208,9 @@ export class Backups {
     if (!this.uploader.takes(record) || record.instance.state === InstanceState.DESTROYED)
       return undefined;
     const { read } = this.needs.journal;
-    const { takenAt, snapshotIds } = read.heads.summary(idOf(record)) ?? {};
-    const isSafe = isCurrent(read, record);
+    const summary = read.heads.summary(idOf(record));
+    const { takenAt, snapshotIds } = summary?.announced ?? summary ?? {};
+    const isSafe = !summary?.announced && isCurrent(read, record);
     const failure = this.uploader.isDue(idOf(record)) && this.#queue?.failures.get(idOf(record));
     const { isOffloaded } = record;
     return create(BackupStatusSchema, {
@@ -251,7 +269,12 @@ export class Backups {
       )
         continue;
       try {
-        const name = await readBack(this.needs, instanceId, signal);
+        const { name, lost } = await readBack(this.needs, instanceId, signal);
+        if (lost) {
+          await this.uploader.noteLoss(instanceId, lost);
+          this.#queue?.add(instanceId);
+          continue;
+        }
         const trigger: Trigger = ({ tx, draft }) => {
           if (tx.read.heads.summary(instanceId)?.name !== name)
             throw new Error(`${instanceId} has woken meanwhile.`);

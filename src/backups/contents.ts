@@ -6,6 +6,7 @@ import { RESTING_STATES } from "../core/states.js";
 import type { Backup, Head } from "../gen/barista/journal/v1/bucket_pb.js";
 import { InstanceRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import { InstanceState, SnapshotOrigin } from "../gen/barista/node/v1alpha1/node_pb.js";
+import { isBeingWritten, volumesOf } from "../instances/admission/mounts.js";
 import type { Queries } from "../journal/queries.js";
 import { asInstanceRecord, type InstanceRecord, idOf, type Manifest } from "../journal/records.js";
 
@@ -17,6 +18,8 @@ export interface Contents {
   record: InstanceRecord;
   /** Stands for the instance's own disk and paused memory. It is empty unless the instance rests. */
   restVersion: string;
+  /** Likewise for the volumes that it mounts, which others may write while it rests. */
+  volumeVersion: string;
   /** All but its pause. */
   snapshots: Manifest[];
   fingerprint: string;
@@ -50,27 +53,38 @@ export function contentsOf(read: Queries, given: InstanceRecord): Contents {
   const restVersion = isAtRest
     ? `${given.restOpId} ${given.pauseSnapshotId} ${resources.diskMib}`
     : "";
+  const volumeVersion = (isAtRest ? volumesOf(given) : [])
+    .map((name) => read.projects.volumeVersion(project, name))
+    .join("");
   const snapshots = read
     .snapshots(idOf(given))
     .filter(({ snapshot }) => snapshot.origin !== SnapshotOrigin.PAUSE);
   const versions = Buffer.from(
-    [restVersion, ...snapshots.map(({ snapshot }) => snapshot.snapshotId)].join(),
+    [restVersion + volumeVersion, ...snapshots.map(({ snapshot }) => snapshot.snapshotId)].join(),
   );
   const fingerprint = hash(
     "sha256",
     Buffer.concat([toBinary(InstanceRecordSchema, record), versions]),
   );
-  return { record, restVersion, snapshots, fingerprint };
+  return { record, restVersion, volumeVersion, snapshots, fingerprint };
 }
 
 /** Whether the instance rests, and the bucket has all of it. */
 export function isCurrent(read: Queries, record: InstanceRecord): boolean {
   if (!RESTING_STATES.includes(record.instance.state)) return false;
+  if (changingVolumesOf(read, record).length > 0) return false;
   const summary = read.heads.summary(idOf(record));
   return !!summary && summary.fingerprint === contentsOf(read, record).fingerprint;
 }
 
+/** The instance's volumes that are being written, and so are ahead of any upload. */
+export function changingVolumesOf(read: Queries, record: InstanceRecord): string[] {
+  return volumesOf(record).filter((name) => isBeingWritten(read, record.instance.project, name));
+}
+
 export const snapshotOf = (backup: Backup | undefined) => backup?.manifest?.snapshot;
+
+export const snapshotIdIn = (backup: Backup) => snapshotOf(backup)?.snapshotId ?? "";
 
 /** What a recovery goes on from. */
 export function latestIn({ record, rest, isAtRest, snapshots }: Head): Backup | undefined {

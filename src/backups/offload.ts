@@ -7,22 +7,33 @@ import { amended } from "../instances/snapshot-catalog.js";
 import { defineVerb, type Run } from "../instances/verb.js";
 import { idOf, isOffloaded } from "../journal/records.js";
 import { hasOtherReferences, LIST } from "../journal/snapshot-references.js";
-import { isCurrent } from "./contents.js";
+import { isCurrent, snapshotIdIn } from "./contents.js";
 import type { Fetcher } from "./fetcher.js";
 import type { Stores } from "./stores.js";
 
-/** Reads back all that is about to be deleted here, and gives the name of its head. */
+/** Reads back all that is about to be deleted here. It gives the head's name, and that of any object that is lost. */
 export async function readBack(
-  { journal, bucket }: Stores,
+  { journal: { read }, bucket }: Stores,
   id: string,
   signal: AbortSignal,
-): Promise<string> {
-  const { name } = required(journal.read.heads.summary(id), "an uploaded instance's head");
-  const parts = partsOf(required(journal.read.heads.find(id), "an uploaded instance's head"));
-  const own = parts.filter(({ identity }) => !identity || identity.startsWith("layer "));
+): Promise<{ name: string; lost?: string }> {
+  const { name } = required(read.heads.summary(id), "an uploaded instance's head");
+  const head = required(read.heads.find(id), "an uploaded instance's head");
+  const gone = read
+    .snapshots(id)
+    .filter(isOffloaded)
+    .map(({ snapshot }) => snapshot.snapshotId);
+  const snapshots = head.snapshots.filter((it) => !gone.includes(snapshotIdIn(it)));
+  const own = partsOf({ ...head, snapshots }).filter(
+    ({ identity }) => !identity || identity.startsWith("layer "),
+  );
   await bucket.generation(signal);
-  for (const object of new Set([name, ...own.flatMap(objectsOf)])) await bucket.get(object, signal);
-  return name;
+  for (const object of new Set([name, ...own.flatMap(objectsOf)])) {
+    if (await bucket.findIntact(object, signal)) continue;
+    // A later upload removes this one's head.
+    return read.heads.summary(id)?.name === name ? { name, lost: object } : { name };
+  }
+  return { name };
 }
 
 export function offloadVerb({ journal, snapshots }: Stores, fetcher: Fetcher) {
@@ -46,8 +57,14 @@ export function offloadVerb({ journal, snapshots }: Stores, fetcher: Fetcher) {
       const record = claim(admission, instanceId);
       if (!isCurrent(tx.read, record)) return admission.skip();
       tx.edit(idOf(record)).isOffloaded = true;
+      // One that is damaged has been left out.
+      const sent = [
+        record.pauseSnapshotId,
+        ...(tx.read.heads.summary(idOf(record))?.snapshotIds ?? []),
+      ];
       for (const manifest of tx.read.snapshots(idOf(record))) {
-        if (!hasOtherReferences(tx.read, manifest.snapshot.snapshotId, LIST))
+        const { snapshotId } = manifest.snapshot;
+        if (sent.includes(snapshotId) && !hasOtherReferences(tx.read, snapshotId, LIST))
           tx.putSnapshot(amended(manifest, { tier: SnapshotTier.OBJECT_STORE, compacted: false }));
       }
     },

@@ -20,12 +20,11 @@ export async function recoverAll(
   signal: AbortSignal,
 ): Promise<boolean> {
   const { read } = journal;
-  const subjects = [...new Set((await bucket.names("heads/", signal)).map(subjectOf))].filter(
-    (it) =>
-      isUlid(it)
-        ? (read.findInstance(it)?.hasLeft ?? true)
-        : it.startsWith(TEMPLATE_PREFIX) && !read.heads.summary(it),
-  );
+  const subjects = [...new Set((await bucket.names("heads/", signal)).map(subjectOf))];
+  const isWanted = (it: string) =>
+    isUlid(it)
+      ? (read.findInstance(it)?.hasLeft ?? true)
+      : it.startsWith(TEMPLATE_PREFIX) && !read.heads.summary(it);
   let isWhole = true;
   const attempt = <T>(subject: string, work: Promise<T>) =>
     work.catch(async (error) => {
@@ -41,7 +40,7 @@ export async function recoverAll(
     subjects.map((it) =>
       attempt(
         it,
-        inTurn(() => bucket.lastHead(it, signal)),
+        inTurn(() => (isWanted(it) ? bucket.lastHead(it, signal) : undefined)),
       ),
     ),
   );
@@ -71,6 +70,7 @@ export async function recoverAll(
 }
 
 function timeOf(head: Head): number {
-  const time = head.template?.createdAt ?? snapshotOf(latestIn(head))?.createdAt;
+  const latest = latestIn(head);
+  const time = head.template?.createdAt ?? latest?.volumesTakenAt ?? snapshotOf(latest)?.createdAt;
   return time ? timestampMs(time) : 0;
 }

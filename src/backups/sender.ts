@@ -9,6 +9,7 @@ import { required } from "../core/required.js";
 import { isLayerName } from "../disks/chain.js";
 import {
   type Backup,
+  type BackupFile,
   type BackupPart,
   BackupPartSchema,
   BackupSchema,
@@ -18,14 +19,27 @@ import { namesIn } from "../host/files.js";
 import { run } from "../host/programs.js";
 import { hashOfFile, tarOf } from "../images/layout.js";
 import { hasMemory } from "../instances/snapshot-catalog.js";
+import { sizeOnceExpanded } from "../instances/steps/copies.js";
 import { imageDigestOf, type Manifest } from "../journal/records.js";
 import { filesIn } from "../snapshots/manifest.js";
+import type { Part } from "../snapshots/snapshot-store.js";
 import { type Stores, withScratch } from "./stores.js";
 
 export const IMAGE_ARCHIVE = "files.tar";
 
 type Kind = Pick<BackupPart, "type"> &
   Partial<Pick<BackupPart, "volume" | "identity" | "imageConfig">>;
+
+interface Files {
+  names: string[];
+  /** Lends `send` the path of one of them. */
+  lend(name: string, send: (path: string) => Promise<BackupFile>): Promise<BackupFile>;
+}
+
+const inFolder = (folder: string, names: string[]): Files => ({
+  names,
+  lend: (name, send) => send(join(folder, name)),
+});
 
 /** By path. A packed image is large, and is asked for at every upload. */
 const packedHashes = new LRUCache<string, string>({
@@ -43,36 +57,31 @@ export class Sender {
     private readonly generation: string,
     /** The parts of a head that stays until the new one is there. */
     base: BackupPart[],
+    private readonly takesHints = true,
   ) {
     this.#kept = [...base];
   }
 
   /** For any snapshot but a pause. */
   async snapshot(manifest: Manifest, withVolumes: boolean, signal: AbortSignal): Promise<Backup> {
-    const { snapshots } = this.stores;
-    const { snapshotId } = manifest.snapshot;
-    await snapshots.check(snapshotId, "disk", "quick");
-    await snapshots.expandDisk(snapshotId, signal);
-    const folder = snapshots.folder(snapshotId, "disk");
-    const names = (await filesIn(folder)).map(({ name }) => name);
-    return this.#backup(
-      manifest,
-      await this.#disk({ type: Type.DISK }, folder, names, signal),
-      withVolumes,
-      signal,
-    );
+    const files = await this.#filesOf(manifest, "disk", signal);
+    const memory = await this.#memory(manifest, signal);
+    const disk = await this.#disk({ type: Type.DISK }, files, signal);
+    return this.#backup(manifest, [...disk, ...memory], withVolumes, signal);
   }
 
   /** For an instance's own disk, and its pause if it has one. No operation may be at work on it. */
-  rest(manifest: Manifest, signal: AbortSignal): Promise<Backup> {
+  async rest(manifest: Manifest, signal: AbortSignal): Promise<Backup> {
     const runtime = required(
       this.stores.sandboxes.runtimeOf(manifest).snapshots,
       "a runtime with snapshots",
     );
+    const memory = await this.#memory(manifest, signal);
     return withScratch(this.stores, async (folder) => {
       await runtime.copyDisk(manifest.snapshot.instanceId, folder, signal);
-      const disk = await this.#disk({ type: Type.DISK }, folder, await namesIn(folder), signal);
-      return this.#backup(manifest, disk, true, signal);
+      const files = inFolder(folder, await namesIn(folder));
+      const disk = await this.#disk({ type: Type.DISK }, files, signal);
+      return this.#backup(manifest, [...disk, ...memory], true, signal);
     });
   }
 
@@ -96,7 +105,7 @@ export class Sender {
       );
     return this.#unlessKept(kind, signal, () =>
       withScratch(this.stores, (folder) =>
-        pack(folder).then(() => this.#send(kind, folder, [IMAGE_ARCHIVE], [], signal)),
+        pack(folder).then(() => this.#send(kind, inFolder(folder, [IMAGE_ARCHIVE]), [], signal)),
       ),
     );
   }
@@ -108,7 +117,9 @@ export class Sender {
     const parts = [await this.image(digest, signal)];
     const add = async (kind: Kind, folder: string, names: string[]) =>
       parts.push(
-        await this.#unlessKept(kind, signal, () => this.#send(kind, folder, names, [], signal)),
+        await this.#unlessKept(kind, signal, () =>
+          this.#send(kind, inFolder(folder, names), [], signal),
+        ),
       );
     const hasOwnKernel = !sandboxes.runtimeOf(manifest).snapshots?.readDisk;
     for (const name of hasOwnKernel ? await images.packedNames(digest) : []) {
@@ -127,32 +138,55 @@ export class Sender {
 
   async #backup(
     manifest: Manifest,
-    disk: BackupPart[],
+    own: BackupPart[],
     withVolumes: boolean,
     signal: AbortSignal,
   ): Promise<Backup> {
-    const memory = hasMemory(manifest) ? [await this.#memory(manifest, signal)] : [];
-    const volumes = withVolumes ? await this.#volumes(manifest, signal) : [];
+    const volumes = withVolumes ? await this.volumes(manifest, signal) : [];
     return create(BackupSchema, {
       manifest,
-      parts: [...disk, ...memory, ...volumes, ...(await this.common(manifest, signal))],
+      parts: [...own, ...volumes, ...(await this.common(manifest, signal))],
     });
   }
 
-  async #memory({ snapshot: { snapshotId } }: Manifest, signal: AbortSignal): Promise<BackupPart> {
-    const { snapshots } = this.stores;
-    if (await snapshots.isUsed(snapshotId))
+  /** It comes before the disk, so that damaged memory fails an upload before anything is sent. */
+  async #memory(manifest: Manifest, signal: AbortSignal): Promise<BackupPart[]> {
+    const { snapshotId } = manifest.snapshot;
+    if (!hasMemory(manifest)) return [];
+    if (await this.stores.snapshots.isUsed(snapshotId))
       throw new Error("Its memory has run since it was saved.");
-    await snapshots.check(snapshotId, "memory", "quick");
-    await snapshots.expand(snapshotId, signal);
-    const folder = snapshots.folder(snapshotId, "memory");
-    const names = (await filesIn(folder)).map(({ name }) => name);
+    const files = await this.#filesOf(manifest, "memory", signal);
     const earlier = this.#kept.filter(({ type }) => type === Type.MEMORY).slice(-2);
-    return this.#send({ type: Type.MEMORY }, folder, names, earlier, signal);
+    return [await this.#send({ type: Type.MEMORY }, files, earlier, signal)];
   }
 
-  async #volumes(
-    { instance: { spec, project } }: Manifest,
+  /** A file that is in the page store is expanded only for as long as it is being sent. */
+  async #filesOf(
+    { snapshot: { snapshotId } }: Manifest,
+    part: Part,
+    signal: AbortSignal,
+  ): Promise<Files> {
+    const { snapshots, room } = this.stores;
+    await snapshots.check(snapshotId, part, "quick");
+    const folder = snapshots.folder(snapshotId, part);
+    const lend: Files["lend"] = async (name, send) => {
+      const recipe = await snapshots.recipeToExpand(snapshotId, part, name);
+      if (!recipe) return send(join(folder, name));
+      return withScratch(this.stores, async (scratch) => {
+        const path = join(scratch, name);
+        await room.claim(
+          `a copy of the snapshot's ${part}`,
+          async () => sizeOnceExpanded([recipe]),
+          () => snapshots.expandTo(snapshotId, part, recipe, path, signal),
+        );
+        return send(path);
+      });
+    };
+    return { names: (await filesIn(folder)).map(({ name }) => name), lend };
+  }
+
+  async volumes(
+    { instance: { spec, project } }: Pick<Manifest, "instance">,
     signal: AbortSignal,
   ): Promise<BackupPart[]> {
     const { journal, volumes } = this.stores;
@@ -166,8 +200,7 @@ export class Sender {
         parts.push(
           ...(await this.#disk(
             { type: Type.VOLUME, volume },
-            folder,
-            await namesIn(folder),
+            inFolder(folder, await namesIn(folder)),
             signal,
           )),
         );
@@ -177,12 +210,7 @@ export class Sender {
   }
 
   /** A sealed layer never changes, so each is a part of its own. */
-  async #disk(
-    kind: Kind,
-    folder: string,
-    names: string[],
-    signal: AbortSignal,
-  ): Promise<BackupPart[]> {
+  async #disk(kind: Kind, { names, lend }: Files, signal: AbortSignal): Promise<BackupPart[]> {
     // A layer that has gone was merged into a new one.
     const merged = this.#kept.filter(
       ({ type, files }) => type === kind.type && !names.includes(files[0]?.name ?? ""),
@@ -192,7 +220,7 @@ export class Sender {
       const own = { ...kind, identity: isLayerName(name) ? `layer ${name}` : "" };
       parts.push(
         await this.#unlessKept(own, signal, () =>
-          this.#send(own, folder, [name], own.identity ? merged : [], signal),
+          this.#send(own, { names: [name], lend }, own.identity ? merged : [], signal),
         ),
       );
     }
@@ -209,7 +237,7 @@ export class Sender {
     if (!identity) return send();
     const found =
       this.#kept.find((it) => it.identity === identity) ??
-      (await bucket.findHint(this.generation, identity, signal));
+      (this.takesHints && (await bucket.findHint(this.generation, identity, signal)));
     if (found) return this.#keep(create(BackupPartSchema, { ...kind, files: found.files }));
     const part = await send();
     // Older objects are safe only for as long as a head names them.
@@ -220,15 +248,14 @@ export class Sender {
 
   async #send(
     kind: Kind,
-    folder: string,
-    names: string[],
+    { names, lend }: Files,
     alike: BackupPart[],
     signal: AbortSignal,
   ): Promise<BackupPart> {
     const upload = new Upload(this.stores.bucket, this.generation, signal);
     for (const file of alike.flatMap(({ files }) => files)) await upload.learn(file);
     const files = [];
-    for (const name of names) files.push(await upload.send(name, join(folder, name)));
+    for (const name of names) files.push(await lend(name, (path) => upload.send(name, path)));
     await upload.finish();
     return this.#keep(create(BackupPartSchema, { ...kind, files }));
   }

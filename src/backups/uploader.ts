@@ -1,21 +1,40 @@
 // Keeps the bucket's heads in line with the journal.
-import { create } from "@bufbuild/protobuf";
+import { clone, create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { Overtaken, partsOf, sortable } from "../bucket/bucket.js";
+import { FLEET, Overtaken, partsOf, sortable } from "../bucket/bucket.js";
 import type { Clock } from "../core/clock.js";
+import { BaristaError } from "../core/errors.js";
 import { newId } from "../core/ids.js";
 import { Turns } from "../core/turns.js";
-import { type Backup, HeadSchema, HeadSummarySchema } from "../gen/barista/journal/v1/bucket_pb.js";
 import {
+  type Backup,
+  BackupSchema,
+  type Head,
+  HeadSchema,
+  type HeadSummary,
+  HeadSummarySchema,
+} from "../gen/barista/journal/v1/bucket_pb.js";
+import type { TemplateRecord } from "../gen/barista/journal/v1/journal_pb.js";
+import {
+  CapsuleObjectType,
+  ErrorReason,
+  EventType,
   InstanceState,
   SnapshotKind,
   SnapshotSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Standbys } from "../instances/standbys.js";
 import type { Engine } from "../instances/verb.js";
-import { type InstanceRecord, idOf, isOffloaded, manifestOf } from "../journal/records.js";
+import {
+  deletesSnapshot,
+  type InstanceRecord,
+  idOf,
+  isOffloaded,
+  type Manifest,
+  manifestOf,
+} from "../journal/records.js";
 import { isHelper } from "../upkeep/helpers.js";
-import { contentsOf, latestIn, snapshotOf } from "./contents.js";
+import { type Contents, contentsOf, latestIn, snapshotIdIn, snapshotOf } from "./contents.js";
 import { Sender } from "./sender.js";
 import type { Stores } from "./stores.js";
 import { subjectOfTemplate, TEMPLATE_PREFIX } from "./templates.js";
@@ -28,6 +47,15 @@ export interface UploaderNeeds extends Stores {
   clock: Clock;
 }
 
+interface Job {
+  record: InstanceRecord;
+  contents: Contents;
+  /** The summary of the node's last head, if the bucket still has that. */
+  last: HeadSummary | undefined;
+  generation: string;
+  isOwn: boolean;
+}
+
 /** An operation has come in the way, and its end is the time to try again. */
 const BUSY = new Error("The instance is busy.");
 
@@ -35,6 +63,8 @@ export class Uploader {
   /** In a fleet, has etcd name the instance's new head. Its earlier heads are removed only after that. */
   announce = async (_id: string): Promise<void> => {};
   readonly #turns = new Turns();
+  /** The snapshots that have been found damaged since the node started. */
+  readonly #damaged = new Set<string>();
 
   constructor(private readonly needs: UploaderNeeds) {}
 
@@ -51,7 +81,8 @@ export class Uploader {
     if (!record) return !!summary;
     if (!this.takes(record)) return false;
     const { fingerprint, restVersion, snapshots } = contentsOf(read, record);
-    return summary ? summary.fingerprint !== fingerprint : !!restVersion || snapshots.length > 0;
+    if (summary) return summary.fingerprint !== fingerprint || !!summary.announced;
+    return !!restVersion || snapshots.some((it) => !this.#damaged.has(it.snapshot.snapshotId));
   }
 
   /** Gives false if the instance is busy. `isOwn` says that the caller is the operation which has it. */
@@ -62,98 +93,169 @@ export class Uploader {
     );
   }
 
+  /** Takes back what has been called safe, and has the next upload send all of the instance again. */
+  noteLoss(id: string, object: string): Promise<void> {
+    const message = `the bucket has lost or damaged its object ${object}, so it is uploaded again`;
+    return this.#inTurn(id, () =>
+      this.needs.journal.commit((tx) => {
+        const [summary, head] = [tx.read.heads.summary(id), tx.read.heads.find(id)];
+        if (!summary || !head) return;
+        tx.heads.put(id, create(HeadSummarySchema, { name: summary.name, isBroken: true }), head);
+        tx.emit({ type: EventType.DEGRADATION, instanceId: id, message });
+      }),
+    );
+  }
+
   /** Uploads the templates that are new, and removes the heads of those that are gone. */
   templates(signal: AbortSignal): Promise<void> {
     const { journal, bucket } = this.needs;
+    const { read } = journal;
     return this.#inTurn(TEMPLATE_PREFIX, async () => {
-      const stored = journal.read.heads.subjects().filter((it) => it.startsWith(TEMPLATE_PREFIX));
-      const wanted = new Map(
-        journal.read.templates().map((it) => [subjectOfTemplate(bucket.key, it), it]),
-      );
+      const stored = read.heads.subjects().filter((it) => it.startsWith(TEMPLATE_PREFIX));
+      const wanted = new Map(read.templates().map((it) => [subjectOfTemplate(bucket.key, it), it]));
+      const failed: { template: TemplateRecord; error: unknown }[] = [];
       for (const [subject, template] of wanted) {
-        const manifest =
-          !stored.includes(subject) && journal.read.findSnapshot(template.snapshotId);
-        if (!manifest || !this.needs.sandboxes.runtimeOf(manifest).capabilities.capsuleExport)
-          continue;
-        const generation = await bucket.generation(signal);
-        const backup = await new Sender(this.needs, generation, []).snapshot(
-          manifest,
-          false,
-          signal,
+        if (stored.includes(subject)) continue;
+        await this.#template(subject, template, signal).catch((error) =>
+          failed.push({ template, error }),
         );
-        const [name, head] = [
-          `heads/${subject}/${newId()}`,
-          create(HeadSchema, { template, snapshots: [backup] }),
-        ];
-        await bucket.publish(name, head, generation, signal);
-        await journal.commit((tx) =>
-          tx.heads.put(subject, create(HeadSummarySchema, { name }), head),
-        );
+        signal.throwIfAborted();
       }
       // A row that cannot be read is no template that is gone.
-      if (journal.read.damagedRows.size > 0) return;
-      for (const subject of stored.filter((it) => !wanted.has(it)))
-        await this.#remove(subject, signal);
+      for (const subject of read.damagedRows.size > 0
+        ? []
+        : stored.filter((it) => !wanted.has(it))) {
+        const { project, name } = read.heads.find(subject)?.template ?? {};
+        // One that has been made again stays until its successor is there.
+        if (!failed.some(({ template }) => template.project === project && template.name === name))
+          await this.#remove(subject, undefined, signal);
+      }
+      if (failed[0]) throw failed[0].error;
     });
+  }
+
+  async #template(subject: string, template: TemplateRecord, signal: AbortSignal): Promise<void> {
+    const { journal, bucket, sandboxes } = this.needs;
+    const manifest = journal.read.findSnapshot(template.snapshotId);
+    if (!manifest || !sandboxes.runtimeOf(manifest).capabilities.capsuleExport) return;
+    const generation = await bucket.generation(signal);
+    const backup = await this.#unlessDamaged(manifest, "", () =>
+      new Sender(this.needs, generation, []).snapshot(manifest, false, signal),
+    );
+    if (!backup) return;
+    const name = `heads/${subject}/${newId()}`;
+    const head = create(HeadSchema, { template, snapshots: [backup] });
+    await bucket.publish(name, head, generation, signal);
+    await journal.commit((tx) => tx.heads.put(subject, create(HeadSummarySchema, { name }), head));
   }
 
   async #instance(id: string, signal: AbortSignal, isOwn: boolean): Promise<void> {
     const { journal, bucket } = this.needs;
     const { read } = journal;
     if (!this.isDue(id)) return;
+    const [record, summary] = [read.findInstance(id), read.heads.summary(id)];
+    if (!record) return this.#removeInstance(id, numbersIn(summary?.name).epoch, signal);
+    const contents = contentsOf(read, record);
+    if (summary?.fingerprint === contents.fingerprint)
+      return this.#settle(id, summary.name, signal);
     if (!isOwn && read.openOperationOn(id)) throw BUSY;
-    const record = read.findInstance(id);
-    const contents = record && contentsOf(read, record);
-    const isDestroyed = record?.instance.state === InstanceState.DESTROYED;
-    if (!contents || (isDestroyed && contents.snapshots.length === 0)) {
-      await this.announce(id);
-      return this.#remove(id, signal);
-    }
 
     const generation = await bucket.generation(signal);
-    const summary = read.heads.summary(id);
-    const isThere = summary && (await bucket.names(`heads/${id}/`, signal)).includes(summary.name);
-    const base = (isThere && read.heads.find(id)) || create(HeadSchema);
-    const sender = new Sender(this.needs, generation, [
-      ...partsOf(base),
-      ...(base.rest?.parts ?? []),
-    ]);
-    const head = create(HeadSchema, { record: contents.record, isAtRest: !!contents.restVersion });
-    const isKept =
-      record.isOffloaded ||
-      !head.isAtRest ||
-      (isThere && summary.restVersion === contents.restVersion);
-    if (!isDestroyed)
-      head.rest = isKept ? base.rest : await this.#rest(record, sender, signal, isOwn);
-    if (record.isOffloaded && !isDestroyed && !head.rest) throw lost("instance", id);
-    for (const manifest of contents.snapshots) {
-      const { snapshotId } = manifest.snapshot;
-      const kept = base.snapshots.find((it) => snapshotOf(it)?.snapshotId === snapshotId);
-      if (!kept && isOffloaded(manifest)) throw lost("snapshot", snapshotId);
-      head.snapshots.push(kept ?? (await sender.snapshot(manifest, true, signal)));
-    }
-    if (!latestIn(head)) return this.announce(id).then(() => this.#remove(id, signal));
+    const names = await bucket.names(`heads/${id}/`, signal);
+    const last = summary && names.includes(summary.name) ? summary : undefined;
+    const head = await this.#headOf({ record, contents, last, generation, isOwn }, signal);
+    const epoch = record.instance.executionEpoch;
+    if (!latestIn(head)) return this.#removeInstance(id, epoch, signal);
 
-    const count = Number(summary?.name.split("-")[1] ?? 0) + 1;
-    const name = `heads/${id}/${sortable(record.instance.executionEpoch)}-${sortable(count)}-${newId()}`;
+    // The journal may know less than the bucket, as when it has been restored.
+    const count = numbersIn(names.at(-1)).count + 1;
+    const name = `heads/${id}/${sortable(epoch)}-${sortable(count)}-${newId()}`;
     await bucket.publish(name, head, generation, signal);
     const next = create(HeadSummarySchema, {
       name,
       fingerprint: contents.fingerprint,
       restVersion: contents.restVersion,
-      snapshotIds: contents.snapshots.map(({ snapshot }) => snapshot.snapshotId),
+      volumeVersion: contents.volumeVersion,
+      snapshotIds: head.snapshots.map(snapshotIdIn),
       takenAt: snapshotOf(latestIn(head))?.createdAt,
+      announced: bucket.owner === FLEET ? (last?.announced ?? last ?? {}) : undefined,
     });
     const isStillOurs = await journal.commit((tx) => {
       const now = tx.read.findInstance(id);
-      if (now?.hasLeft || now?.instance.executionEpoch !== record.instance.executionEpoch)
-        return false;
+      if (now?.hasLeft || now?.instance.executionEpoch !== epoch) return false;
       tx.heads.put(id, next, head);
       return true;
     });
-    if (!isStillOurs) return bucket.objects.delete(name, signal);
-    await this.announce(id);
-    await bucket.removeHeads(id, name, signal);
+    return isStillOurs ? this.#settle(id, name, signal) : bucket.objects.delete(name, signal);
+  }
+
+  /** Sends all that the instance's next head names, and gives that. */
+  async #headOf(
+    { record, contents, last, generation, isOwn }: Job,
+    signal: AbortSignal,
+  ): Promise<Head> {
+    const { journal, clock } = this.needs;
+    const { read } = journal;
+    const id = idOf(record);
+    const stored = (last && read.heads.find(id)) || create(HeadSchema);
+    const base = last?.isBroken ? create(HeadSchema) : stored;
+    const known = [...partsOf(base), ...(base.rest?.parts ?? [])];
+    const sender = new Sender(this.needs, generation, known, !last?.isBroken);
+    const head = create(HeadSchema, { record: contents.record, isAtRest: !!contents.restVersion });
+
+    if (record.isOffloaded) {
+      if (!stored.rest) throw lost("instance", id);
+      head.rest = record.pauseSnapshotId ? stored.rest : withoutMemory(stored.rest);
+    } else if (head.isAtRest && last?.restVersion !== contents.restVersion) {
+      head.rest = await this.#rest(record, sender, signal, isOwn);
+    } else if (record.instance.state !== InstanceState.DESTROYED) head.rest = base.rest;
+
+    const isKept = record.isOffloaded || head.rest === base.rest;
+    if (head.rest && head.isAtRest && isKept && last?.volumeVersion !== contents.volumeVersion) {
+      const own = head.rest.parts.filter(({ type }) => type !== CapsuleObjectType.VOLUME);
+      const volumesTakenAt = timestampFromMs(clock.now());
+      const parts = [...own, ...(await sender.volumes(record, signal))];
+      this.#checkHasRested(record);
+      head.rest = { ...head.rest, parts, volumesTakenAt };
+    }
+
+    for (const manifest of contents.snapshots) {
+      const { snapshotId } = manifest.snapshot;
+      const { snapshots } = isOffloaded(manifest) ? stored : base;
+      const kept = snapshots.find((it) => snapshotIdIn(it) === snapshotId);
+      if (!kept && isOffloaded(manifest)) throw lost("snapshot", snapshotId);
+      const backup =
+        kept ??
+        (await this.#unlessDamaged(manifest, id, () => sender.snapshot(manifest, true, signal)));
+      if (backup) head.snapshots.push(backup);
+    }
+    // A row that cannot be read is no snapshot that is gone.
+    head.snapshots.push(...stored.snapshots.filter((it) => read.damagedRows.has(snapshotIdIn(it))));
+    return head;
+  }
+
+  /** A damaged snapshot is reported once and left out, so that it holds up nothing else. */
+  async #unlessDamaged(
+    { snapshot }: Manifest,
+    reportedOn: string,
+    send: () => Promise<Backup>,
+  ): Promise<Backup | undefined> {
+    const { journal } = this.needs;
+    const { snapshotId } = snapshot;
+    if (this.#damaged.has(snapshotId)) return undefined;
+    try {
+      return await send();
+    } catch (caught) {
+      const { reason, message } = BaristaError.from(caught);
+      if (reason !== ErrorReason.SNAPSHOT_INVALIDATED) throw caught;
+      // The files of one that is being deleted look damaged too.
+      if (!journal.read.findSnapshot(snapshotId)) return undefined;
+      const open = journal.read.openOperationOn(snapshot.instanceId);
+      if (open && deletesSnapshot(open, snapshot)) throw BUSY;
+      await journal.degrade(reportedOn, `a snapshot is left out of the bucket: ${message}`);
+      this.#damaged.add(snapshotId);
+      return undefined;
+    }
   }
 
   /** Any operation on the instance cuts this short, so that no wake waits for an upload. */
@@ -184,8 +286,7 @@ export class Uploader {
     if (isOwn) return send(signal);
 
     await sender.common(manifest, signal);
-    const versionOf = (it: InstanceRecord) => contentsOf(journal.read, it).restVersion;
-    if (versionOf(journal.read.instance(id)) !== versionOf(record)) throw BUSY;
+    this.#checkHasRested(record);
     let backup: Backup | undefined;
     await engine.unlessBusy(id, async (interrupted) => {
       backup = await send(AbortSignal.any([signal, interrupted])).catch((error) =>
@@ -196,10 +297,37 @@ export class Uploader {
     return backup;
   }
 
-  async #remove(subject: string, signal: AbortSignal): Promise<void> {
+  #checkHasRested(record: InstanceRecord): void {
+    const { read } = this.needs.journal;
+    const versionOf = (it: InstanceRecord) => contentsOf(read, it).restVersion;
+    if (versionOf(read.instance(idOf(record))) !== versionOf(record)) throw BUSY;
+  }
+
+  /** Has etcd name the head, which only then counts as safe, and removes those before it. */
+  async #settle(id: string, name: string, signal: AbortSignal): Promise<void> {
+    const { journal, bucket } = this.needs;
+    await this.announce(id);
+    const wasAwaited = await journal.commit((tx) => {
+      const summary = tx.read.heads.summary(id);
+      const head = summary?.name === name && summary.announced && tx.read.heads.find(id);
+      if (head) tx.heads.put(id, { ...summary, announced: undefined }, head);
+      return !!head;
+    });
+    // The entry also has the backup's status, and the fleet tries that again by itself.
+    if (wasAwaited) await this.announce(id).catch(() => {});
+    await bucket.removeHeads(id, name, signal);
+  }
+
+  /** The heads of a later epoch are another node's. */
+  async #removeInstance(id: string, epoch: bigint, signal: AbortSignal): Promise<void> {
+    await this.announce(id);
+    await this.#remove(id, `heads/${id}/${sortable(epoch + 1n)}`, signal);
+  }
+
+  async #remove(subject: string, before: string | undefined, signal: AbortSignal): Promise<void> {
     const { bucket, journal } = this.needs;
     await bucket.generation(signal);
-    await bucket.removeHeads(subject, undefined, signal);
+    await bucket.removeHeads(subject, before, signal);
     await journal.commit((tx) => tx.heads.delete(subject));
     await journal.eraseDeleted();
   }
@@ -217,8 +345,21 @@ export class Uploader {
   }
 }
 
+/** The epoch and the count in the name of an instance's head. */
+function numbersIn(name = ""): { epoch: bigint; count: number } {
+  const [, epoch = "0", count = "0"] = /\/(\d+)-(\d+)-/.exec(name) ?? [];
+  return { epoch: BigInt(epoch), count: Number(count) };
+}
+
+function withoutMemory(backup: Backup): Backup {
+  const { MEMORY, BUNDLE } = CapsuleObjectType;
+  const copy = clone(BackupSchema, backup);
+  Object.assign(snapshotOf(copy) ?? {}, { kind: SnapshotKind.DISK_ONLY });
+  return { ...copy, parts: copy.parts.filter(({ type }) => ![MEMORY, BUNDLE].includes(type)) };
+}
+
 function lost(what: string, id: string): Error {
   return new Error(
-    `The ${what} ${id} is only in the bucket, and the bucket no longer has this node's head of it.`,
+    `The ${what} ${id} is only in the bucket, and the bucket no longer has this node's head of it. Put the bucket's content back, or remove the ${what}.`,
   );
 }

@@ -55,6 +55,18 @@ export class Bucket {
     return sealed && decompressed(this.key.open(name, sealed));
   }
 
+  /** Likewise, but an object that is damaged counts as missing. */
+  async findIntact(name: string, signal: AbortSignal): Promise<Buffer | undefined> {
+    const sealed = await this.objects.get(name, signal);
+    let opened: Buffer | undefined;
+    try {
+      opened = sealed && this.key.open(name, sealed);
+    } catch {
+      return undefined;
+    }
+    return opened && decompressed(opened);
+  }
+
   async get(name: string, signal: AbortSignal): Promise<Buffer> {
     const plain = await this.find(name, signal);
     if (plain) return plain;

@@ -57,7 +57,9 @@ export class Upload {
   async learn({ segments }: BackupFile): Promise<void> {
     for (const name of segments) {
       if (this.#known.size >= MAX_KNOWN_PAGES) return;
-      for (const use of fromBinary(SegmentSchema, await this.bucket.get(name, this.signal)).uses) {
+      // The pages of one that is lost are sent again.
+      const segment = await this.bucket.findIntact(name, this.signal);
+      for (const use of segment ? fromBinary(SegmentSchema, segment).uses : []) {
         const hashes = Buffer.from(use.hashes);
         // A download fetches whole packs, so one that is mostly unneeded is let go.
         if (hashes.length / HASH_BYTES < use.packPages / 2) continue;

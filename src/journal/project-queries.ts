@@ -44,6 +44,8 @@ function decodeSecret(bytes: Uint8Array): StoredSecret {
   return { ...record, secret: required(record.secret, "a secret's name") };
 }
 
+export const versionSetting = (project: string, volume: string) => `volume ${project}/${volume}`;
+
 /** Reads what projects have besides their instances. */
 export class ProjectQueries {
   constructor(private readonly rows: Rows) {}
@@ -76,6 +78,12 @@ export class ProjectQueries {
   findVolume(name: string): Volume | undefined {
     const rows = `${byName("volumes")} WHERE project = :project AND name = ?`;
     return this.rows.one(decodeVolume, rows, name);
+  }
+
+  /** It changes whenever an instance that writes the volume comes to rest or ends. */
+  volumeVersion(project: string, name: string): string {
+    const sql = "SELECT value FROM settings WHERE name = ?";
+    return this.rows.column<string>(sql, versionSetting(project, name))[0] ?? "";
   }
 
   findCapsule(capsuleId: string): CapsuleRecord | undefined {

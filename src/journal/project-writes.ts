@@ -9,7 +9,12 @@ import {
   QuotaSchema,
 } from "../gen/barista/node/v1alpha1/projects_pb.js";
 import { type Volume, VolumeSchema } from "../gen/barista/node/v1alpha1/volumes_pb.js";
-import type { Consumption, ImageClaim, StoredSecret } from "./project-queries.js";
+import {
+  type Consumption,
+  type ImageClaim,
+  type StoredSecret,
+  versionSetting,
+} from "./project-queries.js";
 import type { CapsuleRecord } from "./records.js";
 import type { Write } from "./writer.js";
 
@@ -49,6 +54,16 @@ export class ProjectWrites {
 
   deleteVolume({ project, name }: Volume): void {
     this.writes.push(["DELETE FROM volumes WHERE project = ? AND name = ?", project, name]);
+    this.writes.push(["DELETE FROM settings WHERE name = ?", versionSetting(project, name)]);
+  }
+
+  /** Notes that the volume's files may have changed. */
+  putVolumeVersion(project: string, name: string, version: string): void {
+    this.writes.push([
+      "REPLACE INTO settings VALUES (?, ?)",
+      versionSetting(project, name),
+      version,
+    ]);
   }
 
   putCapsule({ capsule, content }: CapsuleRecord): void {

@@ -130,9 +130,29 @@ export class SnapshotStore {
     });
   }
 
-  /** Likewise for the disk's files. */
-  expandDisk(snapshotId: string, signal: AbortSignal): Promise<void> {
-    return this.#work(snapshotId, "disk", () => this.#expandDisk(snapshotId, signal));
+  /** The recipe of a file that cannot be read where it is, but only once it has been expanded. */
+  async recipeToExpand(snapshotId: string, part: Part, name: string): Promise<string | undefined> {
+    const path = join(this.folder(snapshotId, part), name);
+    // That puts off a compaction, which would take the file away.
+    await this.activity.use(snapshotId, async () => {});
+    if (!existsSync(path + RECIPE)) return undefined;
+    const isWhole = part === "disk" ? existsSync(path) : await this.checksums.isTrusted(path);
+    return isWhole ? undefined : path + RECIPE;
+  }
+
+  /** Expands a file outside its snapshot, which stays as small as it is. */
+  expandTo(
+    snapshotId: string,
+    part: Part,
+    recipe: string,
+    to: string,
+    signal: AbortSignal,
+  ): Promise<void> {
+    return this.#work(
+      snapshotId,
+      part,
+      async () => void (await this.pages.run("expand", [recipe, to], signal)),
+    );
   }
 
   /** Throws SNAPSHOT_INVALIDATED if the part is damaged. A quick check leaves pages to `expand`. */

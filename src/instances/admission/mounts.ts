@@ -83,7 +83,29 @@ export function mountOf({ instance }: InstanceRecord, name: string): Mount | und
   );
 }
 
-export function usersOf(read: Queries, { project, name }: Volume): InstanceRecord[] {
+/** The names of the volumes that the instance mounts, or of those that it may write. */
+export function volumesOf(
+  { instance }: InstanceRecord,
+  which: "all" | "written" = "all",
+): string[] {
+  return instance.spec.mounts.flatMap(({ source, readOnly }) =>
+    source.case === "volume" && (which === "all" || !readOnly) ? source.value : [],
+  );
+}
+
+/** Whether an instance that writes the volume may have a sandbox. */
+export function isBeingWritten(read: Queries, project: string, name: string): boolean {
+  const states = WRITING_STATES.filter((it) => it !== InstanceState.PAUSED);
+  return read
+    .of(project)
+    .instancesMentioning(name, states)
+    .some((it) => mountOf(it, name)?.readOnly === false);
+}
+
+export function usersOf(
+  read: Queries,
+  { project, name }: Pick<Volume, "project" | "name">,
+): InstanceRecord[] {
   return read
     .of(project)
     .instancesMentioning(name, EXISTING_STATES)

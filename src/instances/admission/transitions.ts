@@ -3,6 +3,7 @@ import type { Transition } from "../../core/states.js";
 import {
   beginTransition,
   displayName,
+  HOLDING_STATES,
   heldError,
   isUp,
   isWaking,
@@ -21,6 +22,7 @@ import {
 import type { InstanceRecord, OperationRecord } from "../../journal/records.js";
 import { deadlineOf, idOf } from "../../journal/records.js";
 import type { Transaction } from "../../journal/transaction.js";
+import { volumesOf } from "./mounts.js";
 
 /** Makes the instance the operation's, unless another operation is at work on it. */
 export function claim(admission: Admission, idOrName: string): InstanceRecord {
@@ -72,6 +74,8 @@ export function enter(
   const { instance, address } = record;
   instance.state = state;
   if (RESTING_STATES.includes(state)) record.restOpId = opId;
+  for (const name of HOLDING_STATES.includes(state) ? [] : volumesOf(record, "written"))
+    tx.projects.putVolumeVersion(instance.project, name, `${opId} ${state}`);
   record.resumeAtStart &&= [State.PAUSING, State.PAUSED, State.RESUMING].includes(state);
   instance.stopReason = stopReason && create(StopReasonSchema, stopReason);
   instance.failedOpId = state === State.FAILED ? opId : "";

@@ -46,7 +46,7 @@ export class Copies {
   }
 }
 
-function sizeOnceExpanded(recipes: string[]): number {
+export function sizeOnceExpanded(recipes: string[]): number {
   try {
     return recipes.reduce((sum, path) => sum + expandedBytes(path), 0);
   } catch {

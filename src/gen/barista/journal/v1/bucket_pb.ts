@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/journal/v1/bucket.proto.
  */
 export const file_barista_journal_v1_bucket: GenFile = /*@__PURE__*/
-  fileDesc("Ch9iYXJpc3RhL2pvdXJuYWwvdjEvYnVja2V0LnByb3RvEhJiYXJpc3RhLmpvdXJuYWwudjEivAIKBEhlYWQSMgoGcmVjb3JkGAEgASgLMiIuYmFyaXN0YS5qb3VybmFsLnYxLkluc3RhbmNlUmVjb3JkEigKBHJlc3QYAiABKAsyGi5iYXJpc3RhLmpvdXJuYWwudjEuQmFja3VwEhIKCmlzX2F0X3Jlc3QYAyABKAgSLQoJc25hcHNob3RzGAQgAygLMhouYmFyaXN0YS5qb3VybmFsLnYxLkJhY2t1cBI0Cgh0ZW1wbGF0ZRgFIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5UZW1wbGF0ZVJlY29yZBIwCgRyb3dzGAYgAygLMiIuYmFyaXN0YS5qb3VybmFsLnYxLkhlYWQuUm93c0VudHJ5GisKCVJvd3NFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAw6AjgBIogBCgZCYWNrdXASNgoIbWFuaWZlc3QYASABKAsyJC5iYXJpc3RhLmpvdXJuYWwudjEuU25hcHNob3RNYW5pZmVzdBItCgVwYXJ0cxgCIAMoCzIeLmJhcmlzdGEuam91cm5hbC52MS5CYWNrdXBQYXJ0EhcKD2luaGVyaXRlZF90b2tlbhgDIAEoCSLKAQoKQmFja3VwUGFydBI2CgR0eXBlGAEgASgOMiguYmFyaXN0YS5ub2RlLnYxYWxwaGExLkNhcHN1bGVPYmplY3RUeXBlEhAKCGlkZW50aXR5GAIgASgJEi0KBWZpbGVzGAMgAygLMh4uYmFyaXN0YS5qb3VybmFsLnYxLkJhY2t1cEZpbGUSLQoGdm9sdW1lGAQgASgLMh0uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlZvbHVtZRIUCgxpbWFnZV9jb25maWcYBSABKAkidAoKQmFja3VwRmlsZRIMCgRuYW1lGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSEgoKZGF0YV9ieXRlcxgDIAEoBBIPCgdjb250ZW50GAQgASgMEhAKCHNlZ21lbnRzGAUgAygJEg0KBXBhY2tzGAYgAygJIjQKB1NlZ21lbnQSKQoEdXNlcxgBIAMoCzIbLmJhcmlzdGEuam91cm5hbC52MS5QYWNrVXNlImoKB1BhY2tVc2USDAoEcGFjaxgBIAEoCRISCgpwYWNrX3BhZ2VzGAIgASgNEg0KBXBhZ2VzGAMgAygNEg0KBXNsb3RzGAQgAygNEg8KB2xlbmd0aHMYBSADKA0SDgoGaGFzaGVzGAYgASgMIooBCgtIZWFkU3VtbWFyeRIMCgRuYW1lGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEhQKDHJlc3RfdmVyc2lvbhgDIAEoCRIUCgxzbmFwc2hvdF9pZHMYBCADKAkSLAoIdGFrZW5fYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wYgZwcm90bzM", [file_barista_journal_v1_journal, file_barista_node_v1alpha1_node, file_barista_node_v1alpha1_volumes, file_google_protobuf_timestamp]);
+  fileDesc("Ch9iYXJpc3RhL2pvdXJuYWwvdjEvYnVja2V0LnByb3RvEhJiYXJpc3RhLmpvdXJuYWwudjEivAIKBEhlYWQSMgoGcmVjb3JkGAEgASgLMiIuYmFyaXN0YS5qb3VybmFsLnYxLkluc3RhbmNlUmVjb3JkEigKBHJlc3QYAiABKAsyGi5iYXJpc3RhLmpvdXJuYWwudjEuQmFja3VwEhIKCmlzX2F0X3Jlc3QYAyABKAgSLQoJc25hcHNob3RzGAQgAygLMhouYmFyaXN0YS5qb3VybmFsLnYxLkJhY2t1cBI0Cgh0ZW1wbGF0ZRgFIAEoCzIiLmJhcmlzdGEuam91cm5hbC52MS5UZW1wbGF0ZVJlY29yZBIwCgRyb3dzGAYgAygLMiIuYmFyaXN0YS5qb3VybmFsLnYxLkhlYWQuUm93c0VudHJ5GisKCVJvd3NFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAw6AjgBIr4BCgZCYWNrdXASNgoIbWFuaWZlc3QYASABKAsyJC5iYXJpc3RhLmpvdXJuYWwudjEuU25hcHNob3RNYW5pZmVzdBItCgVwYXJ0cxgCIAMoCzIeLmJhcmlzdGEuam91cm5hbC52MS5CYWNrdXBQYXJ0EhcKD2luaGVyaXRlZF90b2tlbhgDIAEoCRI0ChB2b2x1bWVzX3Rha2VuX2F0GAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCLKAQoKQmFja3VwUGFydBI2CgR0eXBlGAEgASgOMiguYmFyaXN0YS5ub2RlLnYxYWxwaGExLkNhcHN1bGVPYmplY3RUeXBlEhAKCGlkZW50aXR5GAIgASgJEi0KBWZpbGVzGAMgAygLMh4uYmFyaXN0YS5qb3VybmFsLnYxLkJhY2t1cEZpbGUSLQoGdm9sdW1lGAQgASgLMh0uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlZvbHVtZRIUCgxpbWFnZV9jb25maWcYBSABKAkidAoKQmFja3VwRmlsZRIMCgRuYW1lGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSEgoKZGF0YV9ieXRlcxgDIAEoBBIPCgdjb250ZW50GAQgASgMEhAKCHNlZ21lbnRzGAUgAygJEg0KBXBhY2tzGAYgAygJIjQKB1NlZ21lbnQSKQoEdXNlcxgBIAMoCzIbLmJhcmlzdGEuam91cm5hbC52MS5QYWNrVXNlImoKB1BhY2tVc2USDAoEcGFjaxgBIAEoCRISCgpwYWNrX3BhZ2VzGAIgASgNEg0KBXBhZ2VzGAMgAygNEg0KBXNsb3RzGAQgAygNEg8KB2xlbmd0aHMYBSADKA0SDgoGaGFzaGVzGAYgASgMIukBCgtIZWFkU3VtbWFyeRIMCgRuYW1lGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEhQKDHJlc3RfdmVyc2lvbhgDIAEoCRIUCgxzbmFwc2hvdF9pZHMYBCADKAkSLAoIdGFrZW5fYXQYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjIKCWFubm91bmNlZBgGIAEoCzIfLmJhcmlzdGEuam91cm5hbC52MS5IZWFkU3VtbWFyeRIWCg52b2x1bWVfdmVyc2lvbhgHIAEoCRIRCglpc19icm9rZW4YCCABKAhiBnByb3RvMw", [file_barista_journal_v1_journal, file_barista_node_v1alpha1_node, file_barista_node_v1alpha1_volumes, file_google_protobuf_timestamp]);
 
 /**
  * Names every object that an instance or a template needs, and is written after them.
@@ -96,6 +96,13 @@ export type Backup = Message<"barista.journal.v1.Backup"> & {
    * @generated from field: string inherited_token = 3;
    */
   inheritedToken: string;
+
+  /**
+   * Set if its volumes were sent again later, because another instance had written them.
+   *
+   * @generated from field: google.protobuf.Timestamp volumes_taken_at = 4;
+   */
+  volumesTakenAt?: Timestamp;
 };
 
 /**
@@ -299,6 +306,27 @@ export type HeadSummary = Message<"barista.journal.v1.HeadSummary"> & {
    * @generated from field: google.protobuf.Timestamp taken_at = 5;
    */
   takenAt?: Timestamp;
+
+  /**
+   * In a fleet, set until etcd names this head: the one that a recovery takes meanwhile. It may be empty.
+   *
+   * @generated from field: barista.journal.v1.HeadSummary announced = 6;
+   */
+  announced?: HeadSummary;
+
+  /**
+   * Stands for the volumes of Head.rest.
+   *
+   * @generated from field: string volume_version = 7;
+   */
+  volumeVersion: string;
+
+  /**
+   * The bucket has lost an object that the head names, so the next upload relies on nothing that is there.
+   *
+   * @generated from field: bool is_broken = 8;
+   */
+  isBroken: boolean;
 };
 
 /**
