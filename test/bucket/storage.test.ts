@@ -90,7 +90,7 @@ describe.each(S3_SERVERS)("on %s", async (kind) => {
     expect((await totalBytes()) - before).toBeLessThan(0.03 * heap.length);
   });
 
-  test("an object that is changed, swapped or missing is refused", async () => {
+  test("an object that is changed, swapped or missing is refused, and holds up no later upload", async () => {
     const { bucket, send, fetch } = await newBucket("damaged");
     const file = await send(fileWith(randomBytes(5 << 20)));
     const [one, other] = file.packs;
@@ -102,6 +102,10 @@ describe.each(S3_SERVERS)("on %s", async (kind) => {
     }
     await bucket.objects.delete(one, signal);
     await expect(fetch(file)).rejects.toThrow("lacks the object");
+
+    await bucket.objects.delete(file.segments[0], signal);
+    const bytes = randomBytes(9000);
+    expect(readFileSync(await fetch(await send(fileWith(bytes), file)))).toEqual(bytes);
   });
 
   test("a collection keeps what a head names, over several pages of a listing", async () => {

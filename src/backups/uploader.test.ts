@@ -1,0 +1,140 @@
+import { create } from "@bufbuild/protobuf";
+import { describe, expect, test } from "vitest";
+import { SimulatedClock } from "../../test/model/clock.js";
+import { Bucket, FLEET, sortable } from "../bucket/bucket.js";
+import { StoreKey } from "../bucket/store-key.js";
+import { newId } from "../core/ids.js";
+import { HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
+import { InstanceRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
+import {
+  CapsuleObjectType,
+  InstanceState,
+  SnapshotKind,
+  SnapshotOrigin,
+  SnapshotSchema,
+  SnapshotTier,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
+import { Custody } from "../instances/custody.js";
+import { Journal } from "../journal/journal.js";
+import { asInstanceRecord, manifestOf } from "../journal/records.js";
+import { openDatabase } from "../journal/schema.js";
+import { directWriter } from "../journal/writer.js";
+import { adoptInstance } from "./adoption.js";
+import { Backups } from "./backups.js";
+import { latestIn, snapshotIdIn } from "./contents.js";
+
+const { signal } = new AbortController();
+
+/** A node of a fleet that has taken a paused instance and its snapshot from a bucket in memory. */
+async function newWorld() {
+  const [db, clock] = [openDatabase(":memory:"), new SimulatedClock()];
+  const journal = new Journal(db, directWriter(db), clock);
+  const stored = new Map<string, Uint8Array>();
+  const objects = {
+    put: async (name, bytes) => void stored.set(name, bytes),
+    get: async (name) => stored.get(name),
+    delete: async (name) => void stored.delete(name),
+    list: (prefix) => [...stored.keys()].filter((it) => it.startsWith(prefix)).sort(),
+  };
+  const bucket = new Bucket(objects as never, new StoreKey("a key"), FLEET);
+  await bucket.addMark("owner", undefined, FLEET, signal);
+
+  const [id, pauseSnapshotId, snapshotId] = [newId(), newId(), newId()];
+  const instance = { spec: { instanceId: id }, resources: {}, runtime: "toy" };
+  const record = asInstanceRecord(
+    create(InstanceRecordSchema, {
+      instance: { ...instance, state: InstanceState.PAUSED },
+      pauseSnapshotId,
+    }),
+  );
+  const backupOf = (snapshotId: string, origin: SnapshotOrigin) => ({
+    manifest: manifestOf(
+      record,
+      create(SnapshotSchema, {
+        ...{ snapshotId, instanceId: id, origin, createdAt: { seconds: 1n } },
+        ...{ kind: SnapshotKind.MEMORY_AND_DISK, tier: SnapshotTier.OBJECT_STORE },
+      }),
+    ),
+    parts: [{ type: CapsuleObjectType.DISK }, { type: CapsuleObjectType.MEMORY }],
+  });
+  const head = create(HeadSchema, {
+    record,
+    isAtRest: true,
+    rest: backupOf(pauseSnapshotId, SnapshotOrigin.PAUSE),
+    snapshots: [backupOf(snapshotId, SnapshotOrigin.REQUESTED)],
+  });
+  async function putHead(epoch: number, count: number) {
+    const name = `heads/${id}/${sortable(epoch)}-${sortable(count)}-${newId()}`;
+    await bucket.publish(name, head, "0", signal);
+    return name;
+  }
+  const name = await putHead(1, 1);
+  await journal.commit((tx) => adoptInstance(tx, { name, head }, { epoch: 1n, held: false }));
+
+  const sandboxes = { runtimes: [{ name: "toy", capabilities: { capsuleExport: true } }] };
+  const custody = new Custody();
+  const { uploader } = new Backups({ journal, bucket, clock, sandboxes, custody } as never, {
+    offloadAfterMs: 0,
+    backupEveryMs: 0,
+  });
+  return {
+    ...{ db, journal, uploader, id, pauseSnapshotId, snapshotId, putHead },
+    upload: () => uploader.instance(id, signal),
+    status: () => custody.backupOf(journal.read.instance(id)),
+    heads: () => bucket.names(`heads/${id}/`, signal),
+    lastHead: async () => (await bucket.lastHead(id, signal))?.head,
+  };
+}
+
+describe("an upload", () => {
+  test("comes after the bucket's last head, even one that the journal does not know", async () => {
+    const { journal, id, putHead, upload, heads } = await newWorld();
+    await putHead(1, 7);
+    await upload();
+    expect(await heads()).toEqual([journal.read.heads.summary(id).name]);
+  });
+
+  test("removes no head of a later owner", async () => {
+    const { journal, id, snapshotId, putHead, upload, heads } = await newWorld();
+    const theirs = await putHead(2, 1);
+    await journal.commit((tx) => {
+      tx.deleteSnapshot(snapshotId);
+      Object.assign(tx.edit(id), { isOffloaded: false }).instance.state = InstanceState.DESTROYED;
+    });
+    await upload();
+    expect(await heads()).toEqual([theirs]);
+  });
+
+  test("is safe in a fleet only once etcd names it", async () => {
+    const { uploader, id, upload, status, heads } = await newWorld();
+    uploader.announce = () => Promise.reject(new Error("etcd is down"));
+    await expect(upload()).rejects.toThrow("etcd is down");
+    await expect(upload()).rejects.toThrow("etcd is down");
+    const [, sent] = await heads();
+    expect(status()).toMatchObject({ isCurrent: false, takenAt: { seconds: 1n } });
+
+    uploader.announce = async () => {};
+    await upload();
+    expect([status().isCurrent, uploader.isDue(id), await heads()]).toEqual([true, false, [sent]]);
+  });
+
+  test("keeps a snapshot whose row is damaged", async () => {
+    const { db, snapshotId, upload, lastHead } = await newWorld();
+    db.prepare("UPDATE snapshots SET record = x'ff' WHERE id = ?").run(snapshotId);
+    await upload();
+    expect((await lastHead()).snapshots.map(snapshotIdIn)).toEqual([snapshotId]);
+  });
+
+  test("drops the memory of an offloaded instance whose pause has been deleted", async () => {
+    const { journal, id, pauseSnapshotId, upload, lastHead } = await newWorld();
+    await journal.commit((tx) => {
+      tx.deleteSnapshot(pauseSnapshotId);
+      tx.edit(id).pauseSnapshotId = "";
+    });
+    await upload();
+    expect(latestIn(await lastHead())).toMatchObject({
+      manifest: { snapshot: { kind: SnapshotKind.DISK_ONLY } },
+      parts: [{ type: CapsuleObjectType.DISK }],
+    });
+  });
+});
