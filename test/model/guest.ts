@@ -58,6 +58,9 @@ export function simulatedChannel(world: World, witness: Witness, instanceId: str
         return create(guest.RestoreDutiesResponseSchema);
       }),
 
+    reconfigure: (_, options) =>
+      call("reconfigure", options, () => create(guest.ReconfigureResponseSchema)),
+
     async runHook({ kind }, options) {
       const isQuiesced = kind === guest.HookKind.PRE_SNAPSHOT;
       try {
