@@ -211,7 +211,12 @@ export class Backups {
     const summary = read.heads.summary(idOf(record));
     const { takenAt, snapshotIds } = summary?.announced ?? summary ?? {};
     const isSafe = !summary?.announced && isCurrent(read, record);
-    const failure = this.uploader.isDue(idOf(record)) && this.#queue?.failures.get(idOf(record));
+    const leftOut = read
+      .snapshots(idOf(record))
+      .find(({ snapshot }) => this.uploader.isDamaged(snapshot.snapshotId));
+    const failure =
+      (this.uploader.isDue(idOf(record)) && this.#queue?.failures.get(idOf(record))) ||
+      (leftOut && `the snapshot ${leftOut.snapshot.snapshotId} is damaged, and is left out`);
     const { isOffloaded } = record;
     return create(BackupStatusSchema, {
       takenAt,

@@ -85,6 +85,10 @@ export class Uploader {
     return !!restVersion || snapshots.some((it) => !this.#damaged.has(it.snapshot.snapshotId));
   }
 
+  isDamaged(snapshotId: string): boolean {
+    return this.#damaged.has(snapshotId);
+  }
+
   /** Gives false if the instance is busy. `isOwn` says that the caller is the operation which has it. */
   instance(id: string, signal: AbortSignal, isOwn = false): Promise<boolean> {
     return this.#inTurn(id, () => this.#instance(id, signal, isOwn)).then(

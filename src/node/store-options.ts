@@ -34,7 +34,12 @@ export interface StoreOptions {
   lostAfter?: number;
 }
 
-export function checkStoreOptions({ store, etcd = [], advertise }: StoreOptions): void {
+export function checkStoreOptions(options: StoreOptions): void {
+  const { store, etcd = [], advertise, etcdCa, etcdCert, etcdKey, lostAfter } = options;
+  if (!store && options.storeTakeover) throw invalid("--store-takeover needs --store.");
+  if (etcd.length === 0 && (etcdCa || etcdCert || etcdKey || lostAfter !== undefined))
+    throw invalid("--etcd-ca, --etcd-cert, --etcd-key and --lost-after need --etcd.");
+  if (lostAfter === 0) throw invalid("--lost-after needs a time, such as 10s or 1h.");
   if ((etcd.length > 0 || advertise) && !(store && etcd.length > 0 && advertise))
     throw invalid("A fleet takes --etcd, --store and --advertise together.");
   const address = advertise === undefined ? undefined : parseAddress(advertise);
