@@ -12,7 +12,7 @@ import { Registry } from "../src/fleet/registry.js";
 import { MemberSchema, ProcessSchema } from "../src/gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../src/host/files.js";
 import { run } from "../src/host/programs.js";
-import { key } from "../test/support/driver.js";
+import { eventually, key } from "../test/support/driver.js";
 import { type FleetNode, STORE, startFleet } from "../test/support/fleet.js";
 import type { Rig } from "./rig.js";
 import { BASELINE, OURS } from "./samples.js";
@@ -39,7 +39,7 @@ export async function measureFleet(rig: Rig) {
 async function started(node: Rig["node"], image: string, heapMib: number) {
   const subject = await ThroughNode.create(node, image, heapMib);
   await node.start(subject.id);
-  await subject.get("/state");
+  await eventually(() => subject.get("/state").catch(() => undefined));
   return subject;
 }
 

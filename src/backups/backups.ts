@@ -25,6 +25,7 @@ import {
   BackupStatusSchema,
   ErrorReason,
   InstanceState,
+  SnapshotOrigin,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { usersOf, volumesOf } from "../instances/admission/mounts.js";
 import type { Custody } from "../instances/custody.js";
@@ -117,6 +118,7 @@ export class Backups {
     const often = (name: string, everyMs: number, work: () => Promise<void>) =>
       everyMs > 0 && void background.repeat(name, Math.min(MINUTE_MS, everyMs / 2), work);
     often("upload of keys", 5 * SECOND_MS, () => this.#uploadRows(signal));
+    void background.repeat("checks of the bucket", MINUTE_MS, () => this.#checkHeads(signal));
     often("offloading", offloadAfterMs, () => this.#offloadSleepers(signal));
     often("backups", backupEveryMs, () => this.#checkpointDue(signal));
     void background
@@ -156,8 +158,20 @@ export class Backups {
         continue;
       }
       const isSent = hasCheckpoint || RESTING_STATES.includes(instance.state);
-      if (isSent && (await this.#upload(id, signal))) return;
+      if (isSent && (await this.#upload(id, signal))) break;
     }
+    const last = journal.read
+      .snapshots(id)
+      .findLast((it) => it.snapshot.origin === SnapshotOrigin.BACKUP);
+    if (
+      last &&
+      isUp(journal.read.instance(id).instance.state) &&
+      this.uploader.isDamaged(last.snapshot.snapshotId)
+    )
+      throw new BaristaError(
+        ErrorReason.SNAPSHOT_INVALIDATED,
+        "The checkpoint for the backup is damaged, and the bucket keeps the one before. Check the node's disk, and try again.",
+      );
   }
 
   /** Takes an instance from the bucket, with any volumes that it mounts. */
@@ -225,6 +239,17 @@ export class Backups {
       isCurrent: isSafe,
       failure: failure ? messageOf(failure) : "",
     });
+  }
+
+  /** Looks for one head, and for all if that is gone, as when the bucket has been emptied. */
+  async #checkHeads(signal: AbortSignal): Promise<void> {
+    const subjects = this.needs.journal.read.heads.subjects();
+    const sample = subjects[Math.floor(Math.random() * subjects.length)];
+    if (!sample || (await this.uploader.checkHead(sample, signal))) return;
+    for (const subject of subjects) {
+      await this.uploader.checkHead(subject, signal);
+      this.#queue?.add(isUlid(subject) ? subject : TEMPLATES);
+    }
   }
 
   /** Gives false if the instance has come to rest first. */

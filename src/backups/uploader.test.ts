@@ -78,7 +78,7 @@ async function newWorld() {
     backupEveryMs: 0,
   });
   return {
-    ...{ db, journal, uploader, id, pauseSnapshotId, snapshotId, putHead },
+    ...{ db, stored, journal, uploader, id, pauseSnapshotId, snapshotId, putHead },
     upload: () => uploader.instance(id, signal),
     status: () => custody.backupOf(journal.read.instance(id)),
     heads: () => bucket.names(`heads/${id}/`, signal),
@@ -116,6 +116,14 @@ describe("an upload", () => {
     uploader.announce = async () => {};
     await upload();
     expect([status().isCurrent, uploader.isDue(id), await heads()]).toEqual([true, false, [sent]]);
+  });
+
+  test("is no longer safe once the bucket has lost its head", async () => {
+    const { uploader, id, upload, status, stored, heads } = await newWorld();
+    await upload();
+    expect([await uploader.checkHead(id, signal), status().isCurrent]).toEqual([true, true]);
+    stored.delete((await heads())[0]);
+    expect([await uploader.checkHead(id, signal), status().isCurrent]).toEqual([false, false]);
   });
 
   test("keeps a snapshot whose row is damaged", async () => {

@@ -21,6 +21,7 @@ import {
   EventType,
   InstanceState,
   SnapshotKind,
+  SnapshotOrigin,
   SnapshotSchema,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Standbys } from "../instances/standbys.js";
@@ -108,6 +109,31 @@ export class Uploader {
         tx.emit({ type: EventType.DEGRADATION, instanceId: id, message });
       }),
     );
+  }
+
+  /** Gives false if the bucket has lost the subject's head, which then no longer counts as safe. */
+  async checkHead(subject: string, signal: AbortSignal): Promise<boolean> {
+    const { journal, bucket } = this.needs;
+    const isTemplate = subject.startsWith(TEMPLATE_PREFIX);
+    let isThere = true;
+    await this.#inTurn(isTemplate ? TEMPLATE_PREFIX : subject, async () => {
+      const { name, fingerprint } = journal.read.heads.summary(subject) ?? {};
+      // Without a fingerprint, an instance's head is about to be replaced anyway.
+      if (!name || !(fingerprint || isTemplate)) return;
+      isThere = (await bucket.names(`heads/${subject}/`, signal)).includes(name);
+      if (isThere) return;
+      await journal.commit((tx) => {
+        const head = tx.read.heads.find(subject);
+        const manifest = tx.read.findSnapshot(head?.template?.snapshotId ?? "");
+        if (manifest && !isOffloaded(manifest)) tx.heads.delete(subject);
+        if (!head || isTemplate) return;
+        tx.heads.put(subject, create(HeadSummarySchema, { name }), head);
+        const message = "the bucket has lost its backup, so it is uploaded again";
+        tx.emit({ type: EventType.DEGRADATION, instanceId: subject, message });
+      });
+    });
+    if (!isThere && !isTemplate) await this.announce(subject).catch(() => {});
+    return isThere;
   }
 
   /** Uploads the templates that are new, and removes the heads of those that are gone. */
@@ -233,6 +259,11 @@ export class Uploader {
         (await this.#unlessDamaged(manifest, id, () => sender.snapshot(manifest, true, signal)));
       if (backup) head.snapshots.push(backup);
     }
+    // A checkpoint has pruned the one before it, which is all that there is if it turns out damaged.
+    const isBackup = (it?: { origin: SnapshotOrigin }) => it?.origin === SnapshotOrigin.BACKUP;
+    const wantsBackup = contents.snapshots.some(({ snapshot }) => isBackup(snapshot));
+    if (wantsBackup && !head.snapshots.map(snapshotOf).some(isBackup))
+      head.snapshots.push(...base.snapshots.filter((it) => isBackup(snapshotOf(it))));
     // A row that cannot be read is no snapshot that is gone.
     head.snapshots.push(...stored.snapshots.filter((it) => read.damagedRows.has(snapshotIdIn(it))));
     return head;
@@ -326,6 +357,8 @@ export class Uploader {
   async #removeInstance(id: string, epoch: bigint, signal: AbortSignal): Promise<void> {
     await this.announce(id);
     await this.#remove(id, `heads/${id}/${sortable(epoch + 1n)}`, signal);
+    // The entry must not go on naming a head. The fleet tries that again by itself.
+    await this.announce(id).catch(() => {});
   }
 
   async #remove(subject: string, before: string | undefined, signal: AbortSignal): Promise<void> {

@@ -1,5 +1,7 @@
 // The few calls of S3 that a bucket needs. None is conditional, since many servers get those wrong.
 import { createHash } from "node:crypto";
+import http from "node:http";
+import https from "node:https";
 import { setTimeout } from "node:timers/promises";
 import { AwsV4Signer } from "aws4fetch";
 import { withDeadline } from "../core/deadline.js";
@@ -101,17 +103,10 @@ export class S3 implements Objects {
         headers,
         url: this.#base + path,
       }).sign();
-      const { status, answer } = await withDeadline(REQUEST_TIMEOUT_MS, signal, async (signal) => {
-        const request = {
-          method,
-          headers: signed.headers,
-          body,
-          signal,
-          redirect: "manual",
-        } as RequestInit;
-        const response = await fetch(signed.url, request);
-        return { status: response.status, answer: Buffer.from(await response.arrayBuffer()) };
-      }).catch((error) => ({ status: 0, answer: Buffer.from(messageOf(error.cause ?? error)) }));
+      const request = { method, headers: Object.fromEntries(signed.headers) };
+      const { status, answer } = await withDeadline(REQUEST_TIMEOUT_MS, signal, (signal) =>
+        exchange(signed.url, { ...request, signal }, body),
+      ).catch((error) => ({ status: 0, answer: Buffer.from(messageOf(error.cause ?? error)) }));
       signal.throwIfAborted();
       if (status >= 200 && status < 300) return answer;
       const [code] = textsOf("Code", String(answer));
@@ -129,6 +124,15 @@ export class S3 implements Objects {
     const message = `The bucket ${this.url} cannot be used: ${why}. Check its server, that it exists, and the AWS_ variables.`;
     return new BaristaError(ErrorReason.OBJECT_STORE_UNAVAILABLE, message);
   }
+}
+
+/** `fetch` would copy each body several times more. */
+async function exchange(url: URL, options: http.RequestOptions, body?: Uint8Array) {
+  const { request } = url.protocol === "https:" ? https : http;
+  const response = await new Promise<http.IncomingMessage>((resolve, reject) =>
+    request(url, options, resolve).on("error", reject).end(body),
+  );
+  return { status: response.statusCode ?? 0, answer: Buffer.concat(await response.toArray()) };
 }
 
 /** No name or token that is read here has a character that XML escapes. */

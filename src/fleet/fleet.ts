@@ -4,7 +4,7 @@ import { type Background, SECOND_MS } from "../core/background.js";
 import { BaristaError, invalid } from "../core/errors.js";
 import { heldError, RESTING_STATES } from "../core/states.js";
 import { fromConnectError } from "../core/wire-errors.js";
-import { HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
+import { type Backup, HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
 import {
   ErrorReason,
   type Instance,
@@ -80,7 +80,13 @@ export class Fleet {
       const owner = await members.get(instance.nodeId);
       if (owner && !owner.isLost) return peers.to(owner);
       if (instance.state === InstanceState.DESTROYED) return undefined;
-      if (!isFree || instance.spec.mounts.length > 0) throw heldError(instance);
+      // A node that comes back deletes its copy of what was taken, and that may be the only one.
+      if (
+        !isFree ||
+        instance.spec.mounts.length > 0 ||
+        !(await this.#backupOf(known.entry, signal))
+      )
+        throw heldError(instance);
       const demand = demandOfEntry(known.entry);
       const heir =
         (await this.destinations.place(demand)) ??
@@ -138,17 +144,18 @@ export class Fleet {
     purpose: "recover" | "destroy",
     signal: AbortSignal,
   ): Promise<void> {
-    const { nodeId, registry, members, peers, bucket, journal } = this.needs;
+    const { nodeId, registry, members, peers, journal } = this.needs;
     for (;;) {
       const known = await registry.find(scope, idOrName);
       if (!known || known.entry.instance.nodeId === nodeId) return;
-      const { instance, head } = known.entry;
+      const { instance } = known.entry;
       const { instanceId } = instance.spec;
       const owner = await members.get(instance.nodeId);
       if (owner && !owner.isLost) return;
-      if (!head && purpose === "recover")
+      const backup = await this.#backupOf(known.entry, signal);
+      if (!backup && purpose === "recover")
         throw invalid(
-          `The bucket has nothing of ${instanceId}, which never paused and had no backup. Bring its node back, or destroy it.`,
+          `The bucket has nothing of ${instanceId}. Bring its node back, or destroy it.`,
         );
       const obstacle =
         purpose === "recover" &&
@@ -159,8 +166,6 @@ export class Fleet {
       if (obstacle)
         throw invalid(`This node cannot take the instance: ${obstacle}. Ask another node.`);
       // Once the instance is this node's, no other would take it.
-      const found = head && (await bucket.message(HeadSchema, head, signal));
-      const backup = found && latestIn(found);
       if (backup) newVolumesOf(journal.read, backup);
       const by = purpose === "recover" ? "an operator" : "a destroy";
       if (!(await registry.transfer(known, nodeId, by))) continue;
@@ -193,7 +198,7 @@ export class Fleet {
   ): Promise<void> {
     const { journal, etcd, backups } = this.needs;
     // Until etcd has heard of it, another node could bring the instance back.
-    if (kind === "destroy") return this.holdings.settle(instanceId, signal);
+    if (kind === "destroy") return this.holdings.check(instanceId);
     if (!etcd.isReachable) return;
     const ids = [
       instanceId,
@@ -219,6 +224,11 @@ export class Fleet {
       ...instance,
       held: instance.held || (isLost && isBound && instance.state !== InstanceState.DESTROYED),
     };
+  }
+
+  async #backupOf({ head: name }: Entry, signal: AbortSignal): Promise<Backup | undefined> {
+    const head = name && (await this.needs.bucket.message(HeadSchema, name, signal));
+    return head ? latestIn(head) : undefined;
   }
 
   async #resumeElsewhere(id: string, idempotencyKey: string, signal: AbortSignal): Promise<string> {

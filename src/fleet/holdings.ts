@@ -109,9 +109,14 @@ export class Holdings {
 
   /** Ends this node's copy of an instance that another has. */
   async giveUp(id: string, signal: AbortSignal): Promise<void> {
-    const { engine, relinquish } = this.needs;
+    const { engine, relinquish, journal, registry, bucket } = this.needs;
     await this.untilNotLeaving(id, signal);
-    if (this.find(id)) await engine.untilDone(await engine.submit(relinquish, { instanceId: id }));
+    if (!this.find(id)) return;
+    const summary = journal.read.heads.summary(id);
+    await engine.untilDone(await engine.submit(relinquish, { instanceId: id }));
+    // Nobody else would remove a head that was sent after the instance had been taken.
+    if (summary?.announced && (await registry.read(id))?.entry.head !== summary.name)
+      await bucket.objects.delete(summary.name, signal);
   }
 
   async untilNotLeaving(id: string, signal: AbortSignal): Promise<void> {

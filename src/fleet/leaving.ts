@@ -136,7 +136,11 @@ export function leavingVerbs(needs: LeavingNeeds) {
     steps: [
       {
         name: "upload",
-        run: async ({ target, signal }) => void (await uploader.instance(target.id, signal, true)),
+        async run({ target, signal }) {
+          // This node is about to delete its copy.
+          await uploader.checkHead(target.id, signal);
+          await uploader.instance(target.id, signal, true);
+        },
       },
       { name: "transfer", run: transfer },
       letGo,

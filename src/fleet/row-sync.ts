@@ -66,7 +66,9 @@ export class RowSync {
     const [local, pending] = this.#local();
     for (const path of new Set([...remote.keys(), ...local.keys()])) {
       const [mine, theirs] = [local.get(path), remote.get(path)];
-      if (pending.has(path)) continue;
+      // A row that cannot be read is no template that is gone.
+      const mayBeDamaged = !mine && path.startsWith(TEMPLATES) && journal.read.damagedRows.size > 0;
+      if (pending.has(path) || (mayBeDamaged && last.has(path))) continue;
       // A quota may be set again just as it was. No other row ever has the same bytes twice.
       const wasDeleted = async () =>
         !!mine &&

@@ -26,6 +26,8 @@ import { hasOffloaded, IN_FLEET, RECOVERING, STORE, type StoreOptions } from "./
 
 export const PEER_IDENTITY = "peer-identity.pem";
 const KEY_IN_ETCD = "store-key";
+/** The journal's setting for the bucket's owner mark, as the node last found it. */
+const OWNER_MARK = "store_owner";
 const START_TIMEOUT_MS = 5000;
 const FIRST_TIMEOUT_MS = 12 * START_TIMEOUT_MS;
 
@@ -149,6 +151,12 @@ async function claimBucket(
     throw invalid(
       `Some instances are only in ${read.setting(STORE)}, and ${url} does not have them. Give that bucket, with its content.`,
     );
+  // Marks are numbered, so a later one of the fleet's means that a lone node has had the bucket in between.
+  const noted = isAnother ? undefined : read.setting(OWNER_MARK);
+  if (fleet && markValue(noted) === FLEET && owner === FLEET && `${marks.owner}` > `${noted}`)
+    throw invalid(
+      `${url} has been taken over since this node last used it, so its instances and keys are out of date. Start with a new --data-dir.`,
+    );
   const joins = isAnother && !!owner && owner !== nodeId;
   const takesOver = !!owner && owner !== nodeId && owner !== bucket.owner;
   // It has been taken from this node, which says so at each upload.
@@ -175,7 +183,11 @@ async function claimBucket(
   const isInEtcd = joins && !!(await fleet?.etcd.get([ROWS_VERSION]))?.[0];
   for (const [path, value] of Object.entries(stored ?? {}))
     if (rows.takes(path) && (!isInEtcd || path.startsWith(FILE))) await rows.apply(path, value);
-  if (owner !== bucket.owner) await bucket.addMark("owner", marks.owner, bucket.owner, signal);
+  const mark =
+    owner === bucket.owner
+      ? marks.owner
+      : await bucket.addMark("owner", marks.owner, bucket.owner, signal);
+  await journal.commit((tx) => tx.putSetting(OWNER_MARK, mark ?? ""));
 }
 
 function checkMayJoin(

@@ -205,13 +205,14 @@ describe("an alarm", () => {
 
   test("rings again when etcd or the bucket has failed its wake", async () => {
     const id = await node.run();
-    await node.pause(id);
+    const { opId } = await node.pause(id);
     const { custody } = node.parts;
     const { confirm } = custody;
     custody.confirm = () => Promise.reject(new BaristaError(ErrorReason.FLEET_UNAVAILABLE, "down"));
     await setAlarm(id);
     await node.pass(25_000);
-    expect(node.stateOf(id)).toBe("PAUSED");
+    expect([node.stateOf(id), wakesOf(id).length]).toEqual(["PAUSED", 2]);
+    expect(node.read.instance(id).restOpId).toBe(opId);
     custody.confirm = confirm;
     await node.pass(11_000);
     expect([node.stateOf(id), node.wasRestored(id)]).toEqual(["RUNNING", true]);

@@ -22,7 +22,7 @@ import { noteWake } from "./waker.js";
 
 const STOP_GRACE_SECONDS = 10;
 const RETRY_MS = 1000;
-const OUTAGE_RETRY_MS = 10_000;
+const OUTAGE_GAP_MS = { first: 10_000, longest: 600_000 };
 const OUTAGES = [ErrorReason.FLEET_UNAVAILABLE, ErrorReason.OBJECT_STORE_UNAVAILABLE];
 const OVERTAKEN = new Error("The action is no longer due.");
 
@@ -37,6 +37,7 @@ interface Parts extends Lifecycle {
 export class Scheduler {
   readonly #timers: TimerQueue;
   readonly #histories = new Map<string, History & { lastRefusal?: string }>();
+  readonly #outageGapsMs = new Map<string, number>();
   readonly #acting = new Set<string>();
 
   constructor(
@@ -104,34 +105,46 @@ export class Scheduler {
   }
 
   async #act(record: InstanceRecord, action: Action): Promise<unknown> {
-    const { journal, engine, verbs, capacity } = this.parts;
+    const { journal } = this.parts;
     const instanceId = idOf(record);
-    const { cause, kind } = action;
+    const { kind } = action;
     if (kind === "warn") return this.#warn(record, action);
     if (kind === "clear") return journal.commit((tx) => this.#clear(tx, record, action));
-    if (kind !== "resume" && kind !== "start") return this.#end(record, action, kind);
+    const { opId } = await (kind === "resume" || kind === "start"
+      ? this.#wake(instanceId, action)
+      : this.#end(record, action, kind));
+    this.#repeatAfterOutage(instanceId, opId, action).catch(() => {});
+    return undefined;
+  }
 
+  #wake(instanceId: string, action: Action): Promise<Operation> {
+    const { engine, verbs, capacity } = this.parts;
+    const { cause, kind } = action;
     const trigger: Trigger = (admission) => {
       this.#claimIfDue(admission.tx, instanceId, action);
       noteWake(admission, capacity, instanceId, cause);
     };
     const target = { case: "instanceId", value: instanceId } as const;
-    const { opId } = await (kind === "start"
+    return kind === "start"
       ? engine.submit(verbs.start, { instanceId }, { trigger })
-      : engine.submit(verbs.resume, { target }, { trigger }));
-    this.#ringAgainAfterOutage(instanceId, opId).catch(() => {});
-    return undefined;
+      : engine.submit(verbs.resume, { target }, { trigger });
   }
 
-  /** Nobody is there to repeat a wake that etcd or the bucket has failed. */
-  async #ringAgainAfterOutage(instanceId: string, opId: string): Promise<void> {
+  /** An alarm or a deadline has been cleared, and nobody is there to repeat what etcd or the bucket has failed. */
+  async #repeatAfterOutage(instanceId: string, opId: string, { cause }: Action): Promise<void> {
     const { journal } = this.parts;
+    if (cause !== "the alarm" && cause !== "the deadline") return;
     const { error } = await endOf(journal, opId, this.background.signal);
+    const gapMs = this.#outageGapsMs.get(instanceId) ?? OUTAGE_GAP_MS.first;
+    this.#outageGapsMs.delete(instanceId);
     if (!error || !OUTAGES.includes(error.reason)) return;
+    this.#outageGapsMs.set(instanceId, Math.min(2 * gapMs, OUTAGE_GAP_MS.longest));
     await journal.commit((tx) => {
       const { instance } = tx.edit(instanceId);
-      if (RESTING_STATES.includes(instance.state))
-        instance.wakeAt ??= timestampFromMs(tx.nowMs + OUTAGE_RETRY_MS);
+      const time = timestampFromMs(tx.nowMs + gapMs);
+      if (!RESTING_STATES.includes(instance.state)) return;
+      if (cause === "the alarm") instance.wakeAt ??= time;
+      else required(instance.policy, "a policy").deadline ??= time;
     });
   }
 

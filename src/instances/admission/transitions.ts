@@ -66,15 +66,19 @@ function checkRetry({ instance, pauseSnapshotId }: InstanceRecord, verb: Transit
 /** Puts the operation's instance in a state, and brings all that depends on the state in line. */
 export function enter(
   tx: Transaction,
-  { operation: { instanceId, opId }, failure }: OperationRecord,
+  { operation: { instanceId, opId }, failure, notes, fromState }: OperationRecord,
   state: State,
   stopReason?: MessageInitShape<typeof StopReasonSchema>,
 ): void {
   const record = tx.edit(instanceId);
   const { instance, address } = record;
   instance.state = state;
-  if (RESTING_STATES.includes(state)) record.restOpId = opId;
-  for (const name of HOLDING_STATES.includes(state) ? [] : volumesOf(record, "written"))
+  // After an operation that never began, what the bucket has is as current as it was.
+  const isAsItWas = notes.isUntouched && state === fromState;
+  if (RESTING_STATES.includes(state) && !isAsItWas) record.restOpId = opId;
+  for (const name of HOLDING_STATES.includes(state) || isAsItWas
+    ? []
+    : volumesOf(record, "written"))
     tx.projects.putVolumeVersion(instance.project, name, `${opId} ${state}`);
   record.resumeAtStart &&= [State.PAUSING, State.PAUSED, State.RESUMING].includes(state);
   instance.stopReason = stopReason && create(StopReasonSchema, stopReason);
