@@ -15,7 +15,7 @@ import type { TaskName } from "./main.js";
 const MAIN = fileURLToPath(new URL("../demo/main.js", import.meta.url));
 
 export async function demo(say: Say, signal: AbortSignal): Promise<void> {
-  const failed = (await checkHost()).filter(({ ok }) => !ok);
+  const failed = (await checkHost({ triesMicrovm: false })).filter(({ ok }) => !ok);
   signal.throwIfAborted();
   if (failed.length > 0) {
     const fixes = failed.map(({ check, detail }) => `\n  ${check}: ${detail}`).join("");

@@ -29,8 +29,11 @@ export interface HostCheck {
 /** A probe returns what it found, or throws the fix. */
 type Probe = () => string | Promise<string>;
 
-/** Checks everything that a node needs of its host, and changes nothing on it. */
-export async function checkHost(): Promise<HostCheck[]> {
+/**
+ * Checks everything that a node needs of its host, and changes nothing on it. By default that includes
+ * the trial boot of a microVM, which takes ten seconds where KVM hangs.
+ */
+export async function checkHost({ triesMicrovm = true } = {}): Promise<HostCheck[]> {
   if (process.platform !== "linux") {
     const detail = `This is ${process.platform}. Run the node on a Linux machine or VM.`;
     return [{ ok: false, check: "Linux", detail }];
@@ -46,7 +49,8 @@ export async function checkHost(): Promise<HostCheck[]> {
     cgroups,
     // Without root these would fail for that reason alone.
     ...(isRoot && { overlayfs, "loop devices": loopDevices, "network namespaces": networking }),
-    ...(isRoot && { FUSE: fuse, microvm }),
+    ...(isRoot && { FUSE: fuse }),
+    ...(isRoot && triesMicrovm && { microvm }),
     Docker: () => `optional, for the fake runtime: ${findProgram("docker") ?? "not installed"}`,
   };
 
