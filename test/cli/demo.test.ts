@@ -6,7 +6,7 @@ import { namesIn, readIfPresent, remove } from "../../src/host/files.js";
 import { pollUntil } from "../../src/host/processes.js";
 import { findRunsc } from "../../src/runtimes/runsc/binary.js";
 import type { HostCheck } from "../../src/setup/check-host.js";
-import { enterOwnNamespaces, host } from "../network/support.js";
+import { enterOwnNamespaces, host, withoutKvm } from "../network/support.js";
 import { heldFor } from "../support/host.js";
 import { type Launched, launch } from "./cli.js";
 
@@ -87,6 +87,7 @@ test("the doctor passes a sound host, after a real pause and resume", async () =
 });
 
 test("the doctor finds a runsc that saves but cannot restore, and names the fix", async () => {
+  withoutKvm();
   const dir = await mkdtemp("/var/tmp/barista-broken-runsc-");
   onTestFinished(() => remove(dir));
   const script = `#!/bin/sh

@@ -9,7 +9,14 @@ import { eventually } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
 import { outsideHost } from "../support/outside-host.js";
-import { enterOwnNamespaces, helperPids, host, loopbackResolver, resolves } from "./support.js";
+import {
+  enterOwnNamespaces,
+  helperPids,
+  host,
+  loopbackResolver,
+  resolves,
+  withoutKvm,
+} from "./support.js";
 
 const GATEWAY = "100.64.0.1";
 /** scripts/test unpacks it here. */
@@ -18,6 +25,7 @@ const SYSTEMD = "/usr/local/lib/barista-test-resolved";
 const DROP_DNS_FLAG = "data:text/javascript,process.argv.splice(process.argv.indexOf('--dns'),2)";
 
 enterOwnNamespaces();
+withoutKvm();
 const dir = mkdtempSync("/var/tmp/barista-dns-");
 afterAll(() => rmSync(dir, { recursive: true }));
 const useResolvers = (...addresses: string[]) =>

@@ -19,6 +19,14 @@ export function enterOwnNamespaces() {
   host("mount --make-rprivate /; ip link set lo up");
 }
 
+/**
+ * After `enterOwnNamespaces`, makes each trial boot on KVM fail at once. Where KVM hangs, one keeps a
+ * processor busy for ten seconds. The tests of the host's checks and of the accelerator make real ones.
+ */
+export function withoutKvm() {
+  host("[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm");
+}
+
 /** What a TCP server says to an instance, or else "refused" or "timed out". */
 export async function dial(node: TestNode, id: string, address: string, port = 80, seconds = 30) {
   // With -e, nc needs no open stdin to wait for the answer.
