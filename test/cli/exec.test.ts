@@ -104,7 +104,8 @@ test("a shell gets the size, each resize and Ctrl-C, and the terminal is restore
   );
   const type = (keys: string) => terminal.child.stdin.write(keys);
   await terminal.printed(/# /);
-  type("while :; do stty size; sleep 0.1; done\r");
+  // As one job, since a Ctrl-C that comes between two jobs of a loop can be lost.
+  type("sh -c 'while :; do stty size; sleep 0.1; done'\r");
   await terminal.printed(/30 100/);
   await run("stty", ["-F", await terminal.printed(/\/dev\/pts\/\d+/), "rows", "41", "cols", "132"]);
   await terminal.printed(/41 132/);
