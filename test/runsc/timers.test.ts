@@ -3,7 +3,7 @@ import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { findRunsc } from "../../src/runtimes/runsc/binary.js";
 import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
-import { isTorn } from "../../src/runtimes/runsc/state-thread.js";
+import { isTorn } from "../../src/runtimes/runsc/torn-state.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { runDirOf } from "../support/host.js";
 import { pythonImage } from "../support/images.js";
