@@ -32,6 +32,7 @@ export async function agentFiles() {
 /** A running instance of the Debian image, which has the agent's files. */
 export async function agentInstance(node: TestNode) {
   const options = { vcpu: 2, memMib: 1024, diskMib: 256 };
+  await node.seed(debianImage());
   const instance = await new Barista({ node: node.socket }).run(debianImage(), options);
   for (const [path, content] of Object.entries(await agentFiles())) {
     await instance.files.writeFile(path, content);

@@ -13,6 +13,7 @@ import { InstanceState, NodeAgent } from "../../src/gen/barista/node/v1alpha1/no
 import { run } from "../../src/host/programs.js";
 import { Driver } from "./driver.js";
 import { IS_REAL_HYPEMAN } from "./extent.js";
+import { pullSeeded } from "./seed-images.js";
 
 export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
@@ -55,6 +56,7 @@ export class TestNode extends Driver {
   /** Below the range of outgoing connections, so that none can take it during a restart. */
   #gatewayPort = 20_000 + 300 * Number(process.env.VITEST_POOL_ID ?? 0) + nodesMade;
   #sessions?: Sessions;
+  readonly #seeded = new Map<string, Promise<void>>();
 
   constructor(
     readonly dir: string,
@@ -104,6 +106,22 @@ export class TestNode extends Driver {
     }
     await closed;
     throw new Error(`The node did not start:\n${this.log}`);
+  }
+
+  /** Gets an image the cheap way, for a test that is not about pulling. Only the first call acts. */
+  async seed(image: string) {
+    const { cli, dataDir, enter } = this.settings;
+    // Such a node may have another format of images, or another file system.
+    if (cli || dataDir || enter) return;
+    const seeding =
+      this.#seeded.get(image) ?? pullSeeded(image, this.dataDir, () => this.pull(image));
+    this.#seeded.set(image, seeding);
+    await seeding;
+  }
+
+  override async spec(image: string, rest = {}) {
+    await this.seed(image);
+    return super.spec(image, rest);
   }
 
   /** Ends the node's process, and leaves its sandboxes and its data. */
