@@ -12,3 +12,8 @@ export const NO_PROJECT = "-";
 
 /** With this header a caller gives up all that a key without grants could not do. */
 export const CONFINED_HEADER = "barista-confined";
+
+/** What an instance's tokens are derived from. A client chooses the id, and may choose another project's. */
+export function tokenSubject(instanceId: string, project: string): string {
+  return project === DEFAULT_PROJECT ? instanceId : `${project}/${instanceId}`;
+}

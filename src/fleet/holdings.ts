@@ -28,7 +28,7 @@ import {
   type OperationRecord,
 } from "../journal/records.js";
 import { isHelper } from "../upkeep/helpers.js";
-import { type Entry, type Known, NameTaken, type Registry } from "./registry.js";
+import { type Entry, type Known, NameTaken, type Registry, revoked } from "./registry.js";
 
 /** The operations that make an instance, or run its memory or its disk. */
 const CLAIMING = ["create", "fork", "import_capsule", "start", "resume"];
@@ -59,7 +59,14 @@ export class Holdings {
 
   /** Comes before an operation's first step. */
   async confirm({ operation: { kind, instanceId } }: OperationRecord): Promise<void> {
-    if (CLAIMING.includes(kind) && this.#isListed(instanceId)) await this.publish(instanceId, true);
+    if (CLAIMING.includes(kind) && instanceId) await this.check(instanceId, true);
+  }
+
+  /** Like `publish`, and for a helper too, which has no entry and must not have another instance's id. */
+  async check(id: string, always = false): Promise<void> {
+    const { journal, registry } = this.needs;
+    if (!isHelper(journal.read.instance(id))) return this.publish(id, always);
+    if (await registry.read(id)) throw revoked(id);
   }
 
   /** Writes the instance's entry. It throws EPOCH_REVOKED if another node has taken the instance. */
@@ -88,9 +95,8 @@ export class Holdings {
     const { registry, nodeId } = this.needs;
     return this.#turns.take(id, async () => {
       if (this.find(id)) {
-        if (!this.#isListed(id)) return;
         try {
-          return await this.publish(id);
+          return await this.check(id);
         } catch (error) {
           if (BaristaError.from(error).reason !== ErrorReason.EPOCH_REVOKED) throw error;
           await this.giveUp(id, signal);
@@ -103,9 +109,14 @@ export class Holdings {
 
   /** Ends this node's copy of an instance that another has. */
   async giveUp(id: string, signal: AbortSignal): Promise<void> {
-    const { engine, relinquish } = this.needs;
+    const { engine, relinquish, journal, registry, bucket } = this.needs;
     await this.untilNotLeaving(id, signal);
-    if (this.find(id)) await engine.untilDone(await engine.submit(relinquish, { instanceId: id }));
+    if (!this.find(id)) return;
+    const summary = journal.read.heads.summary(id);
+    await engine.untilDone(await engine.submit(relinquish, { instanceId: id }));
+    // Nobody else would remove a head that was sent after the instance had been taken.
+    if (summary?.announced && (await registry.read(id))?.entry.head !== summary.name)
+      await bucket.objects.delete(summary.name, signal);
   }
 
   async untilNotLeaving(id: string, signal: AbortSignal): Promise<void> {
@@ -125,11 +136,6 @@ export class Holdings {
         ids.push(idOf(record));
     }
     return [...ids, ...owned];
-  }
-
-  #isListed(id: string): boolean {
-    const record = this.needs.journal.read.findInstance(id);
-    return !!record && !isHelper(record);
   }
 
   #describe(id: string): Entry | undefined {

@@ -3,6 +3,7 @@ import type { Transition } from "../../core/states.js";
 import {
   beginTransition,
   displayName,
+  HOLDING_STATES,
   heldError,
   isUp,
   isWaking,
@@ -21,6 +22,7 @@ import {
 import type { InstanceRecord, OperationRecord } from "../../journal/records.js";
 import { deadlineOf, idOf } from "../../journal/records.js";
 import type { Transaction } from "../../journal/transaction.js";
+import { volumesOf } from "./mounts.js";
 
 /** Makes the instance the operation's, unless another operation is at work on it. */
 export function claim(admission: Admission, idOrName: string): InstanceRecord {
@@ -64,14 +66,20 @@ function checkRetry({ instance, pauseSnapshotId }: InstanceRecord, verb: Transit
 /** Puts the operation's instance in a state, and brings all that depends on the state in line. */
 export function enter(
   tx: Transaction,
-  { operation: { instanceId, opId }, failure }: OperationRecord,
+  { operation: { instanceId, opId }, failure, notes, fromState }: OperationRecord,
   state: State,
   stopReason?: MessageInitShape<typeof StopReasonSchema>,
 ): void {
   const record = tx.edit(instanceId);
   const { instance, address } = record;
   instance.state = state;
-  if (RESTING_STATES.includes(state)) record.restOpId = opId;
+  // After an operation that never began, what the bucket has is as current as it was.
+  const isAsItWas = notes.isUntouched && state === fromState;
+  if (RESTING_STATES.includes(state) && !isAsItWas) record.restOpId = opId;
+  for (const name of HOLDING_STATES.includes(state) || isAsItWas
+    ? []
+    : volumesOf(record, "written"))
+    tx.projects.putVolumeVersion(instance.project, name, `${opId} ${state}`);
   record.resumeAtStart &&= [State.PAUSING, State.PAUSED, State.RESUMING].includes(state);
   instance.stopReason = stopReason && create(StopReasonSchema, stopReason);
   instance.failedOpId = state === State.FAILED ? opId : "";
