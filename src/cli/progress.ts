@@ -1,13 +1,13 @@
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { printable } from "../core/printable.js";
 import { hasEnded } from "../core/states.js";
+import { durationText } from "../core/texts.js";
 import {
   ForkMode,
   type Operation,
   OperationState,
   WakeKind,
 } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { durationText } from "./text.js";
 
 const ERASE_LINE = "\r\x1b[K";
 const LOG_INTERVAL_MS = 1000;

@@ -3,6 +3,7 @@
 import { type Timestamp, timestampDate } from "@bufbuild/protobuf/wkt";
 import { printable } from "../core/printable.js";
 import { DEFAULT_PROJECT } from "../core/projects.js";
+import { commandText, durationText, imageText, sizeText, stopReasonText } from "../core/texts.js";
 import type { NetworkPolicy } from "../gen/barista/node/v1alpha1/network_pb.js";
 import type {
   DiskUsage,
@@ -28,7 +29,6 @@ import {
   SnapshotKind,
   SnapshotOrigin,
   SnapshotTier,
-  type StopReason,
   SubstrateHealth,
   TtlAction,
   WakeKind,
@@ -54,7 +54,7 @@ export function instanceTable(instances: Instance[]): string {
     instance.held ? "HELD" : InstanceState[instance.state],
     instance.ready ? "yes" : "no",
     instance.runtime,
-    instance.spec?.template?.oci?.image.replace(/@.*/, "") ?? "",
+    imageText(instance),
     portsText(instance.policy?.ports),
   ]);
   return tableWithProjects(
@@ -84,7 +84,7 @@ export function instanceText(instance: Instance): string {
     ["last limit", lastLimit && `at ${timeText(lastLimit.at)}, ${lastLimit.detail}`],
     ["failure", instance.failure?.message],
     ["failed in", instance.failedOpId && `operation ${instance.failedOpId}`],
-    ["image", spec?.template?.oci?.image.replace(/@.*/, "")],
+    ["image", imageText(instance)],
     ["digest", spec?.template?.oci?.digest],
     ["command", commandText(command)],
     ["user", user],
@@ -237,19 +237,6 @@ export function diskUsageText(usage: DiskUsage): string {
   ]);
 }
 
-export function durationText(durationMs: number): string {
-  return durationMs < 1000 ? `${Math.round(durationMs)} ms` : `${(durationMs / 1000).toFixed(1)} s`;
-}
-
-export function sizeText(bytes = 0n): string {
-  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
-  const power = Math.max(
-    0,
-    units.findLastIndex((_, at) => bytes >= 1024 ** at),
-  );
-  return `${(Number(bytes) / 1024 ** power).toFixed(power > 0 ? 1 : 0)} ${units[power]}`;
-}
-
 type Field = [label: string, value: string | undefined];
 
 /** Labels and values in two columns. A field without a value is left out. */
@@ -282,11 +269,6 @@ export function tableWithProjects(
 
 function sizeCells(size: Size | undefined): string[] {
   return [sizeText(size?.allocatedBytes), sizeText(size?.apparentBytes)];
-}
-
-/** Quotes the arguments that a reader could not otherwise tell apart. */
-function commandText(command: string[]): string {
-  return command.map((word) => (/^[^\s"'\\]+$/.test(word) ? word : JSON.stringify(word))).join(" ");
 }
 
 function backupText({ backup, spec }: Instance): string | undefined {
@@ -326,12 +308,6 @@ function secretsText(network: NetworkPolicy | undefined): string {
   return uses
     .map(([variable, name]) => (variable === name ? name : `${variable}=${name}`))
     .join(", ");
-}
-
-function stopReasonText(reason: StopReason | undefined): string | undefined {
-  if (!reason) return undefined;
-  const code = reason.exitCode === undefined ? "" : `exit code ${reason.exitCode}`;
-  return [reason.requested ? "on request" : "", code, reason.detail].filter(Boolean).join(", ");
 }
 
 function portsText(ports: PublishedPort[] = []): string {

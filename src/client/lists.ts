@@ -13,9 +13,11 @@ const PAGE_SIZE = 100;
 export async function listInstances(
   { rpc }: Connection,
   filter: Pick<MessageInitShape<typeof ListInstancesRequestSchema>, "states" | "labelSelector">,
-  { signal }: CallOptions = {},
+  { signal, pageSize = PAGE_SIZE }: CallOptions & { pageSize?: number } = {},
 ): Promise<Instance[]> {
-  const pages = await allPages((page) => rpc.listInstances({ ...filter, ...page }, { signal }));
+  const pages = await allPages((page) =>
+    rpc.listInstances({ ...filter, ...page, pageSize }, { signal }),
+  );
   return pages.flatMap(({ instances }) => instances);
 }
 

@@ -73,10 +73,9 @@ export class Keys {
 
   /** Tells the caller's key from any other of its name. It is empty for a caller without a key, or whose key has ended. */
   stampOf({ name, project }: Caller): string {
-    const key =
-      name.startsWith(CALLER_PREFIX) &&
-      this.journal.read.of(project).projects.findKey(name.slice(CALLER_PREFIX.length));
-    return key && key.createdAt && endMsOf(key) > this.clock.now()
+    if (!name.startsWith(CALLER_PREFIX)) return "";
+    const key = this.journal.read.of(project).projects.findKey(name.slice(CALLER_PREFIX.length));
+    return key?.createdAt && endMsOf(key) > this.clock.now()
       ? String(timestampMs(key.createdAt))
       : "";
   }

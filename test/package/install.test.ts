@@ -3,11 +3,15 @@ import { createHash } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 import { cp, mkdir, mkdtemp, readdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { remove } from "../../src/host/files.js";
 import { run } from "../../src/host/programs.js";
-import { Launched } from "../cli/cli.js";
+import { cliFor, Launched } from "../cli/cli.js";
+import { see, startBrowser } from "../console/browser.js";
+import { modelOver, onStdio } from "../mcp/client.js";
 import { IS_FULL } from "../support/extent.js";
+import { busyboxImage } from "../support/images.js";
+import { startNode } from "../support/node.js";
 import { CHECKOUT, packCheckout } from "./pack.js";
 
 const hash = createHash("sha256");
@@ -75,11 +79,30 @@ async function expectToWork({ barista }: Awaited<ReturnType<typeof install>>) {
   expect(stdout).toContain("The agent remembered");
 }
 
+/** Their libraries and the console's files are built into the package. */
+async function expectFrontEndsToWork({ folder }: Awaited<ReturnType<typeof install>>) {
+  const cli = join(folder, "dist/cli/main.js");
+  const [node, browser] = await Promise.all([
+    startNode({ cli, program: NEW_NODE }),
+    startBrowser(),
+  ]);
+  onTestFinished(() => browser.close().then(() => node.close()));
+  await cliFor(node.socket).barista("pull", await busyboxImage(), "--as", "tiny");
+  const { call } = await modelOver(onStdio(node.socket, ["--image", "tiny"], [NEW_NODE, cli]));
+  await call("create_sandbox", { name: "by-a-model" });
+  expect(
+    await call("run_command", { sandbox: "by-a-model", command: "echo $((6 * 7))" }),
+  ).toContain("\n42");
+  await see(await browser.open((await node.api.createConsoleLink({})).url), "by-a-model");
+  expect(browser.mishaps).toEqual([]);
+}
+
 test.each([12, ...(IS_FULL ? [11] : [])])(
   "npm %i installs the tarball, docs and all",
   async (npm) => {
     const installed = await install(npm, [tarball]);
     await expectToWork(installed);
+    await expectFrontEndsToWork(installed);
     for (const folder of ["docs", "examples"]) {
       expect(await readdir(join(installed.folder, folder))).toEqual(
         await readdir(join(CHECKOUT, folder)),

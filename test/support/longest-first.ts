@@ -13,6 +13,7 @@ const LONG = [
   "conformance/fork",
   "conformance/greed",
   "package/install.",
+  "console/",
   "cli/demo",
   "t7-agent-session",
   "team-day",

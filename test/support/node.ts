@@ -35,6 +35,8 @@ export interface NodeSettings {
   enter?: string[];
   /** The default is this checkout's build. */
   cli?: string;
+  /** The default is the Node.js that runs the tests. */
+  program?: string;
 }
 
 let nodesMade = 0;
@@ -83,7 +85,12 @@ export class TestNode extends Driver {
     // The default resolver is the machine's own, which tests must not talk to.
     const dns = args.includes("--dns") ? [] : ["--dns", "127.0.0.1"];
     if (!args.includes("--subnet")) serve.push("--subnet", this.subnet);
-    const [program, ...rest] = [...(settings.enter ?? []), process.execPath, ...execArgv, cli];
+    const [program, ...rest] = [
+      ...(settings.enter ?? []),
+      this.settings.program ?? process.execPath,
+      ...execArgv,
+      cli,
+    ];
     this.process = spawn(program, [...rest, ...serve, ...dns, ...args], {
       env: { ...process.env, DOCKER_HOST: `unix://${this.dir}/no-docker.sock`, ...env },
       stdio: ["ignore", "pipe", "pipe"],

@@ -1,5 +1,6 @@
 import { timestampDate } from "@bufbuild/protobuf/wkt";
 import type { Command } from "commander";
+import { sizeText } from "../../core/texts.js";
 import { CapsuleSchema } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Operation } from "../../sdk/index.js";
 import type { Context } from "../context.js";
@@ -7,7 +8,7 @@ import { UsageError } from "../failure.js";
 import { jsonOf } from "../json.js";
 import { Progress } from "../progress.js";
 import { forEach, subjectsOf } from "../targets.js";
-import { sizeText, tableWithProjects } from "../text.js";
+import { tableWithProjects } from "../text.js";
 import { each, word } from "../values.js";
 
 export function addCapsuleVerbs(program: Command, context: Context): void {

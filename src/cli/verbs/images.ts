@@ -1,11 +1,12 @@
 import type { Command } from "commander";
 import { printable } from "../../core/printable.js";
+import { sizeText } from "../../core/texts.js";
 import type { Image, Removed } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import { ImageSchema } from "../../gen/barista/node/v1alpha1/images_pb.js";
 import type { Context } from "../context.js";
 import { UsageError } from "../failure.js";
 import { jsonOf } from "../json.js";
-import { sizeText, table } from "../text.js";
+import { table } from "../text.js";
 
 export function addImageVerbs(program: Command, context: Context): void {
   program

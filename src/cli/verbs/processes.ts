@@ -2,9 +2,10 @@ import { pipeline } from "node:stream/promises";
 import type { Command } from "commander";
 import { hasErrno } from "../../core/errors.js";
 import { exitCodeFor } from "../../core/exit-code.js";
+import { sizeText } from "../../core/texts.js";
 import type { ProcessInfo } from "../../sdk/index.js";
 import type { Context } from "../context.js";
-import { sizeText, table, timeText } from "../text.js";
+import { table, timeText } from "../text.js";
 import { word } from "../values.js";
 
 export function addProcessVerbs(program: Command, context: Context): void {

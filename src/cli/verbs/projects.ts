@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
+import { sizeText } from "../../core/texts.js";
 import {
   Grant,
   type Key,
@@ -11,7 +12,7 @@ import {
 import type { Context } from "../context.js";
 import { jsonOf } from "../json.js";
 import { forEach, subjectsOf } from "../targets.js";
-import { sizeText, table, timeText } from "../text.js";
+import { table, timeText } from "../text.js";
 import { day, deadline } from "../times.js";
 import { each, oneOf, selector, wholeNumber, word } from "../values.js";
 

@@ -1,9 +1,10 @@
 import type { Command } from "commander";
+import { sizeText } from "../../core/texts.js";
 import { VolumeSchema } from "../../gen/barista/node/v1alpha1/volumes_pb.js";
 import type { Context } from "../context.js";
 import { jsonOf } from "../json.js";
 import { forEach, subjectsOf } from "../targets.js";
-import { sizeText, tableWithProjects } from "../text.js";
+import { tableWithProjects } from "../text.js";
 import { each, wholeNumber, word } from "../values.js";
 import { copy } from "./copy.js";
 
