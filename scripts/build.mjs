@@ -1,11 +1,18 @@
 // Compiles the package, then bundles the command line and the programs that run inside sandboxes.
 import { execFileSync } from "node:child_process";
 import { chmodSync, rmSync } from "node:fs";
-import { build } from "esbuild";
+import esbuild from "esbuild";
+import { writeNotices } from "./notices.mjs";
 import { parsedDescriptors } from "./parsed-descriptors.mjs";
 
 rmSync("dist", { recursive: true, force: true });
 execFileSync("node_modules/.bin/tsc", { stdio: "inherit" });
+
+const bundledFiles = [];
+async function build(options) {
+  const { metafile } = await esbuild.build({ ...options, metafile: true });
+  bundledFiles.push(...Object.keys(metafile.inputs));
+}
 
 const common = { bundle: true, platform: "node", target: "node20", plugins: [parsedDescriptors] };
 
@@ -74,3 +81,5 @@ await build({
   target: "es2023",
   loader: { ".html": "copy", ".svg": "copy" },
 });
+
+writeNotices(bundledFiles, "dist/THIRD-PARTY-NOTICES");

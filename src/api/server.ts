@@ -44,7 +44,7 @@ export interface Api {
 
 /** Whoever serves a call sets this. */
 export const callerOfCall = createContextKey<Caller | undefined>(undefined);
-const nodeResponse = createContextKey<Response | undefined>(undefined);
+export const nodeResponse = createContextKey<Response | undefined>(undefined);
 
 /** Serves gRPC and Connect on the connections that it is given, over HTTP/2 or HTTP/1.1. */
 export function connectionHandler(api: Api, access: Access) {

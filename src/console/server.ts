@@ -10,7 +10,7 @@ import {
 import { codeToHttpStatus, codeToString } from "@connectrpc/connect/protocol-connect";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { ACCESS } from "../api/guard.js";
-import { callerOfCall, interceptorsOf } from "../api/server.js";
+import { callerOfCall, interceptorsOf, nodeResponse } from "../api/server.js";
 import type { Connection } from "../client/connection.js";
 import { BaristaError, forbidden, notFound } from "../core/errors.js";
 import { required } from "../core/required.js";
@@ -40,6 +40,9 @@ const HEADERS = {
   "cache-control": "no-store",
 };
 const SIGN_IN_PATH = `/${Console.typeName}/${Console.method.signIn.name}`;
+const MAX_SIGN_IN_BYTES = 4096;
+/** Only an upload, which takes a session, may be sent for longer. */
+const BODY_TIMEOUT_MS = 30_000;
 const READING_PATHS = NodeAgent.methods
   .filter(({ localName }) => Reflect.get(ACCESS, localName) === "read")
   .map(({ name }) => `/${NodeAgent.typeName}/${name}`);
@@ -53,6 +56,7 @@ export interface ConsoleParts {
   shutdown: Shutdown;
 }
 
+const tokenIn = (header: string | null | undefined) => header?.replace(/^Bearer /, "") ?? "";
 const passive = (caller: Caller): Caller => ({ ...caller, isPassive: true });
 
 export function consoleHandler({
@@ -62,7 +66,7 @@ export function consoleHandler({
   origins,
   shutdown,
 }: ConsoleParts): RequestListener {
-  const callers = new WeakMap<object, Caller>();
+  const admitted = new WeakMap<object, { caller: Caller; response: ServerResponse }>();
   const downloads = new OneTimeCodes<FilePlace & { caller: Caller }>(60_000);
   const callerOf = ({ values }: HandlerContext) =>
     required(values.get(callerOfCall), "a call's caller");
@@ -76,6 +80,10 @@ export function consoleHandler({
           'That key or link is unknown, used up or expired. "barista console" prints a new link.',
         );
       return { token, name, project, isAdmin, readOnly };
+    },
+    signOut(_, { requestHeader }) {
+      sessions.signOut(tokenIn(requestHeader.get("authorization")));
+      return {};
     },
     openTerminal: (request, context) =>
       openTerminal(connectionOf(callerOf(context)), request, context.signal),
@@ -93,7 +101,10 @@ export function consoleHandler({
     compressMinBytes: Number.MAX_SAFE_INTEGER,
     shutdownSignal: shutdown.ended,
     interceptors: interceptorsOf(shutdown),
-    contextValues: (request) => createContextValues().set(callerOfCall, callers.get(request)),
+    contextValues: (request) =>
+      createContextValues()
+        .set(callerOfCall, admitted.get(request)?.caller)
+        .set(nodeResponse, admitted.get(request)?.response),
   });
 
   async function serve(
@@ -102,6 +113,7 @@ export function consoleHandler({
     signal: AbortSignal,
   ): Promise<void> {
     const { method, headers } = request;
+    const patience = setTimeout(() => request.complete || request.destroy(), BODY_TIMEOUT_MS).unref();
     if (!origins.some(({ host }) => host === headers.host?.toLowerCase()))
       throw forbidden(
         `The console is at ${origins[0]?.origin}. For another name, start the node with --console-url.`,
@@ -126,14 +138,18 @@ export function consoleHandler({
 
     if (method !== "POST" || !origins.some(({ origin }) => origin === headers.origin))
       throw forbidden("Only the console's own page may call it.");
-    if (pathname === SIGN_IN_PATH) return serveCall(request, response);
+    if (pathname === SIGN_IN_PATH) {
+      if (!(Number(headers["content-length"]) <= MAX_SIGN_IN_BYTES)) refuse("That is too long for a key.");
+      return serveCall(request, response);
+    }
     const caller =
-      sessions.callerWith(headers.authorization?.replace(/^Bearer /, "") ?? "") ??
+      sessions.callerWith(tokenIn(headers.authorization)) ??
       refuse("The session has ended. Sign in again.");
     // A session must not be able to prolong itself.
     if (pathname.endsWith(`/${NodeAgent.method.createConsoleLink.name}`))
       throw forbidden('Use "barista console" for a link.');
     if (pathname === "/upload") {
+      clearTimeout(patience);
       const place = {
         instanceId: searchParams.get("instance") ?? "",
         path: searchParams.get("path") ?? "",
@@ -142,7 +158,10 @@ export function consoleHandler({
       return void response.writeHead(204).end();
     }
     for (const name of Object.keys(headers)) if (name.startsWith("barista-")) delete headers[name];
-    callers.set(request, READING_PATHS.includes(pathname) ? passive(caller) : caller);
+    admitted.set(request, {
+      caller: READING_PATHS.includes(pathname) ? passive(caller) : caller,
+      response,
+    });
     serveCall(request, response);
   }
 

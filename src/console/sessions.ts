@@ -1,15 +1,16 @@
 // Who is signed in. A session is a bearer token and never a cookie, which a browser would also send to the
 // guests' pages on other ports, and with requests that other pages have forged.
-import { createHmac, randomBytes } from "node:crypto";
-import { fromBinary, toBinary } from "@bufbuild/protobuf";
+import { randomBytes } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { isSameSecret } from "../core/same-secret.js";
-import { type Caller, CallerSchema } from "../gen/barista/journal/v1/journal_pb.js";
+import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import { administrator } from "../projects/callers.js";
 import type { Keys } from "../projects/keys.js";
 
 const SESSION_LIFE_MS = 12 * 3_600_000;
 const LINK_LIFE_MS = 5 * 60_000;
+
+const newCode = () => randomBytes(24).toString("base64url");
 
 /** Values that a random code gives back once. */
 export class OneTimeCodes<T extends object> {
@@ -20,7 +21,7 @@ export class OneTimeCodes<T extends object> {
   }
 
   add(value: T): string {
-    const code = randomBytes(24).toString("base64url");
+    const code = newCode();
     this.#values.set(code, value);
     return code;
   }
@@ -32,12 +33,19 @@ export class OneTimeCodes<T extends object> {
   }
 }
 
+interface Session {
+  caller: Caller;
+  /** Ends a key's session with the key. */
+  stamp: string;
+}
+
+/** They end with the node, since whoever takes its port meanwhile is sent the tokens of open pages. */
 export class Sessions {
-  readonly #links = new OneTimeCodes<{ token: string }>(LINK_LIFE_MS);
+  readonly #links = new OneTimeCodes<Session>(LINK_LIFE_MS);
+  readonly #open = new LRUCache<string, Session>({ max: 10_000, ttl: SESSION_LIFE_MS });
 
   constructor(
     private readonly keys: Pick<Keys, "callerWith" | "stampOf">,
-    /** It also signs the sessions, so they outlast a restart and end when it is replaced. */
     private readonly nodeToken: string,
   ) {}
 
@@ -46,42 +54,31 @@ export class Sessions {
     const own = caller.isAdmin
       ? administrator("console", caller.seesAll ? undefined : caller.project)
       : caller;
-    return this.#links.add({ token: this.#tokenFor(own) });
+    return this.#links.add(this.#sessionOf(own));
   }
 
-  /** Gives a session for a link's code, a key or the node's token. */
+  /** Gives a session's token for a link's code, a key or the node's token. */
   signIn(secret: string): string | undefined {
     const caller = isSameSecret(secret, this.nodeToken)
       ? administrator("console")
       : this.keys.callerWith(secret);
-    return caller ? this.#tokenFor(caller) : this.#links.take(secret)?.token;
+    const session = caller ? this.#sessionOf(caller) : this.#links.take(secret);
+    if (!session) return undefined;
+    const token = newCode();
+    this.#open.set(token, session);
+    return token;
+  }
+
+  signOut(token: string): void {
+    this.#open.delete(token);
   }
 
   callerWith(token: string): Caller | undefined {
-    const [content = "", endMs = "", signature = ""] = token.split(".");
-    try {
-      const caller = fromBinary(CallerSchema, Buffer.from(content, "base64url"));
-      return isSameSecret(signature, this.#sign(content, endMs, caller)) &&
-        Number(endMs) > Date.now()
-        ? caller
-        : undefined;
-    } catch {
-      return undefined;
-    }
+    const { caller, stamp } = this.#open.get(token) ?? {};
+    return caller && this.keys.stampOf(caller) === stamp ? caller : undefined;
   }
 
-  #tokenFor(caller: Caller): string {
-    const [content, endMs] = [
-      Buffer.from(toBinary(CallerSchema, caller)).toString("base64url"),
-      String(Date.now() + SESSION_LIFE_MS),
-    ];
-    return [content, endMs, this.#sign(content, endMs, caller)].join(".");
-  }
-
-  /** The stamp ends a key's sessions with the key. */
-  #sign(content: string, endMs: string, caller: Caller): string {
-    return createHmac("sha256", this.nodeToken)
-      .update(["console", content, endMs, this.keys.stampOf(caller)].join())
-      .digest("base64url");
+  #sessionOf(caller: Caller): Session {
+    return { caller, stamp: this.keys.stampOf(caller) };
   }
 }

@@ -54,7 +54,7 @@ export function addSandboxTools(server: McpServer, sandboxes: Sandboxes): void {
       const making = template
         ? barista.runFrom(template, {
             ...options,
-            ...(allowDomains.length > 0 && { allowDomains }),
+            ...(allowDomains.length > 0 && { allowDomains, resetAllowed: true }),
           })
         : barista.run(image ?? settings.image, { ...options, staysUp: true, allowDomains });
       // The model would never learn of one that is half made.
@@ -130,10 +130,14 @@ export function addSandboxTools(server: McpServer, sandboxes: Sandboxes): void {
     },
     async ({ sandbox, port }, signal) => {
       const { box, instance } = await sandboxes.find(sandbox);
-      if (!instance.policy?.ports.some((it) => it.port === port || it.port === 0))
+      const ports = instance.policy?.ports ?? [];
+      const published = ports.find((it) => it.port === port) ?? ports.find((it) => it.port === 0);
+      if (!published)
         await box.update({ publish: [{ port, access: PortAccess.PRIVATE }], signal });
       const { url, token } = await box.endpoint(port, { signal });
-      return `${url}/?barista_token=${token}`;
+      return published?.access === PortAccess.PUBLIC
+        ? `${url}\nThe operator has made this port public, so it is open to everybody.`
+        : `${url}/?barista_token=${token}`;
     },
   );
 

@@ -8,7 +8,6 @@ import { BaristaError, invalid } from "../core/errors.js";
 import type { Shutdown } from "../core/shutdown.js";
 import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
-import type { Journal } from "../journal/journal.js";
 import type { Keys } from "../projects/keys.js";
 import type { Api } from "./api.js";
 import type { DataDir } from "./data-dir.js";
@@ -16,11 +15,9 @@ import { type Listener, listen } from "./listen.js";
 import { type TlsOptions, transportFor } from "./tls.js";
 
 const USUAL_PORT = "7080";
-/** The setting that holds the port which "barista console" has opened, so that a page outlasts a restart. */
-const OPENED_PORT = "console_port";
 
 export interface ConsoleOptions extends TlsOptions {
-  /** HOST:PORT. The default is loopback, from the time that a link is first asked for. */
+  /** HOST:PORT. The default is loopback, from when a link is asked for until the node stops. */
   console?: string;
   consoleUrl?: string;
 }
@@ -35,7 +32,7 @@ export class WebConsole {
   #api: Api | undefined;
 
   constructor(
-    private readonly parts: { journal: Journal; keys: Keys; dataDir: DataDir; shutdown: Shutdown },
+    private readonly parts: { keys: Keys; dataDir: DataDir; shutdown: Shutdown },
     private readonly options: ConsoleOptions,
   ) {}
 
@@ -45,10 +42,7 @@ export class WebConsole {
     const { console: address, consoleUrl } = this.options;
     if (consoleUrl && !address)
       throw invalid("--console-url needs --console, such as 127.0.0.1:7080.");
-    const port = this.parts.journal.read.setting(OPENED_PORT);
-    if (address) return (await this.#once(() => this.#open(address))).origin;
-    if (port) await this.#once(() => this.#open(`127.0.0.1:${port}`)).catch(() => {});
-    return undefined;
+    return address && (await this.#once(() => this.#open(address))).origin;
   }
 
   async linkFor(caller: Caller): Promise<string> {
@@ -57,15 +51,9 @@ export class WebConsole {
         'The console is not open. Ask the administrator to run "barista console", or to start the node with --console.';
       throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
     }
-    const { origin, sessions } = await this.#once(async () => {
-      const opened = await this.#open(`127.0.0.1:${USUAL_PORT}`).catch(() =>
-        this.#open("127.0.0.1:0"),
-      );
-      await this.parts.journal.commit((tx) =>
-        tx.putSetting(OPENED_PORT, new URL(opened.origin).port),
-      );
-      return opened;
-    });
+    const { origin, sessions } = await this.#once(() =>
+      this.#open(`127.0.0.1:${USUAL_PORT}`).catch(() => this.#open("127.0.0.1:0")),
+    );
     // A browser sends no fragment, so the code is in no proxy's log.
     return `${origin}/#link=${sessions.linkCodeFor(caller)}`;
   }

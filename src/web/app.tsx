@@ -9,7 +9,7 @@ import { Images } from "./node/images.js";
 import { Templates, Volumes } from "./node/storage.js";
 import { Usage } from "./node/usage.js";
 import { Link, useAddress } from "./router.js";
-import { session, signIn, signOut } from "./session.js";
+import { adopt, session, sessionFor, signOut } from "./session.js";
 import { useStore } from "./store.js";
 import { Input, Overlays } from "./ui/actions.js";
 import { Button, Empty, Page, Problem } from "./ui/parts.js";
@@ -69,7 +69,7 @@ function Frame() {
       <main id="view">
         {!useStore(isConnected) && (
           <p className="banner" role="alert">
-            The connection to the node is lost, so this may be out of date. Trying again…
+            The connection to the node is lost, so this may be out of date. If the node has restarted, run <code>barista console</code> again.
           </p>
         )}
         {isInstance ? <InstancePage key={id} id={id} tab={tab} /> : <View />}
@@ -94,10 +94,9 @@ function ThemeSwitch() {
     document.documentElement.style.colorScheme = theme ?? "";
     if (theme) localStorage.setItem("theme", theme);
   }, [theme]);
-  const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  return (
-    <Button onClick={() => setTheme(isDark ? "light" : "dark")}>{isDark ? "Light" : "Dark"}</Button>
-  );
+  const isDark = () =>
+    theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  return <Button onClick={() => setTheme(isDark() ? "light" : "dark")}>Theme</Button>;
 }
 
 function NotFound() {
@@ -114,7 +113,7 @@ function SignIn() {
   const [error, setError] = useState<unknown>();
   function submit(event: SubmitEvent<HTMLFormElement>): void {
     event.preventDefault();
-    signIn(String(new FormData(event.currentTarget).get("secret"))).catch(setError);
+    sessionFor(String(new FormData(event.currentTarget).get("secret"))).then(adopt, setError);
   }
   return (
     <main className="sign-in">

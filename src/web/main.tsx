@@ -2,19 +2,25 @@ import { createRoot } from "react-dom/client";
 import { required } from "../core/required.js";
 import { App } from "./app.js";
 import { go } from "./router.js";
-import { session, signIn } from "./session.js";
+import { adopt, session, sessionFor } from "./session.js";
 import { errorText } from "./texts.js";
-import { notify } from "./ui/actions.js";
+import { ask, notify } from "./ui/actions.js";
 
 async function takeLink(): Promise<void> {
   const code = new URLSearchParams(location.hash.slice(1)).get("link");
   if (!code) return;
   go(location.pathname + location.search, "replaceState");
-  const wasSignedIn = !!session.value;
-  await signIn(code).then(
-    () => wasSignedIn && location.reload(),
-    (error) => notify(errorText(error), "problem"),
-  );
+  const given = await sessionFor(code).catch((error) => notify(errorText(error), "problem"));
+  if (!given) return;
+  const { name, project } = session.value ?? given;
+  if (name === given.name && project === given.project) return adopt(given);
+  // Any page can lead here with a link of its own, to be given what is typed next.
+  ask({
+    title: `Switch to the project ${given.project}?`,
+    text: `A link has asked to sign this browser in as “${given.name}”. Go on only if you have made that link yourself.`,
+    verb: "Switch",
+    run: async () => adopt(given),
+  });
 }
 
 addEventListener("hashchange", takeLink);

@@ -3,7 +3,7 @@ import { fromJsonString, toJsonString } from "@bufbuild/protobuf";
 import { Code, ConnectError, createClient, type Interceptor } from "@connectrpc/connect";
 import { createConnectTransport } from "@connectrpc/connect-web";
 import { Connection } from "../client/connection.js";
-import { Console, SessionSchema } from "../gen/barista/console/v1/console_pb.js";
+import { Console, type Session, SessionSchema } from "../gen/barista/console/v1/console_pb.js";
 import { Store, useStore } from "./store.js";
 
 const STORED = "session";
@@ -21,7 +21,7 @@ const authorization = () => `Bearer ${session.value?.token}`;
 const authorize: Interceptor = (next) => (request) => {
   request.header.set("authorization", authorization());
   return next(request).catch((error) => {
-    if (session.value && ConnectError.from(error).code === Code.Unauthenticated) signOut();
+    if (session.value && ConnectError.from(error).code === Code.Unauthenticated) forget();
     throw error;
   });
 };
@@ -35,18 +35,24 @@ export const connection = new Connection(transport);
 export const { rpc } = connection;
 export const consoleRpc = createClient(Console, transport);
 
-export async function signIn(secret: string): Promise<void> {
-  const given = await createClient(
-    Console,
-    createConnectTransport({ baseUrl: location.origin }),
-  ).signIn({ secret });
-  localStorage.setItem(STORED, toJsonString(SessionSchema, given));
-  session.set(given);
+export function sessionFor(secret: string): Promise<Session> {
+  return createClient(Console, createConnectTransport({ baseUrl: location.origin })).signIn({ secret });
 }
 
-/** Loading the page again leaves nothing of the project in memory. */
-export function signOut(): void {
-  localStorage.removeItem(STORED);
+/** Loading the page again leaves nothing of an earlier session's project in memory. */
+export function adopt(given: Session): void {
+  localStorage.setItem(STORED, toJsonString(SessionSchema, given));
+  if (session.value) location.reload();
+  else session.set(given);
+}
+
+export function signOut(): Promise<void> {
+  return consoleRpc.signOut({}).then(forget, forget);
+}
+
+function forget(): void {
+  // Another tab may have signed in again.
+  if (storedSession()?.token === session.value?.token) localStorage.removeItem(STORED);
   location.reload();
 }
 

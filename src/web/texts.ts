@@ -33,3 +33,16 @@ export function durationIn(text = ""): number {
   if (seconds !== undefined) return seconds;
   throw new Error(`"${text}" is not a duration. Give one such as 90s or 1h30m.`);
 }
+
+/** In the form that `durationIn` reads. */
+export function spanText(seconds: bigint): string {
+  const amounts = {
+    d: seconds / 86_400n,
+    h: (seconds / 3600n) % 24n,
+    m: (seconds / 60n) % 60n,
+    s: seconds % 60n,
+  };
+  return Object.entries(amounts)
+    .map(([unit, amount]) => (amount ? amount + unit : ""))
+    .join("");
+}

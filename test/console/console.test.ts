@@ -8,11 +8,12 @@ import { cliFor } from "../cli/cli.js";
 import { eventually } from "../support/driver.js";
 import { busyboxImage } from "../support/images.js";
 import { startNode } from "../support/node.js";
+import { freePort } from "../support/s3.js";
 import { answer, follow, inspect, press, see, startBrowser } from "./browser.js";
 
 const HOSTILE = "<img src=x onerror=alert(1)>";
 
-const [node, browser] = await Promise.all([startNode({ gateway: true }), startBrowser()]);
+const [node, browser] = await Promise.all([startNode({ gateway: true, args: ["--console", `127.0.0.1:${freePort()}`] }), startBrowser()]);
 const { barista } = cliFor(node.socket);
 let link: string;
 let page: Page;
@@ -21,11 +22,24 @@ beforeAll(async () => {
   link = await barista("console");
   page = await browser.open(link);
 });
-afterEach(() => expect(browser.mishaps.splice(0)).toEqual([]));
+afterEach(async ({ task }) => {
+  if (task.result.state === "fail") console.log(await page.locator("body").innerText());
+  expect(browser.mishaps.splice(0)).toEqual([]);
+});
 afterAll(() => browser.close().then(() => node.close()));
 
 const untilState = (state: string) => page.locator(`.page-head .badge.${state}`).waitFor();
 const stateOf = async (name: string) => InstanceState[(await node.get(name)).state];
+
+const authorizationOf = async (it: Page) => `Bearer ${await it.evaluate("JSON.parse(localStorage.session).token")}`;
+
+/** Makes a call as the page would, but for these headers. */
+function statusOf(changes: object) {
+  const { origin, host } = new URL(link);
+  const headers = { host, origin, "content-type": "application/json", ...changes };
+  const url = `${origin}/barista.node.v1alpha1.NodeAgent/ListInstances`;
+  return new Promise((resolve) => request(url, { method: "POST", headers }, (it) => resolve(it.resume().statusCode)).end("{}"));
+}
 
 test("a link signs in once, and an empty node shows how to start the first instance", async () => {
   await see(page, "No instances yet");
@@ -110,7 +124,7 @@ test("a hostile guest's names, output and files stay text, and its page cannot r
   await page.keyboard.type("c\n");
   await inspect(page, "editor");
   await press(page, "Save");
-  await see(page, "Saved.");
+  await see(page, /^Saved\.$/);
   expect(await node.sh("agent", "xxd -p /www/saved.txt")).toBe("efbbbf610d0a620d0a630d0a");
 
   await follow(page, "Overview");
@@ -131,20 +145,7 @@ test("a hostile guest's names, output and files stay text, and its page cannot r
 });
 
 test("a request from another origin, under another name or without a session is refused", async () => {
-  const { origin, host } = new URL(link);
-  const authorization = `Bearer ${await page.evaluate("JSON.parse(localStorage.session).token")}`;
-  const statusOf = (changes: object) =>
-    new Promise((resolve) => {
-      const headers = {
-        host,
-        origin,
-        authorization,
-        "content-type": "application/json",
-        ...changes,
-      };
-      const url = `${origin}/barista.node.v1alpha1.NodeAgent/ListInstances`;
-      request(url, { method: "POST", headers }, (it) => resolve(it.resume().statusCode)).end("{}");
-    });
+  const authorization = await authorizationOf(page);
   const changes = [
     {},
     { origin: `http://8000-agent.localhost:${node.gateway.split(":")[1]}` },
@@ -152,7 +153,7 @@ test("a request from another origin, under another name or without a session is 
     { host: "rebound.test" },
     { authorization: `${authorization}x` },
   ];
-  expect(await Promise.all(changes.map(statusOf))).toEqual([200, 403, 403, 403, 401]);
+  expect(await Promise.all(changes.map((it) => statusOf({ authorization, ...it })))).toEqual([200, 403, 403, 403, 401]);
 });
 
 test("snapshots and forks are a tree, in which to roll back and to fork", async () => {
@@ -187,7 +188,11 @@ test("looking at a session neither keeps it awake nor wakes it", async () => {
   await follow(page, "Terminal");
   await see(page, "first 42");
   expect((await node.get("agent")).ttlDeadline).toEqual(ttlDeadline);
-  await node.update("agent", { ttlSeconds: 1n });
+  // The terminal would answer each of these questions.
+  await page.locator(".xterm textarea").pressSequentially("while printf '\\033[casked\\n'; do sleep 0.3; done\n");
+  await see(page, /^asked/);
+  await page.reload();
+  await node.update("agent", { ttlSeconds: 2n });
   await untilState("paused");
 
   for (const tab of ["Commands", "Files", "Terminal"]) {
@@ -221,7 +226,12 @@ test("the node's views make and remove what they show", async () => {
     { Name: "warm", "Instance or snapshot": "agent/before" },
     "warm",
   );
-  await make("Images", "Build", { Name: "built", Dockerfile: "FROM busybox\nENV A=b" }, "built");
+  await make(
+    "Images",
+    "Build",
+    { Name: "built", Dockerfile: "FROM busybox\nENV A=b" },
+    "docker.io/library/built:latest",
+  );
   await make(
     "Secrets",
     "Set a secret",
@@ -263,12 +273,15 @@ test("a key signs in to its own project alone, until it is revoked", async () =>
   await follow(theirs, "Instances");
   await see(theirs, "No instances yet");
   expect(await theirs.getByRole("button", { name: "New instance" }).count()).toBe(0);
+  await page.evaluate((it) => location.assign(`#link=${it}`), key);
+  await see(page, "Switch to the project red?");
+  await page.keyboard.press("Escape");
   await barista("key", "rm", "viewer", "--project", "red");
   await theirs.getByRole("heading", { name: "Sign in" }).waitFor();
   await theirs.close();
 });
 
-test("the list is live across a restart of the node, and acts on what a search has selected", async () => {
+test("the list is live, a restart of the node ends the session, and a verb acts on what a search has selected", async () => {
   await follow(page, "Instances");
   await barista("create", "--name", "spare", "busybox", "--", "true");
   await see(page, "3 instances");
@@ -277,7 +290,8 @@ test("the list is live across a restart of the node, and acts on what a search h
   await see(page, "The connection to the node is lost");
   await inspect(page, "lost");
   await node.launch();
-  await page.getByText("The connection to the node is lost").waitFor({ state: "detached" });
+  await page.getByRole("heading", { name: "Sign in" }).waitFor();
+  await page.goto(await barista("console"));
 
   await page.getByLabel("Select all").check();
   await page.getByLabel("Search").fill("AGENT");
@@ -295,4 +309,8 @@ test("the list is live across a restart of the node, and acts on what a search h
   await answer(page);
   await see(page, "No instances yet");
   await eventually(async () => (await barista("ls")).split("\n").length === 1);
+  const authorization = await authorizationOf(page);
+  await press(page, "Sign out");
+  await page.getByRole("heading", { name: "Sign in" }).waitFor();
+  expect(await statusOf({ authorization })).toBe(401);
 });

@@ -1,3 +1,5 @@
+import { mkdtemp } from "node:fs/promises";
+import { remove } from "../../src/host/files.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
@@ -54,7 +56,7 @@ test.each([
   await node.update(sandbox, { ttlSeconds: 0n });
   await call("edit_file", { ...file, old_text: "one\ntwo", new_text: "1\n2" });
   const site = siteAt(node.gateway, url.hostname);
-  expect(await (await site.fetch(`/${url.search}`)).text()).toBe("1\r\n2\r\n");
+  expect((await site.fetch(`/${url.search}`)).body).toBe("1\r\n2\r\n");
   expect((await site.fetch("/")).status).toBe(401);
   expect(await call("read_command_output", { sandbox, command_id: server })).toMatch(
     /Still running.*\nserving/,
@@ -89,6 +91,11 @@ test("a model reaches only its own sandboxes and nothing of the host, and what d
   expect(await refusal("destroy_sandbox", { sandbox: "theirs" })).toContain("Call list_sandboxes");
   expect(await call("list_sandboxes")).toContain("There are no sandboxes");
   expect(await refusal("create_sandbox", { image: await busyboxImage() })).toMatch(/host|path/);
+  const folder = await mkdtemp("/var/tmp/barista-test-folder-");
+  onTestFinished(() => remove(folder));
+  await cli.barista("run", "--name", "mounting", "-v", `${folder}:/host`, "tiny", "--", "sleep", "1000");
+  await cli.barista("template", "create", "mounting", "mounting");
+  expect(await refusal("create_sandbox", { template: "mounting" })).toContain("may mount a folder");
   const { tools } = await client.listTools();
   expect(
     tools

@@ -1,5 +1,6 @@
 // What an instance has printed, has run and has reached.
 import { useState } from "react";
+import { TERMINAL_PREFIX } from "../../core/console-terminals.js";
 import { isUp } from "../../core/states.js";
 import { Outcome } from "../../gen/barista/node/v1alpha1/network_pb.js";
 import type { Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
@@ -99,9 +100,9 @@ function CommandList({ instanceId }: { instanceId: string }) {
             keyOf={(it) => it.processId}
             empty="No command has run lately."
             columns={{
-              Command: ({ pty, processId, commandLine }) => (
+              Command: ({ processId, commandLine }) => (
                 <code>
-                  {pty && mayWrite ? (
+                  {processId.startsWith(TERMINAL_PREFIX) && mayWrite ? (
                     <Link href={terminalAddress(instanceId, processId)}>{commandLine}</Link>
                   ) : (
                     commandLine

@@ -17,6 +17,8 @@ export interface Place {
 const drafts = new Map<string, { base: string; text: string }>();
 addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
 
+export const hasDraft = ({ instanceId, path }: Place) => drafts.has(`${instanceId} ${path}`);
+
 export function download(place: Place): Promise<void> {
   return act(async () => {
     const { url } = await consoleRpc.createDownload(place);
@@ -63,6 +65,9 @@ export function Editor({
     setDraft(next);
   }
 
+  const askToDiscard = () =>
+    ask({ title: "Discard your changes?", text: "What you have typed since the last save is lost.", verb: "Discard", destroys: true, run: async () => keep(undefined) });
+
   async function save({ base, text }: NonNullable<typeof draft>): Promise<void> {
     const data = base.includes("\r\n") ? text.replaceAll("\n", "\r\n") : text;
     const run = async () => {
@@ -73,7 +78,7 @@ export function Editor({
       notify("Saved.");
     };
     if (instance.state === InstanceState.PAUSED) await resume(instanceId);
-    if ((await readText(place)) === base) return run();
+    if ((await rpc.statPath(place)).exists && (await readText(place)) === base) return run();
     const warning =
       "The file has changed since you opened it, and that change is lost if you save.";
     ask({ title: "Replace the file?", text: warning, verb: "Replace", destroys: true, run });
@@ -85,7 +90,7 @@ export function Editor({
         <small role="status">{draft ? "Not saved" : ""}</small>
         <div className="buttons">
           <Button onClick={() => download(place)}>Download</Button>
-          {draft && <Button onClick={() => keep(undefined)}>Discard</Button>}
+          {draft && <Button onClick={askToDiscard}>Discard</Button>}
           {mayWrite && (
             <Button
               kind="primary"

@@ -10,7 +10,7 @@ import { rpc, upload, useRights } from "../session.js";
 import { counted, idOf, timeText } from "../texts.js";
 import { act, ask, notify } from "../ui/actions.js";
 import { Button, Empty, Loaded, Table } from "../ui/parts.js";
-import { download, Editor, type Place } from "./editor.js";
+import { download, Editor, hasDraft, type Place } from "./editor.js";
 import { NotRunning } from "./not-running.js";
 
 const MAX_ENTRIES = 2000;
@@ -27,8 +27,8 @@ export function Files({ instance }: { instance: Instance }) {
   const query = useQuery(place.path, (call) => rpc.statPath(place, call), isReadable);
   if (query.data)
     found.current = { path: place.path, isFile: query.data.exists && !query.data.isDir };
-  // An editor stays when its instance falls asleep, with what has been typed in it.
-  const isEditing = found.current.path === place.path && found.current.isFile;
+  // An editor stays when its instance falls asleep or its file goes, with what has been typed in it.
+  const isEditing = hasDraft(place) || (found.current.path === place.path && found.current.isFile);
   return (
     <>
       <nav className="path" aria-label="Path">

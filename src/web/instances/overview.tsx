@@ -9,7 +9,7 @@ import {
 import { useQuery, useRepeated } from "../queries.js";
 import { Link } from "../router.js";
 import { rpc, useRights } from "../session.js";
-import { counted, errorText, idOf, mibText, timeText } from "../texts.js";
+import { counted, errorText, idOf, mibText, spanText, timeText } from "../texts.js";
 import { Card, Facts } from "../ui/parts.js";
 
 const SAMPLE_MS = 1000;
@@ -39,7 +39,7 @@ export function Overview({ instance }: { instance: Instance }) {
               Command: commandText([...(process?.startCmd ?? []), ...(process?.args ?? [])]),
               Size: `${counted(resources?.vcpu ?? 0, "processor")}, ${mibText(resources?.memMib)} of memory, ${mibText(resources?.diskMib)} of disk`,
               "When idle": ttlSeconds
-                ? `${TtlAction[ttlAction || TtlAction.PAUSE].toLowerCase()} after ${ttlSeconds} s`
+                ? `${TtlAction[ttlAction || TtlAction.PAUSE].toLowerCase()} after ${spanText(ttlSeconds)}`
                 : "keep running",
               Deadline: timeText(policy?.deadline),
               Alarm: timeText(instance.wakeAt),

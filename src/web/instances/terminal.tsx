@@ -3,6 +3,7 @@ import { Code, ConnectError } from "@connectrpc/connect";
 import { FitAddon } from "@xterm/addon-fit";
 import { Terminal } from "@xterm/xterm";
 import { useEffect, useEffectEvent, useRef, useState } from "react";
+import { TERMINAL_PREFIX } from "../../core/console-terminals.js";
 import { isUp } from "../../core/states.js";
 import { type Instance, InstanceState } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { useQuery, useRepeated } from "../queries.js";
@@ -16,10 +17,18 @@ import { resume } from "./verbs.js";
 
 const SHELL = "command -v bash >/dev/null && exec bash; exec sh";
 
+/** What a terminal sends by itself: answers to a program's questions, and reports of the focus and the mouse. */
+// biome-ignore lint/suspicious/noControlCharactersInRegex: each begins with an escape
+const REPORT = /^\x1b(\[([IO]$|[M<]|[?>]?[\d;]*\$?[cRnty]$)|[\]P].)/s;
+/** Input counts as use, so reports are sent only for this long after somebody has typed. */
+const PRESENCE_MS = 60_000;
+let lastTypedMs = 0;
+
 export const terminalAddress = (instanceId: string, processId: string) =>
   `/instances/${instanceId}/terminal?${new URLSearchParams({ process: processId })}`;
 
 export async function openTerminal(instanceId: string, command = SHELL): Promise<void> {
+  lastTypedMs = Date.now();
   const request = { instanceId, cmd: ["/bin/sh", "-c", command], size: { rows: 24, cols: 100 } };
   go(terminalAddress(instanceId, (await consoleRpc.openTerminal(request)).processId));
 }
@@ -39,7 +48,7 @@ export function TerminalTab({ instance }: { instance: Instance }) {
 function Opening({ instanceId }: { instanceId: string }) {
   const query = useQuery(instanceId, async (call) => {
     const { processes } = await rpc.listProcesses({ instanceId }, call);
-    const shell = processes.findLast((it) => it.pty && !it.exit && it.commandLine.includes(SHELL));
+    const shell = processes.findLast((it) => it.processId.startsWith(TERMINAL_PREFIX) && !it.exit && it.commandLine.includes(SHELL));
     if (shell && !call.signal.aborted)
       go(terminalAddress(instanceId, shell.processId), "replaceState");
     return true;
@@ -80,7 +89,10 @@ function Screen({ instance, processId }: { instance: Instance; processId: string
   const isRunning = isUp(instance.state);
 
   const send = useEffectEvent(async (keys: string) => {
-    if (line.isReplaying || ending) return;
+    const isReport = REPORT.test(keys);
+    if (!isReport) lastTypedMs = Date.now();
+    const isUnwanted = line.isReplaying || !isRunning || Date.now() - lastTypedMs > PRESENCE_MS;
+    if (ending || (isReport && isUnwanted)) return;
     line.unsent += keys;
     if (line.isSending) return;
     line.isSending = true;
@@ -131,9 +143,13 @@ function Screen({ instance, processId }: { instance: Instance; processId: string
     if (!isRunning || ending) return;
     try {
       const { processes } = await rpc.listProcesses(place, { signal });
-      const isFirst = line.offset === 0n;
-      const oldBytes =
-        (isFirst && processes.find((it) => it.processId === processId)?.outputBytes) || 0n;
+      const printedBytes = processes.find((it) => it.processId === processId)?.outputBytes;
+      // The instance has been rolled back.
+      if (printedBytes !== undefined && printedBytes < line.offset) {
+        line.terminal.reset();
+        line.offset = 0n;
+      }
+      const oldBytes = (line.offset === 0n && printedBytes) || 0n;
       for await (const { frame } of consoleRpc.watchTerminal(
         { ...place, outputOffset: line.offset },
         { signal },

@@ -8,8 +8,17 @@ import {
   InstanceState as State,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { go } from "../router.js";
-import { connection, rpc, useRights } from "../session.js";
-import { counted, durationIn, errorText, idOf, nameOf, numberIn, wordsIn } from "../texts.js";
+import { connection, isOwn, rpc, useRights } from "../session.js";
+import {
+  counted,
+  durationIn,
+  errorText,
+  idOf,
+  nameOf,
+  numberIn,
+  spanText,
+  wordsIn,
+} from "../texts.js";
 import { act, ask, notify } from "../ui/actions.js";
 import { Button } from "../ui/parts.js";
 
@@ -38,11 +47,12 @@ const hasDisk = isIn(State.RUNNING, State.PAUSED, State.STOPPED);
 export const resume = (value: string) =>
   perform(connection, "resumeInstance", { target: { case: "instanceId", value } });
 
+/** An administrator's selection may reach into other projects. */
 function namesOf(instances: Instance[]): string {
-  const more = instances.length - MAX_NAMED;
-  return (
-    instances.slice(0, MAX_NAMED).map(nameOf).join(", ") + (more > 0 ? ` and ${more} more` : "")
-  );
+  const [named, more] = [instances.slice(0, MAX_NAMED), instances.slice(MAX_NAMED)];
+  const names = named.map((it) => (isOwn(it.project) ? "" : `${it.project}/`) + nameOf(it));
+  const counts = [...Map.groupBy(more, ({ project }) => project)].map(([project, some]) => `${some.length} more in ${project}`);
+  return [...names, ...counts].join(", ");
 }
 
 /** One that fails does not hold up the rest. */
@@ -100,7 +110,7 @@ const VERBS: Verb[] = [
     fits: hasDisk,
     run: ([first, ...others]) =>
       first && others.length === 0
-        ? askToFork(idOf(first), nameOf(first))
+        ? askToFork({ sourceInstanceId: idOf(first) }, nameOf(first))
         : atOnce((source) =>
             perform(connection, "forkInstance", { source, targetInstanceId: ulid() }),
           )([first ?? [], others].flat()),
@@ -201,8 +211,8 @@ export function Verbs({ instances }: { instances: Instance[] }) {
   ));
 }
 
-/** The source is an instance, a snapshot or a template. */
-export function askToFork(source: string, title: string): void {
+/** A template's name serves as a snapshot's id. */
+export function askToFork(source: { sourceInstanceId: string } | { sourceSnapshotId: string }, title: string): void {
   ask({
     title: `Fork ${title}`,
     text: "The new instance goes on from the same memory and disk.",
@@ -210,7 +220,7 @@ export function askToFork(source: string, title: string): void {
     verb: "Fork",
     async run({ name }) {
       const request = {
-        source,
+        ...source,
         targetInstanceId: ulid(),
         policy: { name: name.trim() },
         policyMask: { paths: ["name"] },
@@ -259,14 +269,14 @@ export function askToRun(initial = ""): void {
 
 export function askToChange(instance: Instance): void {
   const instanceId = idOf(instance);
-  const { name = "", ttlSeconds, ports = [] } = instance.policy ?? {};
+  const { name = "", ttlSeconds = 0n, ports = [] } = instance.policy ?? {};
   const { memMib, vcpu, diskMib } = instance.resources ?? {};
   const published = ports.map(({ port }) => port);
   ask({
     title: `Settings of ${nameOf(instance)}`,
     fields: {
       name: { ...NAME, initial: name },
-      ttl: { ...TTL, label: "Time to live when idle", initial: ttlSeconds ? `${ttlSeconds}s` : "" },
+      ttl: { ...TTL, label: "Time to live when idle", initial: spanText(ttlSeconds) },
       ports: { ...PORTS, initial: published.join(", ") },
       memory: { label: "Memory in MiB", hint: "Sizes can only grow.", initial: `${memMib}` },
       processors: { label: "Processors", initial: `${vcpu}` },

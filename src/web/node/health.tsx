@@ -102,7 +102,7 @@ function Capacity({
       label={label}
       value={mibText(left)}
       share={Math.min(1, (left ?? 0) / (total || 1))}
-      note={`For further instances. The host has ${mibText(total)}.`}
+      note={`The host has ${mibText(total)}${of === "memMib" ? ", which the node may overcommit" : ""}.`}
     />
   );
 }

@@ -42,7 +42,7 @@ export function Templates() {
                     {mayWrite && (
                       <Button
                         label={`Run ${name}`}
-                        onClick={() => askToFork(name, `the template ${name}`)}
+                        onClick={() => askToFork({ sourceSnapshotId: name }, `the template ${name}`)}
                       >
                         Run
                       </Button>
