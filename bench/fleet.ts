@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
 import { StoreKey } from "../src/bucket/store-key.js";
 import { newId } from "../src/core/ids.js";
@@ -21,6 +22,8 @@ import { fetchMemory, ThroughNode } from "./subject.js";
 const SMALL_MIB = 16;
 const LARGE_MIB = 256;
 const PAGE_SIZE = 50;
+/** After so many writes, etcd is busy with its own snapshots for a while. */
+const ETCD_SETTLE_MS = 10_000;
 /** etcd allows 128 changes in a transaction, and an entry has at most 5 keys. */
 const ENTRIES_AT_ONCE = 25;
 
@@ -122,7 +125,12 @@ async function wakes({ node: lone, image, samples, rounds }: Rig, fleet: Fleet) 
     await wake(onOwner, BASELINE, theirs);
   }
 
-  const [waking, listing] = ["A wake", `A page of ${PAGE_SIZE} of \`ls\``].map((what) =>
+  const page = `about ${PAGE_SIZE} of \`ls\``;
+  const [waking, firstListing, listing] = [
+    "A wake",
+    `A new page of ${page}`,
+    `The same page again`,
+  ].map((what) =>
     samples.aim(`${what} with 100,000 sleepers in etcd, and with 1,000`, { times: 1.5 }),
   );
   for (const [side, more] of [
@@ -131,11 +139,15 @@ async function wakes({ node: lone, image, samples, rounds }: Rig, fleet: Fleet) 
   ] as const) {
     await pauseAndUpload(node, ours);
     await addSleepers(fleet, ours.id, more);
+    await setTimeout(ETCD_SETTLE_MS);
     for (let round = 0; round < rounds; round++) {
       await ours.resume();
       await wake(waking, side, ours);
-      for (let n = 0; n < 5; n++)
-        await samples.time(listing, side, () => node.api.listInstances({ pageSize: PAGE_SIZE }));
+      // The node remembers where a page of one size has ended.
+      const list = () =>
+        node.api.listInstances({ pageSize: PAGE_SIZE + round + Number(side === OURS) * rounds });
+      await samples.time(firstListing, side, list);
+      await samples.time(listing, side, list);
     }
   }
   await Promise.all([ours.close(), theirs.close()]);

@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 import { type Client, createClient } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { LRUCache } from "lru-cache";
 import { formatAddress, parseAddress, usesTls } from "../core/address.js";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
@@ -61,6 +62,7 @@ export class Etcd implements KeyValues {
   isReachable = true;
   /** The first is the one in use. */
   readonly #endpoints: Endpoint[];
+  readonly #pageEnds = new LRUCache<string, string>({ max: 4096 });
 
   constructor(
     options: EtcdOptions,
@@ -102,14 +104,27 @@ export class Etcd implements KeyValues {
     return pairs;
   }
 
+  /**
+   * etcd walks all keys of a range to count them, whatever the limit. So a page is first sought where it
+   * ended the last time.
+   */
   async range(prefix: string, limit: number, after?: string): Promise<Pair[]> {
-    const key = this.#key(after ? `${after}\0` : prefix);
-    const request = {
-      key,
-      rangeEnd: Buffer.concat([this.#key(prefix), Buffer.of(255)]),
-      limit: BigInt(limit),
+    const page = JSON.stringify([prefix, limit, after]);
+    const lastEnd = this.#pageEnds.get(page);
+    const read = async (from: string | undefined, rangeEnd: Buffer, count: number) => {
+      const request = {
+        key: this.#key(from ? `${from}\0` : prefix),
+        rangeEnd,
+        limit: BigInt(count),
+      };
+      return (await this.#call(({ kv }) => kv.range(request))).kvs.map(this.#pairOf);
     };
-    return (await this.#call(({ kv }) => kv.range(request))).kvs.map(this.#pairOf);
+    const pairs = lastEnd ? await read(after, this.#key(`${lastEnd}\0`), limit) : [];
+    const end = Buffer.concat([this.#key(prefix), Buffer.of(255)]);
+    if (pairs.length < limit)
+      pairs.push(...(await read(lastEnd ?? after, end, limit - pairs.length)));
+    this.#pageEnds.set(page, pairs[limit - 1]?.key);
+    return pairs;
   }
 
   async commit(conditions: Conditions, changes: Changes): Promise<bigint | undefined> {

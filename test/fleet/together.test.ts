@@ -2,7 +2,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "node:tls";
 import { Sandbox } from "e2b";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { Etcd } from "../../src/fleet/etcd.js";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { Barista } from "../../src/sdk/index.js";
 import { cliFor, launch } from "../cli/cli.js";
@@ -166,6 +167,21 @@ test("a new or waking instance goes where there is room, and an evacuation carri
   expect(await livesOf(a, filler)).toEqual(lives);
   expect((await onB.attempt("move", filler, a.id)).stderr).toContain("it has been drained");
   await a.restart();
+});
+
+test("a page of etcd's keys is right, whatever has changed since it was last read", async () => {
+  const etcd = new Etcd(fleet.etcd.options, "pages/");
+  onTestFinished(() => etcd.close());
+  const page = async () => (await etcd.range("k", 3, "k0")).map(({ key }) => key).join();
+  for (const [added, deleted, expected] of [
+    [["k0", "k2", "k4", "k6", "k8"], [], "k2,k4,k6"],
+    [[], ["k4"], "k2,k6,k8"],
+    [["k1"], [], "k1,k2,k6"],
+    [[], ["k1", "k2", "k6"], "k8"],
+  ]) {
+    await etcd.commit([], [...added.map((it) => [it, Buffer.of(1)]), ...deleted.map((it) => [it])]);
+    expect(await page()).toBe(expected);
+  }
 });
 
 test("the port for peers takes nobody without the fleet's certificate", async () => {

@@ -4,6 +4,7 @@
 // "marking memory" as used, the notes that a runtime makes around a freeze or a thaw, and the
 // requests to a bucket, such as "after PUT claims".
 import fs, { existsSync, readFileSync, unlinkSync } from "node:fs";
+import http from "node:http";
 import { syncBuiltinESMExports } from "node:module";
 import { wrapSteps } from "./wrap-steps.mjs";
 
@@ -38,11 +39,14 @@ surround(fs, "writeFileSync", "noting the freeze", /^frozen$/);
 surround(fs, "rmSync", "noting the thaw", /\/frozen-1$/);
 syncBuiltinESMExports();
 
-const { fetch } = globalThis;
-globalThis.fetch = async (url, request) => {
-  const moment = `${request.method} ${/\/(objects|hints|claims|heads\/0|marks)/.exec(url)?.[1].replace("/0", "")}`;
+const { request } = http;
+http.request = (url, options, ...rest) => {
+  if (!(url instanceof URL)) return request(url, options, ...rest);
+  const moment = `${options.method} ${/\/(objects|hints|claims|heads\/0|marks)/.exec(url)?.[1].replace("/0", "")}`;
   dieIfAsked(`before ${moment}`);
-  return fetch(url, request).finally(() => dieIfAsked(`after ${moment}`));
+  return request(url, options, ...rest).prependListener("response", () =>
+    dieIfAsked(`after ${moment}`),
+  );
 };
 
 await wrapSteps(async (name, _, original) => {
