@@ -2,15 +2,21 @@ import { once } from "node:events";
 import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { Code } from "@connectrpc/connect";
 import { beforeAll, expect, test } from "vitest";
 import { leavingVerbs } from "../../src/fleet/leaving.js";
-import { InstanceState, OperationState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ErrorReason,
+  InstanceState,
+  OperationState,
+} from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { cliFor } from "../cli/cli.js";
 import { armKillSwitch, crashAt } from "../support/crash.js";
-import { eventually, key, refusal } from "../support/driver.js";
+import { eventually, key } from "../support/driver.js";
 import { IS_FULL } from "../support/extent.js";
 import { PEER_PORT } from "../support/fleet.js";
 import { pidsOf } from "../support/host.js";
+import { expectStatus } from "../support/reasons.js";
 import { fleetForFile } from "./support.js";
 
 const fleet = await fleetForFile();
@@ -42,12 +48,12 @@ test("when a node is lost, its uploaded sessions wake elsewhere, and one that ra
   await eventually(async () => (await b.get(timed.id)).state === InstanceState.RUNNING);
   await timed.next(c);
   expect(await barista("ls")).toMatch(/ran +HELD/);
-  expect(await refusal(b.resume("ran"))).toMatchObject({ reason: "INSTANCE_HELD" });
+  await expectStatus(b.resume("ran"), Code.FailedPrecondition, ErrorReason.INSTANCE_HELD);
   expect((await running.siteOn(b).fetch("/")).status).toBe(503);
   await expect(barista("recover", unsaved.id)).rejects.toThrow("has nothing of");
   // A destroy that is refused has taken the instance, and must leave it held.
   await expect(b.api.destroyInstance({ instanceId: "ran" })).rejects.toThrow("idempotency");
-  expect(await refusal(b.resume("ran"))).toMatchObject({ reason: "INSTANCE_HELD" });
+  await expectStatus(b.resume("ran"), Code.FailedPrecondition, ErrorReason.INSTANCE_HELD);
   await b.destroy(unsaved.id);
   await barista("recover", "ran");
   expect(await b.get("ran")).toMatchObject({
@@ -77,7 +83,7 @@ test("a node that is cut off from etcd runs on and restores nothing, and gives u
   await backUp(sleeper.id);
   await a.cutOff(fleet.etcd.port);
   await counter.next(a);
-  await expect(a.destroy(sleeper.id)).rejects.toThrow("etcd");
+  await expectStatus(a.destroy(sleeper.id), Code.Unavailable, ErrorReason.FLEET_UNAVAILABLE);
   await expect(a.resume(sleeper.id)).rejects.toThrow("etcd");
   expect((await a.get(sleeper.id)).state).toBe(InstanceState.PAUSED);
 

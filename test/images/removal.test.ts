@@ -112,7 +112,7 @@ test("a pull stops short of filling the disk, leaves nothing, and harms no insta
   await disk.fill(280 * MIB);
   await expect(sdk.pull(large)).rejects.toMatchObject({
     reason: ErrorReason.RESOURCES_EXHAUSTED,
-    message: expect.stringContaining("must leave 256 MiB free"),
+    message: expect.stringContaining("256 MiB must stay free"),
   });
   expect(stored()).toEqual(before);
   expect((await node.get(id)).state).toBe(InstanceState.RUNNING);

@@ -1,9 +1,11 @@
-import { Code, ConnectError } from "@connectrpc/connect";
+import { Code } from "@connectrpc/connect";
 import { ulid } from "ulid";
 import { afterEach, expect, onTestFinished, test } from "vitest";
+import { SCHEMA_VERSION } from "../../src/capsules/manifest.js";
 import {
+  CapsuleStorage,
   ErrorDetailSchema,
-  type ErrorReason,
+  ErrorReason,
   ErrorReasonSchema,
   EventType,
   OperationState,
@@ -14,6 +16,7 @@ import { nodeForFile, nodeForTest } from "../support/fixtures.js";
 import { GATED_CAPTURE } from "../support/gate.js";
 import { busyboxImage } from "../support/images.js";
 import { rekey } from "../support/journal.js";
+import { errorOf, expectStatus } from "../support/reasons.js";
 import { runSession, SESSION } from "../support/session.js";
 
 const node = await nodeForFile();
@@ -22,23 +25,14 @@ const create = (spec = {}, request = {}) => node.create(image, { ...SESSION, ...
 
 afterEach(() => node.destroyAll());
 
-type Case = (reason: { name: string; number: ErrorReason }) => Promise<void>;
+type Case = (reason: { number: ErrorReason }) => Promise<void>;
 
-const errorOf = (call: Promise<unknown>) =>
-  call.then(() => expect.unreachable("It was accepted."), ConnectError.from);
-
-/** A reason that refuses a call. It travels in the trailer, the details and the message. */
 const status =
   (code: Code, raise: () => Promise<unknown>): Case =>
-  async ({ name, number }) => {
-    const error = await errorOf(raise());
-    expect([error.code, error.metadata.get("barista-reason")], error.message).toEqual([code, name]);
-    const details = error.findDetails(ErrorDetailSchema);
-    expect(details).toMatchObject([{ reason: number, message: expect.stringMatching(/\w/) }]);
-    expect(error.rawMessage).toBe(`${name}: ${details[0].message}`);
-  };
+  ({ number }) =>
+    expectStatus(raise(), code, number);
 
-/** The contract gives NOT_FOUND no trailer. */
+/** The contract has no reason for these, and so they have no trailer. */
 const missing =
   (raise: () => Promise<unknown>): Case =>
   async ({ number }) => {
@@ -138,6 +132,20 @@ const CASES: Record<string, Case> = {
     node.fork("", { sourceInstanceId: await runSession(node), requireCow: true }),
   ),
 
+  CAPSULE_VERIFICATION_FAILED: status(Code.DataLoss, () =>
+    node.api.importCapsule({ manifest: { schemaVersion: SCHEMA_VERSION }, ...key() }),
+  ),
+
+  CAPSULE_INCOMPATIBLE: status(Code.FailedPrecondition, () =>
+    node.api.importCapsule({ manifest: { schemaVersion: "a later one" }, ...key() }),
+  ),
+
+  CAPSULE_NOT_FOUND: status(Code.NotFound, () => node.api.getCapsule({ capsuleId: "nothing" })),
+
+  OBJECT_STORE_UNAVAILABLE: status(Code.FailedPrecondition, async () =>
+    node.api.exportCapsule({ source: await create(), tier: CapsuleStorage.OBJECT_STORE, ...key() }),
+  ),
+
   INSTANCE_NOT_FOUND: missing(() => node.get("nobody")),
 
   SNAPSHOT_NOT_FOUND: missing(() => node.deleteSnapshot("nothing")),
@@ -160,7 +168,15 @@ const CASES: Record<string, Case> = {
   }),
 };
 
-test.each(ErrorReasonSchema.values.map((reason) => [reason.localName, reason] as const))(
+// These take a fleet: test/fleet/faults.test.ts raises the first two, and test/model/ownership.test.ts the third.
+const OF_A_FLEET = [
+  ErrorReason.FLEET_UNAVAILABLE,
+  ErrorReason.INSTANCE_HELD,
+  ErrorReason.EPOCH_REVOKED,
+];
+const REASONS = ErrorReasonSchema.values.filter(({ number }) => !OF_A_FLEET.includes(number));
+
+test.each(REASONS.map((reason) => [reason.localName, reason] as const))(
   "%s reaches the client",
   async (name, reason) => {
     expect(CASES, "A new reason needs a case that raises it.").toHaveProperty(name);

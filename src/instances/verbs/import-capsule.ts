@@ -1,7 +1,7 @@
 // An import makes an instance as if it had been paused here when its capsule's snapshot was taken.
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import type { Capsules } from "../../capsules/capsules.js";
-import { capsuleIdOf } from "../../capsules/manifest.js";
+import { capsuleIdOf, checkManifest } from "../../capsules/manifest.js";
 import { allEnded } from "../../core/all-ended.js";
 import { invalid, messageOf } from "../../core/errors.js";
 import { newId } from "../../core/ids.js";
@@ -57,6 +57,7 @@ export function importCapsuleVerb(needs: Needs) {
     const { project } = tx.read;
     checkIsLocal(request.storage);
     if (!request.manifest) throw invalid("The request has no manifest. GetCapsule gives it.");
+    checkManifest(request.manifest);
     const capsule = requireCapsule(tx.read, capsuleIdOf(request.manifest));
     const { record, closed } = importedRecord(admission, capsule, request, {
       host,
