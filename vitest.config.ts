@@ -42,8 +42,8 @@ export default defineConfig({
         },
       },
     ],
-    // Much of a system test is waiting, so even two cores are worth three workers.
-    maxWorkers: 3,
+    // Much of a system test is waiting, so even two cores are worth four workers.
+    maxWorkers: 4,
     sequence: { sequencer: LongestFirst },
   },
 });

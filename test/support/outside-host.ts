@@ -33,7 +33,7 @@ let made = 0;
  */
 export async function outsideHost(range = "203.0.113", servers = SERVERS) {
   // Test files run side by side in one namespace, so each worker has its own addresses.
-  const last = Number(process.env.VITEST_POOL_ID ?? 0) * 64 + (made++ % 32) * 2;
+  const last = 16 + Number(process.env.VITEST_POOL_ID ?? 0) * 48 + (made++ % 24) * 2;
   const [gateway, address] = [`${range}.${last}`, `${range}.${last + 1}`];
   const link = `test${last}`;
   const child = spawn("unshare", ["--net", process.execPath, "-e", servers], {
