@@ -6,6 +6,7 @@ import { findRunsc } from "../src/runtimes/runsc/binary.js";
 import { measureAgentTurn } from "./agent-turn.js";
 import { measureCheckpoints } from "./checkpoints.js";
 import { measureClones } from "./clones.js";
+import { measureConsole } from "./console.js";
 import { measureCrowd } from "./crowd.js";
 import { measureEcho } from "./echo.js";
 import { measureEgress } from "./egress.js";
@@ -41,6 +42,7 @@ const ON_GVISOR: Record<string, Part> = {
   egress: measureEgress,
   rebuild: measureRebuild,
   fleet: measureFleet,
+  console: measureConsole,
 };
 const PARTS = [...Object.keys(ON_GVISOR), "microvm"];
 

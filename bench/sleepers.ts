@@ -16,7 +16,7 @@ import type { Rig } from "./rig.js";
 import { BASELINE, OURS } from "./samples.js";
 import { ThroughNode } from "./subject.js";
 
-const SIDES = [
+export const SIDES = [
   { side: OURS, count: 10_000, subnet: "100.96.0.0/18" },
   { side: BASELINE, count: 100, subnet: "100.97.0.0/18" },
 ];
@@ -84,7 +84,7 @@ export async function measureSleepers({ image, runsc, samples, rounds }: Rig) {
 }
 
 /** Gives a stopped node copies of a paused instance, as a fork and a pause would leave them. */
-async function multiply(node: TestNode, id: string, count: number, subnet: Subnet) {
+export async function multiply(node: TestNode, id: string, count: number, subnet: Subnet) {
   const db = openDatabase(join(node.dataDir, "journal.db"));
   const journal = new Journal(db, directWriter(db), systemClock);
   const original = journal.read.instance(id);

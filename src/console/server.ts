@@ -113,7 +113,10 @@ export function consoleHandler({
     signal: AbortSignal,
   ): Promise<void> {
     const { method, headers } = request;
-    const patience = setTimeout(() => request.complete || request.destroy(), BODY_TIMEOUT_MS).unref();
+    const patience = setTimeout(
+      () => request.complete || request.destroy(),
+      BODY_TIMEOUT_MS,
+    ).unref();
     if (!origins.some(({ host }) => host === headers.host?.toLowerCase()))
       throw forbidden(
         `The console is at ${origins[0]?.origin}. For another name, start the node with --console-url.`,
@@ -139,7 +142,8 @@ export function consoleHandler({
     if (method !== "POST" || !origins.some(({ origin }) => origin === headers.origin))
       throw forbidden("Only the console's own page may call it.");
     if (pathname === SIGN_IN_PATH) {
-      if (!(Number(headers["content-length"]) <= MAX_SIGN_IN_BYTES)) refuse("That is too long for a key.");
+      if (!(Number(headers["content-length"]) <= MAX_SIGN_IN_BYTES))
+        refuse("That is too long for a key.");
       return serveCall(request, response);
     }
     const caller =

@@ -1,7 +1,7 @@
 // Turns the two-way stream of a command into calls that a browser can make.
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { Connection } from "../client/connection.js";
-import { TERMINAL_PREFIX } from "../core/console-terminals.js";
+import { isTerminalId, newTerminalId } from "../core/console-terminals.js";
 import { notFound } from "../core/errors.js";
 import { newId } from "../core/ids.js";
 import { Wakeup } from "../core/wakeup.js";
@@ -24,7 +24,7 @@ export async function openTerminal(
   { instanceId, cmd, size }: OpenTerminalRequest,
   signal: AbortSignal,
 ) {
-  const processId = TERMINAL_PREFIX + newId();
+  const processId = newTerminalId();
   const attached = new Wakeup();
   const isAttached = attached.wait();
   async function* frames(): AsyncGenerator<Frame> {
@@ -53,7 +53,7 @@ export async function* watchTerminal(
   signal: AbortSignal,
 ): AsyncGenerator<ExecFrame> {
   const { instanceId, processId, outputOffset } = request;
-  if (!processId.startsWith(TERMINAL_PREFIX)) throw notFound("The console has not opened this terminal.");
+  if (!isTerminalId(processId)) throw notFound("The console has not opened this terminal.");
   const changed = new Wakeup();
   let [offset, isOver] = [outputOffset, false];
   async function* frames(): AsyncGenerator<Frame> {

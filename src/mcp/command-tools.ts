@@ -58,7 +58,8 @@ async function outcomeOf(
 /** The start and the end of long output, since that is where a command says what went wrong. */
 async function summaryOf(box: InstanceHandle, id: string, signal: AbortSignal): Promise<string> {
   const { exists, sizeBytes } = await box.files.stat(logOf(id), { signal });
-  if (!exists) return `[Its output is unknown, because ${logOf(id)} is missing. Keep that file when you clean /tmp.]`;
+  if (!exists)
+    return `[Its output is unknown, because ${logOf(id)} is missing. Keep that file when you clean /tmp.]`;
   const size = Number(sizeBytes);
   if (size === 0) return "";
   if (size <= PAGE_BYTES) return (await readPage(box, logOf(id), 0, PAGE_BYTES, signal)).text;

@@ -132,8 +132,7 @@ export function addSandboxTools(server: McpServer, sandboxes: Sandboxes): void {
       const { box, instance } = await sandboxes.find(sandbox);
       const ports = instance.policy?.ports ?? [];
       const published = ports.find((it) => it.port === port) ?? ports.find((it) => it.port === 0);
-      if (!published)
-        await box.update({ publish: [{ port, access: PortAccess.PRIVATE }], signal });
+      if (!published) await box.update({ publish: [{ port, access: PortAccess.PRIVATE }], signal });
       const { url, token } = await box.endpoint(port, { signal });
       return published?.access === PortAccess.PUBLIC
         ? `${url}\nThe operator has made this port public, so it is open to everybody.`

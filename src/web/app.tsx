@@ -69,7 +69,8 @@ function Frame() {
       <main id="view">
         {!useStore(isConnected) && (
           <p className="banner" role="alert">
-            The connection to the node is lost, so this may be out of date. If the node has restarted, run <code>barista console</code> again.
+            The connection to the node is lost, so this may be out of date. If the node has
+            restarted, run <code>barista console</code> again.
           </p>
         )}
         {isInstance ? <InstancePage key={id} id={id} tab={tab} /> : <View />}

@@ -36,7 +36,9 @@ export const { rpc } = connection;
 export const consoleRpc = createClient(Console, transport);
 
 export function sessionFor(secret: string): Promise<Session> {
-  return createClient(Console, createConnectTransport({ baseUrl: location.origin })).signIn({ secret });
+  return createClient(Console, createConnectTransport({ baseUrl: location.origin })).signIn({
+    secret,
+  });
 }
 
 /** Loading the page again leaves nothing of an earlier session's project in memory. */

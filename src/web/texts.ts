@@ -46,3 +46,7 @@ export function spanText(seconds: bigint): string {
     .map(([unit, amount]) => (amount ? amount + unit : ""))
     .join("");
 }
+
+/** An image's name as people type it. */
+export const shortImageName = (name: string) =>
+  name.replace(/^docker\.io\/(library\/)?/, "").replace(/:latest$/, "");

@@ -13,7 +13,10 @@ import { answer, follow, inspect, press, see, startBrowser } from "./browser.js"
 
 const HOSTILE = "<img src=x onerror=alert(1)>";
 
-const [node, browser] = await Promise.all([startNode({ gateway: true, args: ["--console", `127.0.0.1:${freePort()}`] }), startBrowser()]);
+const [node, browser] = await Promise.all([
+  startNode({ gateway: true, args: ["--console", `127.0.0.1:${freePort()}`] }),
+  startBrowser(),
+]);
 const { barista } = cliFor(node.socket);
 let link: string;
 let page: Page;
@@ -31,14 +34,17 @@ afterAll(() => browser.close().then(() => node.close()));
 const untilState = (state: string) => page.locator(`.page-head .badge.${state}`).waitFor();
 const stateOf = async (name: string) => InstanceState[(await node.get(name)).state];
 
-const authorizationOf = async (it: Page) => `Bearer ${await it.evaluate("JSON.parse(localStorage.session).token")}`;
+const authorizationOf = async (it: Page) =>
+  `Bearer ${await it.evaluate("JSON.parse(localStorage.session).token")}`;
 
 /** Makes a call as the page would, but for these headers. */
 function statusOf(changes: object) {
   const { origin, host } = new URL(link);
   const headers = { host, origin, "content-type": "application/json", ...changes };
   const url = `${origin}/barista.node.v1alpha1.NodeAgent/ListInstances`;
-  return new Promise((resolve) => request(url, { method: "POST", headers }, (it) => resolve(it.resume().statusCode)).end("{}"));
+  return new Promise((resolve) =>
+    request(url, { method: "POST", headers }, (it) => resolve(it.resume().statusCode)).end("{}"),
+  );
 }
 
 test("a link signs in once, and an empty node shows how to start the first instance", async () => {
@@ -153,7 +159,9 @@ test("a request from another origin, under another name or without a session is 
     { host: "rebound.test" },
     { authorization: `${authorization}x` },
   ];
-  expect(await Promise.all(changes.map((it) => statusOf({ authorization, ...it })))).toEqual([200, 403, 403, 403, 401]);
+  expect(await Promise.all(changes.map((it) => statusOf({ authorization, ...it })))).toEqual([
+    200, 403, 403, 403, 401,
+  ]);
 });
 
 test("snapshots and forks are a tree, in which to roll back and to fork", async () => {
@@ -189,7 +197,9 @@ test("looking at a session neither keeps it awake nor wakes it", async () => {
   await see(page, "first 42");
   expect((await node.get("agent")).ttlDeadline).toEqual(ttlDeadline);
   // The terminal would answer each of these questions.
-  await page.locator(".xterm textarea").pressSequentially("while printf '\\033[casked\\n'; do sleep 0.3; done\n");
+  await page
+    .locator(".xterm textarea")
+    .pressSequentially("while printf '\\033[casked\\n'; do sleep 0.3; done\n");
   await see(page, /^asked/);
   await page.reload();
   await node.update("agent", { ttlSeconds: 2n });

@@ -1,8 +1,8 @@
 import { mkdtemp } from "node:fs/promises";
-import { remove } from "../../src/host/files.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { remove } from "../../src/host/files.js";
 import { cliFor, launch } from "../cli/cli.js";
 import { siteAt } from "../gateway/web.js";
 import { busyboxImage } from "../support/images.js";
@@ -93,7 +93,17 @@ test("a model reaches only its own sandboxes and nothing of the host, and what d
   expect(await refusal("create_sandbox", { image: await busyboxImage() })).toMatch(/host|path/);
   const folder = await mkdtemp("/var/tmp/barista-test-folder-");
   onTestFinished(() => remove(folder));
-  await cli.barista("run", "--name", "mounting", "-v", `${folder}:/host`, "tiny", "--", "sleep", "1000");
+  await cli.barista(
+    "run",
+    "--name",
+    "mounting",
+    "-v",
+    `${folder}:/host`,
+    "tiny",
+    "--",
+    "sleep",
+    "1000",
+  );
   await cli.barista("template", "create", "mounting", "mounting");
   expect(await refusal("create_sandbox", { template: "mounting" })).toContain("may mount a folder");
   const { tools } = await client.listTools();

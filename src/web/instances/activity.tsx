@@ -1,6 +1,6 @@
 // What an instance has printed, has run and has reached.
 import { useState } from "react";
-import { TERMINAL_PREFIX } from "../../core/console-terminals.js";
+import { isTerminalId } from "../../core/console-terminals.js";
 import { isUp } from "../../core/states.js";
 import { Outcome } from "../../gen/barista/node/v1alpha1/network_pb.js";
 import type { Instance } from "../../gen/barista/node/v1alpha1/node_pb.js";
@@ -102,7 +102,7 @@ function CommandList({ instanceId }: { instanceId: string }) {
             columns={{
               Command: ({ processId, commandLine }) => (
                 <code>
-                  {processId.startsWith(TERMINAL_PREFIX) && mayWrite ? (
+                  {isTerminalId(processId) && mayWrite ? (
                     <Link href={terminalAddress(instanceId, processId)}>{commandLine}</Link>
                   ) : (
                     commandLine

@@ -66,7 +66,13 @@ export function Editor({
   }
 
   const askToDiscard = () =>
-    ask({ title: "Discard your changes?", text: "What you have typed since the last save is lost.", verb: "Discard", destroys: true, run: async () => keep(undefined) });
+    ask({
+      title: "Discard your changes?",
+      text: "What you have typed since the last save is lost.",
+      verb: "Discard",
+      destroys: true,
+      run: async () => keep(undefined),
+    });
 
   async function save({ base, text }: NonNullable<typeof draft>): Promise<void> {
     const data = base.includes("\r\n") ? text.replaceAll("\n", "\r\n") : text;

@@ -6,7 +6,16 @@ import { SavedMemory } from "../node/health.js";
 import { go, Link, useAddress, withParameters } from "../router.js";
 import { useRights } from "../session.js";
 import { useStore } from "../store.js";
-import { counted, idOf, mibText, nameOf, stateOf, timeText, wordsIn } from "../texts.js";
+import {
+  counted,
+  idOf,
+  mibText,
+  nameOf,
+  shortImageName,
+  stateOf,
+  timeText,
+  wordsIn,
+} from "../texts.js";
 import { Button, Empty, Figure, Loaded, Page, StateBadge, Table } from "../ui/parts.js";
 import { askToRun, Verbs } from "./verbs.js";
 
@@ -131,7 +140,7 @@ function Listing({ byId }: { byId: Map<string, Instance> }) {
           ),
           Name: (it) => <Link href={`/instances/${idOf(it)}`}>{nameOf(it)}</Link>,
           State: (it) => <StateBadge instance={it} />,
-          Image: imageText,
+          Image: (it) => shortImageName(imageText(it)),
           ...(all.some(({ project }) => project !== all[0]?.project) && {
             Project: (it: Instance) => it.project,
           }),

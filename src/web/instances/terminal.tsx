@@ -3,7 +3,7 @@ import { Code, ConnectError } from "@connectrpc/connect";
 import { FitAddon } from "@xterm/addon-fit";
 import { Terminal } from "@xterm/xterm";
 import { useEffect, useEffectEvent, useRef, useState } from "react";
-import { TERMINAL_PREFIX } from "../../core/console-terminals.js";
+import { isTerminalId } from "../../core/console-terminals.js";
 import { isUp } from "../../core/states.js";
 import { type Instance, InstanceState } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import { useQuery, useRepeated } from "../queries.js";
@@ -48,7 +48,9 @@ export function TerminalTab({ instance }: { instance: Instance }) {
 function Opening({ instanceId }: { instanceId: string }) {
   const query = useQuery(instanceId, async (call) => {
     const { processes } = await rpc.listProcesses({ instanceId }, call);
-    const shell = processes.findLast((it) => it.processId.startsWith(TERMINAL_PREFIX) && !it.exit && it.commandLine.includes(SHELL));
+    const shell = processes.findLast(
+      (it) => isTerminalId(it.processId) && !it.exit && it.commandLine.includes(SHELL),
+    );
     if (shell && !call.signal.aborted)
       go(terminalAddress(instanceId, shell.processId), "replaceState");
     return true;

@@ -169,7 +169,10 @@ function SnapshotLeaf({ snapshot, owner }: { snapshot: Snapshot; owner: Instance
           <Button label={`Roll back to ${title}`} onClick={askToRollBack}>
             Roll back
           </Button>
-          <Button label={`Fork ${title}`} onClick={() => askToFork({ sourceSnapshotId: snapshotId }, title)}>
+          <Button
+            label={`Fork ${title}`}
+            onClick={() => askToFork({ sourceSnapshotId: snapshotId }, title)}
+          >
             Fork
           </Button>
           <Button kind="danger" label={`Delete ${title}`} onClick={askToDelete}>

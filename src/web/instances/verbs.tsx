@@ -51,7 +51,9 @@ export const resume = (value: string) =>
 function namesOf(instances: Instance[]): string {
   const [named, more] = [instances.slice(0, MAX_NAMED), instances.slice(MAX_NAMED)];
   const names = named.map((it) => (isOwn(it.project) ? "" : `${it.project}/`) + nameOf(it));
-  const counts = [...Map.groupBy(more, ({ project }) => project)].map(([project, some]) => `${some.length} more in ${project}`);
+  const counts = [...Map.groupBy(more, ({ project }) => project)].map(
+    ([project, some]) => `${some.length} more in ${project}`,
+  );
   return [...names, ...counts].join(", ");
 }
 
@@ -212,7 +214,10 @@ export function Verbs({ instances }: { instances: Instance[] }) {
 }
 
 /** A template's name serves as a snapshot's id. */
-export function askToFork(source: { sourceInstanceId: string } | { sourceSnapshotId: string }, title: string): void {
+export function askToFork(
+  source: { sourceInstanceId: string } | { sourceSnapshotId: string },
+  title: string,
+): void {
   ask({
     title: `Fork ${title}`,
     text: "The new instance goes on from the same memory and disk.",

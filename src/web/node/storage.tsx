@@ -42,7 +42,9 @@ export function Templates() {
                     {mayWrite && (
                       <Button
                         label={`Run ${name}`}
-                        onClick={() => askToFork({ sourceSnapshotId: name }, `the template ${name}`)}
+                        onClick={() =>
+                          askToFork({ sourceSnapshotId: name }, `the template ${name}`)
+                        }
                       >
                         Run
                       </Button>

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file barista/console/v1/console.proto.
  */
 export const file_barista_console_v1_console: GenFile = /*@__PURE__*/
-  fileDesc("CiBiYXJpc3RhL2NvbnNvbGUvdjEvY29uc29sZS5wcm90bxISYmFyaXN0YS5jb25zb2xlLnYxIh8KDVNpZ25JblJlcXVlc3QSDgoGc2VjcmV0GAEgASgJIlwKB1Nlc3Npb24SDQoFdG9rZW4YASABKAkSDAoEbmFtZRgCIAEoCRIPCgdwcm9qZWN0GAMgASgJEhAKCGlzX2FkbWluGAQgASgIEhEKCXJlYWRfb25seRgFIAEoCCJmChNPcGVuVGVybWluYWxSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEgsKA2NtZBgCIAMoCRItCgRzaXplGAMgASgLMh8uYmFyaXN0YS5ub2RlLnYxYWxwaGExLlRlcm1TaXplIioKFE9wZW5UZXJtaW5hbFJlc3BvbnNlEhIKCnByb2Nlc3NfaWQYASABKAkiVgoUV2F0Y2hUZXJtaW5hbFJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSEgoKcHJvY2Vzc19pZBgCIAEoCRIVCg1vdXRwdXRfb2Zmc2V0GAMgASgEIjoKFUNyZWF0ZURvd25sb2FkUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRIMCgRwYXRoGAIgASgJIiUKFkNyZWF0ZURvd25sb2FkUmVzcG9uc2USCwoDdXJsGAEgASgJMv4CCgdDb25zb2xlEkgKBlNpZ25JbhIhLmJhcmlzdGEuY29uc29sZS52MS5TaWduSW5SZXF1ZXN0GhsuYmFyaXN0YS5jb25zb2xlLnYxLlNlc3Npb24SYQoMT3BlblRlcm1pbmFsEicuYmFyaXN0YS5jb25zb2xlLnYxLk9wZW5UZXJtaW5hbFJlcXVlc3QaKC5iYXJpc3RhLmNvbnNvbGUudjEuT3BlblRlcm1pbmFsUmVzcG9uc2USXQoNV2F0Y2hUZXJtaW5hbBIoLmJhcmlzdGEuY29uc29sZS52MS5XYXRjaFRlcm1pbmFsUmVxdWVzdBogLmJhcmlzdGEubm9kZS52MWFscGhhMS5FeGVjRnJhbWUwARJnCg5DcmVhdGVEb3dubG9hZBIpLmJhcmlzdGEuY29uc29sZS52MS5DcmVhdGVEb3dubG9hZFJlcXVlc3QaKi5iYXJpc3RhLmNvbnNvbGUudjEuQ3JlYXRlRG93bmxvYWRSZXNwb25zZWIGcHJvdG8z", [file_barista_node_v1alpha1_processes]);
+  fileDesc("CiBiYXJpc3RhL2NvbnNvbGUvdjEvY29uc29sZS5wcm90bxISYmFyaXN0YS5jb25zb2xlLnYxIh8KDVNpZ25JblJlcXVlc3QSDgoGc2VjcmV0GAEgASgJIlwKB1Nlc3Npb24SDQoFdG9rZW4YASABKAkSDAoEbmFtZRgCIAEoCRIPCgdwcm9qZWN0GAMgASgJEhAKCGlzX2FkbWluGAQgASgIEhEKCXJlYWRfb25seRgFIAEoCCIQCg5TaWduT3V0UmVxdWVzdCIRCg9TaWduT3V0UmVzcG9uc2UiZgoTT3BlblRlcm1pbmFsUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCRILCgNjbWQYAiADKAkSLQoEc2l6ZRgDIAEoCzIfLmJhcmlzdGEubm9kZS52MWFscGhhMS5UZXJtU2l6ZSIqChRPcGVuVGVybWluYWxSZXNwb25zZRISCgpwcm9jZXNzX2lkGAEgASgJIlYKFFdhdGNoVGVybWluYWxSZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJEhIKCnByb2Nlc3NfaWQYAiABKAkSFQoNb3V0cHV0X29mZnNldBgDIAEoBCI6ChVDcmVhdGVEb3dubG9hZFJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkSDAoEcGF0aBgCIAEoCSIlChZDcmVhdGVEb3dubG9hZFJlc3BvbnNlEgsKA3VybBgBIAEoCTLSAwoHQ29uc29sZRJICgZTaWduSW4SIS5iYXJpc3RhLmNvbnNvbGUudjEuU2lnbkluUmVxdWVzdBobLmJhcmlzdGEuY29uc29sZS52MS5TZXNzaW9uElIKB1NpZ25PdXQSIi5iYXJpc3RhLmNvbnNvbGUudjEuU2lnbk91dFJlcXVlc3QaIy5iYXJpc3RhLmNvbnNvbGUudjEuU2lnbk91dFJlc3BvbnNlEmEKDE9wZW5UZXJtaW5hbBInLmJhcmlzdGEuY29uc29sZS52MS5PcGVuVGVybWluYWxSZXF1ZXN0GiguYmFyaXN0YS5jb25zb2xlLnYxLk9wZW5UZXJtaW5hbFJlc3BvbnNlEl0KDVdhdGNoVGVybWluYWwSKC5iYXJpc3RhLmNvbnNvbGUudjEuV2F0Y2hUZXJtaW5hbFJlcXVlc3QaIC5iYXJpc3RhLm5vZGUudjFhbHBoYTEuRXhlY0ZyYW1lMAESZwoOQ3JlYXRlRG93bmxvYWQSKS5iYXJpc3RhLmNvbnNvbGUudjEuQ3JlYXRlRG93bmxvYWRSZXF1ZXN0GiouYmFyaXN0YS5jb25zb2xlLnYxLkNyZWF0ZURvd25sb2FkUmVzcG9uc2ViBnByb3RvMw", [file_barista_node_v1alpha1_processes]);
 
 /**
  * @generated from message barista.console.v1.SignInRequest
@@ -73,6 +73,32 @@ export const SessionSchema: GenMessage<Session> = /*@__PURE__*/
   messageDesc(file_barista_console_v1_console, 1);
 
 /**
+ * @generated from message barista.console.v1.SignOutRequest
+ */
+export type SignOutRequest = Message<"barista.console.v1.SignOutRequest"> & {
+};
+
+/**
+ * Describes the message barista.console.v1.SignOutRequest.
+ * Use `create(SignOutRequestSchema)` to create a new message.
+ */
+export const SignOutRequestSchema: GenMessage<SignOutRequest> = /*@__PURE__*/
+  messageDesc(file_barista_console_v1_console, 2);
+
+/**
+ * @generated from message barista.console.v1.SignOutResponse
+ */
+export type SignOutResponse = Message<"barista.console.v1.SignOutResponse"> & {
+};
+
+/**
+ * Describes the message barista.console.v1.SignOutResponse.
+ * Use `create(SignOutResponseSchema)` to create a new message.
+ */
+export const SignOutResponseSchema: GenMessage<SignOutResponse> = /*@__PURE__*/
+  messageDesc(file_barista_console_v1_console, 3);
+
+/**
  * @generated from message barista.console.v1.OpenTerminalRequest
  */
 export type OpenTerminalRequest = Message<"barista.console.v1.OpenTerminalRequest"> & {
@@ -97,7 +123,7 @@ export type OpenTerminalRequest = Message<"barista.console.v1.OpenTerminalReques
  * Use `create(OpenTerminalRequestSchema)` to create a new message.
  */
 export const OpenTerminalRequestSchema: GenMessage<OpenTerminalRequest> = /*@__PURE__*/
-  messageDesc(file_barista_console_v1_console, 2);
+  messageDesc(file_barista_console_v1_console, 4);
 
 /**
  * @generated from message barista.console.v1.OpenTerminalResponse
@@ -114,7 +140,7 @@ export type OpenTerminalResponse = Message<"barista.console.v1.OpenTerminalRespo
  * Use `create(OpenTerminalResponseSchema)` to create a new message.
  */
 export const OpenTerminalResponseSchema: GenMessage<OpenTerminalResponse> = /*@__PURE__*/
-  messageDesc(file_barista_console_v1_console, 3);
+  messageDesc(file_barista_console_v1_console, 5);
 
 /**
  * @generated from message barista.console.v1.WatchTerminalRequest
@@ -141,7 +167,7 @@ export type WatchTerminalRequest = Message<"barista.console.v1.WatchTerminalRequ
  * Use `create(WatchTerminalRequestSchema)` to create a new message.
  */
 export const WatchTerminalRequestSchema: GenMessage<WatchTerminalRequest> = /*@__PURE__*/
-  messageDesc(file_barista_console_v1_console, 4);
+  messageDesc(file_barista_console_v1_console, 6);
 
 /**
  * @generated from message barista.console.v1.CreateDownloadRequest
@@ -163,7 +189,7 @@ export type CreateDownloadRequest = Message<"barista.console.v1.CreateDownloadRe
  * Use `create(CreateDownloadRequestSchema)` to create a new message.
  */
 export const CreateDownloadRequestSchema: GenMessage<CreateDownloadRequest> = /*@__PURE__*/
-  messageDesc(file_barista_console_v1_console, 5);
+  messageDesc(file_barista_console_v1_console, 7);
 
 /**
  * @generated from message barista.console.v1.CreateDownloadResponse
@@ -180,7 +206,7 @@ export type CreateDownloadResponse = Message<"barista.console.v1.CreateDownloadR
  * Use `create(CreateDownloadResponseSchema)` to create a new message.
  */
 export const CreateDownloadResponseSchema: GenMessage<CreateDownloadResponse> = /*@__PURE__*/
-  messageDesc(file_barista_console_v1_console, 6);
+  messageDesc(file_barista_console_v1_console, 8);
 
 /**
  * @generated from service barista.console.v1.Console
@@ -197,6 +223,16 @@ export const Console: GenService<{
     output: typeof SessionSchema;
   },
   /**
+   * Ends the session that makes the call.
+   *
+   * @generated from rpc barista.console.v1.Console.SignOut
+   */
+  signOut: {
+    methodKind: "unary";
+    input: typeof SignOutRequestSchema;
+    output: typeof SignOutResponseSchema;
+  },
+  /**
    * Starts a detachable command on a terminal. FeedProcess gives it input.
    *
    * @generated from rpc barista.console.v1.Console.OpenTerminal
@@ -207,7 +243,7 @@ export const Console: GenService<{
     output: typeof OpenTerminalResponseSchema;
   },
   /**
-   * Follows a command's output, without waking its instance or keeping it awake.
+   * Follows the output of such a command, without waking its instance or keeping it awake.
    *
    * @generated from rpc barista.console.v1.Console.WatchTerminal
    */
