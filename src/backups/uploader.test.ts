@@ -24,6 +24,7 @@ import { Backups } from "./backups.js";
 import { latestIn, snapshotIdIn } from "./contents.js";
 
 const { signal } = new AbortController();
+const PACK = "objects/0/pack";
 
 /** A node of a fleet that has taken a paused instance and its snapshot from a bucket in memory. */
 async function newWorld() {
@@ -55,7 +56,10 @@ async function newWorld() {
         ...{ kind: SnapshotKind.MEMORY_AND_DISK, tier: SnapshotTier.OBJECT_STORE },
       }),
     ),
-    parts: [{ type: CapsuleObjectType.DISK }, { type: CapsuleObjectType.MEMORY }],
+    parts: [
+      { type: CapsuleObjectType.DISK },
+      { type: CapsuleObjectType.MEMORY, files: [{ packs: [PACK] }] },
+    ],
   });
   const head = create(HeadSchema, {
     record,
@@ -78,7 +82,7 @@ async function newWorld() {
     backupEveryMs: 0,
   });
   return {
-    ...{ db, stored, journal, uploader, id, pauseSnapshotId, snapshotId, putHead },
+    ...{ db, stored, bucket, journal, uploader, id, pauseSnapshotId, snapshotId, putHead },
     upload: () => uploader.instance(id, signal),
     status: () => custody.backupOf(journal.read.instance(id)),
     heads: () => bucket.names(`heads/${id}/`, signal),
@@ -124,6 +128,28 @@ describe("an upload", () => {
     expect([await uploader.checkHead(id, signal), status().isCurrent]).toEqual([true, true]);
     stored.delete((await heads())[0]);
     expect([await uploader.checkHead(id, signal), status().isCurrent]).toEqual([false, false]);
+  });
+
+  test("replaces the lost head of an offloaded instance, unless its files are lost too", async () => {
+    const { uploader, bucket, id, snapshotId, upload, status, stored, heads, lastHead } =
+      await newWorld();
+    const loseHead = async () => {
+      stored.delete((await heads())[0]);
+      await uploader.checkHead(id, signal);
+    };
+    await bucket.put(PACK, Uint8Array.of(1), signal);
+    await upload();
+    await loseHead();
+    await upload();
+    expect([status().isCurrent, (await lastHead()).snapshots.map(snapshotIdIn)]).toEqual([
+      true,
+      [snapshotId],
+    ]);
+
+    stored.delete(PACK);
+    await loseHead();
+    await expect(upload()).rejects.toThrow("no longer has all of it");
+    expect(status().isCurrent).toBe(false);
   });
 
   test("keeps a snapshot whose row is damaged", async () => {

@@ -1,7 +1,7 @@
 // Keeps the bucket's heads in line with the journal.
 import { clone, create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { FLEET, Overtaken, partsOf, sortable } from "../bucket/bucket.js";
+import { FLEET, Overtaken, objectsOf, partsOf, sortable } from "../bucket/bucket.js";
 import type { Clock } from "../core/clock.js";
 import { BaristaError } from "../core/errors.js";
 import { newId } from "../core/ids.js";
@@ -151,11 +151,13 @@ export class Uploader {
         );
         signal.throwIfAborted();
       }
-      // A row that cannot be read is no template that is gone.
-      for (const subject of read.damagedRows.size > 0
-        ? []
-        : stored.filter((it) => !wanted.has(it))) {
-        const { project, name } = read.heads.find(subject)?.template ?? {};
+      for (const subject of stored.filter((it) => !wanted.has(it))) {
+        const { project = "", name = "" } = read.heads.find(subject)?.template ?? {};
+        const isReadable = [...wanted.values()].some(
+          (it) => it.project === project && it.name === name,
+        );
+        // A row that cannot be read is no template that is gone.
+        if (!isReadable && read.hasTemplateRow(project, name)) continue;
         // One that has been made again stays until its successor is there.
         if (!failed.some(({ template }) => template.project === project && template.name === name))
           await this.#remove(subject, undefined, signal);
@@ -227,8 +229,8 @@ export class Uploader {
     const { journal, clock } = this.needs;
     const { read } = journal;
     const id = idOf(record);
-    const stored = (last && read.heads.find(id)) || create(HeadSchema);
-    const base = last?.isBroken ? create(HeadSchema) : stored;
+    const stored = (last && read.heads.find(id)) || (await this.#remainsOf(record, signal));
+    const base = last && !last.isBroken ? stored : create(HeadSchema);
     const known = [...partsOf(base), ...(base.rest?.parts ?? [])];
     const sender = new Sender(this.needs, generation, known, !last?.isBroken);
     const head = create(HeadSchema, { record: contents.record, isAtRest: !!contents.restVersion });
@@ -267,6 +269,30 @@ export class Uploader {
     // A row that cannot be read is no snapshot that is gone.
     head.snapshots.push(...stored.snapshots.filter((it) => read.damagedRows.has(snapshotIdIn(it))));
     return head;
+  }
+
+  /** What the bucket still has of the files that are only there, now that it has lost their head. */
+  async #remainsOf(record: InstanceRecord, signal: AbortSignal): Promise<Head> {
+    const {
+      journal: { read },
+      bucket,
+    } = this.needs;
+    const { rest, snapshots = [] } = read.heads.find(idOf(record)) ?? {};
+    async function isWhole({ parts }: Backup): Promise<boolean> {
+      for (const name of new Set(parts.flatMap(objectsOf)))
+        if (!(await bucket.findIntact(name, signal))) return false;
+      return true;
+    }
+    const remains = create(HeadSchema);
+    if (record.isOffloaded && rest && (await isWhole(rest))) remains.rest = rest;
+    for (const backup of snapshots) {
+      const manifest = read.damagedRows.has(snapshotIdIn(backup))
+        ? undefined
+        : read.findSnapshot(snapshotIdIn(backup));
+      if (manifest && isOffloaded(manifest) && (await isWhole(backup)))
+        remains.snapshots.push(backup);
+    }
+    return remains;
   }
 
   /** A damaged snapshot is reported once and left out, so that it holds up nothing else. */
@@ -397,6 +423,6 @@ function withoutMemory(backup: Backup): Backup {
 
 function lost(what: string, id: string): Error {
   return new Error(
-    `The ${what} ${id} is only in the bucket, and the bucket no longer has this node's head of it. Put the bucket's content back, or remove the ${what}.`,
+    `The ${what} ${id} is only in the bucket, which no longer has all of it. Put the bucket's content back, or remove the ${what}.`,
   );
 }

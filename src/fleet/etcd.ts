@@ -1,6 +1,6 @@
 // The few calls of etcd that a fleet needs, over its gRPC API.
 import { readFileSync } from "node:fs";
-import { type Client, createClient } from "@connectrpc/connect";
+import { type Client, Code, ConnectError, createClient } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
 import { LRUCache } from "lru-cache";
 import { formatAddress, parseAddress, usesTls } from "../core/address.js";
@@ -11,6 +11,8 @@ import { Compare_CompareTarget, type KeyValue, KV, Lease } from "../gen/etcd/etc
 const TIMEOUT_MS = 3000;
 /** etcd allows 128 operations in a transaction. */
 const MAX_READS = 100;
+/** These say that a request is too large, or etcd too full. The member is well. */
+const REFUSALS = [Code.InvalidArgument, Code.ResourceExhausted];
 
 export interface EtcdOptions {
   /** The URLs of its members. */
@@ -60,6 +62,9 @@ export class Etcd implements KeyValues {
   readonly urls: string[];
   /** Whether the last call had an answer. */
   isReachable = true;
+  /** Must pass before the first write, and again after any break, during which etcd may have been replaced. */
+  beforeWrites = async (): Promise<void> => {};
+  #mayWrite = false;
   /** The first is the one in use. */
   readonly #endpoints: Endpoint[];
   readonly #pageEnds = new LRUCache<string, string>({ max: 4096 });
@@ -128,6 +133,8 @@ export class Etcd implements KeyValues {
   }
 
   async commit(conditions: Conditions, changes: Changes): Promise<bigint | undefined> {
+    if (!this.#mayWrite) await this.beforeWrites();
+    this.#mayWrite = true;
     const compare = conditions.map(([key, modRevision]) => ({
       target: Compare_CompareTarget.MOD,
       key: this.#key(key),
@@ -157,6 +164,7 @@ export class Etcd implements KeyValues {
     return this.#call(async ({ lease }) => {
       let isAlive = false;
       for await (const { ttl } of lease.leaseKeepAlive(one())) isAlive = ttl > 0n;
+      this.#mayWrite &&= isAlive;
       return isAlive;
     });
   }
@@ -174,15 +182,21 @@ export class Etcd implements KeyValues {
         this.isReachable = true;
         return result;
       } catch (error) {
+        if (REFUSALS.includes(ConnectError.from(error).code)) throw this.#unusable(error);
         failure = error;
+        this.#mayWrite = false;
         // A connection across a broken network would otherwise be tried for minutes.
         endpoint.sessions.abort();
         if (this.#endpoints[0] === endpoint) this.#endpoints.push(...this.#endpoints.splice(0, 1));
       }
     }
     this.isReachable = false;
+    throw this.#unusable(failure);
+  }
+
+  #unusable(failure: unknown): BaristaError {
     const message = `etcd at ${this.urls.join(", ")} cannot be used (${messageOf(failure)}). Running instances go on. Check etcd, and try again.`;
-    throw new BaristaError(ErrorReason.FLEET_UNAVAILABLE, message);
+    return new BaristaError(ErrorReason.FLEET_UNAVAILABLE, message);
   }
 
   #key(name: string): Buffer {

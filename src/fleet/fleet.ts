@@ -198,7 +198,8 @@ export class Fleet {
   ): Promise<void> {
     const { journal, etcd, backups } = this.needs;
     // Until etcd has heard of it, another node could bring the instance back.
-    if (kind === "destroy") return this.holdings.check(instanceId);
+    if (kind === "destroy" && this.holdings.find(instanceId))
+      return this.holdings.check(instanceId);
     if (!etcd.isReachable) return;
     const ids = [
       instanceId,

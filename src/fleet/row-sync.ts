@@ -37,6 +37,8 @@ export class RowSync {
       journal: Journal;
       bucket: Bucket;
       rows: SharedRows;
+      /** Throws if the bucket has had another owner since this node last used it. */
+      checkIsCurrent(): Promise<void>;
     },
   ) {}
 
@@ -46,11 +48,23 @@ export class RowSync {
     });
   }
 
+  /** An etcd that is new to this node knows nothing of what was revoked or destroyed while the node was away. */
+  async checkMayWrite(): Promise<void> {
+    const [pair] = await this.needs.store.get([FLEET_ID]);
+    if (!pair || Buffer.from(pair.value).toString() !== this.#lastSync().fleetId)
+      await this.needs.checkIsCurrent();
+  }
+
+  #lastSync(): { fleetId?: string; hashes?: [string, string][] } {
+    return JSON.parse(this.needs.journal.read.setting(LAST_SYNC) ?? "{}");
+  }
+
   /** Gives false if another node has changed a row meanwhile. */
   async #sync(signal: AbortSignal): Promise<boolean> {
     const { store, journal, bucket, rows } = this.needs;
     const fleetId = await this.#fleetId();
-    const stored = JSON.parse(journal.read.setting(LAST_SYNC) ?? "{}");
+    const stored = this.#lastSync();
+    if (stored.fleetId !== fleetId) await this.needs.checkIsCurrent();
     const last = new Map<string, string | undefined>(
       stored.fleetId === fleetId ? stored.hashes : [],
     );
@@ -67,8 +81,10 @@ export class RowSync {
     for (const path of new Set([...remote.keys(), ...local.keys()])) {
       const [mine, theirs] = [local.get(path), remote.get(path)];
       // A row that cannot be read is no template that is gone.
-      const mayBeDamaged = !mine && path.startsWith(TEMPLATES) && journal.read.damagedRows.size > 0;
-      if (pending.has(path) || (mayBeDamaged && last.has(path))) continue;
+      const [, project = "", name = ""] = path.split("/");
+      const isDamaged =
+        !mine && path.startsWith(TEMPLATES) && journal.read.hasTemplateRow(project, name);
+      if (pending.has(path) || (isDamaged && last.has(path))) continue;
       // A quota may be set again just as it was. No other row ever has the same bytes twice.
       const wasDeleted = async () =>
         !!mine &&

@@ -273,6 +273,12 @@ export class Queries {
     return this.#rows.list(decodeTemplate, `${TEMPLATES} ORDER BY project, name`);
   }
 
+  /** True for a damaged one too. */
+  hasTemplateRow(project: string, name: string): boolean {
+    const sql = "SELECT 1 FROM templates WHERE project = ? AND name = ?";
+    return this.#rows.column(sql, project, name).length > 0;
+  }
+
   templateManifests(): Manifest[] {
     return this.#rows.list(
       decodeManifest,

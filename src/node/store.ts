@@ -69,7 +69,15 @@ export async function openStore(
 
   const bucket = new Bucket(s3, new StoreKey(text), etcd ? FLEET : nodeId);
   const rows = new SharedRows(journal, await makeKeys(node, options));
-  const fleet = etcd && { etcd, rowSync: new RowSync({ store: etcd, journal, bucket, rows }) };
+  const checkIsCurrent = async () => {
+    const { owner } = await bucket.marks(AbortSignal.timeout(START_TIMEOUT_MS));
+    checkNotOutOfDate(node, s3.url, owner);
+  };
+  const fleet = etcd && {
+    etcd,
+    rowSync: new RowSync({ store: etcd, journal, bucket, rows, checkIsCurrent }),
+  };
+  if (fleet) fleet.etcd.beforeWrites = () => fleet.rowSync.checkMayWrite();
   const store = { url: s3.url, bucket, rows, fleet };
   // A node that has used them before starts without them.
   const unlessAway = (error: unknown) => {
@@ -151,12 +159,7 @@ async function claimBucket(
     throw invalid(
       `Some instances are only in ${read.setting(STORE)}, and ${url} does not have them. Give that bucket, with its content.`,
     );
-  // Marks are numbered, so a later one of the fleet's means that a lone node has had the bucket in between.
-  const noted = isAnother ? undefined : read.setting(OWNER_MARK);
-  if (fleet && markValue(noted) === FLEET && owner === FLEET && `${marks.owner}` > `${noted}`)
-    throw invalid(
-      `${url} has been taken over since this node last used it, so its instances and keys are out of date. Start with a new --data-dir.`,
-    );
+  if (fleet) checkNotOutOfDate({ nodeId, journal }, url, marks.owner);
   const joins = isAnother && !!owner && owner !== nodeId;
   const takesOver = !!owner && owner !== nodeId && owner !== bucket.owner;
   // It has been taken from this node, which says so at each upload.
@@ -188,6 +191,22 @@ async function claimBucket(
       ? marks.owner
       : await bucket.addMark("owner", marks.owner, bucket.owner, signal);
   await journal.commit((tx) => tx.putSetting(OWNER_MARK, mark ?? ""));
+}
+
+/** Marks are numbered, so a later one means that another has had the bucket, unless this node has made it a fleet's. */
+function checkNotOutOfDate(
+  { nodeId, journal: { read } }: Omit<Node, "dataDir">,
+  url: string,
+  mark = "",
+): void {
+  const noted = read.setting(STORE) === url && read.setting(OWNER_MARK);
+  if (!noted) return;
+  const changes = Number.parseInt(mark, 10) - Number.parseInt(noted, 10);
+  const ownChanges = Number(markValue(noted) === nodeId && markValue(mark) === FLEET);
+  if (changes > ownChanges && markValue(mark) !== nodeId)
+    throw invalid(
+      `${url} has been taken over since this node last used it, so its instances and keys are out of date. Start with a new --data-dir.`,
+    );
 }
 
 function checkMayJoin(

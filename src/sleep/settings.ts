@@ -9,7 +9,7 @@ import { ErrorReason, InstanceState, ProcessSchema } from "../gen/barista/node/v
 import type { Addresses } from "../instances/addresses.js";
 import { changedNetwork, checkSecretsExist, isChange } from "../instances/admission/network.js";
 import { changesSpec, checkFuture, updatedPolicy } from "../instances/admission/policy.js";
-import { checkCanEnforce, checkSpec } from "../instances/admission/spec-checks.js";
+import { checkCanEnforce, checkSize, checkSpec } from "../instances/admission/spec-checks.js";
 import { reportIfUntrusting } from "../instances/mediator.js";
 import type { Sandboxes } from "../instances/sandboxes.js";
 import type { Journal } from "../journal/journal.js";
@@ -40,6 +40,7 @@ export class Settings {
         instance.spec.network = changedNetwork(instance.spec.network, request, caller);
         checkSecretsExist(tx.read, instance.project, request.network);
         checkCanEnforce(instance.spec, sandboxes.runtimeOf(record));
+        checkSize(instance.spec);
         reportIfUntrusting(tx, record, request.network);
       }
       if (changesSpec(request)) changeSpec(record, request);

@@ -338,6 +338,19 @@ test("a sleeper outlasts a lost object and a bucket that is down, and the node a
   expect(recordOf(node, stopped).isOffloaded).toBe(false);
 });
 
+test("a node whose bucket was taken over cannot join the fleet that has grown from it", async () => {
+  const { settingsWith, keyOf } = newStore();
+  const etcd = await startEtcd("127.0.0.1");
+  onTestFinished(() => etcd.close());
+  const old = await nodeForTest(settingsWith());
+  const inFleet = () =>
+    settingsWith(...etcd.args, "--advertise", `127.0.0.1:${freePort()}`, ...keyOf(old));
+  await old.kill();
+  const heir = await nodeForTest(settingsWith(...keyOf(old)));
+  await heir.restart("SIGTERM", inFleet());
+  await expect(old.launch(inFleet())).rejects.toThrow("out of date");
+});
+
 test("a new node on an emptied etcd takes the fleet's keys and secrets from the bucket", async () => {
   const { url, settingsWith, keyOf } = newStore();
   const etcds = await Promise.all([startEtcd("127.0.0.1"), startEtcd("127.0.0.1")]);

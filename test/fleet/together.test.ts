@@ -184,6 +184,25 @@ test("a page of etcd's keys is right, whatever has changed since it was last rea
   }
 });
 
+test("a request that etcd refuses disturbs no other, and no instance is too large for etcd", async () => {
+  const etcd = new Etcd(fleet.etcd.options, "large/");
+  onTestFinished(() => etcd.close());
+  await expect(etcd.commit([], [["key", Buffer.alloc(1800 << 10)]])).rejects.toThrow("too large");
+  expect(etcd.isReachable).toBe(true);
+
+  const id = await a.create(await busyboxImage(), SESSION);
+  const grow = (from: number, count: number) =>
+    b.api.updateInstance({
+      instanceId: id,
+      env: Object.fromEntries(
+        Array.from({ length: count }, (_, n) => [`V${from + n}`, "x".repeat(100 << 10)]),
+      ),
+    });
+  await grow(0, 12);
+  await expect(grow(12, 4)).rejects.toThrow("at most 1280 KiB");
+  await b.destroy(id);
+});
+
 test("the port for peers takes nobody without the fleet's certificate", async () => {
   const [host, port] = a.address.split(":");
   const socket = connect({

@@ -1,6 +1,6 @@
 import { create, toBinary } from "@bufbuild/protobuf";
 import { importedDigestOf } from "../../src/capsules/capsules.js";
-import { recordOf } from "../../src/capsules/manifest.js";
+import { recordOf, SCHEMA_VERSION } from "../../src/capsules/manifest.js";
 import { BaristaError, invalid } from "../../src/core/errors.js";
 import { CapsuleContentSchema } from "../../src/gen/barista/journal/v1/journal_pb.js";
 import {
@@ -151,16 +151,17 @@ export function simulatedCapsules(world: World, witness: Witness): Foundations["
       write(
         `pack ${disk}`,
         () => {
-          const { METADATA, MEMORY, VOLUME } = CapsuleObjectType;
+          const { METADATA, IMAGE, DISK, MEMORY, VOLUME } = CapsuleObjectType;
+          const digest = `sha256:${String(world.next()).padStart(64, "0")}`;
           const objects = [
-            { type: METADATA, digest: String(world.next()) },
-            ...(memory ? [{ type: MEMORY }] : []),
+            ...[METADATA, IMAGE, DISK].map((type) => ({ type })),
+            ...(memory ? [{ type: MEMORY, name: "pages.img" }] : []),
             ...volumes.map(({ name }) => ({ type: VOLUME, name })),
-          ];
+          ].map((it) => ({ ...it, digest }));
           const content = create(CapsuleContentSchema, { source, volumes, imageConfig: config });
           const metadata = toBinary(CapsuleContentSchema, content);
           const record = recordOf(
-            create(CapsuleManifestSchema, { objects }),
+            create(CapsuleManifestSchema, { schemaVersion: SCHEMA_VERSION, objects }),
             metadata,
             source.instance.project,
             nowMs,

@@ -1,4 +1,4 @@
-import { create } from "@bufbuild/protobuf";
+import { create, toBinary } from "@bufbuild/protobuf";
 import { BaristaError, invalid } from "../../core/errors.js";
 import { isUlid } from "../../core/ids.js";
 import { isDigest } from "../../core/image-source.js";
@@ -8,6 +8,7 @@ import {
   EgressMode,
   ErrorReason,
   type InstanceSpec,
+  InstanceSpecSchema,
   type Resources,
   ResourcesSchema,
   TtlAction,
@@ -22,6 +23,8 @@ const MIN_MIB = 16n;
 const MAX_MIB = 4n << 20n;
 const MAX_LABELS = 256;
 const MAX_LABEL_LENGTH = 4096;
+/** In a fleet it is a part of one entry in etcd, which takes 1.5 MiB. */
+const MAX_SPEC_KIB = 1280;
 const MAX_HOOK_TIMEOUT_MS = 3_600_000;
 
 /** Refuses a spec that no node could serve. */
@@ -52,6 +55,14 @@ export function checkSpec(spec: InstanceSpec): void {
   if (!((egress?.mode ?? 0) in EgressMode))
     throw invalid(`The egress mode ${egress?.mode} is not known.`);
   checkLabels(labels);
+  checkSize(spec);
+}
+
+export function checkSize(spec: InstanceSpec): void {
+  if (toBinary(InstanceSpecSchema, spec).length > MAX_SPEC_KIB << 10)
+    throw invalid(
+      `An instance's commands, variables, labels and network rules may take at most ${MAX_SPEC_KIB} KiB together. Put large values in a file.`,
+    );
 }
 
 export function checkHookTimeout(timeoutMs: number): void {
