@@ -1,7 +1,12 @@
 // Which instances a model may reach, and the settings of those that it makes.
 import { ulid } from "ulid";
 import { BaristaError, notFound } from "../core/errors.js";
-import { ErrorReason, type Instance, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
+import {
+  ErrorReason,
+  type Instance,
+  InstanceState,
+  TtlAction,
+} from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Barista, InstanceHandle } from "../sdk/index.js";
 
 const SCOPE_LABEL = "barista.mcp";
@@ -34,6 +39,7 @@ export class Sandboxes {
       instanceId,
       labels,
       ttlSeconds: this.settings.ttlSeconds,
+      ttlAction: TtlAction.PAUSE,
       wakeOnUse: true,
       awakeWhileBusy: true,
     };

@@ -43,6 +43,13 @@ test("a template has its steps' files and its started process, and a rebuild com
     await sh(sandbox, "cat stamp"),
   );
   expect(await failure(Sandbox.create("my_app:v2"))).toMatch(/404/);
+
+  // Nothing of what ends an abandoned build passes to an instance that the CLI starts from the template.
+  const [{ name }] = (await node.api.listTemplates({})).templates.filter((it) =>
+    /^my/.test(it.name),
+  );
+  const { policy } = await node.get((await node.fork(name)).instanceId);
+  expect([policy.ttlSeconds, policy.ttlAction, policy.deadline]).toEqual([0n, 0, undefined]);
 });
 
 test("a template that is built on another has its start command", async () => {

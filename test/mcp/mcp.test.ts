@@ -1,7 +1,7 @@
 import { mkdtemp } from "node:fs/promises";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
-import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { InstanceState, TtlAction } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { remove } from "../../src/host/files.js";
 import { cliFor, launch } from "../cli/cli.js";
 import { siteAt } from "../gateway/web.js";
@@ -83,6 +83,17 @@ test.each([
 
   await call("destroy_sandbox", { sandbox });
   expect((await call("list_sandboxes")).match(/"id":"\w+"/g)).toEqual([`"id":"${copy}"`]);
+});
+
+test("a sandbox from a template sleeps when it is idle, and has only the server's openings", async () => {
+  const { call } = await modelOver(onStdio(node.socket, ["--allow-domain", "api.test"]));
+  const flags = ["--ttl", "1h", "--ttl-action", "destroy", "--allow-domain", "other.test"];
+  await cli.barista("run", "--name", "brief", ...flags, "tiny", "--", "sleep", "1000");
+  await cli.barista("template", "create", "brief", "brief");
+  expect(await node.get(idIn(await call("create_sandbox", { template: "brief" })))).toMatchObject({
+    policy: { ttlAction: TtlAction.PAUSE },
+    spec: { network: { allowDomains: ["api.test"] } },
+  });
 });
 
 test("a model reaches only its own sandboxes and nothing of the host, and what destroys is marked", async () => {

@@ -1,5 +1,7 @@
 // A template of E2B's is an image, and then the memory of a sandbox in which its start command runs.
+
 import { setTimeout } from "node:timers/promises";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code } from "@connectrpc/connect";
 import { perform } from "../../client/operations.js";
 import { invalid, messageOf, notFound } from "../../core/errors.js";
@@ -155,6 +157,13 @@ async function buildTemplate(
       build,
     );
     if (made.readyCmd.length > 0) await untilReady(adapter, build, instanceId, made.readyCmd);
+    // What is started from the template would inherit the TTL, but not a deadline.
+    const deadline = timestampFromMs(Date.now() + READY_TIMEOUT_MS);
+    await adapter.node.updateInstance({
+      instanceId,
+      policy: { deadline, deadlineAction: TtlAction.DESTROY },
+      updateMask: { paths: ["ttl_seconds", "deadline", "deadline_action"] },
+    });
     let source = instanceId;
     for (const tag of tags) {
       const labels = { ...own, [BUILD_LABELS.name]: name, [BUILD_LABELS.build]: build.id };

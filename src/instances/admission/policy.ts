@@ -98,6 +98,8 @@ export function policyForFork(
     ]);
   const own = create(InstancePolicySchema, {
     ...inherited,
+    // A TTL that only the fork has must not destroy it unasked.
+    ...(!parent?.ttlSeconds && { ttlAction: TtlAction.UNSPECIFIED }),
     ...pick(policy, names.map(fieldNamed)),
   });
   // Changes are made to a map, in which a port that was given twice would go unnoticed.
