@@ -21,7 +21,7 @@ import type { Caller } from "../gen/barista/journal/v1/journal_pb.js";
 import { ErrorReason, NodeAgent } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { OneTimeCodes, type Sessions } from "./sessions.js";
 import { openTerminal, watchTerminal } from "./terminals.js";
-import { type FilePlace, sendDownload, takeUpload } from "./transfers.js";
+import { type Download, sendDownload, takeUpload } from "./transfers.js";
 
 const FILES = new URL("../web/", import.meta.url);
 const TYPES: Record<string, string> = {
@@ -67,7 +67,7 @@ export function consoleHandler({
   shutdown,
 }: ConsoleParts): RequestListener {
   const admitted = new WeakMap<object, { caller: Caller; response: ServerResponse }>();
-  const downloads = new OneTimeCodes<FilePlace & { caller: Caller }>(60_000);
+  const downloads = new OneTimeCodes<Download & { caller: Caller }>(60_000);
   const callerOf = ({ values }: HandlerContext) =>
     required(values.get(callerOfCall), "a call's caller");
 
@@ -89,8 +89,8 @@ export function consoleHandler({
       openTerminal(connectionOf(callerOf(context)), request, context.signal),
     watchTerminal: (request, context) =>
       watchTerminal(connectionOf(passive(callerOf(context))), request, context.signal),
-    createDownload: ({ instanceId, path }, context) => ({
-      url: `/download?ticket=${downloads.add({ instanceId, path, caller: callerOf(context) })}`,
+    createDownload: ({ instanceId, path, capsuleId }, context) => ({
+      url: `/download?ticket=${downloads.add({ instanceId, path, capsuleId, caller: callerOf(context) })}`,
     }),
   };
   const serveCall = connectNodeAdapter({

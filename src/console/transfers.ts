@@ -3,24 +3,44 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { posix } from "node:path";
 import { pipeline } from "node:stream/promises";
 import type { Connection } from "../client/connection.js";
+import { perform } from "../client/operations.js";
 
 export interface FilePlace {
   instanceId: string;
   path: string;
 }
 
+export interface Download extends FilePlace {
+  capsuleId: string;
+}
+
 export async function sendDownload(
   connection: Connection,
-  place: FilePlace,
+  { capsuleId, ...place }: Download,
   response: ServerResponse,
   signal: AbortSignal,
 ): Promise<void> {
-  const chunks = connection.stream(signal, (call) =>
-    connection.rpc.readFile({ ...place, allowStopped: true }, call),
+  const { rpc } = connection;
+  if (!capsuleId) {
+    const chunks = connection.stream(signal, (call) =>
+      rpc.readFile({ ...place, allowStopped: true }, call),
+    );
+    return sendAttachment(posix.basename(place.path), chunks, response);
+  }
+  const chunks = connection.stream(signal, (call) => rpc.downloadCapsule({ capsuleId }, call));
+  await sendAttachment(`${place.instanceId}.capsule`, chunks, response).finally(() =>
+    perform(connection, "deleteCapsule", { capsuleId }).catch(() => {}),
   );
+}
+
+async function sendAttachment(
+  fileName: string,
+  chunks: AsyncGenerator<{ data: Uint8Array }>,
+  response: ServerResponse,
+): Promise<void> {
   // A refusal comes with the first chunk, and can then still be the answer.
   const first = await chunks.next();
-  const name = [...Buffer.from(posix.basename(place.path))]
+  const name = [...Buffer.from(fileName)]
     .map((byte) => `%${byte.toString(16).padStart(2, "0")}`)
     .join("");
   response.writeHead(200, {

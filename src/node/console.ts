@@ -14,10 +14,8 @@ import type { DataDir } from "./data-dir.js";
 import { type Listener, listen } from "./listen.js";
 import { type TlsOptions, transportFor } from "./tls.js";
 
-const USUAL_PORT = "7080";
-
 export interface ConsoleOptions extends TlsOptions {
-  /** HOST:PORT. The default is loopback, from when a link is asked for until the node stops. */
+  /** HOST:PORT. The default is a free port on loopback, from when a link is asked for until the node stops. */
   console?: string;
   consoleUrl?: string;
 }
@@ -51,9 +49,8 @@ export class WebConsole {
         'The console is not open. Ask the administrator to run "barista console", or to start the node with --console.';
       throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
     }
-    const { origin, sessions } = await this.#once(() =>
-      this.#open(`127.0.0.1:${USUAL_PORT}`).catch(() => this.#open("127.0.0.1:0")),
-    );
+    // Any user of the host could take a fixed port first, and leave a page of their own at the console's origin.
+    const { origin, sessions } = await this.#once(() => this.#open("127.0.0.1:0"));
     // A browser sends no fragment, so the code is in no proxy's log.
     return `${origin}/#link=${sessions.linkCodeFor(caller)}`;
   }

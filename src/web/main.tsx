@@ -2,7 +2,7 @@ import { createRoot } from "react-dom/client";
 import { required } from "../core/required.js";
 import { App } from "./app.js";
 import { go } from "./router.js";
-import { adopt, session, sessionFor } from "./session.js";
+import { adopt, isAsBefore, sessionFor } from "./session.js";
 import { errorText } from "./texts.js";
 import { ask, notify } from "./ui/actions.js";
 
@@ -12,13 +12,12 @@ async function takeLink(): Promise<void> {
   go(location.pathname + location.search, "replaceState");
   const given = await sessionFor(code).catch((error) => notify(errorText(error), "problem"));
   if (!given) return;
-  const { name, project } = session.value ?? given;
-  if (name === given.name && project === given.project) return adopt(given);
-  // Any page can lead here with a link of its own, to be given what is typed next.
+  if (given.isAdmin || isAsBefore(given)) return adopt(given);
+  // Any key's holder can lead a browser here with a link of their own, to be given what is typed next.
   ask({
-    title: `Switch to the project ${given.project}?`,
+    title: `Sign in to the project ${given.project}?`,
     text: `A link has asked to sign this browser in as “${given.name}”. Go on only if you have made that link yourself.`,
-    verb: "Switch",
+    verb: "Sign in",
     run: async () => adopt(given),
   });
 }

@@ -38,10 +38,10 @@ const authorizationOf = async (it: Page) =>
   `Bearer ${await it.evaluate("JSON.parse(localStorage.session).token")}`;
 
 /** Makes a call as the page would, but for these headers. */
-function statusOf(changes: object) {
+function statusOf(changes: object, method = "barista.node.v1alpha1.NodeAgent/ListInstances") {
   const { origin, host } = new URL(link);
   const headers = { host, origin, "content-type": "application/json", ...changes };
-  const url = `${origin}/barista.node.v1alpha1.NodeAgent/ListInstances`;
+  const url = `${origin}/${method}`;
   return new Promise((resolve) =>
     request(url, { method: "POST", headers }, (it) => resolve(it.resume().statusCode)).end("{}"),
   );
@@ -88,9 +88,16 @@ test("a terminal comes back with its scrollback after a pause and after a reload
   await type("echo second $((n * 8))");
   await see(page, "second 48");
 
+  await type(
+    "printf '\\033[?1000;1006h'; read -rn3 c; printf '\\033[?1000l'; echo mouse $((n * 9))",
+  );
+  await page.locator(".xterm.enable-mouse-events").waitFor();
   await page.goto("/instances/agent/terminal");
   await see(page, "second 48");
   await see(page, "first 42");
+  await page.locator(".xterm.enable-mouse-events").click();
+  await see(page, "mouse 54");
+  await page.keyboard.press("Control+C");
   await inspect(page, "terminal");
   await follow(page, "Commands");
   await see(page, "exec sh");
@@ -181,6 +188,56 @@ test("snapshots and forks are a tree, in which to roll back and to fork", async 
     .getByRole("link", { name: "try" })
     .waitFor();
   await inspect(page, "tree");
+});
+
+test("an instance's page has the other verbs, and says why it stopped", async () => {
+  await press(page, "Fork");
+  await answer(page, { Name: "spare" });
+  await page.getByRole("heading", { name: "spare" }).waitFor();
+  await press(page, "Settings");
+  await answer(page, { "Time to live when idle": "2h" });
+  await press(page, "Schedule");
+  await answer(page, { "Wake in": "1h", "Keep awake for": "10m" });
+  expect(await node.get("spare")).toMatchObject({
+    policy: { ttlSeconds: 7200n },
+    wakeAt: expect.anything(),
+    leases: [{ name: "console" }],
+  });
+  await press(page, "Pause");
+  await press(page, "Resume");
+  await untilState("running");
+  await press(page, "Stop");
+  await answer(page);
+  await see(page, "Why it stopped");
+  await inspect(page, "stopped");
+  await press(page, "Commit");
+  await answer(page, { Image: "committed" });
+  expect(await barista("images")).toContain("committed");
+
+  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Export")]);
+  await barista("import", await download.path(), "--name", "copy");
+  expect(await stateOf("copy")).toBe("STOPPED");
+  await eventually(async () => (await node.api.listCapsules({})).capsules.length === 0);
+  await press(page, "Start");
+  await untilState("running");
+  await follow(page, "Instances");
+  await page.getByLabel("State").selectOption("stopped");
+  await see(page, "1 instance");
+  await barista("destroy", "spare", "copy");
+});
+
+test("an edit that is not saved outlasts the end of a session", async () => {
+  await page.goto("/instances/agent/files?path=/www");
+  await follow(page, "index.html");
+  await page.getByLabel("Content").fill("not lost");
+  const headers = { authorization: await authorizationOf(page) };
+  expect(await statusOf(headers, "barista.console.v1.Console/SignOut")).toBe(200);
+  await page.getByRole("heading", { name: "Sign in" }).waitFor();
+  await page.evaluate((hash) => location.assign(hash), new URL(await barista("console")).hash);
+  expect(await page.getByLabel("Content").inputValue()).toBe("not lost");
+  await press(page, "Discard");
+  await answer(page);
+  expect(await page.getByLabel("Content").inputValue()).toContain("guest");
 });
 
 test("looking at a session neither keeps it awake nor wakes it", async () => {
@@ -284,7 +341,7 @@ test("a key signs in to its own project alone, until it is revoked", async () =>
   await see(theirs, "No instances yet");
   expect(await theirs.getByRole("button", { name: "New instance" }).count()).toBe(0);
   await page.evaluate((it) => location.assign(`#link=${it}`), key);
-  await see(page, "Switch to the project red?");
+  await see(page, "Sign in to the project red?");
   await page.keyboard.press("Escape");
   await barista("key", "rm", "viewer", "--project", "red");
   await theirs.getByRole("heading", { name: "Sign in" }).waitFor();

@@ -1,7 +1,7 @@
 import { useEffect, useState } from "react";
 import { type Instance, InstanceState } from "../../gen/barista/node/v1alpha1/node_pb.js";
 import type { Query } from "../queries.js";
-import { consoleRpc, rpc, upload, useRights } from "../session.js";
+import { rpc, startDownload, upload, useRights } from "../session.js";
 import { act, ask, notify } from "../ui/actions.js";
 import { Button, Empty, Loaded } from "../ui/parts.js";
 import { resume } from "./verbs.js";
@@ -19,12 +19,7 @@ addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefa
 
 export const hasDraft = ({ instanceId, path }: Place) => drafts.has(`${instanceId} ${path}`);
 
-export function download(place: Place): Promise<void> {
-  return act(async () => {
-    const { url } = await consoleRpc.createDownload(place);
-    Object.assign(document.createElement("a"), { href: url, download: "" }).click();
-  });
-}
+export const download = (place: Place) => act(() => startDownload(place));
 
 /** Gives null for a file that a text box would not give back as it was. */
 async function readText(place: Place): Promise<string | null> {

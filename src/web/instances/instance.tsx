@@ -9,11 +9,12 @@ import { idOf, nameOf } from "../texts.js";
 import { Button, Empty, Loaded, Page, StateBadge } from "../ui/parts.js";
 import { Commands, Connections, Logs } from "./activity.js";
 import { Files } from "./files.js";
+import { askToChange } from "./forms.js";
 import { Overview } from "./overview.js";
 import { TerminalTab } from "./terminal.js";
 import { Timeline } from "./timeline.js";
 import { Tree } from "./tree.js";
-import { askToChange, Verbs } from "./verbs.js";
+import { Verbs } from "./verbs.js";
 
 const TABS: { path: string; title: string; View: ComponentType<{ instance: Instance }> }[] = [
   { path: "", title: "Overview", View: Overview },

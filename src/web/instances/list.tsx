@@ -17,7 +17,8 @@ import {
   wordsIn,
 } from "../texts.js";
 import { Button, Empty, Figure, Loaded, Page, StateBadge, Table } from "../ui/parts.js";
-import { askToRun, Verbs } from "./verbs.js";
+import { askToRun } from "./forms.js";
+import { Verbs } from "./verbs.js";
 
 const PAGE_ROWS = 50;
 const STATES = ["running", "paused", "stopped", "created", "failed", "held"];

@@ -170,6 +170,11 @@ function Screen({ instance, processId }: { instance: Instance; processId: string
     }
   });
 
+  // A click is input for a program that has asked for the mouse, and otherwise only a look.
+  const noteMouse = () => {
+    if (line.terminal.modes.mouseTrackingMode !== "none") lastTypedMs = Date.now();
+  };
+
   const status =
     instance.state === InstanceState.PAUSED
       ? "The instance is paused. Type to wake it."
@@ -185,7 +190,7 @@ function Screen({ instance, processId }: { instance: Instance; processId: string
         </Button>
       </div>
       <div className="screen">
-        <div ref={box} />
+        <div ref={box} onPointerDownCapture={noteMouse} onWheelCapture={noteMouse} />
       </div>
     </>
   );

@@ -16,7 +16,7 @@ import { useStore } from "../store.js";
 import { idOf, nameOf, timeText } from "../texts.js";
 import { ask } from "../ui/actions.js";
 import { Button, Loaded, StateBadge } from "../ui/parts.js";
-import { askToFork } from "./verbs.js";
+import { askToFork } from "./forms.js";
 
 /** Each that is drawn in full costs a call. The others have their snapshots on their own pages. */
 const MAX_OPEN_FORKS = 10;

@@ -1,4 +1,5 @@
 // What can be done to one instance, or to many.
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { ulid } from "ulid";
 import { listSnapshots } from "../../client/lists.js";
 import { perform } from "../../client/operations.js";
@@ -7,34 +8,23 @@ import {
   SnapshotOrigin,
   InstanceState as State,
 } from "../../gen/barista/node/v1alpha1/node_pb.js";
-import { go } from "../router.js";
-import { connection, isOwn, rpc, useRights } from "../session.js";
-import {
-  counted,
-  durationIn,
-  errorText,
-  idOf,
-  nameOf,
-  numberIn,
-  spanText,
-  wordsIn,
-} from "../texts.js";
+import { connection, isOwn, rpc, startDownload, useRights } from "../session.js";
+import { counted, durationIn, errorText, idOf, nameOf } from "../texts.js";
 import { act, ask, notify } from "../ui/actions.js";
 import { Button } from "../ui/parts.js";
+import { askToFork, NAME } from "./forms.js";
 
 const STOP_GRACE_SECONDS = 10;
 /** Each holds one of the browser's few connections. */
 const AT_ONCE = 3;
 const MAX_NAMED = 8;
-const NAME = { label: "Name", hint: "Optional. Letters, digits and dashes." };
-const TTL = { label: "Pause when idle for", hint: "Such as 5m or 1h30m. Empty means never." };
-const PORTS = { label: "Ports to publish", hint: "Such as 3000, 8000." };
 
 interface Verb {
   label: string;
   fits(instance: Instance): boolean;
   run(instances: Instance[]): unknown;
   isForAdmins?: boolean;
+  isForOne?: boolean;
   destroys?: boolean;
 }
 
@@ -116,6 +106,64 @@ const VERBS: Verb[] = [
         : atOnce((source) =>
             perform(connection, "forkInstance", { source, targetInstanceId: ulid() }),
           )([first ?? [], others].flat()),
+  },
+  {
+    label: "Schedule",
+    fits: hasDisk,
+    run: (instances) =>
+      ask({
+        title: `When should ${namesOf(instances)} be awake?`,
+        fields: {
+          alarm: {
+            label: "Wake in",
+            hint: "Such as 2h. Empty leaves the alarm, and none clears it.",
+          },
+          lease: {
+            label: "Keep awake for",
+            hint: "At most 24h. Empty leaves it, and none ends it.",
+          },
+        },
+        verb: "Save",
+        run({ alarm, lease }) {
+          const [inSeconds, seconds] = [durationIn(alarm), durationIn(lease)];
+          const wakeAt = inSeconds ? timestampFromMs(Date.now() + 1000 * inSeconds) : undefined;
+          return forEach(instances, async (instanceId) => {
+            if (alarm.trim()) await rpc.setWake({ instanceId, wakeAt });
+            return lease.trim() ? rpc.keepAwake({ instanceId, lease: "console", seconds }) : {};
+          });
+        },
+      }),
+  },
+  {
+    label: "Commit",
+    isForOne: true,
+    fits: hasDisk,
+    run: (instances) =>
+      ask({
+        title: `Make an image of the disk of ${namesOf(instances)}`,
+        fields: {
+          name: {
+            label: "Image",
+            hint: "A name that is in use moves to the new image.",
+            isRequired: true,
+          },
+        },
+        verb: "Commit",
+        run: ({ name }) =>
+          forEach(instances, (source) =>
+            perform(connection, "commitInstance", { source, name: name.trim() }),
+          ),
+      }),
+  },
+  {
+    label: "Export",
+    isForOne: true,
+    fits: hasDisk,
+    run: atOnce(async (instanceId) => {
+      const done = await perform(connection, "exportCapsule", { source: instanceId });
+      await startDownload({ instanceId, capsuleId: done.capsuleId });
+      return done;
+    }),
   },
   {
     label: "Back up",
@@ -205,110 +253,14 @@ async function askToDestroy(instances: Instance[]): Promise<void> {
 export function Verbs({ instances }: { instances: Instance[] }) {
   const { isAdmin, mayWrite } = useRights();
   return VERBS.filter(
-    (it) => mayWrite && (isAdmin || !it.isForAdmins) && instances.some(it.fits),
+    (it) =>
+      mayWrite &&
+      (isAdmin || !it.isForAdmins) &&
+      (instances.length === 1 || !it.isForOne) &&
+      instances.some(it.fits),
   ).map(({ label, fits, run, destroys }) => (
     <Button key={label} kind={destroys ? "danger" : ""} onClick={() => run(instances.filter(fits))}>
       {label}
     </Button>
   ));
-}
-
-/** A template's name serves as a snapshot's id. */
-export function askToFork(
-  source: { sourceInstanceId: string } | { sourceSnapshotId: string },
-  title: string,
-): void {
-  ask({
-    title: `Fork ${title}`,
-    text: "The new instance goes on from the same memory and disk.",
-    fields: { name: NAME },
-    verb: "Fork",
-    async run({ name }) {
-      const request = {
-        ...source,
-        targetInstanceId: ulid(),
-        policy: { name: name.trim() },
-        policyMask: { paths: ["name"] },
-      };
-      const done = await perform(connection, "forkInstance", request);
-      go(`/instances/${done.instanceId}`);
-      return done;
-    },
-  });
-}
-
-export function askToRun(initial = ""): void {
-  ask({
-    title: "New instance",
-    fields: {
-      image: { label: "Image", hint: "Such as python:3.13-slim.", isRequired: true, initial },
-      name: NAME,
-      command: {
-        label: "Command",
-        hint: "For the shell. Empty takes the image's, and the instance stays up when that ends.",
-      },
-      memory: { label: "Memory in MiB", hint: "Empty takes the node's default." },
-      ttl: { ...TTL, initial: "5m" },
-      ports: PORTS,
-    },
-    verb: "Run",
-    async run({ image, name, command, memory, ttl, ports }) {
-      const process = command.trim() ? { startCmd: ["/bin/sh", "-c", command] } : { staysUp: true };
-      const resources = { memMib: BigInt(numberIn(memory)) };
-      const policy = {
-        name: name.trim(),
-        ttlSeconds: BigInt(durationIn(ttl)),
-        ports: wordsIn(ports).map((it) => ({ port: numberIn(it) })),
-      };
-      const { image: oci } = await perform(connection, "pullImage", {
-        image: image.trim(),
-        ifMissing: true,
-      });
-      const value = { spec: { instanceId: ulid(), template: { oci }, process, resources }, policy };
-      const done = await perform(connection, "runInstance", { source: { case: "create", value } });
-      go(`/instances/${done.instanceId}`);
-      return done;
-    },
-  });
-}
-
-export function askToChange(instance: Instance): void {
-  const instanceId = idOf(instance);
-  const { name = "", ttlSeconds = 0n, ports = [] } = instance.policy ?? {};
-  const { memMib, vcpu, diskMib } = instance.resources ?? {};
-  const published = ports.map(({ port }) => port);
-  ask({
-    title: `Settings of ${nameOf(instance)}`,
-    fields: {
-      name: { ...NAME, initial: name },
-      ttl: { ...TTL, label: "Time to live when idle", initial: spanText(ttlSeconds) },
-      ports: { ...PORTS, initial: published.join(", ") },
-      memory: { label: "Memory in MiB", hint: "Sizes can only grow.", initial: `${memMib}` },
-      processors: { label: "Processors", initial: `${vcpu}` },
-      disk: { label: "Disk in MiB", initial: `${diskMib}` },
-    },
-    verb: "Save",
-    async run(values) {
-      const wanted = wordsIn(values.ports).map((it) => numberIn(it));
-      const resources = {
-        memMib: BigInt(numberIn(values.memory)),
-        vcpu: numberIn(values.processors),
-        diskMib: BigInt(numberIn(values.disk)),
-      };
-      await rpc.updateInstance({
-        instanceId,
-        policy: { name: values.name.trim(), ttlSeconds: BigInt(durationIn(values.ttl)) },
-        updateMask: { paths: ["name", "ttl_seconds"] },
-        portChanges: [
-          ...wanted.filter((it) => !published.includes(it)).map((port) => ({ port })),
-          ...published
-            .filter((it) => !wanted.includes(it))
-            .map((port) => ({ port, unpublish: true })),
-        ],
-      });
-      const isSame =
-        resources.memMib === memMib && resources.vcpu === vcpu && resources.diskMib === diskMib;
-      return isSame || perform(connection, "resizeInstance", { instanceId, resources });
-    },
-  });
 }

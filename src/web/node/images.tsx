@@ -1,6 +1,6 @@
 import { perform } from "../../client/operations.js";
 import { sizeText } from "../../core/texts.js";
-import { askToRun } from "../instances/verbs.js";
+import { askToRun } from "../instances/forms.js";
 import { useQuery } from "../queries.js";
 import { connection, rpc, useRights } from "../session.js";
 import { Store, useStore } from "../store.js";

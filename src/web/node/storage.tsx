@@ -1,6 +1,6 @@
 // What outlives instances: templates and volumes.
 import { perform } from "../../client/operations.js";
-import { askToFork } from "../instances/verbs.js";
+import { askToFork } from "../instances/forms.js";
 import { useQuery } from "../queries.js";
 import { connection, isOwn, rpc, useRights } from "../session.js";
 import { counted, mibText, numberIn, timeText } from "../texts.js";
