@@ -50,7 +50,9 @@ describe.each(runtimesThat("egressControl"))("on %s", async (runtime) => {
     const filesWith = async (text: string) => {
       const skipped = ["--exclude-dir=images", "--exclude-dir=bundles", "--devices=skip"];
       const args = ["-rlF", ...skipped, "-e", text, node.dataDir];
-      return (await runProgram("sh", ["-c", 'grep "$@" || [ $? = 1 ]', "-", ...args])).trim();
+      // A draft may be renamed meanwhile, as when checksums are added. Any other error is in the result.
+      const search = `grep "$@" 2>&1 | sed '/[.]draft: No such file/d'`;
+      return (await runProgram("sh", ["-c", search, "-", ...args])).trim();
     };
     // The placeholder is the control: the search does see into memory and disks.
     expect(await filesWith(placeholder)).toMatch(/\/memory\//);
