@@ -49,6 +49,17 @@ export interface Struct {
   field(name: string): Span;
 }
 
+/** Most chunks have a few bytes, so an object for each would cost more than all the rest of the reading. */
+function joinChunks(chunks: Buffer): Buffer {
+  const joined = Buffer.allocUnsafe(chunks.length);
+  let length = 0;
+  for (let at = 0; at < chunks.length; ) {
+    const end = Math.min(at + 4 + chunks.readUInt32BE(at), chunks.length);
+    for (at += 4; at < end; at++) joined[length++] = chunks[at] ?? 0;
+  }
+  return joined.subarray(0, length);
+}
+
 /**
  * An uncompressed checkpoint.img: a header, and then two graphs of objects, the CPU's features and the
  * kernel. In 20240729 a hash follows the header, and the graphs come in length-prefixed chunks. This reads
@@ -64,15 +75,9 @@ export class StateFile {
 
   constructor(file: Buffer, form: "chunked" | "plain") {
     if (file.toString("latin1", 0, MAGIC.length) !== MAGIC) throw new Error("It is no state file.");
-    let at = 16 + Number(file.readBigUInt64BE(8)) + (form === "chunked" ? HASH_BYTES : 0);
+    const at = 16 + Number(file.readBigUInt64BE(8)) + (form === "chunked" ? HASH_BYTES : 0);
     this.#header = file.subarray(0, at);
-    const chunks = [];
-    while (form === "chunked" && at < file.length) {
-      const end = at + 4 + file.readUInt32BE(at);
-      chunks.push(file.subarray(at + 4, end));
-      at = end;
-    }
-    this.#data = form === "chunked" ? Buffer.concat(chunks) : file.subarray(at);
+    this.#data = form === "chunked" ? joinChunks(file.subarray(at)) : file.subarray(at);
     this.#indexGraph();
     this.#indexGraph();
   }
