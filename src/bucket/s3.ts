@@ -5,6 +5,7 @@ import https from "node:https";
 import { setTimeout } from "node:timers/promises";
 import { AwsV4Signer } from "aws4fetch";
 import { withDeadline } from "../core/deadline.js";
+import { noteChunk } from "../core/bulk-heap.js";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 
@@ -132,7 +133,9 @@ async function exchange(url: URL, options: http.RequestOptions, body?: Uint8Arra
   const response = await new Promise<http.IncomingMessage>((resolve, reject) =>
     request(url, options, resolve).on("error", reject).end(body),
   );
-  return { status: response.statusCode ?? 0, answer: Buffer.concat(await response.toArray()) };
+  const answer = Buffer.concat(await response.toArray());
+  noteChunk(body ?? answer);
+  return { status: response.statusCode ?? 0, answer };
 }
 
 /** No name or token that is read here has a character that XML escapes. */
