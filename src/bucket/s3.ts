@@ -4,8 +4,8 @@ import http from "node:http";
 import https from "node:https";
 import { setTimeout } from "node:timers/promises";
 import { AwsV4Signer } from "aws4fetch";
-import { withDeadline } from "../core/deadline.js";
 import { noteChunk } from "../core/bulk-heap.js";
+import { withDeadline } from "../core/deadline.js";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 

@@ -2,6 +2,7 @@ import { Code } from "@connectrpc/connect";
 import { ulid } from "ulid";
 import { afterEach, expect, test } from "vitest";
 import { EventType, ForkMode, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
+import { megabytes } from "../support/bulk.js";
 import { expectNoOrphans } from "../support/crash.js";
 import { eventually, key, refusal } from "../support/driver.js";
 import { meetsAll } from "../support/extent.js";
@@ -96,7 +97,7 @@ onEachRuntime(({ node, can, runtime, settings }) => {
   test("a running instance is forked and runs on, and so is its fork, and a paused one", async () => {
     const parent = await runSession(node, { hooks }, { policy: { name: "p", ttlSeconds: 3600n } });
     const lives = await livesOf(node, parent);
-    await node.sh(parent, "head -c 8000000 /dev/urandom >/tmp/large");
+    await node.sh(parent, `${megabytes(8)} >/tmp/large`);
     const operation = await node.fork("", { sourceInstanceId: "p", policy: { name: "child" } });
     expect(operation).toMatchObject({ actualForkMode: mode, frozeWorkload: true, degraded: "" });
     const child = operation.instanceId;

@@ -57,14 +57,14 @@ onEachRuntime(({ node, runtime, can }) => {
   });
 
   test(`/tmp can be larger than memory${isOld ? " only on a current gVisor" : ""}`, async () => {
-    const fill =
-      "dd if=/dev/urandom bs=1M count=1 >/tmp/one; for n in $(seq 100); do cat /tmp/one; done";
-    const { stdout, stderr } = await node.exec(id, ["sh", "-c", `${fill} | tee /tmp/big | md5sum`]);
+    const fill = "for n in $(seq 100); do cat /tmp/one || exit; done";
+    await node.sh(id, "dd if=/dev/urandom bs=1M count=1 >/tmp/one");
+    const { stderr } = await node.exec(id, ["sh", "-c", `${fill} >/tmp/big`]);
     if (isOld) {
-      expect(stderr).toContain("big");
+      expect(stderr).toContain("No space left");
     } else {
       await cycle(id);
-      expect(await node.sh(id, "md5sum </tmp/big")).toBe(stdout.trim());
+      expect(await node.sh(id, "md5sum </tmp/big")).toBe(await node.sh(id, `${fill} | md5sum`));
     }
     await node.sh(id, "rm /tmp/big");
   });

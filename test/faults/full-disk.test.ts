@@ -8,6 +8,7 @@ import { ErrorReason, InstanceState } from "../../src/gen/barista/node/v1alpha1/
 import { writeClaimed } from "../../src/host/claimed-file.js";
 import { kill } from "../../src/host/processes.js";
 import { sizeOf } from "../../src/host/space.js";
+import { megabytes, writeSummed } from "../support/bulk.js";
 import { DataDisk } from "../support/data-disk.js";
 import { eventually, key, refusal } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
@@ -28,7 +29,7 @@ let lives: string[];
 beforeEach(async () => {
   id = await runSession(node, SPEC);
   lives = await livesOf(node, id);
-  await node.sh(id, "head -c 40000000 /dev/urandom >/dev/shm/heap");
+  await node.sh(id, `${megabytes(40)} >/dev/shm/heap`);
   await eventually(() => statSync(reserve).size > 128 * MIB);
 });
 
@@ -182,7 +183,7 @@ test("a guest that waits for room with no reserve left is reported, and can be d
 
 test("a guest that waits for room can be stopped, and what it wrote is on its disk", async () => {
   await disk.fill(17 * MIB);
-  const sum = await node.sh(id, "head -c 30000000 /dev/urandom | tee /work | md5sum");
+  const sum = await node.sh(id, writeSummed("/work", 30));
   await node.stop(id);
   disk.empty();
   await node.start(id);
@@ -191,7 +192,7 @@ test("a guest that waits for room can be stopped, and what it wrote is on its di
 
 test("a disk takes only what the guest's files do, and gives back what is deleted", async () => {
   expect(takenBy(id)).toBeLessThan(8 * MIB);
-  await node.sh(id, "head -c 30000000 /dev/urandom >/work; sync");
+  await node.sh(id, `${megabytes(30)} >/work; sync`);
   await node.pause(id);
   expect(takenBy(id)).toBeGreaterThan(28 * MIB);
   await node.resume(id);
@@ -224,7 +225,7 @@ test("guests and compaction leave alone the room that the node has claimed", asy
 
 test("checkpoints that fit only one at a time do not overfill the disk, and pause nobody", async () => {
   const others = [id, await runSession(node, SPEC), await runSession(node, SPEC)];
-  for (const other of others) await node.sh(other, "head -c 60000000 /dev/urandom >/dev/shm/heap");
+  for (const other of others) await node.sh(other, `${megabytes(60)} >/dev/shm/heap`);
   await eventually(() => statSync(reserve).size === (3 * 452 + 96) * MIB);
   const { snapshotId } = await node.checkpoint(others[1]);
   const { allocatedBytes } = await sizeOf(join(node.dataDir, "snapshots", snapshotId, "memory"));

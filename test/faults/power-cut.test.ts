@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { kill } from "../../src/host/processes.js";
+import { writeSummed } from "../support/bulk.js";
 import { DataDisk } from "../support/data-disk.js";
 import { eventually } from "../support/driver.js";
 import { nodeForTest } from "../support/fixtures.js";
@@ -43,7 +44,7 @@ test.each(LOCAL)(
     const [paused, running] = [await runSession(node), await runSession(node)];
     const lives = await livesOf(node, paused);
     await node.sh(running, "echo kept >/work; sync");
-    const written = await node.sh(paused, "head -c 8000000 /dev/urandom | tee /work | md5sum");
+    const written = await node.sh(paused, writeSummed("/work", 8));
 
     await node.pause(paused);
     await cutPower(node, disk, [paused, running]);
@@ -68,7 +69,7 @@ test.each(LOCAL)(
     const { disk, node } = await nodeOnOwnDisk(runtime);
     const id = await runSession(node);
     const lives = await livesOf(node, id);
-    const written = await node.sh(id, "head -c 8000000 /dev/urandom | tee /work | md5sum");
+    const written = await node.sh(id, writeSummed("/work", 8));
 
     const { snapshotId } = await node.checkpoint(id);
     await cutPower(node, disk, [id]);

@@ -2,6 +2,7 @@ import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { run } from "../../src/host/programs.js";
+import { megabytes } from "../support/bulk.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { runDirOf } from "../support/host.js";
 import { runSession } from "../support/session.js";
@@ -31,7 +32,7 @@ test("forks map their snapshot's very file, and nothing that they or their QEMU 
       [],
     );
 
-    await node.sh(instanceId, "head -c 20000000 /dev/urandom >/tmp/large");
+    await node.sh(instanceId, `${megabytes(20)} >/tmp/large`);
     await node.pause(instanceId);
   }
   expect(await run("md5sum", [saved])).toBe(sum);

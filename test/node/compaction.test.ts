@@ -4,6 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { sharedLayers } from "../../src/disks/shared-layers.js";
 import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { isPackName } from "../../src/snapshots/pages/pack-folder.js";
+import { megabytes } from "../support/bulk.js";
 import { DataDisk } from "../support/data-disk.js";
 import { eventually, key } from "../support/driver.js";
 import { nodeForTest } from "../support/fixtures.js";
@@ -32,10 +33,7 @@ test("an unused snapshot is compacted unasked, and its pages go once it has", as
 test("checkpoints, also of different instances, share their memory and their disks", async () => {
   const node = await nodeForTest();
   const id = await runSession(node);
-  await node.sh(
-    id,
-    "head -c 20000000 /dev/urandom >/large; head -c 20000000 /dev/urandom >/tmp/large",
-  );
+  await node.sh(id, `${megabytes(20)} >/large; ${megabytes(20)} >/tmp/large`);
   const snapshotId = await node.snapshot(id);
   const sums = await node.sh(id, "md5sum /large /tmp/large");
   const laterId = await node.snapshot(id);

@@ -8,6 +8,7 @@ import { kill } from "../../src/host/processes.js";
 import { sizeOf } from "../../src/host/space.js";
 import { Disk } from "../../src/runtimes/local/disk.js";
 import { RunDir } from "../../src/runtimes/local/run-dir.js";
+import { writeSummed } from "../support/bulk.js";
 import { folderOf } from "../support/disks.js";
 import { eventually } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
@@ -20,7 +21,7 @@ const disksBytes = async () => Number((await node.api.getDiskUsage({})).disks?.a
 
 test("forks and snapshots share a disk's files, and the host gets them back when the last has let go", async () => {
   const parent = await runSession(node);
-  const sum = await node.sh(parent, "head -c 30000000 /dev/urandom | tee /large | md5sum");
+  const sum = await node.sh(parent, writeSummed("/large", 30));
   const snapshotId = await node.snapshot(parent);
   const child = (await node.fork(snapshotId)).instanceId;
   const { allocatedBytes } = await sizeOf(

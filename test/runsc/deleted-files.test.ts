@@ -1,9 +1,11 @@
 // A current gVisor saves deleted files of the disk. 20240729 cannot, and must then do no harm.
+
 import { afterEach, describe, expect, test } from "vitest";
 import { ErrorReason, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { findRunsc } from "../../src/runtimes/runsc/binary.js";
 import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { Barista } from "../../src/sdk/index.js";
+import { megabytes } from "../support/bulk.js";
 import { eventually, key } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { busyboxImage } from "../support/images.js";
@@ -142,7 +144,7 @@ if (!isOld) {
     const id = await node.run(await busyboxImage(), { resources: { memMib: 64n } });
     await hold(
       id,
-      `cd /root; exec 3>file 4<file; head -c 20000000 /dev/urandom >&3; md5sum <file; rm file
+      `cd /root; exec 3>file 4<file; ${megabytes(20)} >&3; md5sum <file; rm file
       ${AWAIT_RELEASE}; md5sum <&4; head -c 100000000 /dev/zero >&3; : >/tmp/grown; sleep 999`,
     );
     await cycle(id);

@@ -6,6 +6,7 @@ import { needsGuards } from "../../src/runtimes/runsc/legacy/guards.js";
 import { Barista } from "../../src/sdk/index.js";
 import { folderWith } from "../builds/context.js";
 import { cliFor } from "../cli/cli.js";
+import { megabytes } from "../support/bulk.js";
 import { key } from "../support/driver.js";
 import { nodeForFile } from "../support/fixtures.js";
 import { livesOf, runSession } from "../support/session.js";
@@ -36,7 +37,7 @@ test("a volume outlives its one writer, holds no more than its size, and is copi
   const writer = await runWriter();
   const filling = "cat /data/in/a >/data/b; ln -s /etc/passwd /data/link; cat /dev/zero >/data/big";
   expect((await node.exec(writer, ["sh", "-c", filling])).stderr).toContain("No space left");
-  await node.sh(writer, "rm /data/big; head -c 40000000 /dev/zero >/own");
+  await node.sh(writer, `rm /data/big; ${megabytes(40, "zero")} >/own`);
 
   const lives = await livesOf(node, writer);
   await node.pause(writer);
