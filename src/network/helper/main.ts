@@ -49,8 +49,10 @@ process.exit();
 async function endEarlierHelpers(): Promise<void> {
   // Only one node has the gateway's address, so a helper that listens there is this node's.
   const source = `${settings.gateway}:${RELAY_PORT}`;
+  const list = (...flags: string[]) => run("ss", ["-Hlu", ...flags, "src", source]);
+  // To name a socket's process, ss reads the descriptors of every process on the host.
   const [listing, holders] = await Promise.all([
-    run("ss", ["--udp", "--listening", "--processes", "src", source]),
+    list().then((found) => found && list("--processes")),
     latchHolders(settings),
   ]);
   const listener = Number(new RegExp(`"${HELPER_NAME}",pid=(\\d+)`).exec(listing)?.[1]);
