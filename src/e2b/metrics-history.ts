@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import type { Connection } from "../client/connection.js";
 import { type Instance, InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
-import { allSandboxes, idOf } from "./sandbox.js";
+import { findSandbox, idOf, isSandbox } from "./sandbox.js";
 
 const GAP_MS = 5000;
 /** An hour's worth. */
@@ -20,10 +20,13 @@ type Sample = ReturnType<typeof sampleOf>;
 /** Samples what each running sandbox uses of the host. */
 export class MetricsHistory {
   readonly #series = new Map<string, Series>();
+  /** The sandboxes of a fleet's other nodes are followed only once somebody has asked, and while they run. */
+  readonly #asked = new Set<string>();
 
   /** `node` sees every project. */
   constructor(
     readonly node: Connection["rpc"],
+    private readonly runningHere: () => Instance[],
     signal: AbortSignal,
   ) {
     const repeat = async () => {
@@ -39,6 +42,7 @@ export class MetricsHistory {
   /** The oldest comes first. A sandbox that runs has at least one. */
   async of(sandbox: Instance): Promise<Sample[]> {
     const samples = () => this.#series.get(idOf(sandbox))?.samples ?? [];
+    this.#asked.add(idOf(sandbox));
     if (samples().length === 0 && sandbox.state === InstanceState.RUNNING) {
       await this.#sample(sandbox);
       await setTimeout(FIRST_GAP_MS);
@@ -48,8 +52,17 @@ export class MetricsHistory {
   }
 
   async #sampleAll(): Promise<void> {
-    for (const sandbox of await allSandboxes(this, [InstanceState.RUNNING]))
-      await this.#sample(sandbox);
+    const running = new Map(
+      this.runningHere()
+        .filter(isSandbox)
+        .map((it) => [idOf(it), it]),
+    );
+    for (const id of this.#asked) {
+      const sandbox = running.get(id) ?? (await findSandbox(this, id).catch(() => undefined));
+      if (sandbox?.state === InstanceState.RUNNING) running.set(id, sandbox);
+      else this.#asked.delete(id);
+    }
+    for (const sandbox of running.values()) await this.#sample(sandbox).catch(() => {});
   }
 
   async #sample(sandbox: Instance): Promise<void> {
@@ -66,8 +79,8 @@ export class MetricsHistory {
   }
 
   async #forgetTheGone(): Promise<void> {
-    const present = new Set((await allSandboxes(this)).map(idOf));
-    for (const id of this.#series.keys()) if (!present.has(id)) this.#series.delete(id);
+    for (const id of this.#series.keys())
+      if (!(await findSandbox(this, id))) this.#series.delete(id);
   }
 }
 

@@ -1,6 +1,7 @@
 import type { RequestListener } from "node:http";
 import { sendText } from "../core/send-text.js";
 import { Turns } from "../core/turns.js";
+import type { Instance } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { AccessTokens, type TokenOf } from "./access-tokens.js";
 import type { Adapter, SignIn } from "./adapter.js";
 import { Builds } from "./builds/builds.js";
@@ -16,11 +17,13 @@ export interface E2bParts extends Pick<Adapter, "connection" | "endpoints" | "is
   /** No client has it. */
   secret: string;
   signIn: SignIn;
+  /** Of this node alone, however large its fleet is. */
+  runningHere(): Instance[];
 }
 
 /** Serves E2B's two APIs: that of its control plane, and envd's for commands and files. */
 export function e2bHandler(
-  { signIn, tokenOf, secret, ...parts }: E2bParts,
+  { signIn, tokenOf, secret, runningHere, ...parts }: E2bParts,
   shutdownSignal: AbortSignal,
 ): RequestListener {
   const tokens = new AccessTokens(tokenOf, async () => (await allSandboxes(adapter)).map(idOf));
@@ -28,7 +31,7 @@ export function e2bHandler(
   const adapter: Adapter = {
     ...{ ...parts, node, tokens, turns: new Turns(), tickets: new Tickets(secret) },
     builds: new Builds(shutdownSignal),
-    metrics: new MetricsHistory(node, shutdownSignal),
+    metrics: new MetricsHistory(node, runningHere, shutdownSignal),
   };
   const serveEnvd = envdHandler(adapter, shutdownSignal);
   const { hostname } = adapter.endpoints.origin;

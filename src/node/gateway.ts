@@ -12,6 +12,7 @@ import type { GatewayNeeds } from "../gateway/gateway.js";
 import { Gateway } from "../gateway/gateway.js";
 import { Relay, type Relayed } from "../gateway/relay.js";
 import { gatewayHandler } from "../gateway/server.js";
+import { InstanceState } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Range } from "../network/range.js";
 import { isInternet } from "../network/walls.js";
 import { E2B_KEY, SANDBOX_TOKEN } from "../projects/callers.js";
@@ -79,7 +80,9 @@ export function planGateway(options: GatewayOptions) {
       secret,
       (id) => find(id)?.project ?? parts.fleet?.needs.registry.projects.get(id.toUpperCase()),
     );
-    const e2b = { connection, endpoints, tokenOf, secret, signIn, isPublic };
+    const runningHere = () =>
+      parts.journal.read.instances([InstanceState.RUNNING]).map((it) => it.instance);
+    const e2b = { connection, endpoints, tokenOf, secret, signIn, isPublic, runningHere };
     const fallback = e2bHandler(e2b, shutdown.ended);
     const routeOf = portRouter(endpoints, tokenOf, find);
     const passOn =
