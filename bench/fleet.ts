@@ -125,11 +125,10 @@ async function wakes({ node: lone, image, samples, rounds }: Rig, fleet: Fleet) 
     await wake(onOwner, BASELINE, theirs);
   }
 
-  const page = `about ${PAGE_SIZE} of \`ls\``;
-  const [waking, firstListing, listing] = [
+  const [waking, firstPage, laterPage] = [
     "A wake",
-    `A new page of ${page}`,
-    `The same page again`,
+    "The first page of `ls`",
+    "A later page of `ls`",
   ].map((what) =>
     samples.aim(`${what} with 100,000 sleepers in etcd, and with 1,000`, { times: 1.5 }),
   );
@@ -140,14 +139,17 @@ async function wakes({ node: lone, image, samples, rounds }: Rig, fleet: Fleet) 
     await pauseAndUpload(node, ours);
     await addSleepers(fleet, ours.id, more);
     await setTimeout(ETCD_SETTLE_MS);
+    const list = (pageToken = "") => node.api.listInstances({ pageSize: PAGE_SIZE, pageToken });
+    let { nextPageToken } = await list();
     for (let round = 0; round < rounds; round++) {
       await ours.resume();
       await wake(waking, side, ours);
-      // The node remembers where a page of one size has ended.
-      const list = () =>
-        node.api.listInstances({ pageSize: PAGE_SIZE + round + Number(side === OURS) * rounds });
-      await samples.time(firstListing, side, list);
-      await samples.time(listing, side, list);
+      await samples.time(firstPage, side, list);
+      await samples.time(
+        laterPage,
+        side,
+        async () => ({ nextPageToken } = await list(nextPageToken)),
+      );
     }
   }
   await Promise.all([ours.close(), theirs.close()]);

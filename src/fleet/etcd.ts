@@ -2,11 +2,11 @@
 import { readFileSync } from "node:fs";
 import { type Client, Code, ConnectError, createClient } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
-import { LRUCache } from "lru-cache";
 import { formatAddress, parseAddress, usesTls } from "../core/address.js";
 import { BaristaError, invalid, messageOf } from "../core/errors.js";
 import { ErrorReason } from "../gen/barista/node/v1alpha1/node_pb.js";
 import { Compare_CompareTarget, type KeyValue, KV, Lease } from "../gen/etcd/etcd_pb.js";
+import { PageBounds } from "./page-bounds.js";
 
 const TIMEOUT_MS = 3000;
 /** etcd allows 128 operations in a transaction. */
@@ -67,7 +67,7 @@ export class Etcd implements KeyValues {
   #mayWrite = false;
   /** The first is the one in use. */
   readonly #endpoints: Endpoint[];
-  readonly #pageEnds = new LRUCache<string, string>({ max: 4096 });
+  readonly #bounds = new PageBounds();
 
   constructor(
     options: EtcdOptions,
@@ -109,26 +109,22 @@ export class Etcd implements KeyValues {
     return pairs;
   }
 
-  /**
-   * etcd walks all keys of a range to count them, whatever the limit. So a page is first sought where it
-   * ended the last time.
-   */
   async range(prefix: string, limit: number, after?: string): Promise<Pair[]> {
-    const page = JSON.stringify([prefix, limit, after]);
-    const lastEnd = this.#pageEnds.get(page);
-    const read = async (from: string | undefined, rangeEnd: Buffer, count: number) => {
-      const request = {
-        key: this.#key(from ? `${from}\0` : prefix),
-        rangeEnd,
-        limit: BigInt(count),
-      };
-      return (await this.#call(({ kv }) => kv.range(request))).kvs.map(this.#pairOf);
-    };
-    const pairs = lastEnd ? await read(after, this.#key(`${lastEnd}\0`), limit) : [];
-    const end = Buffer.concat([this.#key(prefix), Buffer.of(255)]);
-    if (pairs.length < limit)
-      pairs.push(...(await read(lastEnd ?? after, end, limit - pairs.length)));
-    this.#pageEnds.set(page, pairs[limit - 1]?.key);
+    const pairs: Pair[] = [];
+    let key = this.#key(after ? `${after}\0` : prefix);
+    for (const stem of this.#bounds.stems(prefix, after)) {
+      const rangeEnd = Buffer.concat([this.#key(stem), Buffer.of(255)]);
+      const request = { key, rangeEnd, limit: BigInt(limit - pairs.length) };
+      pairs.push(...(await this.#call(({ kv }) => kv.range(request))).kvs.map(this.#pairOf));
+      if (pairs.length === limit) break;
+      key = rangeEnd;
+    }
+    this.#bounds.note(
+      prefix,
+      after,
+      pairs.map((it) => it.key),
+      limit,
+    );
     return pairs;
   }
 

@@ -7,9 +7,10 @@ import { Etcd } from "../../src/fleet/etcd.js";
 import { InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { Barista } from "../../src/sdk/index.js";
 import { cliFor, launch } from "../cli/cli.js";
-import { key, refusal } from "../support/driver.js";
+import { eventually, key, refusal } from "../support/driver.js";
 import { busyboxImage } from "../support/images.js";
 import { livesOf, runSession, SESSION } from "../support/session.js";
+import { seeded } from "../support/workload.js";
 import { fleetForFile } from "./support.js";
 
 const fleet = await fleetForFile((n) => ({
@@ -147,6 +148,8 @@ test("E2B's SDK reaches a sandbox through every node", async () => {
   const { sandboxId } = await Sandbox.create("tiny", via(b));
   const sandbox = await Sandbox.connect(sandboxId, via(a));
   await sandbox.files.write("/tmp/note", "hello");
+  for (const node of [a, b])
+    await eventually(async () => (await Sandbox.getMetrics(sandboxId, via(node))).length > 1);
   await Sandbox.pause(sandboxId, via(c));
   const again = await Sandbox.connect(sandboxId, via(c));
   expect((await again.commands.run("cat /tmp/note")).stdout).toBe("hello");
@@ -172,15 +175,27 @@ test("a new or waking instance goes where there is room, and an evacuation carri
 test("a page of etcd's keys is right, whatever has changed since it was last read", async () => {
   const etcd = new Etcd(fleet.etcd.options, "pages/");
   onTestFinished(() => etcd.close());
-  const page = async () => (await etcd.range("k", 3, "k0")).map(({ key }) => key).join();
-  for (const [added, deleted, expected] of [
-    [["k0", "k2", "k4", "k6", "k8"], [], "k2,k4,k6"],
-    [[], ["k4"], "k2,k6,k8"],
-    [["k1"], [], "k1,k2,k6"],
-    [[], ["k1", "k2", "k6"], "k8"],
-  ]) {
-    await etcd.commit([], [...added.map((it) => [it, Buffer.of(1)]), ...deleted.map((it) => [it])]);
-    expect(await page()).toBe(expected);
+  const random = seeded();
+  const pick = (count: number) => Math.floor(random() * count);
+  // Long runs of one letter make the keys dense in some places, and sparse in others.
+  const someKey = () => `k${Array.from({ length: 1 + pick(8) }, () => "aaabc"[pick(5)]).join("")}`;
+  const keys = new Set<string>();
+  await etcd.commit(
+    [],
+    ["j", "l"].map((it) => [it, Buffer.of(1)]),
+  );
+  for (let round = 0; round < 100; round++) {
+    const toggled = [...new Set([someKey(), someKey(), someKey()])];
+    await etcd.commit(
+      [],
+      toggled.map((it) => (keys.delete(it) ? [it] : keys.add(it) && [it, Buffer.of(1)])),
+    );
+    const [limit, after] = [1 + pick(6), pick(3) ? someKey() : undefined];
+    const expected = [...keys]
+      .sort()
+      .filter((it) => it > (after ?? ""))
+      .slice(0, limit);
+    expect((await etcd.range("k", limit, after)).map(({ key }) => key)).toEqual(expected);
   }
 });
 
