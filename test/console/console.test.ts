@@ -89,7 +89,7 @@ test("a terminal comes back with its scrollback after a pause and after a reload
   await see(page, "second 48");
 
   await type(
-    "printf '\\033[?1000;1006h'; read -rn3 c; printf '\\033[?1000l'; echo mouse $((n * 9))",
+    "printf '\\033[?9;1006h'; read -rn30 -dM c; printf '\\033[?9l'; echo mouse $((n * 9))",
   );
   await page.locator(".xterm.enable-mouse-events").waitFor();
   await page.goto("/instances/agent/terminal");
@@ -97,7 +97,6 @@ test("a terminal comes back with its scrollback after a pause and after a reload
   await see(page, "first 42");
   await page.locator(".xterm.enable-mouse-events").click();
   await see(page, "mouse 54");
-  await page.keyboard.press("Control+C");
   await inspect(page, "terminal");
   await follow(page, "Commands");
   await see(page, "exec sh");
