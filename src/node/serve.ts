@@ -126,7 +126,9 @@ export async function serve(options: ServeOptions): Promise<void> {
     for (const { address } of listeners) console.log(`LISTENING ${address}`);
     if (gateway) console.log(`GATEWAY ${gateway.address}`);
     if (consoleUrl) console.log(`CONSOLE ${consoleUrl}`);
-    await stopRequested;
+    const { outOfDate = new AbortController().signal } = store ?? {};
+    if (!outOfDate.aborted) await Promise.race([stopRequested, once(outOfDate, "abort")]);
+    outOfDate.throwIfAborted();
     log.info("node stopping");
   } finally {
     shutdown.begin();

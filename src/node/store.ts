@@ -36,6 +36,8 @@ export interface Store {
   bucket: Bucket;
   rows: SharedRows;
   fleet?: { etcd: Etcd; rowSync: RowSync };
+  /** The node must then stop, because keys that have been revoked still work on it. */
+  outOfDate: AbortSignal;
 }
 
 interface Node {
@@ -69,16 +71,22 @@ export async function openStore(
 
   const bucket = new Bucket(s3, new StoreKey(text), etcd ? FLEET : nodeId);
   const rows = new SharedRows(journal, await makeKeys(node, options));
+  const outOfDate = new AbortController();
   const checkIsCurrent = async () => {
     const { owner } = await bucket.marks(AbortSignal.timeout(START_TIMEOUT_MS));
-    checkNotOutOfDate(node, s3.url, owner);
+    try {
+      checkNotOutOfDate(node, s3.url, owner);
+    } catch (error) {
+      outOfDate.abort(error);
+      throw error;
+    }
   };
   const fleet = etcd && {
     etcd,
     rowSync: new RowSync({ store: etcd, journal, bucket, rows, checkIsCurrent }),
   };
   if (fleet) fleet.etcd.beforeWrites = () => fleet.rowSync.checkMayWrite();
-  const store = { url: s3.url, bucket, rows, fleet };
+  const store = { url: s3.url, bucket, rows, fleet, outOfDate: outOfDate.signal };
   // A node that has used them before starts without them.
   const unlessAway = (error: unknown) => {
     const { reason } = BaristaError.from(error);

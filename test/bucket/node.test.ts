@@ -340,15 +340,24 @@ test("a sleeper outlasts a lost object and a bucket that is down, and the node a
 
 test("a node whose bucket was taken over cannot join the fleet that has grown from it", async () => {
   const { settingsWith, keyOf } = newStore();
-  const etcd = await startEtcd("127.0.0.1");
-  onTestFinished(() => etcd.close());
-  const old = await nodeForTest(settingsWith());
-  const inFleet = () =>
-    settingsWith(...etcd.args, "--advertise", `127.0.0.1:${freePort()}`, ...keyOf(old));
-  await old.kill();
-  const heir = await nodeForTest(settingsWith(...keyOf(old)));
-  await heir.restart("SIGTERM", inFleet());
-  await expect(old.launch(inFleet())).rejects.toThrow("out of date");
+  const etcds = await Promise.all([startEtcd("127.0.0.1"), startEtcd("127.0.0.1")]);
+  onTestFinished(async () => void (await Promise.all(etcds.map((it) => it.close()))));
+  const lone = await nodeForTest(settingsWith());
+  const inFleet = (n: number) =>
+    settingsWith(...etcds[n].args, "--advertise", `127.0.0.1:${freePort()}`, ...keyOf(lone));
+  await lone.kill();
+  const member = await startNode(settingsWith(...keyOf(lone)));
+  onTestFinished(() => member.kill().then(() => rmSync(member.dir, { recursive: true })));
+  await member.restart("SIGTERM", inFleet(0));
+  await expect(lone.launch(inFleet(0))).rejects.toThrow("out of date");
+
+  // One that starts while the bucket is away finds out later.
+  await member.kill();
+  const heir = await nodeForTest(settingsWith("--store-takeover", ...keyOf(lone)));
+  await heir.restart("SIGTERM", inFleet(1));
+  await whileDown(async () => void (await member.launch(inFleet(1))));
+  await eventually(() => !member.isUp && member.log.includes("out of date"));
+  expect((await heir.api.listNodes({})).nodes).toHaveLength(1);
 });
 
 test("a new node on an emptied etcd takes the fleet's keys and secrets from the bucket", async () => {
