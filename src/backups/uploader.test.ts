@@ -4,7 +4,7 @@ import { SimulatedClock } from "../../test/model/clock.js";
 import { Bucket, FLEET, sortable } from "../bucket/bucket.js";
 import { StoreKey } from "../bucket/store-key.js";
 import { newId } from "../core/ids.js";
-import { HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
+import { HeadSchema, HeadSummarySchema } from "../gen/barista/journal/v1/bucket_pb.js";
 import { InstanceRecordSchema } from "../gen/barista/journal/v1/journal_pb.js";
 import {
   CapsuleObjectType,
@@ -22,6 +22,7 @@ import { directWriter } from "../journal/writer.js";
 import { adoptInstance } from "./adoption.js";
 import { Backups } from "./backups.js";
 import { latestIn, snapshotIdIn } from "./contents.js";
+import { TEMPLATE_PREFIX } from "./templates.js";
 
 const { signal } = new AbortController();
 const PACK = "objects/0/pack";
@@ -150,6 +151,29 @@ describe("an upload", () => {
     await loseHead();
     await expect(upload()).rejects.toThrow("no longer has all of it");
     expect(status().isCurrent).toBe(false);
+  });
+
+  test("does not put an old head over the later one that has replaced it", async () => {
+    const { uploader, bucket, id, upload, stored, heads, putHead } = await newWorld();
+    await bucket.put(PACK, Uint8Array.of(1), signal);
+    await upload();
+    const later = await putHead(1, 9);
+    stored.delete((await heads())[0]);
+    await uploader.checkHead(id, signal);
+    await expect(upload()).rejects.toThrow("no longer has all of it");
+    expect(await heads()).toEqual([later]);
+  });
+
+  test("replaces the lost head of an offloaded template", async () => {
+    const { uploader, bucket, journal, id, snapshotId, stored } = await newWorld();
+    await bucket.put(PACK, Uint8Array.of(1), signal);
+    const subject = `${TEMPLATE_PREFIX}base`;
+    const name = `heads/${subject}/${newId()}`;
+    const { snapshots } = journal.read.heads.find(id);
+    const head = create(HeadSchema, { template: { name: "base", snapshotId }, snapshots });
+    await journal.commit((tx) => tx.heads.put(subject, create(HeadSummarySchema, { name }), head));
+    await uploader.checkHead(subject, signal);
+    expect(stored.has(name)).toBe(true);
   });
 
   test("keeps a snapshot whose row is damaged", async () => {

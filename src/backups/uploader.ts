@@ -1,7 +1,7 @@
 // Keeps the bucket's heads in line with the journal.
 import { clone, create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { FLEET, Overtaken, objectsOf, partsOf, sortable } from "../bucket/bucket.js";
+import { FLEET, Overtaken, partsOf, sortable } from "../bucket/bucket.js";
 import type { Clock } from "../core/clock.js";
 import { BaristaError } from "../core/errors.js";
 import { newId } from "../core/ids.js";
@@ -36,6 +36,7 @@ import {
 } from "../journal/records.js";
 import { isHelper } from "../upkeep/helpers.js";
 import { type Contents, contentsOf, latestIn, snapshotIdIn, snapshotOf } from "./contents.js";
+import { Remains } from "./remains.js";
 import { Sender } from "./sender.js";
 import type { Stores } from "./stores.js";
 import { subjectOfTemplate, TEMPLATE_PREFIX } from "./templates.js";
@@ -53,6 +54,8 @@ interface Job {
   contents: Contents;
   /** The summary of the node's last head, if the bucket still has that. */
   last: HeadSummary | undefined;
+  /** What the bucket has of the instance. */
+  stored: Head;
   generation: string;
   isOwn: boolean;
 }
@@ -66,8 +69,11 @@ export class Uploader {
   readonly #turns = new Turns();
   /** The snapshots that have been found damaged since the node started. */
   readonly #damaged = new Set<string>();
+  readonly #remains: Remains;
 
-  constructor(private readonly needs: UploaderNeeds) {}
+  constructor(private readonly needs: UploaderNeeds) {
+    this.#remains = new Remains(needs);
+  }
 
   takes(record: InstanceRecord): boolean {
     const runtime = this.needs.sandboxes.runtimes.find(
@@ -120,7 +126,8 @@ export class Uploader {
       const { name, fingerprint } = journal.read.heads.summary(subject) ?? {};
       // Without a fingerprint, an instance's head is about to be replaced anyway.
       if (!name || !(fingerprint || isTemplate)) return;
-      isThere = (await bucket.names(`heads/${subject}/`, signal)).includes(name);
+      const names = await bucket.names(`heads/${subject}/`, signal);
+      isThere = names.includes(name);
       if (isThere) return;
       await journal.commit((tx) => {
         const head = tx.read.heads.find(subject);
@@ -131,6 +138,8 @@ export class Uploader {
         const message = "the bucket has lost its backup, so it is uploaded again";
         tx.emit({ type: EventType.DEGRADATION, instanceId: subject, message });
       });
+      const offloaded = isTemplate && names.length === 0 && journal.read.heads.find(subject);
+      if (offloaded) await this.#remains.restoreTemplate(name, offloaded, signal);
     });
     if (!isThere && !isTemplate) await this.announce(subject).catch(() => {});
     return isThere;
@@ -195,7 +204,12 @@ export class Uploader {
     const generation = await bucket.generation(signal);
     const names = await bucket.names(`heads/${id}/`, signal);
     const last = summary && names.includes(summary.name) ? summary : undefined;
-    const head = await this.#headOf({ record, contents, last, generation, isOwn }, signal);
+    // A head that a later one has replaced is not lost, and must not come back.
+    const isLost = summary && !last && names.every((it) => it < summary.name);
+    const stored =
+      (isLost ? await this.#remains.ofInstance(record, signal) : last && read.heads.find(id)) ??
+      create(HeadSchema);
+    const head = await this.#headOf({ record, contents, last, stored, generation, isOwn }, signal);
     const epoch = record.instance.executionEpoch;
     if (!latestIn(head)) return this.#removeInstance(id, epoch, signal);
 
@@ -223,13 +237,12 @@ export class Uploader {
 
   /** Sends all that the instance's next head names, and gives that. */
   async #headOf(
-    { record, contents, last, generation, isOwn }: Job,
+    { record, contents, last, stored, generation, isOwn }: Job,
     signal: AbortSignal,
   ): Promise<Head> {
     const { journal, clock } = this.needs;
     const { read } = journal;
     const id = idOf(record);
-    const stored = (last && read.heads.find(id)) || (await this.#remainsOf(record, signal));
     const base = last && !last.isBroken ? stored : create(HeadSchema);
     const known = [...partsOf(base), ...(base.rest?.parts ?? [])];
     const sender = new Sender(this.needs, generation, known, !last?.isBroken);
@@ -269,30 +282,6 @@ export class Uploader {
     // A row that cannot be read is no snapshot that is gone.
     head.snapshots.push(...stored.snapshots.filter((it) => read.damagedRows.has(snapshotIdIn(it))));
     return head;
-  }
-
-  /** What the bucket still has of the files that are only there, now that it has lost their head. */
-  async #remainsOf(record: InstanceRecord, signal: AbortSignal): Promise<Head> {
-    const {
-      journal: { read },
-      bucket,
-    } = this.needs;
-    const { rest, snapshots = [] } = read.heads.find(idOf(record)) ?? {};
-    async function isWhole({ parts }: Backup): Promise<boolean> {
-      for (const name of new Set(parts.flatMap(objectsOf)))
-        if (!(await bucket.findIntact(name, signal))) return false;
-      return true;
-    }
-    const remains = create(HeadSchema);
-    if (record.isOffloaded && rest && (await isWhole(rest))) remains.rest = rest;
-    for (const backup of snapshots) {
-      const manifest = read.damagedRows.has(snapshotIdIn(backup))
-        ? undefined
-        : read.findSnapshot(snapshotIdIn(backup));
-      if (manifest && isOffloaded(manifest) && (await isWhole(backup)))
-        remains.snapshots.push(backup);
-    }
-    return remains;
   }
 
   /** A damaged snapshot is reported once and left out, so that it holds up nothing else. */
