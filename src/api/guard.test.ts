@@ -58,7 +58,8 @@ function aimed(schema: DescMessage, things: typeof red) {
     ...(schema.name === "PushImageRequest" && { image: name }),
     ...(schema.name === "ExportCapsuleRequest" && { snapshotId: "" }),
     ...(schema.name === "ImportCapsuleRequest" && {
-      manifest: things.capsuleId === red?.capsuleId ? manifest : {},
+      manifest:
+        things.capsuleId === red?.capsuleId ? manifest : { ...manifest, lineageId: "another" },
       name: "",
     }),
     ...(schema.name === "CreateVolumeRequest" && { name: newId() }),

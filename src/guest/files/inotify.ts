@@ -43,6 +43,7 @@ export class Inotify {
   #queue: string[] = [];
   #queuedBytes = 0;
   readonly #wakeup = new Wakeup();
+  readonly #watches = new Set<number>();
 
   constructor(private readonly closed: AbortSignal) {
     this.#fd = libc.inotifyInit(constants.O_NONBLOCK | O_CLOEXEC);
@@ -52,11 +53,14 @@ export class Inotify {
 
   /** Gives the number by which events name the folder. */
   add(path: Buffer, mask: number): number {
-    return libc.inotifyAdd(this.#fd, Buffer.concat([path, Buffer.of(0)]), mask);
+    const watch = libc.inotifyAdd(this.#fd, Buffer.concat([path, Buffer.of(0)]), mask);
+    this.#watches.add(watch);
+    return watch;
   }
 
   /** It does not matter if the watch has gone with its folder. */
   remove(watch: number): void {
+    this.#watches.delete(watch);
     libc.inotifyRemove(this.#fd, watch);
   }
 
@@ -69,12 +73,16 @@ export class Inotify {
     const queued = this.#queue.shift();
     if (queued === undefined) return [{ watch: -1, mask: IN.Q_OVERFLOW, cookie: 0, name: "" }];
     this.#queuedBytes -= queued.length;
-    return parse(Buffer.from(queued, "latin1"));
+    const events = parse(Buffer.from(queued, "latin1"));
+    for (const { watch, mask } of events) if (mask & IN.IGNORED) this.#watches.delete(watch);
+    return events;
   }
 
   close(): void {
     this.closed.removeEventListener("abort", this.#wakeup.wake);
     this.#poll.close();
+    // gVisor 20240729 may go on saving a closed descriptor, and fails at the folders that it still names.
+    for (const watch of this.#watches) this.remove(watch);
     closeSync(this.#fd);
   }
 
