@@ -139,6 +139,26 @@ test("replacing, moving over or removing what a process holds never prevents a p
   await eventually(async () => (await node.sh(id, "ls /.barista-state/held 2>&- | wc -l")) === "0");
 });
 
+if (isOld) {
+  test("a folder whose watch has ended does not prevent a pause", async () => {
+    // The agent meets the event and the output together, which links their epoll entries for good.
+    const script = `until [ -e /tmp/go ]; do sleep 0.02; done; agent=$(cat /tmp/agent)
+      kill -STOP $agent; : >/root/watched/file; echo output; kill -CONT $agent; sleep 999`;
+    const spec = { resources: { memMib: 128n }, process: { startCmd: ["sh", "-c", script] } };
+    const id = await node.run(await busyboxImage(), spec);
+    await node.sh(id, "mkdir -p /root/watched; echo $PPID >/tmp/agent");
+    const ended = new AbortController();
+    const watch = node.api.watchPath({ instanceId: id, path: "/root/watched" }, ended);
+    const replies = watch[Symbol.asyncIterator]();
+    await replies.next();
+    await node.sh(id, ": >/tmp/go");
+    await replies.next();
+    ended.abort();
+    await node.sh(id, "true");
+    await cycle(id);
+  });
+}
+
 if (!isOld) {
   test("a large deleted file of the disk is saved, one too large is named, and the instance runs on", async () => {
     const id = await node.run(await busyboxImage(), { resources: { memMib: 64n } });
