@@ -9,7 +9,7 @@ import {
   type HandlerContext,
   type Interceptor,
 } from "@connectrpc/connect";
-import { connectNodeAdapter } from "@connectrpc/connect-node";
+import { type ConnectNodeAdapterOptions, connectNodeAdapter } from "@connectrpc/connect-node";
 import type { Registry } from "prom-client";
 import {
   byProtocol,
@@ -44,7 +44,7 @@ export interface Api {
 
 /** Whoever serves a call sets this. */
 export const callerOfCall = createContextKey<Caller | undefined>(undefined);
-export const nodeResponse = createContextKey<Response | undefined>(undefined);
+const nodeResponse = createContextKey<Response | undefined>(undefined);
 
 /** Serves gRPC and Connect on the connections that it is given, over HTTP/2 or HTTP/1.1. */
 export function connectionHandler(api: Api, access: Access) {
@@ -76,10 +76,14 @@ export function connectionHandler(api: Api, access: Access) {
   };
 }
 
-function requestHandler({ routes, metrics, shutdown }: Api, authenticator: Authenticator) {
+/** Serves calls whose callers have been admitted already. */
+export function callHandler(
+  shutdown: Shutdown,
+  options: Pick<ConnectNodeAdapterOptions, "routes" | "grpc" | "grpcWeb">,
+) {
   const admitted = new WeakMap<object, { caller: Caller; response: Response }>();
   const adapter = connectNodeAdapter({
-    routes,
+    ...options,
     readMaxBytes: MAX_MESSAGE_BYTES,
     // Streams are mostly local, and compressing them would cost more time than it saves.
     compressMinBytes: Number.MAX_SAFE_INTEGER,
@@ -90,7 +94,14 @@ function requestHandler({ routes, metrics, shutdown }: Api, authenticator: Authe
         .set(callerOfCall, admitted.get(request)?.caller)
         .set(nodeResponse, admitted.get(request)?.response),
   });
+  return (request: Request, response: Response, caller?: Caller): void => {
+    if (caller) admitted.set(request, { caller, response });
+    adapter(request, response);
+  };
+}
 
+function requestHandler({ routes, metrics, shutdown }: Api, authenticator: Authenticator) {
+  const serveCall = callHandler(shutdown, { routes });
   return (request: Request, response: Response): void => {
     // An interceptor would come too late: the adapter reads the whole message before it runs one.
     const caller = authenticator.admit(request, response);
@@ -98,9 +109,8 @@ function requestHandler({ routes, metrics, shutdown }: Api, authenticator: Authe
     if (asksForMetrics(request)) return void sendMetrics(metrics, request, response);
     // The adapter throws on a name that is not fit for a URL, and some clients send a socket's path.
     request.headers["stream" in request ? ":authority" : "host"] = "node";
-    admitted.set(request, { caller, response });
     try {
-      adapter(request, response);
+      serveCall(request, response, caller);
     } catch {
       sendText(response, 400, "The request's headers are not valid.\n");
     }

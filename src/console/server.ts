@@ -1,16 +1,10 @@
 // Serves the web console: its files, Contract A for whoever is signed in, and the few calls that a browser needs besides.
 import { readFile } from "node:fs/promises";
 import type { IncomingMessage, RequestListener, ServerResponse } from "node:http";
-import {
-  Code,
-  createContextValues,
-  type HandlerContext,
-  type ServiceImpl,
-} from "@connectrpc/connect";
+import { Code, type HandlerContext, type ServiceImpl } from "@connectrpc/connect";
 import { codeToHttpStatus, codeToString } from "@connectrpc/connect/protocol-connect";
-import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { ACCESS } from "../api/guard.js";
-import { callerOfCall, interceptorsOf, nodeResponse } from "../api/server.js";
+import { callerOfCall, callHandler } from "../api/server.js";
 import type { Connection } from "../client/connection.js";
 import { BaristaError, forbidden, notFound } from "../core/errors.js";
 import { required } from "../core/required.js";
@@ -66,7 +60,6 @@ export function consoleHandler({
   origins,
   shutdown,
 }: ConsoleParts): RequestListener {
-  const admitted = new WeakMap<object, { caller: Caller; response: ServerResponse }>();
   const downloads = new OneTimeCodes<Download & { caller: Caller }>(60_000);
   const callerOf = ({ values }: HandlerContext) =>
     required(values.get(callerOfCall), "a call's caller");
@@ -93,18 +86,10 @@ export function consoleHandler({
       url: `/download?ticket=${downloads.add({ instanceId, path, capsuleId, caller: callerOf(context) })}`,
     }),
   };
-  const serveCall = connectNodeAdapter({
+  const serveCall = callHandler(shutdown, {
     routes: (router) => router.service(NodeAgent, service).service(Console, own),
     grpc: false,
     grpcWeb: false,
-    readMaxBytes: 4 << 20,
-    compressMinBytes: Number.MAX_SAFE_INTEGER,
-    shutdownSignal: shutdown.ended,
-    interceptors: interceptorsOf(shutdown),
-    contextValues: (request) =>
-      createContextValues()
-        .set(callerOfCall, admitted.get(request)?.caller)
-        .set(nodeResponse, admitted.get(request)?.response),
   });
 
   async function serve(
@@ -162,11 +147,7 @@ export function consoleHandler({
       return void response.writeHead(204).end();
     }
     for (const name of Object.keys(headers)) if (name.startsWith("barista-")) delete headers[name];
-    admitted.set(request, {
-      caller: READING_PATHS.includes(pathname) ? passive(caller) : caller,
-      response,
-    });
-    serveCall(request, response);
+    serveCall(request, response, READING_PATHS.includes(pathname) ? passive(caller) : caller);
   }
 
   return (request, response) => {
