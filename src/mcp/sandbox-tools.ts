@@ -1,5 +1,6 @@
 import type { McpServer } from "@modelcontextprotocol/server";
 import { z } from "zod";
+import { imageText } from "../core/texts.js";
 import {
   type Instance,
   InstanceState,
@@ -71,7 +72,8 @@ export function addSandboxTools(server: McpServer, sandboxes: Sandboxes): void {
     },
   );
 
-  async function describe({ spec, policy, state, resources }: Instance): Promise<string> {
+  async function describe(instance: Instance): Promise<string> {
+    const { spec, policy, state, resources } = instance;
     const snapshots = await barista.snapshots({ instance: spec?.instanceId });
     const checkpoints = snapshots
       .filter(({ origin }) => origin !== SnapshotOrigin.PAUSE)
@@ -79,7 +81,7 @@ export function addSandboxTools(server: McpServer, sandboxes: Sandboxes): void {
     return JSON.stringify({
       id: spec?.instanceId,
       name: policy?.name || undefined,
-      image: spec?.template?.oci?.image.replace(/@.*/, ""),
+      image: imageText(instance),
       memory_mib: Number(resources?.memMib),
       failed: state === InstanceState.FAILED || undefined,
       checkpoints,
