@@ -3,7 +3,7 @@ import { truncate } from "node:fs/promises";
 import { dirname } from "node:path";
 import pLimit from "p-limit";
 import { writeClaimed } from "./claimed-file.js";
-import { run } from "./programs.js";
+import { allocate } from "./space.js";
 
 /** The reserve leaves this much free for guests, and shrinks by at most this much to do so. */
 export const MARGIN_BYTES = 64 << 20;
@@ -54,7 +54,7 @@ export class DiskReserve {
       const fitting = reservedBytes + freeBytes - claimedBytes - MARGIN_BYTES;
       const bytes = Math.floor(Math.min(most, Math.max(least, fitting)));
       if (bytes < reservedBytes) await truncate(this.path, bytes);
-      if (bytes > reservedBytes) await run("fallocate", ["--length", String(bytes), this.path]);
+      if (bytes > reservedBytes) await allocate(this.path, bytes);
     });
   }
 

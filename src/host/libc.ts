@@ -46,6 +46,9 @@ function bind() {
     fallocate: c.settingErrno<[fd: number, mode: number, offset: number, bytes: number]>(
       "int fallocate(int, int, int64_t, int64_t)",
     ),
+    fallocateInThread: c.settingErrnoInThread<[fd: number, mode: 0, offset: 0, bytes: number]>(
+      "int fallocate(int, int, int64_t, int64_t)",
+    ),
     lseek: c.settingErrno<[fd: number, offset: number, whence: number]>(
       "int64_t lseek(int, int64_t, int)",
     ),

@@ -54,3 +54,11 @@ export async function copyWithoutZeros(from: string, to: string, signal: AbortSi
   const args = ["--sparse=always", "--reflink=never", "--", from, to];
   await run("cp", args, { signal, timeoutMs: COPY_TIMEOUT_MS });
 }
+
+/** Gives a file, which it makes if need be, blocks for all of its first `bytes`. */
+export async function allocate(path: string, bytes: number): Promise<void> {
+  const file = await open(path, "a");
+  await libc()
+    .fallocateInThread(file.fd, 0, 0, bytes)
+    .finally(() => file.close());
+}

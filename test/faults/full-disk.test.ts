@@ -30,7 +30,6 @@ beforeEach(async () => {
   id = await runSession(node, SPEC);
   lives = await livesOf(node, id);
   await node.sh(id, `${megabytes(40)} >/dev/shm/heap`);
-  await eventually(() => statSync(reserve).size > 128 * MIB);
 });
 
 afterEach(async () => {
@@ -60,6 +59,21 @@ const takenBy = (instanceId: string) =>
   statSync(join(node.dataDir, "instances", instanceId, "disk.img")).blocks * 512;
 
 const FULL = { reason: ErrorReason.RESOURCES_EXHAUSTED, message: expect.stringMatching(/Free/) };
+
+test("an instance has its share of the reserve by the time that it runs", async () => {
+  const snapshot = await node.snapshot(id);
+  const reservedBy = async (waking: () => Promise<unknown>) => {
+    await eventually(() => statSync(reserve).size === 0);
+    await waking();
+    return statSync(reserve).size;
+  };
+  await node.pause(id);
+  expect(await reservedBy(() => node.resume(id))).toBeGreaterThan(128 * MIB);
+  await node.stop(id, 0);
+  expect(await reservedBy(() => node.start(id))).toBeGreaterThan(128 * MIB);
+  await node.stop(id, 0);
+  expect(await reservedBy(() => node.fork(snapshot))).toBeGreaterThan(128 * MIB);
+});
 
 test("a pause on a full disk is written to the reserve", async () => {
   await disk.fill(17 * MIB);

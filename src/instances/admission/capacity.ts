@@ -109,6 +109,11 @@ export class Capacity {
     return this.room.adjustReserve();
   }
 
+  /** For an operation, which may well succeed without the reserve. The watch on the disk reports a failure. */
+  tryAdjustReserve(): Promise<void> {
+    return this.adjustReserve().catch(() => {});
+  }
+
   #memoryLeftMib(running: InstanceRecord[]): number {
     const promisedMib = running.reduce((sum, record) => sum + memMibOf(record), 0);
     return Math.floor(this.host.memMib * this.overcommit) - promisedMib;

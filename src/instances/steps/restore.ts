@@ -11,6 +11,7 @@ import {
 import { bootResourcesOf, type Manifest } from "../../journal/records.js";
 import type { Started } from "../../runtimes/runtime.js";
 import type { Addresses } from "../addresses.js";
+import type { Capacity } from "../admission/capacity.js";
 import { checkRestorable, memoryRefused } from "../admission/restorable.js";
 import type { Host } from "../host.js";
 import type { SnapshotCatalog } from "../snapshot-catalog.js";
@@ -44,12 +45,15 @@ export class Restorer {
     private readonly capturer: Capturer,
     private readonly addresses: Addresses,
     private readonly standbys: Standbys,
+    private readonly capacity: Capacity,
   ) {}
 
   /** Restores the memory. If that is refused, it plans a cold boot instead and returns nothing. */
   async restore(run: Run<{ requireMemory: boolean }>): Promise<Started | undefined> {
     if (run.target.record.addressIsNew) await this.addresses.updateFirewall();
     const outcome = await this.#runMemory(run).catch((caught) => this.#refusalIn(run, caught));
+    // The share for the next pause is taken only now, so that the first reply does not wait for it.
+    await this.capacity.tryAdjustReserve();
     if (!(outcome instanceof BaristaError)) return outcome;
     if (run.request.requireMemory) throw memoryRefused(outcome);
     checkIsolation(run);

@@ -73,11 +73,12 @@ export interface VerbOptions {
 
 /** Makes every kind of operation that a journal may hold, and gives each what it declares. */
 export function defineVerbs(given: Parts, options: VerbOptions) {
-  const { host, journal, engine, addresses, images, logs, snapshots, room } = given;
+  const { host, journal, engine, addresses, images, logs, snapshots, room, standbys, capacity } =
+    given;
   const catalog = new SnapshotCatalog(journal, snapshots, host, options.keepAutomaticSnapshots);
   const copies = new Copies(snapshots, room);
   const capturer = new Capturer(catalog, copies);
-  const restorer = new Restorer(host, catalog, copies, capturer, addresses, given.standbys);
+  const restorer = new Restorer(host, catalog, copies, capturer, addresses, standbys, capacity);
   const parts = {
     ...given,
     catalog,

@@ -50,9 +50,8 @@ export function pauseVerb(needs: Needs) {
     const kind = keepsMemory(run) ? SnapshotKind.MEMORY_AND_DISK : SnapshotKind.DISK_ONLY;
     const manifest = catalog.describe(run, kind, SnapshotOrigin.PAUSE);
     if (keepsMemory(run)) {
-      // A reserve that cannot be adjusted is reported elsewhere, and the save may well fit without it.
       await Promise.all([
-        capacity.adjustReserve().catch(() => {}),
+        capacity.tryAdjustReserve(),
         teardown.collectLogs(run),
         flushGuest(run, "save"),
       ]);

@@ -30,7 +30,7 @@ export function startVerb({ journal, capacity, addresses, teardown, images }: Ne
     // A node may have died while it read the stopped instance's files, in a sandbox without the workload.
     if (stored.fromState === InstanceState.STOPPED) await target.release();
     if (run.notes.finishesRelease) await teardown.release(run);
-    await Promise.all([makeDisk(run), addresses.updateFirewall()]);
+    await Promise.all([makeDisk(run), addresses.updateFirewall(), capacity.tryAdjustReserve()]);
     // A standby that a failed resume has left holds the pause's memory, which only a resume may run.
     const mayHaveSandbox = stored.fromState === InstanceState.FAILED;
     if (mayHaveSandbox && target.runtime.standby && (await target.snapshots.neverRan(target.id)))

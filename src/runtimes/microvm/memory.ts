@@ -1,9 +1,8 @@
 // A guest's memory is a file that QEMU maps. A pause gives that file a second name in the snapshot.
 
 import { link, rename, stat } from "node:fs/promises";
-import { run } from "../../host/programs.js";
 import type { Room } from "../../host/room.js";
-import { copyWithoutZeros, sizeOf } from "../../host/space.js";
+import { allocate, copyWithoutZeros, sizeOf } from "../../host/space.js";
 
 export const MEMORY_FILE = "memory.img";
 
@@ -14,7 +13,7 @@ export async function allocateMemory(path: string, bytes: bigint, room: Room): P
   await room.claim(
     "the machine's memory",
     async () => missingBytes,
-    () => run("fallocate", ["--length", String(bytes), path]),
+    () => allocate(path, Number(bytes)),
   );
 }
 
