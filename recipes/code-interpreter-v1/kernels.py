@@ -85,14 +85,23 @@ class Context:
                 await self._restart()
             self._run_silently(f"_barista.use_variables({json.dumps(variables)!r})")
             request = self.client.execute(code, allow_stdin=False, stop_on_error=False)
-            has_ended = False
+            has_begun = has_ended = False
+
+            async def next_output() -> Output | None:
+                nonlocal has_begun, has_ended
+                message = await self._next_message(request)
+                has_begun = has_begun or not message or message["msg_type"] == "execute_input"
+                has_ended = not message or message["content"].get("execution_state") == "idle"
+                return output_of(message) if message else KERNEL_DIED
+
             try:
                 while not has_ended:
-                    message = await self._next_message(request)
-                    has_ended = not message or message["content"].get("execution_state") == "idle"
-                    if output := output_of(message) if message else KERNEL_DIED:
+                    if output := await next_output():
                         yield output
             finally:
+                # An interrupt that comes before the code has begun is lost, and the code then runs on.
+                while not (has_begun or has_ended):
+                    await next_output()
                 if not has_ended:
                     await self.manager.interrupt_kernel()
                 # Nothing reads the replies, which would otherwise pile up.
