@@ -104,10 +104,12 @@ export class Fleet {
       ;
       await clock.sleep(RETRY_MS, signal)
     ) {
+      // A dial can take seconds, so only a try that begins after the deadline is sure to find the node lost.
+      const isLast = clock.now() > endMs;
       try {
         return await work();
       } catch (error) {
-        if (!(error instanceof Unreachable) || clock.now() > endMs) throw error;
+        if (!(error instanceof Unreachable) || isLast) throw error;
       }
     }
   }
