@@ -4,7 +4,7 @@ import { create, toBinary } from "@bufbuild/protobuf";
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { decodeTime } from "ulid";
 import { markValue, sortable } from "../bucket/bucket.js";
-import { collect } from "../bucket/collect.js";
+import { collect, type OtherHeads } from "../bucket/collect.js";
 import { type Background, SECOND_MS } from "../core/background.js";
 import { BaristaError, messageOf } from "../core/errors.js";
 import { isUlid, newId } from "../core/ids.js";
@@ -20,7 +20,7 @@ import { Turns } from "../core/turns.js";
 import { WorkQueue } from "../core/work-queue.js";
 import { endOf } from "../engine/progress.js";
 import type { Trigger } from "../engine/verb.js";
-import { HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
+import { type Head, HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
 import {
   BackupStatusSchema,
   ErrorReason,
@@ -33,9 +33,12 @@ import type { Lifecycle } from "../instances/verbs/index.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
 import { adoptInstance, type FoundHead, newVolumesOf } from "./adoption.js";
 import { changingVolumesOf, isCurrent, latestIn } from "./contents.js";
+import { DamagedSnapshots } from "./damaged.js";
 import { Fetcher } from "./fetcher.js";
 import { offloadVerb, readBack } from "./offload.js";
+import { Remains } from "./remains.js";
 import type { SharedRows } from "./shared-rows.js";
+import { TemplateUploader } from "./template-uploader.js";
 import { Uploader, type UploaderNeeds } from "./uploader.js";
 
 export const PROJECTS = "projects";
@@ -60,8 +63,13 @@ export interface BackupNeeds extends UploaderNeeds, Lifecycle {
 
 export class Backups {
   readonly uploader: Uploader;
+  readonly templates: TemplateUploader;
   readonly fetcher: Fetcher;
   readonly offload;
+  /** In a fleet, looks for the heads of other nodes' instances. */
+  headsElsewhere: OtherHeads | undefined;
+  readonly #remains: Remains;
+  readonly #damaged: DamagedSnapshots;
   readonly #turns = new Turns();
   #queue: WorkQueue | undefined;
   /** When each running instance was last checkpointed, or first seen. */
@@ -71,13 +79,16 @@ export class Backups {
     private readonly needs: BackupNeeds,
     private readonly settings: BackupSettings,
   ) {
-    const { custody, bucket, clock } = needs;
-    this.uploader = new Uploader(needs);
+    const { custody } = needs;
+    this.#remains = new Remains(needs);
+    this.#damaged = new DamagedSnapshots(needs.journal);
+    this.uploader = new Uploader(needs, this.#damaged, this.#remains);
+    this.templates = new TemplateUploader(needs, this.#damaged, this.#remains);
     this.fetcher = new Fetcher(needs);
     this.offload = offloadVerb(needs, this.fetcher);
     custody.fetchInstance = (id, signal) => this.fetcher.instance(id, signal);
     custody.fetchSnapshot = (id, signal) => this.fetcher.snapshot(id, signal);
-    custody.collect = (signal) => collect(bucket, clock.now(), signal);
+    custody.collect = (signal) => this.#collect(signal);
     custody.backupOf = (record) => this.#statusOf(record);
   }
 
@@ -88,7 +99,7 @@ export class Backups {
       atOnce: 2,
       delayMs: UPLOAD_DELAY_MS,
       work: (subject) =>
-        subject === TEMPLATES ? this.uploader.templates(signal) : this.#upload(subject, signal),
+        subject === TEMPLATES ? this.templates.sync(signal) : this.#upload(subject, signal),
       onFirstFailure(subject, error) {
         const [id, what] = subject === TEMPLATES ? ["", "a template is"] : [subject, "it is"];
         const message = `${what} not in the bucket yet, and the upload is tried again: ${messageOf(error)}`;
@@ -143,6 +154,7 @@ export class Backups {
       const message = `The ${record.instance.runtime} runtime uploads nothing. Use one that has object_store_snapshots in "barista node info".`;
       throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
     }
+    await this.uploader.checkHead(id, signal);
     await journal.commit((tx) => {
       for (const name of changingVolumesOf(tx.read, record))
         tx.projects.putVolumeVersion(record.instance.project, name, newId());
@@ -166,7 +178,7 @@ export class Backups {
     if (
       last &&
       isUp(journal.read.instance(id).instance.state) &&
-      this.uploader.isDamaged(last.snapshot.snapshotId)
+      this.#damaged.has(last.snapshot.snapshotId)
     )
       throw new BaristaError(
         ErrorReason.SNAPSHOT_INVALIDATED,
@@ -227,7 +239,7 @@ export class Backups {
     const isSafe = !summary?.announced && isCurrent(read, record);
     const leftOut = read
       .snapshots(idOf(record))
-      .find(({ snapshot }) => this.uploader.isDamaged(snapshot.snapshotId));
+      .find(({ snapshot }) => this.#damaged.has(snapshot.snapshotId));
     const failure =
       (this.uploader.isDue(idOf(record)) && this.#queue?.failures.get(idOf(record))) ||
       (leftOut && `the snapshot ${leftOut.snapshot.snapshotId} is damaged, and is left out`);
@@ -245,9 +257,11 @@ export class Backups {
   async #checkHeads(signal: AbortSignal): Promise<void> {
     const subjects = this.needs.journal.read.heads.subjects();
     const sample = subjects[Math.floor(Math.random() * subjects.length)];
-    if (!sample || (await this.uploader.checkHead(sample, signal))) return;
+    const check = (it: string) =>
+      (isUlid(it) ? this.uploader : this.templates).checkHead(it, signal);
+    if (!sample || (await check(sample))) return;
     for (const subject of subjects) {
-      await this.uploader.checkHead(subject, signal);
+      await check(subject);
       this.#queue?.add(isUlid(subject) ? subject : TEMPLATES);
     }
   }
@@ -323,7 +337,16 @@ export class Backups {
   async #collectDaily(signal: AbortSignal): Promise<void> {
     const { bucket, clock } = this.needs;
     const last = markValue((await bucket.marks(signal)).generation);
-    if (!last || decodeTime(last) < clock.now() - DAY_MS)
-      await collect(bucket, clock.now(), signal);
+    if (!last || decodeTime(last) < clock.now() - DAY_MS) await this.#collect(signal);
+  }
+
+  #collect(signal: AbortSignal): Promise<void> {
+    const { bucket, clock } = this.needs;
+    return collect(bucket, (found) => this.#otherHeads(found, signal), clock.now(), signal);
+  }
+
+  async *#otherHeads(found: Set<string>, signal: AbortSignal): AsyncIterable<Head> {
+    yield* this.#remains.besides(found);
+    yield* this.headsElsewhere?.(found, signal) ?? [];
   }
 }

@@ -33,3 +33,17 @@ export async function withScratch<T>(
   const folder = await mkdtemp(join(scratchDir, "transfer-"));
   return work(folder).finally(() => remove(folder));
 }
+
+/** Removes the subject's heads that come before this one, or all of them, and the journal's copy. */
+export async function removeHeads(
+  { bucket, journal }: Stores,
+  subject: string,
+  before: string | undefined,
+  signal: AbortSignal,
+): Promise<void> {
+  // It throws unless this node may still write to the bucket.
+  await bucket.generation(signal);
+  await bucket.removeHeads(subject, before, signal);
+  await journal.commit((tx) => tx.heads.delete(subject));
+  await journal.eraseDeleted();
+}

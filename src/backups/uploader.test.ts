@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { SimulatedClock } from "../../test/model/clock.js";
 import { Bucket, FLEET, sortable } from "../bucket/bucket.js";
 import { StoreKey } from "../bucket/store-key.js";
@@ -78,12 +78,28 @@ async function newWorld() {
 
   const sandboxes = { runtimes: [{ name: "toy", capabilities: { capsuleExport: true } }] };
   const custody = new Custody();
-  const { uploader } = new Backups({ journal, bucket, clock, sandboxes, custody } as never, {
-    offloadAfterMs: 0,
-    backupEveryMs: 0,
-  });
+  const { uploader, templates } = new Backups(
+    { journal, bucket, clock, sandboxes, custody } as never,
+    {
+      offloadAfterMs: 0,
+      backupEveryMs: 0,
+    },
+  );
   return {
-    ...{ db, stored, bucket, journal, uploader, id, pauseSnapshotId, snapshotId, putHead },
+    ...{
+      db,
+      stored,
+      objects,
+      bucket,
+      journal,
+      custody,
+      uploader,
+      templates,
+      id,
+      pauseSnapshotId,
+      snapshotId,
+      putHead,
+    },
     upload: () => uploader.instance(id, signal),
     status: () => custody.backupOf(journal.read.instance(id)),
     heads: () => bucket.names(`heads/${id}/`, signal),
@@ -153,6 +169,44 @@ describe("an upload", () => {
     expect(status().isCurrent).toBe(false);
   });
 
+  test("leaves the files of a lost head to no collection", async () => {
+    const { bucket, custody, stored, heads } = await newWorld();
+    for (const name of [PACK, "objects/0/garbage"])
+      await bucket.put(name, Uint8Array.of(1), signal);
+    stored.delete((await heads())[0]);
+    await custody.collect(signal);
+    expect(await bucket.names("objects/", signal)).toEqual([PACK]);
+  });
+
+  test("names the one snapshot whose files are lost with the head", async () => {
+    const { bucket, journal, id, snapshotId, stored, upload, heads, lastHead } = await newWorld();
+    await bucket.put(PACK, Uint8Array.of(1), signal);
+    await journal.commit((tx) => {
+      const head = tx.read.heads.find(id);
+      head.snapshots[0].parts[1].files[0].packs = ["objects/0/lost"];
+      tx.heads.put(id, tx.read.heads.summary(id), head);
+    });
+    stored.delete((await heads())[0]);
+    await expect(upload()).rejects.toThrow(`The snapshot ${snapshotId} is only in the bucket`);
+    await journal.commit((tx) => tx.deleteSnapshot(snapshotId));
+    await upload();
+    expect((await lastHead()).rest.parts[1].files[0].packs).toEqual([PACK]);
+  });
+
+  test("finishes a repair that was cut short, with a head that comes after the lost one", async () => {
+    const { bucket, objects, uploader, id, stored, upload, status, heads } = await newWorld();
+    await bucket.put(PACK, Uint8Array.of(1), signal);
+    await upload();
+    const [lost] = await heads();
+    stored.delete(lost);
+    await uploader.checkHead(id, signal);
+    vi.spyOn(objects, "delete").mockRejectedValueOnce(new Error("cut short"));
+    await expect(upload()).rejects.toThrow("cut short");
+    expect((await heads()).map((it) => it > lost)).toEqual([true]);
+    await upload();
+    expect(status().isCurrent).toBe(true);
+  });
+
   test("does not put an old head over the later one that has replaced it", async () => {
     const { uploader, bucket, id, upload, stored, heads, putHead } = await newWorld();
     await bucket.put(PACK, Uint8Array.of(1), signal);
@@ -165,14 +219,14 @@ describe("an upload", () => {
   });
 
   test("replaces the lost head of an offloaded template", async () => {
-    const { uploader, bucket, journal, id, snapshotId, stored } = await newWorld();
+    const { templates, bucket, journal, id, snapshotId, stored } = await newWorld();
     await bucket.put(PACK, Uint8Array.of(1), signal);
     const subject = `${TEMPLATE_PREFIX}base`;
     const name = `heads/${subject}/${newId()}`;
     const { snapshots } = journal.read.heads.find(id);
     const head = create(HeadSchema, { template: { name: "base", snapshotId }, snapshots });
     await journal.commit((tx) => tx.heads.put(subject, create(HeadSummarySchema, { name }), head));
-    await uploader.checkHead(subject, signal);
+    await templates.checkHead(subject, signal);
     expect(stored.has(name)).toBe(true);
   });
 

@@ -1,9 +1,8 @@
-// Keeps the bucket's heads in line with the journal.
+// Keeps the heads of the node's instances in line with the journal.
 import { clone, create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { FLEET, Overtaken, partsOf, sortable } from "../bucket/bucket.js";
+import { againIfOvertaken, FLEET, partsOf, sortable } from "../bucket/bucket.js";
 import type { Clock } from "../core/clock.js";
-import { BaristaError } from "../core/errors.js";
 import { newId } from "../core/ids.js";
 import { Turns } from "../core/turns.js";
 import {
@@ -14,10 +13,8 @@ import {
   type HeadSummary,
   HeadSummarySchema,
 } from "../gen/barista/journal/v1/bucket_pb.js";
-import type { TemplateRecord } from "../gen/barista/journal/v1/journal_pb.js";
 import {
   CapsuleObjectType,
-  ErrorReason,
   EventType,
   InstanceState,
   SnapshotKind,
@@ -26,22 +23,13 @@ import {
 } from "../gen/barista/node/v1alpha1/node_pb.js";
 import type { Standbys } from "../instances/standbys.js";
 import type { Engine } from "../instances/verb.js";
-import {
-  deletesSnapshot,
-  type InstanceRecord,
-  idOf,
-  isOffloaded,
-  type Manifest,
-  manifestOf,
-} from "../journal/records.js";
+import { type InstanceRecord, idOf, isOffloaded, manifestOf } from "../journal/records.js";
 import { isHelper } from "../upkeep/helpers.js";
 import { type Contents, contentsOf, latestIn, snapshotIdIn, snapshotOf } from "./contents.js";
-import { Remains } from "./remains.js";
+import { BUSY, type DamagedSnapshots } from "./damaged.js";
+import type { Remains } from "./remains.js";
 import { Sender } from "./sender.js";
-import type { Stores } from "./stores.js";
-import { subjectOfTemplate, TEMPLATE_PREFIX } from "./templates.js";
-
-const MAX_TRIES = 3;
+import { removeHeads, type Stores } from "./stores.js";
 
 export interface UploaderNeeds extends Stores {
   engine: Engine;
@@ -60,20 +48,16 @@ interface Job {
   isOwn: boolean;
 }
 
-/** An operation has come in the way, and its end is the time to try again. */
-const BUSY = new Error("The instance is busy.");
-
 export class Uploader {
   /** In a fleet, has etcd name the instance's new head. Its earlier heads are removed only after that. */
   announce = async (_id: string): Promise<void> => {};
   readonly #turns = new Turns();
-  /** The snapshots that have been found damaged since the node started. */
-  readonly #damaged = new Set<string>();
-  readonly #remains: Remains;
 
-  constructor(private readonly needs: UploaderNeeds) {
-    this.#remains = new Remains(needs);
-  }
+  constructor(
+    private readonly needs: UploaderNeeds,
+    private readonly damaged: DamagedSnapshots,
+    private readonly remains: Remains,
+  ) {}
 
   takes(record: InstanceRecord): boolean {
     const runtime = this.needs.sandboxes.runtimes.find(
@@ -89,25 +73,23 @@ export class Uploader {
     if (!this.takes(record)) return false;
     const { fingerprint, restVersion, snapshots } = contentsOf(read, record);
     if (summary) return summary.fingerprint !== fingerprint || !!summary.announced;
-    return !!restVersion || snapshots.some((it) => !this.#damaged.has(it.snapshot.snapshotId));
-  }
-
-  isDamaged(snapshotId: string): boolean {
-    return this.#damaged.has(snapshotId);
+    return !!restVersion || snapshots.some((it) => !this.damaged.has(it.snapshot.snapshotId));
   }
 
   /** Gives false if the instance is busy. `isOwn` says that the caller is the operation which has it. */
   instance(id: string, signal: AbortSignal, isOwn = false): Promise<boolean> {
-    return this.#inTurn(id, () => this.#instance(id, signal, isOwn)).then(
-      () => true,
-      (error) => (error === BUSY ? false : Promise.reject(error)),
-    );
+    return this.#turns
+      .take(id, () => againIfOvertaken(() => this.#instance(id, signal, isOwn)))
+      .then(
+        () => true,
+        (error) => (error === BUSY ? false : Promise.reject(error)),
+      );
   }
 
   /** Takes back what has been called safe, and has the next upload send all of the instance again. */
   noteLoss(id: string, object: string): Promise<void> {
     const message = `the bucket has lost or damaged its object ${object}, so it is uploaded again`;
-    return this.#inTurn(id, () =>
+    return this.#turns.take(id, () =>
       this.needs.journal.commit((tx) => {
         const [summary, head] = [tx.read.heads.summary(id), tx.read.heads.find(id)];
         if (!summary || !head) return;
@@ -117,77 +99,25 @@ export class Uploader {
     );
   }
 
-  /** Gives false if the bucket has lost the subject's head, which then no longer counts as safe. */
-  async checkHead(subject: string, signal: AbortSignal): Promise<boolean> {
+  /** Gives false if the bucket has lost the instance's head, which then no longer counts as safe. */
+  async checkHead(id: string, signal: AbortSignal): Promise<boolean> {
     const { journal, bucket } = this.needs;
-    const isTemplate = subject.startsWith(TEMPLATE_PREFIX);
-    let isThere = true;
-    await this.#inTurn(isTemplate ? TEMPLATE_PREFIX : subject, async () => {
-      const { name, fingerprint } = journal.read.heads.summary(subject) ?? {};
-      // Without a fingerprint, an instance's head is about to be replaced anyway.
-      if (!name || !(fingerprint || isTemplate)) return;
-      const names = await bucket.names(`heads/${subject}/`, signal);
-      isThere = names.includes(name);
-      if (isThere) return;
+    const isThere = await this.#turns.take(id, async () => {
+      const { name, fingerprint } = journal.read.heads.summary(id) ?? {};
+      // Without a fingerprint, the head is about to be replaced anyway.
+      if (!name || !fingerprint) return true;
+      if ((await bucket.names(`heads/${id}/`, signal)).includes(name)) return true;
       await journal.commit((tx) => {
-        const head = tx.read.heads.find(subject);
-        const manifest = tx.read.findSnapshot(head?.template?.snapshotId ?? "");
-        if (manifest && !isOffloaded(manifest)) tx.heads.delete(subject);
-        if (!head || isTemplate) return;
-        tx.heads.put(subject, create(HeadSummarySchema, { name }), head);
+        const head = tx.read.heads.find(id);
+        if (!head) return;
+        tx.heads.put(id, create(HeadSummarySchema, { name }), head);
         const message = "the bucket has lost its backup, so it is uploaded again";
-        tx.emit({ type: EventType.DEGRADATION, instanceId: subject, message });
+        tx.emit({ type: EventType.DEGRADATION, instanceId: id, message });
       });
-      const offloaded = isTemplate && names.length === 0 && journal.read.heads.find(subject);
-      if (offloaded) await this.#remains.restoreTemplate(name, offloaded, signal);
+      return false;
     });
-    if (!isThere && !isTemplate) await this.announce(subject).catch(() => {});
+    if (!isThere) await this.announce(id).catch(() => {});
     return isThere;
-  }
-
-  /** Uploads the templates that are new, and removes the heads of those that are gone. */
-  templates(signal: AbortSignal): Promise<void> {
-    const { journal, bucket } = this.needs;
-    const { read } = journal;
-    return this.#inTurn(TEMPLATE_PREFIX, async () => {
-      const stored = read.heads.subjects().filter((it) => it.startsWith(TEMPLATE_PREFIX));
-      const wanted = new Map(read.templates().map((it) => [subjectOfTemplate(bucket.key, it), it]));
-      const failed: { template: TemplateRecord; error: unknown }[] = [];
-      for (const [subject, template] of wanted) {
-        if (stored.includes(subject)) continue;
-        await this.#template(subject, template, signal).catch((error) =>
-          failed.push({ template, error }),
-        );
-        signal.throwIfAborted();
-      }
-      for (const subject of stored.filter((it) => !wanted.has(it))) {
-        const { project = "", name = "" } = read.heads.find(subject)?.template ?? {};
-        const isReadable = [...wanted.values()].some(
-          (it) => it.project === project && it.name === name,
-        );
-        // A row that cannot be read is no template that is gone.
-        if (!isReadable && read.hasTemplateRow(project, name)) continue;
-        // One that has been made again stays until its successor is there.
-        if (!failed.some(({ template }) => template.project === project && template.name === name))
-          await this.#remove(subject, undefined, signal);
-      }
-      if (failed[0]) throw failed[0].error;
-    });
-  }
-
-  async #template(subject: string, template: TemplateRecord, signal: AbortSignal): Promise<void> {
-    const { journal, bucket, sandboxes } = this.needs;
-    const manifest = journal.read.findSnapshot(template.snapshotId);
-    if (!manifest || !sandboxes.runtimeOf(manifest).capabilities.capsuleExport) return;
-    const generation = await bucket.generation(signal);
-    const backup = await this.#unlessDamaged(manifest, "", () =>
-      new Sender(this.needs, generation, []).snapshot(manifest, false, signal),
-    );
-    if (!backup) return;
-    const name = `heads/${subject}/${newId()}`;
-    const head = create(HeadSchema, { template, snapshots: [backup] });
-    await bucket.publish(name, head, generation, signal);
-    await journal.commit((tx) => tx.heads.put(subject, create(HeadSummarySchema, { name }), head));
   }
 
   async #instance(id: string, signal: AbortSignal, isOwn: boolean): Promise<void> {
@@ -207,15 +137,17 @@ export class Uploader {
     // A head that a later one has replaced is not lost, and must not come back.
     const isLost = summary && !last && names.every((it) => it < summary.name);
     const stored =
-      (isLost ? await this.#remains.ofInstance(record, signal) : last && read.heads.find(id)) ??
+      (isLost ? await this.remains.ofInstance(record, signal) : last && read.heads.find(id)) ??
       create(HeadSchema);
     const head = await this.#headOf({ record, contents, last, stored, generation, isOwn }, signal);
     const epoch = record.instance.executionEpoch;
     if (!latestIn(head)) return this.#removeInstance(id, epoch, signal);
 
-    // The journal may know less than the bucket, as when it has been restored.
-    const count = numbersIn(names.at(-1)).count + 1;
+    // The journal may know less than the bucket, as when it has been restored. A lost head may be put back.
+    const count = Math.max(...[names.at(-1), summary?.name].map((it) => numbersIn(it).count)) + 1;
     const name = `heads/${id}/${sortable(epoch)}-${sortable(count)}-${newId()}`;
+    // A repair that is cut short would otherwise take its own head for a later one.
+    if (isLost) await this.#note(record, create(HeadSummarySchema, { name }), head);
     await bucket.publish(name, head, generation, signal);
     const next = create(HeadSummarySchema, {
       name,
@@ -226,13 +158,19 @@ export class Uploader {
       takenAt: snapshotOf(latestIn(head))?.createdAt,
       announced: bucket.owner === FLEET ? (last?.announced ?? last ?? {}) : undefined,
     });
-    const isStillOurs = await journal.commit((tx) => {
-      const now = tx.read.findInstance(id);
-      if (now?.hasLeft || now?.instance.executionEpoch !== epoch) return false;
-      tx.heads.put(id, next, head);
+    const isStillOurs = await this.#note(record, next, head);
+    return isStillOurs ? this.#settle(id, name, signal) : bucket.objects.delete(name, signal);
+  }
+
+  /** Puts the head in the journal, and gives false instead if the instance has left meanwhile. */
+  #note(record: InstanceRecord, summary: HeadSummary, head: Head): Promise<boolean> {
+    return this.needs.journal.commit((tx) => {
+      const now = tx.read.findInstance(idOf(record));
+      if (now?.hasLeft || now?.instance.executionEpoch !== record.instance.executionEpoch)
+        return false;
+      tx.heads.put(idOf(record), summary, head);
       return true;
     });
-    return isStillOurs ? this.#settle(id, name, signal) : bucket.objects.delete(name, signal);
   }
 
   /** Sends all that the instance's next head names, and gives that. */
@@ -271,7 +209,7 @@ export class Uploader {
       if (!kept && isOffloaded(manifest)) throw lost("snapshot", snapshotId);
       const backup =
         kept ??
-        (await this.#unlessDamaged(manifest, id, () => sender.snapshot(manifest, true, signal)));
+        (await this.damaged.leaveOut(manifest, id, () => sender.snapshot(manifest, true, signal)));
       if (backup) head.snapshots.push(backup);
     }
     // A checkpoint has pruned the one before it, which is all that there is if it turns out damaged.
@@ -282,30 +220,6 @@ export class Uploader {
     // A row that cannot be read is no snapshot that is gone.
     head.snapshots.push(...stored.snapshots.filter((it) => read.damagedRows.has(snapshotIdIn(it))));
     return head;
-  }
-
-  /** A damaged snapshot is reported once and left out, so that it holds up nothing else. */
-  async #unlessDamaged(
-    { snapshot }: Manifest,
-    reportedOn: string,
-    send: () => Promise<Backup>,
-  ): Promise<Backup | undefined> {
-    const { journal } = this.needs;
-    const { snapshotId } = snapshot;
-    if (this.#damaged.has(snapshotId)) return undefined;
-    try {
-      return await send();
-    } catch (caught) {
-      const { reason, message } = BaristaError.from(caught);
-      if (reason !== ErrorReason.SNAPSHOT_INVALIDATED) throw caught;
-      // The files of one that is being deleted look damaged too.
-      if (!journal.read.findSnapshot(snapshotId)) return undefined;
-      const open = journal.read.openOperationOn(snapshot.instanceId);
-      if (open && deletesSnapshot(open, snapshot)) throw BUSY;
-      await journal.degrade(reportedOn, `a snapshot is left out of the bucket: ${message}`);
-      this.#damaged.add(snapshotId);
-      return undefined;
-    }
   }
 
   /** Any operation on the instance cuts this short, so that no wake waits for an upload. */
@@ -371,29 +285,9 @@ export class Uploader {
   /** The heads of a later epoch are another node's. */
   async #removeInstance(id: string, epoch: bigint, signal: AbortSignal): Promise<void> {
     await this.announce(id);
-    await this.#remove(id, `heads/${id}/${sortable(epoch + 1n)}`, signal);
+    await removeHeads(this.needs, id, `heads/${id}/${sortable(epoch + 1n)}`, signal);
     // The entry must not go on naming a head. The fleet tries that again by itself.
     await this.announce(id).catch(() => {});
-  }
-
-  async #remove(subject: string, before: string | undefined, signal: AbortSignal): Promise<void> {
-    const { bucket, journal } = this.needs;
-    await bucket.generation(signal);
-    await bucket.removeHeads(subject, before, signal);
-    await journal.commit((tx) => tx.heads.delete(subject));
-    await journal.eraseDeleted();
-  }
-
-  #inTurn(subject: string, work: () => Promise<void>): Promise<void> {
-    return this.#turns.take(subject, async () => {
-      for (let tries = 1; ; tries++) {
-        try {
-          return await work();
-        } catch (error) {
-          if (!(error instanceof Overtaken) || tries === MAX_TRIES) throw error;
-        }
-      }
-    });
   }
 }
 

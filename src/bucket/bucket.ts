@@ -15,6 +15,7 @@ import type { StoreKey } from "./store-key.js";
 
 export const FLEET = "fleet";
 const FIRST_GENERATION = "0";
+const MAX_TRIES = 3;
 
 /** The empty objects whose names say these things. Of each kind, the last counts. */
 export type Mark = "generation" | "owner" | "key";
@@ -34,6 +35,17 @@ export const objectsOf = ({ files }: BackupPart) =>
 export class Overtaken extends Error {
   constructor() {
     super("A collection of the bucket has overtaken the upload.");
+  }
+}
+
+/** Runs an upload, and starts it again if a collection overtakes it. */
+export async function againIfOvertaken(upload: () => Promise<void>): Promise<void> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await upload();
+    } catch (error) {
+      if (!(error instanceof Overtaken) || tries === MAX_TRIES) throw error;
+    }
   }
 }
 

@@ -10,8 +10,16 @@ const BATCH = 256;
 /** A claim lives for three requests, so one that is this old belongs to a node that has died. */
 const CLAIM_LIFE_MS = 24 * 3_600_000;
 
+/** Gives the heads that the bucket ought to have besides those named, or throws if one cannot be had. */
+export type OtherHeads = (found: Set<string>, signal: AbortSignal) => AsyncIterable<Head>;
+
 /** Removes the objects that no head needs. Any number of nodes may upload or collect meanwhile. */
-export async function collect(bucket: Bucket, nowMs: number, signal: AbortSignal): Promise<void> {
+export async function collect(
+  bucket: Bucket,
+  otherHeads: OtherHeads,
+  nowMs: number,
+  signal: AbortSignal,
+): Promise<void> {
   const { objects } = bucket;
   const generation = await bucket.addMark(
     "generation",
@@ -22,12 +30,12 @@ export async function collect(bucket: Bucket, nowMs: number, signal: AbortSignal
   const needed = new Set<string>();
   /** What many instances have in common is worth a hint in the new generation. */
   const common = new Map<string, BackupPart>();
-  function keep(head: Head | undefined, isClaim = false): void {
+  function keep(head: Head | undefined, isDoubtful = false): void {
     for (const part of head ? partsOf(head) : []) {
       for (const name of objectsOf(part)) needed.add(name);
       const isCommon = part.type !== CapsuleObjectType.DISK || head?.template;
-      // An overtaken upload may claim what an earlier collection is about to remove.
-      if (part.identity && isCommon && !isClaim) common.set(part.identity, part);
+      // An earlier collection may be about to remove what a claim or a lost head names.
+      if (part.identity && isCommon && !isDoubtful) common.set(part.identity, part);
     }
   }
   async function forEach(prefix: string, work: (name: string) => Promise<unknown>): Promise<void> {
@@ -45,12 +53,14 @@ export async function collect(bucket: Bucket, nowMs: number, signal: AbortSignal
       await objects.delete(name, signal);
     else keep(await bucket.message(HeadSchema, name, signal), true);
   });
-  await forEach("heads/", async (name) =>
-    keep(
-      (await bucket.message(HeadSchema, name, signal)) ??
-        (await bucket.lastHead(subjectOf(name), signal))?.head,
-    ),
-  );
+  const found = new Set<string>();
+  await forEach("heads/", async (name) => {
+    const head = await bucket.message(HeadSchema, name, signal);
+    if (head) found.add(name);
+    keep(head ?? (await bucket.lastHead(subjectOf(name), signal))?.head);
+  });
+  // The objects of a head that the bucket has lost may be all that there is of a session.
+  for await (const head of otherHeads(found, signal)) keep(head, true);
   // Uploads may by now rely on a later collection's hints, and that one does the work.
   if ((await bucket.generation(signal)) !== generation) return;
 

@@ -66,6 +66,7 @@ export async function startDuties(fleet: Fleet, background: Background): Promise
   const gapMs = Math.min(2 * SECOND_MS, (lostAfterSeconds * SECOND_MS) / 4);
   void background.repeat("etcd", gapMs, beat);
   void background.repeat("the fleet's changes", gapMs, follow);
+  void background.repeat("the bucket's owner", gapMs, fleet.needs.checkStart);
   void background.repeat("alarms of lost nodes", 2 * gapMs, () => takeOverdue(fleet, signal));
   // This also forgets the destroyed instances that the journal has pruned.
   void background.repeat("reconciling", 3600 * SECOND_MS, async () => {

@@ -19,6 +19,7 @@ import type { Etcd } from "./etcd.js";
 import { Holdings, type HoldingsNeeds } from "./holdings.js";
 import { type LeavingNeeds, leavingVerbs } from "./leaving.js";
 import { nodeIdOf } from "./members.js";
+import { headsElsewhere } from "./other-heads.js";
 import { headersFor, type Peer, type Peers, Unreachable } from "./peers.js";
 import { obstacleOn } from "./placement.js";
 import type { Entry } from "./registry.js";
@@ -37,6 +38,8 @@ export interface FleetNeeds
   peers: Peers;
   sentForks: SentForks;
   rowSync: RowSync;
+  /** Makes up for a start at which the bucket could not say whether the node is out of date. */
+  checkStart(): Promise<void>;
   custody: Custody;
   clock: Background["clock"];
   lostAfterSeconds: number;
@@ -57,6 +60,7 @@ export class Fleet {
     custody.nodeId = needs.nodeId;
     custody.confirm = (record) => this.holdings.confirm(record);
     backups.uploader.announce = publish;
+    backups.headsElsewhere = (found, signal) => headsElsewhere(needs, found, signal);
   }
 
   /**
@@ -213,8 +217,8 @@ export class Fleet {
         .map((id) => this.holdings.settle(id, signal)),
     );
     if (kind.endsWith("_template"))
-      await backups.uploader
-        .templates(signal)
+      await backups.templates
+        .sync(signal)
         .then(() => this.share(signal))
         .catch(() => {});
   }

@@ -85,6 +85,10 @@ export class Registry {
     return { entries, last: found[limit - 1]?.key.slice(prefix.length) };
   }
 
+  async *all(): AsyncIterable<Entry> {
+    for await (const pair of allIn(this.store, keyOf(""))) yield this.#decode(pair).entry;
+  }
+
   async ownedBy(nodeId: string): Promise<string[]> {
     const ids = [];
     for await (const pair of allIn(this.store, `owned/${nodeId}/`)) ids.push(idIn(pair));

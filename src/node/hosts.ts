@@ -89,7 +89,7 @@ export async function joinHosts(
 
 async function joinFleet(
   parts: Parts & Stores,
-  { etcd, rowSync }: NonNullable<Store["fleet"]>,
+  { etcd, rowSync, checkStart }: NonNullable<Store["fleet"]>,
   backups: Backups,
   options: StoreOptions,
 ): Promise<Membership> {
@@ -106,7 +106,7 @@ async function joinFleet(
   const lostAfterSeconds = options.lostAfter || DEFAULT_LOST_AFTER_SECONDS;
   const peers = new Peers(readFileSync(parts.file(PEER_IDENTITY), "utf8"));
   const fleet = new Fleet({
-    ...{ ...parts, etcd, rowSync, backups, peers, lostAfterSeconds },
+    ...{ ...parts, etcd, rowSync, checkStart, backups, peers, lostAfterSeconds },
     nodeId: identity.nodeId,
     cpuClass: host.cpuClass,
     registry: new Registry(etcd, bucket.key),

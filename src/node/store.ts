@@ -35,7 +35,7 @@ export interface Store {
   url: string;
   bucket: Bucket;
   rows: SharedRows;
-  fleet?: { etcd: Etcd; rowSync: RowSync };
+  fleet?: { etcd: Etcd; rowSync: RowSync; checkStart(): Promise<void> };
   /** The node must then stop, because keys that have been revoked still work on it. */
   outOfDate: AbortSignal;
 }
@@ -72,10 +72,12 @@ export async function openStore(
   const bucket = new Bucket(s3, new StoreKey(text), etcd ? FLEET : nodeId);
   const rows = new SharedRows(journal, await makeKeys(node, options));
   const outOfDate = new AbortController();
+  let isChecked = false;
   const checkIsCurrent = async () => {
     const { owner } = await bucket.marks(AbortSignal.timeout(START_TIMEOUT_MS));
     try {
       checkNotOutOfDate(node, s3.url, owner);
+      isChecked = true;
     } catch (error) {
       outOfDate.abort(error);
       throw error;
@@ -84,6 +86,7 @@ export async function openStore(
   const fleet = etcd && {
     etcd,
     rowSync: new RowSync({ store: etcd, journal, bucket, rows, checkIsCurrent }),
+    checkStart: async () => (isChecked ? undefined : checkIsCurrent()),
   };
   if (fleet) fleet.etcd.beforeWrites = () => fleet.rowSync.checkMayWrite();
   const store = { url: s3.url, bucket, rows, fleet, outOfDate: outOfDate.signal };

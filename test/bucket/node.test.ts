@@ -125,11 +125,12 @@ onEachRuntime(({ settings, can }) => {
 
 test("a long sleeper leaves the disk and comes back, and a running session is backed up on a schedule", async () => {
   const { url, settingsWith } = newStore();
-  const node = await nodeForTest(settingsWith("--offload-after", "1s", "--backup-every", "2s"));
-  await armKillSwitch(node);
+  const node = await nodeForTest(settingsWith());
   const id = await runSession(node);
   const lives = await livesOf(node, id);
   await node.snapshot(id, "kept");
+  node.settings = settingsWith("--offload-after", "1s", "--backup-every", "2s");
+  await armKillSwitch(node);
   const backups = async () =>
     (await node.snapshots(id)).filter(({ origin }) => origin === SnapshotOrigin.BACKUP);
   const [first] = await eventually(async () => (await backups()).length > 0 && backups());
@@ -206,8 +207,11 @@ test("a node that is killed at every step of an upload and of a collection loses
     for (const when of IS_FULL ? ["before", "after"] : ["after"]) {
       const died = once(node.process, "exit");
       const arm = () => writeFileSync(join(node.dir, "kill-switch"), `${when} ${step}`);
-      if (uploading.includes(step)) arm();
-      await node.pause(id);
+      // No upload of the node's own may take the step before the pause has ended, or before it is armed.
+      await whileDown(async () => {
+        await node.pause(id);
+        if (uploading.includes(step)) arm();
+      });
       await node.api.backUpInstance({ instanceId: id }).catch(() => {});
       if (collecting.includes(step)) {
         arm();
@@ -351,12 +355,15 @@ test("a node whose bucket was taken over cannot join the fleet that has grown fr
   await member.restart("SIGTERM", inFleet(0));
   await expect(lone.launch(inFleet(0))).rejects.toThrow("out of date");
 
-  // One that starts while the bucket is away finds out later.
+  // One that starts while the bucket is away finds out later, with the new etcd or with its old one.
   await member.kill();
   const heir = await nodeForTest(settingsWith("--store-takeover", ...keyOf(lone)));
   await heir.restart("SIGTERM", inFleet(1));
-  await whileDown(async () => void (await member.launch(inFleet(1))));
-  await eventually(() => !member.isUp && member.log.includes("out of date"));
+  for (const etcd of [1, 0]) {
+    member.log = "";
+    await whileDown(async () => void (await member.launch(inFleet(etcd))));
+    await eventually(() => !member.isUp && member.log.includes("out of date"));
+  }
   expect((await heir.api.listNodes({})).nodes).toHaveLength(1);
 });
 

@@ -122,7 +122,7 @@ describe.each(S3_SERVERS)("on %s", async (kind) => {
     );
     bucket.objects.pageSize = 2;
     expect(await bucket.names("objects/", signal)).toHaveLength(4);
-    await collect(bucket, Date.now(), signal);
+    await collect(bucket, () => [], Date.now(), signal);
     expect(await bucket.names("objects/", signal)).toEqual(
       [...kept.packs, ...kept.segments].sort(),
     );

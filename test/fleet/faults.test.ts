@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code } from "@connectrpc/connect";
 import { beforeAll, expect, test } from "vitest";
+import { S3 } from "../../src/bucket/s3.js";
 import { leavingVerbs } from "../../src/fleet/leaving.js";
 import {
   ErrorReason,
@@ -14,7 +15,7 @@ import { cliFor } from "../cli/cli.js";
 import { armKillSwitch, crashAt } from "../support/crash.js";
 import { eventually, key } from "../support/driver.js";
 import { IS_FULL } from "../support/extent.js";
-import { PEER_PORT } from "../support/fleet.js";
+import { PEER_PORT, STORE } from "../support/fleet.js";
 import { pidsOf } from "../support/host.js";
 import { expectStatus } from "../support/reasons.js";
 import { fleetForFile } from "./support.js";
@@ -133,4 +134,44 @@ test("a node is killed at every step of a move", async () => {
     await fleet.untilAllUp();
     await move(b, counter.id, a);
   }
+});
+
+test("the node that a session moves to is killed as it takes the session in, and as it restores it", async () => {
+  const counter = await runCounter(b);
+  for (const moment of [
+    "after GET heads",
+    "after GET objects",
+    "before resume restore",
+    "after resume restore",
+  ]) {
+    const died = once(a.process, "exit");
+    writeFileSync(join(a.dir, "kill-switch"), moment);
+    const moving = b.settle(b.api.moveInstance({ instanceId: counter.id, node: a.id, ...key() }));
+    await died;
+    await a.launch();
+    await moving;
+    await fleet.untilAllUp();
+    await counter.next(c);
+    // If the node was found lost meanwhile, the session may be back already.
+    if ((await c.get(counter.id)).nodeId !== b.id) await move(c, counter.id, b);
+  }
+});
+
+test("no node collects the files of another's session whose head the bucket has lost", async () => {
+  const counter = await runCounter(a);
+  await a.pause(counter.id);
+  await backUp(counter.id);
+  const { signal } = new AbortController();
+  const objects = new S3(STORE, fleet.s3.env);
+  // The owner looks for a head once a minute, and must not repair this one yet.
+  await a.cutOff(fleet.s3.port);
+  for await (const name of objects.list(`heads/${counter.id}/`, signal))
+    await objects.delete(name, signal);
+  expect((await b.gc()).degraded).toContain(`barista backup ${counter.id}`);
+
+  await a.cutOff();
+  await backUp(counter.id);
+  expect((await b.gc()).degraded).toBe("");
+  await move(a, counter.id, c);
+  await counter.next(c);
 });

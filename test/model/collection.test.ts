@@ -91,7 +91,7 @@ async function runHistory(seed: number, reached: Set<string>): Promise<void> {
   async function collectOften() {
     for (let round = 0; round < 3; round++) {
       for (let turns = random.below(25); turns > 0; turns--) await order.turn();
-      await collect(bucket, Date.now(), signal);
+      await collect(bucket, () => [], Date.now(), signal);
     }
   }
   await order.run([work("a"), work("b"), collectOften(), collectOften()]);
