@@ -1,12 +1,14 @@
 // The calls of Contract A that no one node can answer for a fleet.
 import { create } from "@bufbuild/protobuf";
 import type { Client, HandlerContext, ServiceImpl } from "@connectrpc/connect";
+import { BaristaError } from "../../core/errors.js";
 import { HOPS_HEADER } from "../../core/peer-headers.js";
 import { required } from "../../core/required.js";
 import { fromConnectError } from "../../core/wire-errors.js";
 import type { Fleet } from "../../fleet/fleet.js";
 import { headersFor } from "../../fleet/peers.js";
 import {
+  ErrorReason,
   GetStatsResponseSchema,
   type Instance,
   ListSnapshotsResponseSchema,
@@ -65,7 +67,14 @@ export function fleetWideCalls(local: Service, routed: Service, fleet: Fleet): P
         entry &&
         entry.instance.nodeId !== nodeId &&
         (await members.get(entry.instance.nodeId))?.isLost !== false;
-      return isLost ? fleet.presentEntry(entry) : routed.getInstance(request, context);
+      if (isLost) return fleet.presentEntry(entry);
+      try {
+        return await routed.getInstance(request, context);
+      } catch (error) {
+        // Its node has been found lost while this call waited for it.
+        if (!entry || BaristaError.from(error).reason !== ErrorReason.INSTANCE_HELD) throw error;
+        return fleet.presentEntry(entry);
+      }
     },
 
     async listInstances({ states, labelSelector, pageSize, pageToken }, context) {
