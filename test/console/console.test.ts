@@ -170,6 +170,37 @@ test("a request from another origin, under another name or without a session is 
   ]);
 });
 
+test("the page's policy lets it load and reach nothing but the console's own origin", async () => {
+  const policy = (await fetch(new URL(link).origin)).headers.get("content-security-policy");
+  expect(policy.split("; ")).toEqual(
+    expect.arrayContaining([
+      "default-src 'none'",
+      "script-src 'self'",
+      "connect-src 'self'",
+      "frame-ancestors 'none'",
+    ]),
+  );
+});
+
+test("a view says that it is loading, and the keyboard alone opens and leaves a dialog", async () => {
+  const held = [];
+  await page.route("**/ListVolumes", (route) => void held.push(route), { times: 1 });
+  await follow(page, "Volumes");
+  await page.locator(".loading").waitFor();
+  await (await eventually(() => held[0])).continue();
+  await see(page, "There are no volumes yet");
+
+  const focused = () => page.evaluate(() => document.activeElement.textContent);
+  for (let tabs = 0; tabs < 30 && (await focused()) !== "New volume"; tabs++)
+    await page.keyboard.press("Tab");
+  await page.keyboard.press("Enter");
+  await page.locator("dialog input:focus").waitFor();
+  await page.keyboard.press("Escape");
+  await page.getByRole("dialog").waitFor({ state: "detached" });
+  expect(await focused()).toBe("New volume");
+  await page.goto("/instances/agent");
+});
+
 test("snapshots and forks are a tree, in which to roll back and to fork", async () => {
   await press(page, "Snapshot");
   await answer(page, { Name: "before" });

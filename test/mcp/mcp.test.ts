@@ -51,6 +51,10 @@ test.each([
   const url = new URL(await call("get_port_url", { sandbox, port: 8000 }));
   await call("checkpoint", { sandbox, name: "early" });
 
+  expect((await node.get(sandbox)).policy).toMatchObject({
+    ttlSeconds: 300n,
+    ttlAction: TtlAction.PAUSE,
+  });
   await node.update(sandbox, { ttlSeconds: 1n });
   await node.until(sandbox, ({ state }) => state === InstanceState.PAUSED);
   await node.update(sandbox, { ttlSeconds: 0n });
