@@ -26,5 +26,9 @@ export function stopReasonText(reason: StopReason | undefined): string | undefin
 }
 
 export function imageText({ spec }: Instance): string {
-  return spec?.template?.oci?.image.replace(/@.*/, "") ?? "";
+  return withoutDigest(spec?.template?.oci?.image);
+}
+
+export function withoutDigest(image = ""): string {
+  return image.replace(/@.*/, "");
 }

@@ -1,5 +1,6 @@
 // What outlives instances: templates and volumes.
 import { perform } from "../../client/operations.js";
+import { withoutDigest } from "../../core/texts.js";
 import { askToFork } from "../instances/forms.js";
 import { useQuery } from "../queries.js";
 import { connection, isOwn, rpc, useRights } from "../session.js";
@@ -33,7 +34,7 @@ export function Templates() {
             columns={{
               Name: (it) => it.name,
               Project: (it) => it.project,
-              Image: (it) => it.image?.image.replace(/@.*/, ""),
+              Image: (it) => withoutDigest(it.image?.image),
               Memory: (it) => mibText(it.resources?.memMib),
               Created: (it) => timeText(it.createdAt),
               Actions: ({ name, project }) =>
