@@ -66,6 +66,8 @@ async function takeFile(frames: AsyncIterable<unknown>) {
 }
 
 test("strangers' signatures do not make the node list its sandboxes again and again", async () => {
+  vi.useFakeTimers({ toFake: ["Date"] });
+  onTestFinished(() => void vi.useRealTimers());
   const instances = Array.from({ length: 1000 }, () => sandbox(newId()));
   const listInstances = vi.fn(async () => ({ instances }));
   async function* readFile({ instanceId }) {

@@ -10,9 +10,10 @@ import { e2bNode } from "../e2b/support.js";
 import { busyboxImage } from "../support/images.js";
 import { CLI } from "../support/node.js";
 import { admitOnly, startRegistry } from "../support/registry.js";
+import { freePort } from "../support/s3.js";
 import { AS_NOBODY, cliFor, Launched } from "./cli.js";
 
-const { node, url, visit } = await e2bNode({ args: ["--listen", "127.0.0.1:0"] });
+const { node, url, visit } = await e2bNode({ args: ["--listen", `127.0.0.1:${freePort()}`] });
 const admin = cliFor(node.socket);
 const image = await busyboxImage();
 const keyFor = (project: string, name: string, ...flags: string[]) =>

@@ -4,15 +4,15 @@ import { afterEach, beforeAll, expect, test } from "vitest";
 import { EventType, InstanceState } from "../../src/gen/barista/node/v1alpha1/node_pb.js";
 import { eventually } from "../support/driver.js";
 import { IS_REAL_HYPEMAN } from "../support/extent.js";
-import { pidsOf } from "../support/host.js";
+import { pidsOf, read } from "../support/host.js";
 import { busyboxImage } from "../support/images.js";
 import { onEachRuntime } from "../support/runtimes.js";
 
 const image = await busyboxImage();
 const isV2 = existsSync("/sys/fs/cgroup/cgroup.controllers");
 
-/** More than an instance of 64 MiB may have, for long enough to be seen. */
-const TAKE_MEMORY = "dd if=/dev/zero of=/dev/null bs=256M count=20";
+/** More than an instance of 64 MiB may have, until it is seen. */
+const TAKE_MEMORY = "dd if=/dev/zero of=/dev/null bs=256M";
 /** A small kernel refuses that outright, unless it is told not to. */
 const OVERCOMMIT = "echo 1 >/proc/sys/vm/overcommit_memory;";
 const TAKE_PROCESSES = "for n in $(seq 135); do usleep 999000000 >/dev/null 2>&1 & done";
@@ -98,8 +98,9 @@ onEachRuntime(({ node, can, runtime }) => {
 
     const [cgroup, quotaFile] = [cgroupOf(id), isV2 ? "cpu.max" : "cpu.cfs_quota_us"];
     expect([cgroup(quotaFile), cgroupOf(roomy)(quotaFile)]).toEqual([100_000, 200_000]);
-    const allowed = (pid) => /Cpus_allowed:.*/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[0];
-    expect(new Set(pidsOf(id).map(allowed))).toEqual(new Set([allowed("self")]));
+    // One of the launcher's short-lived programs may end in between.
+    const allowed = (pid) => /Cpus_allowed:.*/.exec(read(`/proc/${pid}/status`))?.[0] ?? [];
+    expect(new Set(pidsOf(id).flatMap(allowed))).toEqual(new Set([allowed("self")]));
 
     // A busy host may never offer two CPUs, so throttling itself cannot be demanded. The bound can.
     const periods = () => cgroup("cpu.stat", "nr_periods");
@@ -115,7 +116,7 @@ onEachRuntime(({ node, can, runtime }) => {
   });
 
   test("memory that runs out is named as the cause, and a checkpoint does not lift the limit", async () => {
-    await node.sh(roomy, TAKE_MEMORY.replace("=20", "=1"));
+    await node.sh(roomy, `${TAKE_MEMORY} count=1`);
     const id = await hungry();
     if (can.liveCheckpoint) await node.checkpoint(id);
     if (runtime === "runsc") {
@@ -147,7 +148,9 @@ onEachRuntime(({ node, can, runtime }) => {
     test("a guest that has stopped its agent is lent memory for a while, and then ended", async () => {
       const id = await tight();
       const hog = "dd if=/dev/zero bs=400M count=1 | usleep 999000000";
-      await node.sh(id, `(sleep 0.5; kill -STOP $PPID; ${hog}) >&- 2>&- &`);
+      await node
+        .exec(id, ["sh", "-c", `(sleep 0.5; kill -STOP $PPID; ${hog}) >&- 2>&- &`])
+        .catch(() => {});
       expect(await stopDetail(id)).toMatch(/was ended, after the instance ran out of memory/);
     });
   }

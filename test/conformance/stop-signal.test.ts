@@ -39,7 +39,8 @@ onEachRuntime(({ node, runtime }) => {
   if (runtime !== "runsc") return;
 
   test("so does the TTL's stop", async () => {
-    const id = await node.run(good, { ...spec, ttlSeconds: 1n, ttlAction: TtlAction.STOP });
+    const id = await node.create(good, { ...spec, ttlSeconds: 1n, ttlAction: TtlAction.STOP });
+    await node.start(id);
     await node.untilState(id, InstanceState.STOPPED);
     expect(await exitCodeOf(id)).toBe(37);
   });

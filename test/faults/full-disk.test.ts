@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { existsSync, readdirSync, statfsSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
@@ -102,13 +103,15 @@ test("a pause that waits for the guest's disk does not keep the node from ending
   // runsc syncs the open files before it writes the pages, and the node syncs the rest afterwards.
   while (!(existsSync(snapshots) && readdirSync(snapshots).some(pagesOf))) await setTimeout(1);
   // To the kernel, a server that stands still is one that finds no room.
-  for (const pid of servers) process.kill(pid, "SIGSTOP");
+  // If the pause has ended already, so has the server.
+  const signal = (name: string) => spawnSync("sh", ["-c", `kill -s ${name} ${servers.join(" ")}`]);
+  signal("STOP");
   try {
     await setTimeout(2000);
     void node.kill("SIGKILL");
     await eventually(() => !node.isUp);
   } finally {
-    for (const pid of servers) process.kill(pid, "SIGCONT");
+    signal("CONT");
     await node.restart("SIGKILL");
   }
   const { state } = await node.until(id, (it) => it.state !== InstanceState.PAUSING);

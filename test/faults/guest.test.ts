@@ -88,10 +88,16 @@ describe("a guest that sends garbage", () => {
 
     const table = `test_impostor_${id}`;
     const port = await listen(impostor());
-    const liar = createSocket("udp4").bind(port);
+    const liar = createSocket("udp4");
+    await once(liar.bind(0), "listening");
     liar.on("message", (_, from) => liar.send(Buffer.alloc(64, 0xff), from.port, from.address));
     onTestFinished(() => void liar.close());
-    const rule = `ip daddr ${address} meta l4proto { tcp, udp } th dport ${GUEST_PORT} redirect to :${port}`;
+    const rule = Object.entries({ tcp: port, udp: liar.address().port })
+      .map(
+        ([protocol, to]) =>
+          `ip daddr ${address} ${protocol} dport ${GUEST_PORT} redirect to :${to}`,
+      )
+      .join("\n");
     await run("nft", ["-f", "-"], {
       input: `table ip ${table} {\n chain c {\n type nat hook output priority -100\n ${rule}\n }\n}\n`,
     });

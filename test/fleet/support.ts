@@ -33,7 +33,11 @@ export async function fleetForFile(settingsOf?: (n: number) => NodeSettings) {
 
   /** Runs workloads/counter.cjs. `next` asks it through a node's gateway, and checks that it has missed nothing. */
   async function runCounter(node: FleetNode, policy = {}, memMib = 256n) {
-    const process = { startCmd: ["node", "-e", COUNTER], env: { WITNESS: witness.address } };
+    const process = {
+      startCmd: ["node", "-e", COUNTER],
+      readyCmd: ["test", "-e", "/tmp/ready"],
+      env: { WITNESS: witness.address },
+    };
     const spec = await node.spec(await nodeImage(), {
       process,
       resources: { vcpu: 1, memMib, diskMib: 64n },

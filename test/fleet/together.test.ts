@@ -14,7 +14,7 @@ import { seeded } from "../support/workload.js";
 import { fleetForFile } from "./support.js";
 
 const fleet = await fleetForFile((n) => ({
-  args: ["--memory-mib", n === 0 ? "512" : "2048", "--overcommit", "1"],
+  args: ["--memory-mib", n === 0 ? "512" : "2048", "--overcommit", "1", "--lost-after", "60s"],
 }));
 const { nodes, runCounter } = fleet;
 const [a, b, c] = nodes;

@@ -142,10 +142,13 @@ describe("the workload", () => {
   );
 
   test("alone gets SIGTERM from a stop, which waits only for the grace period", async () => {
-    const startCmd = sh("trap 'trap - TERM' TERM; sleep 700 & echo > up; while :; do wait; done");
+    const startCmd = sh(
+      "trap 'trap - TERM; echo > trapped' TERM; sleep 700 & echo > up; while :; do wait; done",
+    );
     const { guest, read } = await startAgent({ startCmd });
     await eventually(() => read("up"));
     expect((await guest.stopWorkload({ graceMs: 500 })).exit).toBeUndefined();
+    await eventually(() => read("trapped"));
     const { exit } = await guest.stopWorkload({ graceMs: 600_000 });
     expect(exit).toMatchObject({ code: 143, signal: 15 });
     expect(await processesOf(guest)).toContain("sleep 700");
@@ -201,8 +204,8 @@ describe("a hook", () => {
   });
 
   test("is not timed out by a time in which the agent did not run", async () => {
-    const cmd = sh("sleep 0.1; kill -STOP $PPID; sleep 2; kill -CONT $PPID; sleep 0.1");
-    const { guest } = await startAgent({ preSnapshot: { cmd, timeoutMs: 1500 } });
+    const cmd = sh("sleep 0.1; kill -STOP $PPID; sleep 6; kill -CONT $PPID; sleep 0.1");
+    const { guest } = await startAgent({ preSnapshot: { cmd, timeoutMs: 5000 } });
     expect(await guest.runHook({ kind: PRE_SNAPSHOT })).toMatchObject({ timedOut: false });
   });
 

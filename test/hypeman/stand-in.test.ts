@@ -21,7 +21,8 @@ const PATIENCE = { timeout: 60_000, interval: 20 };
 const SLOW_SETTLE_MS = 700;
 
 const unpacked: string[] = [];
-const standIn = await startStandIn({ onVolume: (dir) => void unpacked.push(dir) });
+const onVolume = vi.fn(async (dir) => void unpacked.push(dir));
+const standIn = await startStandIn({ onVolume });
 const { settleMs, version } = standIn;
 const clientWith = (apiKey: string) => new Hypeman({ baseURL: standIn.url, apiKey, maxRetries: 0 });
 const client = clientWith(standIn.apiKey);
@@ -141,10 +142,11 @@ describe("a volume", () => {
   });
 
   test("is made by neither of two uploads that overlap", async () => {
-    standIn.settleMs = SLOW_SETTLE_MS;
     const uploads = [upload("raced"), upload("raced")].map((one) =>
       one.catch(({ status }) => status),
     );
+    // The first is held until the second has been refused.
+    onVolume.mockImplementationOnce(async () => void (await Promise.race(uploads)));
     expect((await Promise.all(uploads)).sort()).toEqual([409, 500]);
     await refuses(volumes.get("raced"), 404);
   });
@@ -223,18 +225,24 @@ describe("a VM", () => {
   });
 
   test("is answered for before it has settled, and is stopped with SIGTERM", async () => {
+    vi.useFakeTimers({ toFake: ["performance"] });
+    onTestFinished(() => void vi.useRealTimers());
+    const settlesIn = (state: string) => {
+      vi.advanceTimersByTime(SLOW_SETTLE_MS);
+      return reaches(id, state);
+    };
     standIn.settleMs = SLOW_SETTLE_MS;
     const { id, state } = await create();
     expect(state).toBe("Initializing");
     await refuses(instances.standby(id), 409, "invalid_state");
-    await reaches(id, "Running");
+    await settlesIn("Running");
 
     await instances.standby(id);
     await refuses(instances.start(id, {}), 409);
     await refuses(instances.stop(id), 409);
     expect(await instances.restore(id)).toMatchObject({ state: "Standby" });
-    await reaches(id, "Paused");
-    await reaches(id, "Running");
+    await settlesIn("Paused");
+    await settlesIn("Running");
     expect(await instances.stop(id)).toMatchObject({ state: "Stopped", exit_code: 143 });
   });
 

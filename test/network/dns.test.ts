@@ -91,7 +91,7 @@ test("the doctor looks a name up from a guest, through the host's resolver", asy
 test("a guest follows the host to another resolver, also to one on IPv6", async () => {
   await loopbackResolver("::1");
   useResolvers("127.0.0.9");
-  expect(await resolves(node, id)).toBe(false);
+  expect(await resolves(node, id, 2)).toBe(false);
   useResolvers("::1");
   expect(await resolves(node, id)).toBe(true);
 });
@@ -129,7 +129,7 @@ test("a helper that could not get its port is replaced like any other", async ()
   await once(squatter.bind(RELAY_PORT, GATEWAY), "listening");
   await node.launch().finally(() => squatter.close());
   await node.restart();
-  await eventually(() => resolves(node, id));
+  await eventually(() => resolves(node, id, 2));
   expect(host("nft list tables").match(/_latch_/g)).toHaveLength(1);
 });
 
@@ -141,7 +141,7 @@ test("a node has one helper, starts it again if it ends, and takes it along in t
   const [second, ...others] = helperPids();
   expect([second === first, others]).toEqual([false, []]);
   process.kill(second, "SIGKILL");
-  await eventually(() => resolves(node, id));
+  await eventually(() => resolves(node, id, 2));
 
   await node.destroy(id);
   await node.kill("SIGKILL");

@@ -65,7 +65,13 @@ export function helperPids() {
   return [...owners].map(([, pid]) => Number(pid));
 }
 
-export async function resolves(node: TestNode, id: string) {
-  const { stdout } = await node.exec(id, ["nslookup", "-type=a", "-timeout=2", "anything.test"]);
+/** Where no answer is expected, fewer `seconds` save time. */
+export async function resolves(node: TestNode, id: string, seconds = 20) {
+  const { stdout } = await node.exec(id, [
+    "nslookup",
+    "-type=a",
+    `-timeout=${seconds}`,
+    "anything.test",
+  ]);
   return stdout.includes("192.0.2.77");
 }

@@ -170,7 +170,7 @@ test("none closes the internet and DNS, keeps what was allowed, and lasts", asyn
   expect(await node.sh(id, "echo $A $B")).toBe("file flag");
   const reach = (id) =>
     Promise.all([
-      resolves(node, id),
+      resolves(node, id, id === plain ? undefined : 2),
       dial(node, id, internet.address),
       dial(node, id, lan.address),
       dial(node, id, GATEWAY, port),

@@ -90,8 +90,9 @@ test("an empty file, a part of a file and a file of /proc are read", async () =>
 test("a download that is not read holds the guest back, and lets go when it is cancelled", async () => {
   await sh("truncate -s 24M /tmp/unread");
   // A current gVisor does not let a command see what the agent's descriptors lead to. Its input
-  // ends only once the agent has closed those that it needed for the start.
-  const open = async () => Number(await sh("cat; ls /proc/$PPID/fd | wc -l"));
+  // ends only once the agent has closed those that it needed for the start. Its watchdog opens files for a moment.
+  const counts = "cat; for n in 1 2 3 4 5; do ls /proc/$PPID/fd | wc -l; done";
+  const open = async () => Math.min(...(await sh(counts)).split("\n").map(Number));
   const usual = await open();
   const held = async () => String((await open()) - usual);
   const cancel = new AbortController();

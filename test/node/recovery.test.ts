@@ -214,5 +214,7 @@ test("the firewall's tables come back after another program has deleted them", a
 
   nft(tables.map((table) => `delete ${table}`).join("; "));
   await node.events("", (it) => it.type === EventType.DEGRADATION && /firewall/.test(it.message));
+  // A check that was under way restores only the tables that it had yet to ask about.
+  await eventually(() => nft("list", "tables").match(deletable)?.length === tables.length);
   expect(rules()).toEqual(before);
 });

@@ -20,6 +20,7 @@ async function pausedWithSpare() {
   const id = await runSession(node);
   const lives = await livesOf(node, id);
   await node.pause(id);
+  await untilTidied(id);
   const spare = await eventually(() => sparesOf(nodeId).find((it) => pidsIn(it).some(isRestoring)));
   async function expectResumed() {
     await node.resume(id, { requireMemory: true });
@@ -31,7 +32,6 @@ async function pausedWithSpare() {
 test("a wake takes the runsc that waited, and a paused instance holds nothing", async () => {
   expect(sparesOf(nodeId)).toEqual([]);
   const { id, spare, expectResumed } = await pausedWithSpare();
-  await untilTidied(id);
   await expectResumed();
   expect(placeOf(id)).toBe(spare);
 });

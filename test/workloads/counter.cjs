@@ -9,4 +9,4 @@ require("node:http")
   .createServer(({ headers }, response) =>
     response.end(JSON.stringify({ secret, count: ++requests, headers })),
   )
-  .listen(8000);
+  .listen(8000, () => require("node:fs").writeFileSync("/tmp/ready", ""));
