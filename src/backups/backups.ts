@@ -154,7 +154,8 @@ export class Backups {
       const message = `The ${record.instance.runtime} runtime uploads nothing. Use one that has object_store_snapshots in "barista node info".`;
       throw new BaristaError(ErrorReason.CAPABILITY_MISSING, message);
     }
-    await this.uploader.checkHead(id, signal);
+    // The repair goes on even if this call is cut short.
+    if (!(await this.uploader.checkHead(id, signal))) this.#queue?.add(id);
     await journal.commit((tx) => {
       for (const name of changingVolumesOf(tx.read, record))
         tx.projects.putVolumeVersion(record.instance.project, name, newId());

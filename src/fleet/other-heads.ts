@@ -19,7 +19,7 @@ export async function* headsElsewhere(
     const isGone = instance.state === InstanceState.DESTROYED;
     if (!name || found.has(name) || instance.nodeId === nodeId || isGone) continue;
     const last = await bucket.lastHead(id, signal);
-    if (last) yield last.head;
+    if (last && last.name >= name) yield last.head;
     else if ((await registry.read(id))?.entry.head === name)
       throw new BaristaError(
         ErrorReason.OBJECT_STORE_UNAVAILABLE,

@@ -33,6 +33,7 @@ test("the console of one node backs up, moves and recovers the instances of anot
   const id = await runSession(there);
   const lives = await livesOf(there, id);
   const page = await browser.open(await cliFor(here.socket).barista("console"));
+  await see(page, "Sign out");
   const moveTo = async (node: string) => {
     await press(page, "Move");
     await answer(page, { Node: node });
