@@ -230,6 +230,21 @@ describe("an upload", () => {
     expect(stored.has(name)).toBe(true);
   });
 
+  test("keeps a template whose row is damaged, and removes one that is gone beside it", async () => {
+    const { db, bucket, journal, templates } = await newWorld();
+    for (const name of ["damaged", "gone"]) {
+      const summary = create(HeadSummarySchema, { name: `heads/${TEMPLATE_PREFIX}${name}/1` });
+      const head = create(HeadSchema, { template: { project: "default", name } });
+      await bucket.publish(summary.name, head, "0", signal);
+      await journal.commit((tx) => tx.heads.put(TEMPLATE_PREFIX + name, summary, head));
+    }
+    db.prepare("INSERT INTO templates VALUES ('default', 'damaged', '', x'ff')").run();
+    await templates.sync(signal);
+    expect(await bucket.names(`heads/${TEMPLATE_PREFIX}`, signal)).toEqual([
+      `heads/${TEMPLATE_PREFIX}damaged/1`,
+    ]);
+  });
+
   test("keeps a snapshot whose row is damaged", async () => {
     const { db, snapshotId, upload, lastHead } = await newWorld();
     db.prepare("UPDATE snapshots SET record = x'ff' WHERE id = ?").run(snapshotId);
