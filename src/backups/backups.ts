@@ -2,9 +2,7 @@
 import { hash } from "node:crypto";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { timestampMs } from "@bufbuild/protobuf/wkt";
-import { decodeTime } from "ulid";
-import { markValue, sortable } from "../bucket/bucket.js";
-import { collect, type OtherHeads } from "../bucket/collect.js";
+import { sortable } from "../bucket/bucket.js";
 import { type Background, SECOND_MS } from "../core/background.js";
 import { BaristaError, messageOf } from "../core/errors.js";
 import { isUlid, newId } from "../core/ids.js";
@@ -20,7 +18,7 @@ import { Turns } from "../core/turns.js";
 import { WorkQueue } from "../core/work-queue.js";
 import { endOf } from "../engine/progress.js";
 import type { Trigger } from "../engine/verb.js";
-import { type Head, HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
+import { HeadSchema } from "../gen/barista/journal/v1/bucket_pb.js";
 import {
   BackupStatusSchema,
   ErrorReason,
@@ -32,6 +30,7 @@ import type { Custody } from "../instances/custody.js";
 import type { Lifecycle } from "../instances/verbs/index.js";
 import { type InstanceRecord, idOf } from "../journal/records.js";
 import { adoptInstance, type FoundHead, newVolumesOf } from "./adoption.js";
+import { Collector } from "./collector.js";
 import { changingVolumesOf, isCurrent, latestIn } from "./contents.js";
 import { DamagedSnapshots } from "./damaged.js";
 import { Fetcher } from "./fetcher.js";
@@ -45,7 +44,6 @@ export const PROJECTS = "projects";
 const TEMPLATES = "templates";
 export const SENT_ROWS = "bucket_rows";
 const MINUTE_MS = 60 * SECOND_MS;
-const DAY_MS = 24 * 60 * MINUTE_MS;
 /** A pause that is over sooner is not worth its upload, which would also slow the wake. */
 const UPLOAD_DELAY_MS = SECOND_MS;
 
@@ -66,9 +64,7 @@ export class Backups {
   readonly templates: TemplateUploader;
   readonly fetcher: Fetcher;
   readonly offload;
-  /** In a fleet, looks for the heads of other nodes' instances. */
-  headsElsewhere: OtherHeads | undefined;
-  readonly #remains: Remains;
+  readonly collector: Collector;
   readonly #damaged: DamagedSnapshots;
   readonly #turns = new Turns();
   #queue: WorkQueue | undefined;
@@ -80,15 +76,16 @@ export class Backups {
     private readonly settings: BackupSettings,
   ) {
     const { custody } = needs;
-    this.#remains = new Remains(needs);
+    const remains = new Remains(needs);
     this.#damaged = new DamagedSnapshots(needs.journal);
-    this.uploader = new Uploader(needs, this.#damaged, this.#remains);
-    this.templates = new TemplateUploader(needs, this.#damaged, this.#remains);
+    this.uploader = new Uploader(needs, this.#damaged, remains);
+    this.templates = new TemplateUploader(needs, this.#damaged, remains);
+    this.collector = new Collector(needs, remains);
     this.fetcher = new Fetcher(needs);
     this.offload = offloadVerb(needs, this.fetcher);
     custody.fetchInstance = (id, signal) => this.fetcher.instance(id, signal);
     custody.fetchSnapshot = (id, signal) => this.fetcher.snapshot(id, signal);
-    custody.collect = (signal) => this.#collect(signal);
+    custody.collect = (signal) => this.collector.collect(signal);
     custody.backupOf = (record) => this.#statusOf(record);
   }
 
@@ -136,7 +133,7 @@ export class Backups {
       .sleep(60 * MINUTE_MS)
       .then(() =>
         background.repeat("collection of the bucket", 60 * MINUTE_MS, () =>
-          this.#collectDaily(signal),
+          this.collector.collectDaily(signal),
         ),
       );
   }
@@ -332,22 +329,5 @@ export class Backups {
       }
     }
     if (failure) throw failure;
-  }
-
-  /** Each node of a fleet looks, and the first that finds it due does it. */
-  async #collectDaily(signal: AbortSignal): Promise<void> {
-    const { bucket, clock } = this.needs;
-    const last = markValue((await bucket.marks(signal)).generation);
-    if (!last || decodeTime(last) < clock.now() - DAY_MS) await this.#collect(signal);
-  }
-
-  #collect(signal: AbortSignal): Promise<void> {
-    const { bucket, clock } = this.needs;
-    return collect(bucket, (found) => this.#otherHeads(found, signal), clock.now(), signal);
-  }
-
-  async *#otherHeads(found: Set<string>, signal: AbortSignal): AsyncIterable<Head> {
-    yield* this.#remains.besides(found);
-    yield* this.headsElsewhere?.(found, signal) ?? [];
   }
 }

@@ -18,7 +18,7 @@ export class DamagedSnapshots {
   }
 
   /** Sends the snapshot. A damaged one is reported once and left out, so that it holds up nothing else. */
-  async leaveOut(
+  async unlessDamaged(
     { snapshot }: Manifest,
     reportedOn: string,
     send: () => Promise<Backup>,

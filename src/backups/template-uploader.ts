@@ -77,7 +77,7 @@ export class TemplateUploader {
     const manifest = journal.read.findSnapshot(template.snapshotId);
     if (!manifest || !sandboxes.runtimeOf(manifest).capabilities.capsuleExport) return;
     const generation = await bucket.generation(signal);
-    const backup = await this.damaged.leaveOut(manifest, "", () =>
+    const backup = await this.damaged.unlessDamaged(manifest, "", () =>
       new Sender(this.needs, generation, []).snapshot(manifest, false, signal),
     );
     if (!backup) return;

@@ -209,7 +209,9 @@ export class Uploader {
       if (!kept && isOffloaded(manifest)) throw lost("snapshot", snapshotId);
       const backup =
         kept ??
-        (await this.damaged.leaveOut(manifest, id, () => sender.snapshot(manifest, true, signal)));
+        (await this.damaged.unlessDamaged(manifest, id, () =>
+          sender.snapshot(manifest, true, signal),
+        ));
       if (backup) head.snapshots.push(backup);
     }
     // A checkpoint has pruned the one before it, which is all that there is if it turns out damaged.

@@ -60,7 +60,7 @@ export class Fleet {
     custody.nodeId = needs.nodeId;
     custody.confirm = (record) => this.holdings.confirm(record);
     backups.uploader.announce = publish;
-    backups.headsElsewhere = (found, signal) => headsElsewhere(needs, found, signal);
+    backups.collector.headsElsewhere = (found, signal) => headsElsewhere(needs, found, signal);
   }
 
   /**
