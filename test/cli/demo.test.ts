@@ -7,7 +7,7 @@ import { pollUntil } from "../../src/host/processes.js";
 import { findRunsc } from "../../src/runtimes/runsc/binary.js";
 import type { HostCheck } from "../../src/setup/check-host.js";
 import { enterOwnNamespaces, host, withoutKvm } from "../network/support.js";
-import { heldFor, read } from "../support/host.js";
+import { heldFor, parentOf } from "../support/host.js";
 import { type Launched, launch } from "./cli.js";
 
 const FOLDER = /in (\/var\/tmp\/\S+)\.\n/;
@@ -67,7 +67,6 @@ test("a demo whose node dies fails, and still ends its sandbox", async () => {
   await demo.printed(INSTANCE);
   const named = await processesNaming(`serve\0--data-dir\0${await demo.printed(FOLDER)}/`);
   // A child has the node's command line until its exec.
-  const parentOf = (pid) => Number(/^PPid:\s*(\d+)/m.exec(read(`/proc/${pid}/status`))?.[1]);
   const nodes = named.filter((pid) => parentOf(pid) && !named.includes(parentOf(pid)));
   expect(nodes).toHaveLength(1);
   process.kill(Number(nodes[0]), "SIGKILL");

@@ -12,7 +12,7 @@ import {
 import { run } from "../../src/host/programs.js";
 import { MOST_SPARES } from "../../src/runtimes/runsc/spare-launchers.js";
 import { diskFilesOf } from "./disks.js";
-import { heldFor, launchedBy, pidsOf, read, sparesOf, untilTidied } from "./host.js";
+import { heldFor, launchedBy, parentOf, pidsOf, read, sparesOf, untilTidied } from "./host.js";
 import type { TestNode } from "./node.js";
 import type { Provided } from "./runtimes.js";
 
@@ -100,12 +100,8 @@ export async function expectNoOrphans(node: TestNode, { engine, daemon, runtimes
     .poll(() => launchedBy(nodeId).sort(), { timeout: 30_000 })
     .toEqual(isVm ? [] : idsOf(running).sort());
   // A spare is this process's own, and so neither left by an earlier one nor half removed.
-  const isOwn = (name: string) => {
-    const parent = /^PPid:\s*(\d+)/m.exec(
-      read(`/proc/${read(`/run/barista/${name}/reaper.pid`).trim()}/status`),
-    );
-    return Number(parent?.[1]) === node.process.pid;
-  };
+  const isOwn = (name: string) =>
+    parentOf(Number(read(`/run/barista/${name}/reaper.pid`))) === node.process.pid;
   await expect
     .poll(() => sparesOf(nodeId).filter((name) => !isOwn(name)), { timeout: 30_000 })
     .toEqual([]);

@@ -13,6 +13,10 @@ export function read(path: string) {
   }
 }
 
+/** It is NaN for a process that has ended. */
+export const parentOf = (pid: number) =>
+  Number(/^PPid:\s*(\d+)/m.exec(read(`/proc/${pid}/status`))?.[1]);
+
 const list = (dir: string) => (existsSync(dir) ? readdirSync(dir) : []);
 const allPids = () => list("/proc").filter((name) => /^\d+$/.test(name));
 
